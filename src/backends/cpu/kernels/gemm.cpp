@@ -1,0 +1,237 @@
+#include "backends/cpu/kernels/gemm.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "backends/cpu/kernels/gemm_tiles.h"
+#include "base/ints.h"
+
+namespace oarlock::cpu {
+namespace {
+
+using std::int64_t;
+
+// A block of B stays in the second-level cache while every row of A passes it.
+constexpr int64_t kBlockDepth = 384;
+constexpr int64_t kBlockFloats = kBlockDepth * 192;
+constexpr int64_t kNarrowestBlock = 128;
+constexpr int64_t kWidestBlock = 1024;
+// Rows go in bands: the unit in which a transposed A is copied and the epilogue is called.
+constexpr int64_t kBandRows = 8 * kTileRows;
+constexpr int64_t kBandFloats = 6144;
+constexpr int64_t kLineFloats = 16;
+constexpr int64_t kFirstLevelFloats = 6144;
+
+// Piece `index` of `pieces` nearly even ones, cut at multiples of `unit`.
+Range piece_of(int64_t count, int64_t unit, int64_t index, int64_t pieces) {
+  const int64_t units = count / unit;
+  return {units * index / pieces * unit,
+          index + 1 == pieces ? count : units * (index + 1) / pieces * unit};
+}
+
+Range shifted(Range range, int64_t by) { return {range.begin + by, range.end + by}; }
+
+// The part of the product that falls in `rows` and `columns`, summed over `depth`.
+Gemm part_of(const Gemm& whole, Range rows, Range columns, Range depth) {
+  const bool first = depth.begin == 0;
+  return {.m = rows.size(),
+          .n = columns.size(),
+          .k = depth.size(),
+          .a = whole.a.from(rows.begin, depth.begin),
+          .b = whole.b.from(depth.begin, columns.begin),
+          .c = whole.c + rows.begin * whole.ldc + columns.begin,
+          .ldc = whole.ldc,
+          .alpha = whole.alpha,
+          .accumulate = whole.accumulate || !first,
+          .bias = first && whole.bias != nullptr ? whole.bias + columns.begin : nullptr};
+}
+
+int64_t band_floats(int64_t m, int64_t k) {
+  return round_up(std::min(m, kBandRows) * (std::min(k, kBlockDepth) + kLineFloats), kLineFloats);
+}
+
+int64_t serial_scratch_floats(int64_t m, int64_t n, int64_t k) {
+  const int64_t depth = std::min(k, kBlockDepth);
+  const int64_t largest_block = kBlockFloats + 3 * kWidestPanel * kBlockDepth;
+  return band_floats(m, k) + std::min(depth * round_up(n, kWidestPanel), largest_block);
+}
+
+// B is read where it lies if few strips read it, or if it is compact enough to stay in cache.
+Panels panels_for(const Gemm& block, float* buffer) {
+  const int64_t width = panel_width();
+  const bool whole_vectors = block.b.column_stride == 1 && block.n % (width / 2) == 0;
+  const int64_t stride = std::abs(block.b.row_stride);
+  const bool compact = block.k * stride <= kFirstLevelFloats || stride <= 2 * width;
+  if (whole_vectors && (compact || block.m <= 3 * kTileRows)) {
+    return {block.b.data, block.b.row_stride, width};
+  }
+  return pack_panels(block.b, block.k, block.n, buffer);
+}
+
+// A strip of a transposed A takes a cache line for each step, and a stride with a large power of
+// two in it puts them all in a few sets.
+bool copying_a_pays(const Gemm& block) {
+  const int64_t stride = std::abs(block.a.column_stride);
+  if (stride <= kLineFloats || block.k * stride <= kFirstLevelFloats) return false;
+  return block.n > (stride % 128 == 0 ? 32 : 96);
+}
+
+void multiply_block(const Gemm& block, float* band_buffer, float* panel_buffer,
+                    FunctionRef<void(Range rows)> finished) {
+  const Panels panels = panels_for(block, panel_buffer);
+  const bool copy_a = copying_a_pays(block);
+  const int64_t band_rows =
+      copy_a ? kBandRows : round_up(std::max<int64_t>(kBandFloats / block.n, 1), kBandRows);
+  for (int64_t row = 0; row < block.m; row += band_rows) {
+    const Range rows{row, std::min(row + band_rows, block.m)};
+    Gemm band = part_of(block, rows, {0, block.n}, {0, block.k});
+    if (copy_a) {
+      const int64_t stride = block.k + kLineFloats;
+      copy_matrix(band.a, band.m, band.k, band_buffer, stride);
+      band.a = {band_buffer, stride, 1};
+    }
+    multiply_panels(band, panels);
+    finished(rows);
+  }
+}
+
+// Returns false if the product is not one of a dense vector and a matrix with a unit stride.
+bool multiply_vector(const Gemm& product) {
+  Gemm row = product;
+  if (product.n == 1 && product.m > 1 && product.ldc == 1 && product.bias == nullptr) {
+    row.m = 1;
+    row.n = product.m;
+    row.a = product.b.transposed();
+    row.b = product.a.transposed();
+  }
+  if (row.m != 1 || row.a.column_stride != 1) return false;
+  if (row.b.row_stride != 1 && row.b.column_stride != 1) return false;
+  multiply_row(row);
+  return true;
+}
+
+void write_empty_sum(const Gemm& product) {
+  if (product.accumulate) return;
+  constexpr float kZero = 0;
+  const MatrixView start =
+      product.bias != nullptr ? MatrixView{product.bias, 0, 1} : MatrixView{&kZero, 0, 0};
+  copy_matrix(start, product.m, product.n, product.c, product.ldc);
+}
+
+/// How many ways each dimension is cut among the threads. A cut of the depth excludes the others.
+struct Split {
+  int rows = 1;
+  int columns = 1;
+  int depth = 1;
+  int tasks() const { return rows * columns * depth; }
+};
+
+// Rough cycles of the slowest task.
+double cost_of(Split split, int64_t m, int64_t n, int64_t k) {
+  constexpr double kRegion = 5000;
+  const auto rows = static_cast<double>(ceil_div(m, split.rows));
+  const auto columns = static_cast<double>(round_up(ceil_div(n, split.columns), kLineFloats));
+  const auto depth = static_cast<double>(ceil_div(k, split.depth));
+  const double work = rows * columns * depth / 16 + (0.4 * columns + 0.25 * rows) * depth;
+  const double summing = split.depth > 1 ? kRegion + rows * columns : 0;
+  return work + summing + (split.tasks() > 1 ? kRegion : 0);
+}
+
+Split choose_split(int64_t m, int64_t n, int64_t k, int threads) {
+  Split best;
+  if (m == 0 || n == 0 || k == 0) return best;
+  const auto consider = [&](Split split) {
+    if (cost_of(split, m, n, k) < cost_of(best, m, n, k)) best = split;
+  };
+  for (int columns = 1; columns <= threads && (columns == 1 || columns * kNarrowestBlock <= n);
+       ++columns) {
+    consider(
+        {.rows = static_cast<int>(std::min<int64_t>(threads / columns, m)), .columns = columns});
+  }
+  if (k >= threads * kLineFloats && m * n <= 2 * kBlockFloats) consider({.depth = threads});
+  return best;
+}
+
+// Each task but the first sums its share of the depth into scratch; then they add up by rows.
+void multiply_by_depth(const Gemm& product, int tasks, float* scratch, GemmEpilogue epilogue) {
+  const int64_t own_floats = serial_scratch_floats(product.m, product.n, product.k);
+  const int64_t partial_floats = round_up(product.m * product.n, kLineFloats);
+  float* partials = scratch + tasks * own_floats;
+  parallel(tasks, [&](int task) {
+    Gemm part = part_of(product, {0, product.m}, {0, product.n},
+                        piece_of(product.k, kLineFloats, task, tasks));
+    if (task > 0) {
+      part.c = partials + (task - 1) * partial_floats;
+      part.ldc = product.n;
+      part.accumulate = false;
+    }
+    gemm_serial(part, scratch + task * own_floats);
+  });
+  const int adders = threads_for(partial_floats * (tasks - 1), tasks);
+  parallel_for(product.m, adders, [&](Range rows, int task) {
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      for (int other = 0; other + 1 < tasks; ++other) {
+        add_floats(partials + other * partial_floats + row * product.n, product.n,
+                   product.c + row * product.ldc);
+      }
+    }
+    if (epilogue && rows.size() > 0) epilogue(rows, {0, product.n}, task);
+  });
+}
+
+}  // namespace
+
+int64_t gemm_scratch_bytes(int64_t m, int64_t n, int64_t k, int threads) {
+  const Split split = choose_split(m, n, k, threads);
+  const int64_t floats = split.tasks() * serial_scratch_floats(m, n, k) +
+                         (split.depth - 1) * round_up(m * n, kLineFloats);
+  return floats * static_cast<int64_t>(sizeof(float));
+}
+
+void gemm_serial(const Gemm& product, void* scratch, GemmEpilogue epilogue) {
+  if (product.m == 0 || product.n == 0) return;
+  if (product.k == 0) write_empty_sum(product);
+  if (product.k == 0 || multiply_vector(product)) {
+    if (epilogue) epilogue({0, product.m}, {0, product.n}, 0);
+    return;
+  }
+  auto* band_buffer = static_cast<float*>(scratch);
+  float* panel_buffer = band_buffer + band_floats(product.m, product.k);
+  // Few rows make no use of a block in cache; shallow blocks let them read B as a few streams.
+  const bool streaming =
+      product.m <= 3 * kTileRows && product.b.column_stride == 1 && product.n >= kNarrowestBlock;
+  const int64_t depth_step = ceil_div(product.k, ceil_div(product.k, streaming ? 16 : kBlockDepth));
+  const int64_t widest = std::min(kBlockFloats / depth_step, kWidestBlock);
+  const int64_t column_blocks =
+      std::clamp<int64_t>(product.n / kNarrowestBlock, 1, ceil_div(product.n, widest));
+  for (int64_t index = 0; index < column_blocks; ++index) {
+    const Range columns = piece_of(product.n, kWidestPanel, index, column_blocks);
+    for (int64_t begin = 0; begin < product.k; begin += depth_step) {
+      const Range depth{begin, std::min(begin + depth_step, product.k)};
+      multiply_block(part_of(product, {0, product.m}, columns, depth), band_buffer, panel_buffer,
+                     [&](Range rows) {
+                       if (epilogue && depth.end == product.k) epilogue(rows, columns, 0);
+                     });
+    }
+  }
+}
+
+void gemm(const Gemm& product, int threads, void* scratch, GemmEpilogue epilogue) {
+  const Split split = choose_split(product.m, product.n, product.k, threads);
+  if (split.tasks() == 1) return gemm_serial(product, scratch, epilogue);
+  auto* floats = static_cast<float*>(scratch);
+  if (split.depth > 1) return multiply_by_depth(product, split.depth, floats, epilogue);
+  const int64_t own_floats = serial_scratch_floats(product.m, product.n, product.k);
+  parallel(split.tasks(), [&](int task) {
+    const Range rows = share_of(product.m, task / split.columns, split.rows);
+    const Range columns = piece_of(product.n, kWidestPanel, task % split.columns, split.columns);
+    gemm_serial(part_of(product, rows, columns, {0, product.k}), floats + task * own_floats,
+                [&](Range block_rows, Range block_columns, int) {
+                  if (!epilogue) return;
+                  epilogue(shifted(block_rows, rows.begin), shifted(block_columns, columns.begin),
+                           task);
+                });
+  });
+}
+
+}  // namespace oarlock::cpu

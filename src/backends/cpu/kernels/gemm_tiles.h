@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+
+#include "backends/cpu/kernels/gemm.h"
+
+// The single-threaded SIMD pieces that matrix products and convolutions are made of.
+namespace oarlock::cpu {
+
+/// The register tile is this many rows by one panel.
+inline constexpr std::int64_t kTileRows = 6;
+
+/// A panel is two vectors wide. Buffers are sized for the widest, so that they suit any target.
+inline constexpr std::int64_t kWidestPanel = 32;
+std::int64_t panel_width();
+
+/// A right operand cut into panels of columns. Each row can be read up to a whole vector.
+struct Panels {
+  const float* data = nullptr;
+  std::int64_t row_stride = 0;
+  std::int64_t panel_stride = 0;
+};
+
+/// Copies `b` into `buffer`, which holds depth * round_up(columns, kWidestPanel) floats.
+Panels pack_panels(MatrixView b, std::int64_t depth, std::int64_t columns, float* buffer);
+
+/// Computes `product` with `b` in place of its own right operand, without blocking for the cache.
+void multiply_panels(const Gemm& product, const Panels& b);
+
+/// Computes a product of one row, whose B has a unit stride. A and C are dense.
+void multiply_row(const Gemm& product);
+
+/// Writes `from` row-major, with rows `stride` apart.
+void copy_matrix(MatrixView from, std::int64_t rows, std::int64_t columns, float* to,
+                 std::int64_t stride);
+
+/// to[i] += from[i].
+void add_floats(const float* from, std::int64_t count, float* to);
+
+}  // namespace oarlock::cpu

@@ -1,0 +1,80 @@
+// Vector types and edge handling for the product and convolution kernels; read once per target.
+#if defined(OARLOCK_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef OARLOCK_LANES_INL_H
+#undef OARLOCK_LANES_INL_H
+#else
+#define OARLOCK_LANES_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <cstdint>
+
+// Unrolls a loop over an array of vectors, so that the array lives in registers.
+#define OARLOCK_UNROLL _Pragma("GCC unroll 16")
+
+HWY_BEFORE_NAMESPACE();
+namespace oarlock::cpu::HWY_NAMESPACE::lanes {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Tag = hn::CappedTag<float, 16>;
+using Vector = hn::Vec<Tag>;
+inline constexpr Tag kTag;
+inline constexpr std::int64_t kLanes = hn::MaxLanes(kTag);
+
+HWY_INLINE Vector zeros() { return hn::Zero(kTag); }
+HWY_INLINE Vector splat(float value) { return hn::Set(kTag, value); }
+HWY_INLINE Vector load(const float* from) { return hn::LoadU(kTag, from); }
+HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, kTag, to); }
+
+// Partial vectors go by halves: masked moves may fault, and some processors store them slowly.
+template <class D>
+HWY_INLINE hn::Vec<D> load_part(D d, [[maybe_unused]] const float* from,
+                                [[maybe_unused]] std::int64_t count) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (constexpr std::int64_t kHalf = hn::MaxLanes(D()) / 2; kHalf > 0) {
+    const hn::Half<D> half;
+    if (count < kHalf) return hn::Combine(d, hn::Zero(half), load_part(half, from, count));
+    return hn::Combine(d, load_part(half, from + kHalf, count - kHalf), hn::LoadU(half, from));
+  }
+#endif
+  return hn::Zero(d);
+}
+
+template <class D>
+HWY_INLINE void store_part(D /*d*/, [[maybe_unused]] hn::Vec<D> value, [[maybe_unused]] float* to,
+                           [[maybe_unused]] std::int64_t count) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (constexpr std::int64_t kHalf = hn::MaxLanes(D()) / 2; kHalf > 0) {
+    const hn::Half<D> half;
+    auto rest = hn::LowerHalf(half, value);
+    if (count >= kHalf) {
+      hn::StoreU(rest, half, to);
+      rest = hn::UpperHalf(half, value);
+      to += kHalf;
+      count -= kHalf;
+    }
+    store_part(half, rest, to, count);
+  }
+#endif
+}
+
+/// Touches only the first `count` floats, or a whole vector if there are more. Other lanes are
+/// zero.
+HWY_INLINE Vector load(const float* from, std::int64_t count) {
+  return HWY_LIKELY(count >= kLanes) ? load(from) : load_part(kTag, from, count);
+}
+
+HWY_INLINE void store(Vector value, float* to, std::int64_t count) {
+  if (HWY_LIKELY(count >= kLanes)) {
+    store(value, to);
+  } else {
+    store_part(kTag, value, to, count);
+  }
+}
+
+}  // namespace oarlock::cpu::HWY_NAMESPACE::lanes
+HWY_AFTER_NAMESPACE();
+
+#endif
