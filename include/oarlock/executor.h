@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "oarlock/build_strategy.h"
+#include "oarlock/program.h"
+#include "oarlock/report.h"
+#include "oarlock/scope.h"
+
+namespace oarlock {
+
+namespace runtime {
+class ExecutorState;
+class PlanCache;
+}  // namespace runtime
+
+/// Where programs run.
+struct Place {
+  enum class Backend : std::uint8_t { cpu, reference };
+  Backend backend = Backend::cpu;
+  /// 0 is OpenMP's default: the usable cores, or OMP_NUM_THREADS.
+  int threads = 0;
+
+  friend bool operator==(const Place&, const Place&) = default;
+};
+
+/// The tuned backend.
+Place CPUPlace(int threads = 0);
+/// Plain loops in double precision: the oracle for the tuned backend.
+Place ReferencePlace();
+/// An error: there is no CUDA backend.
+Place CUDAPlace(int device = 0);
+
+using Feed = std::map<std::string, Tensor>;
+/// A variable, a state slot, or the name of either. A slot gives its value after the run.
+using Fetch = std::variant<Variable, Parameter, std::string>;
+using FetchList = std::vector<Fetch>;
+
+/// A program with a strategy. It compiles at its first run, and from then on belongs to that run's
+/// scope and place. Copies are the same compiled program.
+class CompiledProgram {
+ public:
+  explicit CompiledProgram(const Program& program, const BuildStrategy& strategy = {});
+
+  Program program() const;
+  /// For the latest run, or `Executor::compile`.
+  CompileReport report() const;
+
+ private:
+  friend class runtime::ExecutorState;
+  std::shared_ptr<runtime::PlanCache> plans_;
+};
+
+/// Runs programs, one at a time, in one arena that grows to fit the largest.
+class Executor {
+ public:
+  explicit Executor(const Place& place = CPUPlace());
+
+  Place place() const;
+
+  /// One step: computes `fetch` and makes every state change in the program. Only the feeds that
+  /// those need are required. A refused step changes no state. The results belong to the caller.
+  std::vector<Tensor> run(const Program& program, const Feed& feed = {},
+                          const FetchList& fetch = {},
+                          const std::optional<Scope>& scope = {}) const;
+  std::vector<Tensor> run(const CompiledProgram& program, const Feed& feed = {},
+                          const FetchList& fetch = {},
+                          const std::optional<Scope>& scope = {}) const;
+
+  /// Plans a step for feeds of these shapes, without running it or allocating its arena.
+  CompileReport compile(const CompiledProgram& program, const std::map<std::string, Ints>& shapes,
+                        const FetchList& fetch = {}) const;
+
+  /// Runs one step, and times each of `program.report().kernels`.
+  std::vector<KernelTime> profile(const CompiledProgram& program, const Feed& feed = {},
+                                  const FetchList& fetch = {},
+                                  const std::optional<Scope>& scope = {}) const;
+
+ private:
+  std::shared_ptr<runtime::ExecutorState> state_;
+};
+
+}  // namespace oarlock

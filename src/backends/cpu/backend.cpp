@@ -1,0 +1,40 @@
+#include "backends/cpu/backend.h"
+
+#include "backends/cpu/registry.h"
+#include "backends/reference/backend.h"
+#include "base/parallel.h"
+
+namespace oarlock::cpu {
+namespace {
+
+class CpuBackend final : public HostBackend {
+ public:
+  std::string_view name() const override { return "cpu"; }
+
+  bool supports(const ir::Graph& graph, const ir::Node& node) const override {
+    return find_kernel(graph, node) != nullptr || reference::backend().supports(graph, node);
+  }
+
+  Kernel prepare(KernelRequest& request) const override {
+    if (const KernelRow* row = find_kernel(request.graph, request.node)) {
+      return row->prepare(request);
+    }
+    Kernel kernel = reference::backend().prepare(request);
+    kernel.fallback = true;
+    return kernel;
+  }
+
+  void execute(FunctionRef<void()> kernels) const override {
+    const FlushDenormals flush;
+    kernels();
+  }
+};
+
+}  // namespace
+
+const Backend& backend() {
+  static const CpuBackend instance;
+  return instance;
+}
+
+}  // namespace oarlock::cpu

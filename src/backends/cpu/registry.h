@@ -1,0 +1,37 @@
+#pragma once
+
+#include <vector>
+
+#include "device/backend.h"
+#include "ir/op.h"
+
+namespace oarlock::cpu {
+
+/// Whether every floating input and output of the node is float32, and there is one.
+bool is_float32(const ir::Graph& graph, const ir::Node& node);
+
+struct KernelRow {
+  const ir::OpDef* op = nullptr;
+  Kernel (*prepare)(KernelRequest&) = nullptr;
+  bool (*accepts)(const ir::Graph&, const ir::Node&) = is_float32;
+};
+
+using KernelRows = std::vector<KernelRow>;
+
+/// The first row that accepts the node, or null.
+const KernelRow* find_kernel(const ir::Graph& graph, const ir::Node& node);
+
+// Each family's file defines its rows, and registry.cpp lists the families.
+KernelRows attention_kernels();
+KernelRows conv_kernels();
+KernelRows indexing_kernels();
+KernelRows loop_kernels();
+KernelRows matmul_kernels();
+KernelRows movement_kernels();
+KernelRows norm_kernels();
+KernelRows pool_kernels();
+KernelRows random_kernels();
+KernelRows softmax_kernels();
+KernelRows update_kernels();
+
+}  // namespace oarlock::cpu

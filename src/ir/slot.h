@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "oarlock/parameter.h"
+
+namespace oarlock::ir {
+
+/// Holds a slot's buffer. A run keeps its own reference, so replacing the buffer is always safe.
+class Cell {
+ public:
+  Tensor get() const {
+    const std::lock_guard lock(mutex_);
+    return tensor_;
+  }
+  void set(Tensor tensor) {
+    const std::lock_guard lock(mutex_);
+    tensor_ = std::move(tensor);
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  Tensor tensor_;
+};
+
+/// Named state that outlasts a run. Within a program, the name is the slot's identity.
+struct Slot {
+  enum class Kind : std::uint8_t {
+    weight,
+    state,
+    /// Starts at zero by itself, and goes up by one in each run that reads it.
+    run_counter,
+  };
+
+  std::string name;
+  Ints shape;
+  DType dtype = float32;
+  Kind kind = Kind::state;
+  ParamAttr attr;
+  /// The slot's own storage, which every scope binds. Without one, each scope keeps a value.
+  std::shared_ptr<Cell> cell;
+};
+
+using SlotPtr = std::shared_ptr<Slot>;
+
+}  // namespace oarlock::ir

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "ir/op.h"
+
+namespace oarlock::ops {
+
+// Indices are int64. A kernel may take it that they are in range: a check has run before it.
+
+/// gather(x, indices) {axis}: the axes of `indices` replace `axis`.
+extern const ir::OpDef kGather;
+/// scatter_add(x, indices, updates) {axis}: `x`, plus `updates` where gather would read.
+extern const ir::OpDef kScatterAdd;
+/// gather_elements(x, indices) {axis}: y[i, j, k] = x[i, indices[i, j, k], k] for axis 1. The
+/// other axes of the two are equal.
+extern const ir::OpDef kGatherElements;
+/// scatter_add_elements(x, indices, updates) {axis}: `x`, plus `updates` where gather_elements
+/// would read.
+extern const ir::OpDef kScatterAddElements;
+/// check_indices(indices) {bound, [ignored], noun, context}: no outputs. Its kernel calls
+/// `refuse_index` for the first index outside [0, bound) that is not `ignored`.
+extern const ir::OpDef kCheckIndices;
+
+[[noreturn]] void refuse_index(const ir::Attrs& attrs, std::int64_t index, std::int64_t position);
+
+/// Integer indices as int64.
+Variable as_indices(std::string_view op, const Operand& indices);
+
+}  // namespace oarlock::ops
