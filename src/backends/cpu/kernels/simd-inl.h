@@ -88,6 +88,12 @@ struct Partial {
 HWY_INLINE Floats load(const float* from) { return Whole().load(from); }
 HWY_INLINE void store(Floats v, float* to) { Whole().store(v, to); }
 
+/// Loads from an optional operand.
+template <class Part>
+HWY_INLINE Floats load_or(Part part, const float* operand, std::int64_t i, float absent) {
+  return operand != nullptr ? part.load(operand + i) : splat(absent);
+}
+
 /// Calls `body(i, part)` for each vector of [0, count), where `part` is a Whole or, for the tail,
 /// a Partial. Mark the lambda HWY_ATTR.
 template <class Body>
@@ -127,6 +133,10 @@ HWY_INLINE HWY_FLATTEN double sum_over(std::int64_t count, Term term) {
     total += sum_of_lanes(hn::Add(even, odd));
   }
   return total;
+}
+
+inline double sum_of(const float* x, std::int64_t count) {
+  return sum_over(count, [x](std::int64_t i, auto part) HWY_ATTR { return part.load(x + i); });
 }
 
 }  // namespace oarlock::cpu::HWY_NAMESPACE
