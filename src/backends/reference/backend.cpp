@@ -1,0 +1,40 @@
+#include "backends/reference/backend.h"
+
+#include <unordered_map>
+
+#include "backends/reference/kernel.h"
+
+namespace oarlock::reference {
+namespace {
+
+class ReferenceBackend final : public HostBackend {
+ public:
+  ReferenceBackend() {
+    for (const auto family : {elementwise_kernels, indexing_kernels, movement_kernels, pool_kernels,
+                              product_kernels, reduce_kernels, source_kernels}) {
+      for (const KernelRow& row : family()) rows_[row.op] = row;
+    }
+  }
+
+  std::string_view name() const override { return "reference"; }
+
+  bool supports(const ir::Graph& /*graph*/, const ir::Node& node) const override {
+    return rows_.contains(node.op);
+  }
+
+  Kernel prepare(KernelRequest& request) const override {
+    return rows_.at(request.node.op).prepare(request);
+  }
+
+ private:
+  std::unordered_map<const ir::OpDef*, KernelRow> rows_;
+};
+
+}  // namespace
+
+const Backend& backend() {
+  static const ReferenceBackend instance;
+  return instance;
+}
+
+}  // namespace oarlock::reference
