@@ -11,9 +11,16 @@ using Table = std::unordered_map<const ir::OpDef*, KernelRows>;
 
 Table make_table() {
   Table table;
-  [[maybe_unused]] const auto add = [&](const KernelRows& rows) {
+  const auto add = [&](const KernelRows& rows) {
     for (const KernelRow& row : rows) table[row.op].push_back(row);
   };
+  add(attention_kernels());
+  add(indexing_kernels());
+  add(norm_kernels());
+  add(pool_kernels());
+  add(random_kernels());
+  add(softmax_kernels());
+  add(update_kernels());
   return table;
 }
 
