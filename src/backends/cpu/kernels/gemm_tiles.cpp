@@ -15,7 +15,6 @@ HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::HWY_NAMESPACE {
 namespace {
 
-using namespace lanes;
 using std::int64_t;
 
 constexpr int64_t kPanel = 2 * kLanes;
@@ -28,17 +27,17 @@ HWY_INLINE void multiply_tile(const Gemm& product, const float* a, const float* 
                               float* c, const float* bias, int64_t last_lanes) {
   const auto [unused, a_row, a_column] = product.a;
   const int64_t ldc = product.ldc;
-  Vector sums[kRows][kVectors];
+  Floats sums[kRows][kVectors];
   OARLOCK_UNROLL for (int i = 0; i < kRows; ++i) {
     hwy::Prefetch(c + i * ldc + (kVectors - 1) * kLanes);
     OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) sums[i][j] = zeros();
   }
   int64_t left = product.k;
   do {
-    Vector right[kVectors];
+    Floats right[kVectors];
     OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) right[j] = load(b + j * kLanes);
     OARLOCK_UNROLL for (int i = 0; i < kRows; ++i) {
-      const Vector factor = splat(a[i * a_row]);
+      const Floats factor = splat(a[i * a_row]);
       OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) {
         sums[i][j] = hn::MulAdd(factor, right[j], sums[i][j]);
       }
@@ -47,7 +46,7 @@ HWY_INLINE void multiply_tile(const Gemm& product, const float* a, const float* 
     b += b_stride;
   } while (--left > 0);
 
-  const Vector alpha = splat(product.alpha);
+  const Floats alpha = splat(product.alpha);
   const bool accumulate = product.accumulate;
   OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) {
     const int64_t count = j + 1 < kVectors ? kLanes : last_lanes;
@@ -57,7 +56,7 @@ HWY_INLINE void multiply_tile(const Gemm& product, const float* a, const float* 
         sums[i][j] = hn::MulAdd(alpha, sums[i][j], load(to + i * ldc, count));
       }
     } else {
-      const Vector start = bias != nullptr ? load(bias + j * kLanes, count) : zeros();
+      const Floats start = bias != nullptr ? load(bias + j * kLanes, count) : zeros();
       OARLOCK_UNROLL for (int i = 0; i < kRows; ++i) {
         sums[i][j] = hn::MulAdd(alpha, sums[i][j], start);
       }
@@ -187,12 +186,12 @@ void add_floats_simd(const float* from, int64_t count, float* to) {
 // C += alpha * a[first...] * the rows of B from `first`.
 template <int kRows>
 void add_scaled_rows(const Gemm& product, int64_t first) {
-  Vector factors[kRows];
+  Floats factors[kRows];
   for (int i = 0; i < kRows; ++i) factors[i] = splat(product.alpha * product.a.data[first + i]);
   const MatrixView b = product.b.from(first, 0);
   float* c = product.c;
   for (int64_t j = 0, left = product.n; left > 0; j += kLanes, left -= kLanes) {
-    Vector sum = zeros();
+    Floats sum = zeros();
     OARLOCK_UNROLL for (int i = 0; i < kRows; ++i) {
       sum = hn::MulAdd(factors[i], load(b.data + i * b.row_stride + j, left), sum);
     }
@@ -203,11 +202,11 @@ void add_scaled_rows(const Gemm& product, int64_t first) {
 // C[first...] += alpha * a . the columns of B from `first`.
 template <int kColumns>
 void add_dot_products(const Gemm& product, int64_t first) {
-  Vector sums[kColumns];
-  for (Vector& sum : sums) sum = zeros();
+  Floats sums[kColumns];
+  for (Floats& sum : sums) sum = zeros();
   const MatrixView b = product.b.from(0, first);
   for (int64_t i = 0, left = product.k; left > 0; i += kLanes, left -= kLanes) {
-    const Vector a = load(product.a.data + i, left);
+    const Floats a = load(product.a.data + i, left);
     OARLOCK_UNROLL for (int j = 0; j < kColumns; ++j) {
       sums[j] = hn::MulAdd(a, load(b.data + j * b.column_stride + i, left), sums[j]);
     }

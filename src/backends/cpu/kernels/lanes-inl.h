@@ -1,4 +1,5 @@
-// Vector types and edge handling for the product and convolution kernels; read once per target.
+// For kernels that keep a tile of vectors in registers, and whose edges are too frequent to be
+// slow.
 #if defined(OARLOCK_LANES_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef OARLOCK_LANES_INL_H
 #undef OARLOCK_LANES_INL_H
@@ -10,23 +11,16 @@
 
 #include <cstdint>
 
+#include "backends/cpu/kernels/simd-inl.h"
+
 // Unrolls a loop over an array of vectors, so that the array lives in registers.
 #define OARLOCK_UNROLL _Pragma("GCC unroll 16")
 
 HWY_BEFORE_NAMESPACE();
-namespace oarlock::cpu::HWY_NAMESPACE::lanes {
+namespace oarlock::cpu::HWY_NAMESPACE {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
-using Tag = hn::CappedTag<float, 16>;
-using Vector = hn::Vec<Tag>;
-inline constexpr Tag kTag;
+inline constexpr FloatTag kTag;
 inline constexpr std::int64_t kLanes = hn::MaxLanes(kTag);
-
-HWY_INLINE Vector zeros() { return hn::Zero(kTag); }
-HWY_INLINE Vector splat(float value) { return hn::Set(kTag, value); }
-HWY_INLINE Vector load(const float* from) { return hn::LoadU(kTag, from); }
-HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, kTag, to); }
 
 // Partial vectors go by halves: masked moves may fault, and some processors store them slowly.
 template <class D>
@@ -62,11 +56,11 @@ HWY_INLINE void store_part(D /*d*/, [[maybe_unused]] hn::Vec<D> value, [[maybe_u
 
 /// Touches only the first `count` floats, or a whole vector if there are more. Other lanes are
 /// zero.
-HWY_INLINE Vector load(const float* from, std::int64_t count) {
+HWY_INLINE Floats load(const float* from, std::int64_t count) {
   return HWY_LIKELY(count >= kLanes) ? load(from) : load_part(kTag, from, count);
 }
 
-HWY_INLINE void store(Vector value, float* to, std::int64_t count) {
+HWY_INLINE void store(Floats value, float* to, std::int64_t count) {
   if (HWY_LIKELY(count >= kLanes)) {
     store(value, to);
   } else {
@@ -74,7 +68,7 @@ HWY_INLINE void store(Vector value, float* to, std::int64_t count) {
   }
 }
 
-}  // namespace oarlock::cpu::HWY_NAMESPACE::lanes
+}  // namespace oarlock::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #endif
