@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/cpu/guarded_floats.h"
+#include "support/simd_targets.h"
 
 namespace oarlock::cpu {
 namespace {
@@ -77,7 +78,7 @@ void check(const Case& test) {
   product.c = c.data();
   for (const int threads : {1, 3}) {
     const GuardedFloats scratch(gemm_scratch_bytes(m, n, k, threads) / 4);
-    on_each_simd_target([&] {
+    for_each_simd_target([&] {
       std::copy_n(old.data(), old.size(), c.data());
       for (int64_t i = 0; i < product.m && !product.accumulate; ++i) {
         std::fill_n(product.c + i * product.ldc, product.n, NAN);

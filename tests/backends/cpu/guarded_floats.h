@@ -1,14 +1,13 @@
 #pragma once
 
 #include <gtest/gtest.h>
-#include <hwy/targets.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
-#include <functional>
+#include <vector>
 
 #include "base/ints.h"
 #include "base/philox.h"
@@ -66,15 +65,6 @@ inline testing::AssertionResult all_near(const float* actual, const std::vector<
     }
   }
   return testing::AssertionSuccess();
-}
-
-inline void on_each_simd_target(const std::function<void()>& check) {
-  for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
-    SCOPED_TRACE(hwy::TargetName(target));
-    hwy::SetSupportedTargetsForTest(target);
-    check();
-  }
-  hwy::SetSupportedTargetsForTest(0);
 }
 
 }  // namespace oarlock::cpu

@@ -177,11 +177,7 @@ Panels pack_panels_simd(MatrixView b, int64_t depth, int64_t columns, float* buf
   return {buffer, kPanel, depth * kPanel};
 }
 
-void add_floats_simd(const float* from, int64_t count, float* to) {
-  for (int64_t i = 0; i < count; i += kLanes) {
-    store(hn::Add(load(from + i, count - i), load(to + i, count - i)), to + i, count - i);
-  }
-}
+void add_floats_simd(const float* from, int64_t count, float* to) { add_to(from, count, to); }
 
 // C += alpha * a[first...] * the rows of B from `first`.
 template <int kRows>

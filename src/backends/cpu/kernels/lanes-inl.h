@@ -68,6 +68,14 @@ HWY_INLINE void store(Floats value, float* to, std::int64_t count) {
   }
 }
 
+/// to[i] += from[i].
+HWY_INLINE void add_to(const float* from, std::int64_t count, float* to) {
+  for (; count >= kLanes; count -= kLanes, from += kLanes, to += kLanes) {
+    store(hn::Add(load(from), load(to)), to);
+  }
+  if (count > 0) store(hn::Add(load(from, count), load(to, count)), to, count);
+}
+
 }  // namespace oarlock::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

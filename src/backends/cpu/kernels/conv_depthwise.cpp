@@ -1,0 +1,226 @@
+// Depthwise convolution, a row at a time. Each input row is staged once in a small ring, which is
+// where padding and clipping happen; a row of the result is then a list of taps without edges.
+#include <algorithm>
+
+#include "backends/cpu/kernels/conv_algorithms.h"
+#include "backends/cpu/kernels/conv_depthwise_rows.h"
+#include "backends/cpu/kernels/conv_moments.h"
+#include "backends/cpu/kernels/gemm_tiles.h"
+#include "base/ints.h"
+
+namespace oarlock::cpu {
+namespace {
+
+using std::int64_t;
+
+struct RingLayout {
+  int64_t height = 0;  ///< of an image of the tensor that is staged
+  int64_t width = 0;
+  int64_t channels = 0;
+  int64_t pitch = 0;   ///< floats from one staged pixel to the next
+  int64_t before = 0;  ///< pixels of zeros in front of a row
+  int64_t row_floats = 0;
+  int64_t slots = 0;
+};
+
+RingLayout ring_layout(const ConvProblem& problem) {
+  const ConvShape& s = problem.shape;
+  const ConvAxis& x = s.columns;
+  const bool stages_dy = problem.pass == ConvPass::kDataGradient;
+  RingLayout ring{.height = stages_dy ? s.rows.output : s.rows.input,
+                  .width = stages_dy ? x.output : x.input,
+                  .channels = s.groups,
+                  // An odd number of cache lines spreads a column over all the sets.
+                  .pitch = round_up(s.groups, kWidestPanel) + kWidestPanel / 2};
+  const int64_t first = stages_dy ? -x.source(0, x.kernel - 1) / x.stride : -x.pad;
+  const int64_t last = stages_dy ? (x.input + x.pad) / x.stride + kDepthwiseGroup
+                                 : x.source(x.output + kDepthwiseGroup, x.kernel - 1);
+  ring.before = std::max<int64_t>(-first, 0);
+  ring.row_floats = (ring.before + std::max(ring.width, last + 1)) * ring.pitch;
+  ring.slots = std::min((s.rows.kernel - 1) * s.rows.dilation + 1, ring.height);
+  return ring;
+}
+
+/// The last few rows that a task has asked for.
+class RowRing {
+ public:
+  RowRing(const RingLayout& layout, const float* tensor, InputClip clip, float* rows, void* held)
+      : layout_(layout),
+        tensor_(tensor),
+        clip_(clip),
+        rows_(rows),
+        held_(static_cast<int64_t*>(held)) {
+    std::fill_n(rows_, layout.slots * layout.row_floats, 0.0F);
+    std::fill_n(held_, layout.slots, -1);
+  }
+
+  /// Where pixel 0 of the row is staged.
+  const float* row(int64_t image, int64_t y) {
+    const int64_t slot = y % layout_.slots;
+    const int64_t index = image * layout_.height + y;
+    float* staged = rows_ + slot * layout_.row_floats + layout_.before * layout_.pitch;
+    if (held_[slot] != index) {
+      stage_row(tensor_ + index * layout_.width * layout_.channels, layout_.width, layout_.channels,
+                clip_, staged, layout_.pitch);
+      held_[slot] = index;
+    }
+    return staged;
+  }
+
+ private:
+  RingLayout layout_;
+  const float* tensor_;
+  InputClip clip_;
+  float* rows_;
+  int64_t* held_;
+};
+
+class DepthwiseConv final : public ConvKernel {
+ public:
+  explicit DepthwiseConv(const ConvProblem& problem)
+      : ConvKernel(problem),
+        ring_(ring_layout(problem)),
+        clip_(problem.clip.value_or(InputClip())) {
+    rows_ = reserve(ring_.slots * ring_.row_floats, tasks());
+    held_ = reserve_bytes(ring_.slots * int64_t{sizeof(int64_t)}, tasks());
+    taps_ = reserve_bytes(shape().taps() * int64_t{sizeof(DepthwiseTap)}, tasks());
+    weights_ = reserve(weight_floats(), tasks());
+    if (problem.pass == ConvPass::kWeightGradient) {
+      dy_ = reserve(shape().columns.output * ring_.pitch, tasks());
+    }
+  }
+
+  std::string_view algorithm() const override { return "depthwise"; }
+
+ private:
+  struct Task {
+    int index;
+    RowRing ring;
+    DepthwiseTap* taps;
+    float* weights;  ///< [tap][pitch]
+  };
+
+  int64_t weight_floats() const { return shape().taps() * ring_.pitch; }
+
+  void compute(const ConvOperands& operands, const ChannelMoments& moments,
+               float* scratch) const override {
+    const ConvPass pass = problem().pass;
+    const int64_t taps = shape().taps();
+    parallel(tasks(), [&](int index) {
+      const bool stages_dy = pass == ConvPass::kDataGradient;
+      Task task{
+          index,
+          RowRing(ring_, stages_dy ? operands.dy : operands.x, stages_dy ? InputClip() : clip_,
+                  rows_.in(scratch, index), held_.in(scratch, index)),
+          reinterpret_cast<DepthwiseTap*>(taps_.in(scratch, index)), weights_.in(scratch, index)};
+      std::fill_n(task.weights, weight_floats(), 0.0F);
+      if (pass == ConvPass::kWeightGradient) {
+        return sum_weights(operands.dy, dy_.in(scratch, index), task);
+      }
+      copy_matrix({operands.weights, 1, taps}, taps, ring_.channels, task.weights, ring_.pitch);
+      return stages_dy ? data_gradient(operands, task) : forward(operands, moments, task);
+    });
+    if (pass != ConvPass::kWeightGradient) return;
+    float* sums = weights_.in(scratch);
+    for (int task = 1; task < tasks(); ++task) {
+      add_floats(weights_.in(scratch, task), weight_floats(), sums);
+    }
+    copy_matrix({sums, 1, ring_.pitch}, ring_.channels, taps, operands.result, taps);
+  }
+
+  // What output row `index` of the batch reads.
+  DepthwiseRow output_row(int64_t index, int64_t step, Task& task) const {
+    const ConvShape& s = shape();
+    DepthwiseTap* tap = task.taps;
+    for (int64_t i = 0; i < s.rows.kernel; ++i) {
+      const int64_t y = s.rows.source(index % s.rows.output, i);
+      if (y < 0 || y >= s.rows.input) continue;
+      const float* staged = task.ring.row(index / s.rows.output, y);
+      for (int64_t j = 0; j < s.columns.kernel; ++j) {
+        *tap++ = {staged + s.columns.source(0, j) * ring_.pitch,
+                  task.weights + (i * s.columns.kernel + j) * ring_.pitch};
+      }
+    }
+    return {{task.taps, tap}, s.columns.output, s.groups, s.columns.stride * ring_.pitch, step};
+  }
+
+  // What reaches every stride-th pixel, from `phase`, of input row `index` of the batch.
+  DepthwiseRow input_row(int64_t index, int64_t phase, Task& task) const {
+    const ConvShape& s = shape();
+    DepthwiseTap* tap = task.taps;
+    for (int64_t i = 0; i < s.rows.kernel; ++i) {
+      const int64_t y = index % s.rows.input - s.rows.source(0, i);
+      if (y < 0 || y % s.rows.stride != 0 || y / s.rows.stride >= s.rows.output) continue;
+      const float* staged = task.ring.row(index / s.rows.input, y / s.rows.stride);
+      for (int64_t j = 0; j < s.columns.kernel; ++j) {
+        const int64_t x = phase - s.columns.source(0, j);
+        if (x % s.columns.stride != 0) continue;
+        *tap++ = {staged + x / s.columns.stride * ring_.pitch,
+                  task.weights + (i * s.columns.kernel + j) * ring_.pitch};
+      }
+    }
+    return {{task.taps, tap},
+            ceil_div(s.columns.input - phase, s.columns.stride),
+            s.groups,
+            ring_.pitch,
+            s.columns.stride * s.groups};
+  }
+
+  void forward(const ConvOperands& operands, const ChannelMoments& moments, Task& task) const {
+    constexpr int64_t kPixelsForMoments = 32;
+    const ConvShape& s = shape();
+    const int64_t width = s.columns.output;
+    const Range rows = share_of(s.batch * s.rows.output, task.index, tasks());
+    Range unseen{rows.begin * width, rows.begin * width};
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      convolve_row(output_row(row, s.groups, task),
+                   {.to = operands.result + row * width * s.groups, .bias = operands.bias});
+      unseen.end += width;
+      if (unseen.size() >= kPixelsForMoments || row + 1 == rows.end) {
+        moments.add_rows(operands.result, unseen, {0, s.groups}, task.index);
+        unseen.begin = unseen.end;
+      }
+    }
+  }
+
+  void data_gradient(const ConvOperands& operands, Task& task) const {
+    const ConvShape& s = shape();
+    const Range rows = share_of(s.batch * s.rows.input, task.index, tasks());
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      for (int64_t phase = 0; phase < std::min(s.columns.stride, s.columns.input); ++phase) {
+        const int64_t first = (row * s.columns.input + phase) * s.groups;
+        convolve_row(input_row(row, phase, task),
+                     {.to = operands.result + first,
+                      .gate = problem().clip ? operands.x + first : nullptr,
+                      .clip = clip_});
+      }
+    }
+  }
+
+  void sum_weights(const float* dy, float* staged_dy, Task& task) const {
+    const ConvShape& s = shape();
+    const int64_t width = s.columns.output;
+    const Range rows = share_of(s.batch * s.rows.output, task.index, tasks());
+    std::fill_n(staged_dy, width * ring_.pitch, 0.0F);
+    for (int64_t row = rows.begin; row < rows.end; ++row) {
+      stage_row(dy + row * width * s.groups, width, s.groups, {}, staged_dy, ring_.pitch);
+      correlate_row(output_row(row, ring_.pitch, task), staged_dy);
+    }
+  }
+
+  RingLayout ring_;
+  InputClip clip_;
+  Buffer rows_;
+  Buffer held_;
+  Buffer taps_;
+  Buffer weights_;
+  Buffer dy_;
+};
+
+}  // namespace
+
+std::unique_ptr<ConvKernel> prepare_depthwise_conv(const ConvProblem& problem) {
+  return std::make_unique<DepthwiseConv>(problem);
+}
+
+}  // namespace oarlock::cpu

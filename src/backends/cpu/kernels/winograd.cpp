@@ -1,0 +1,186 @@
+// The forward pass and the data gradient by Winograd's method. Whichever is smaller, the filters or
+// a group of tiles, is transformed first and shared; each task transforms the other block by block,
+// and uses a block while it is in cache.
+#include <algorithm>
+
+#include "backends/cpu/kernels/conv_algorithms.h"
+#include "backends/cpu/kernels/gemm_tiles.h"
+#include "backends/cpu/kernels/winograd_blocks.h"
+
+namespace oarlock::cpu {
+namespace {
+
+using std::int64_t;
+
+constexpr int64_t kTaps = 9;
+
+// The data gradient is a convolution of dy with the filters turned around.
+ConvShape as_forward(const ConvProblem& problem) {
+  ConvShape s = problem.shape;
+  if (problem.pass == ConvPass::kForward) return s;
+  std::swap(s.in_channels, s.out_channels);
+  for (ConvAxis* axis : {&s.rows, &s.columns}) {
+    std::swap(axis->input, axis->output);
+    axis->pad = 2 - axis->pad;
+  }
+  return s;
+}
+
+class WinogradConv final : public ConvKernel {
+ public:
+  explicit WinogradConv(const ConvProblem& problem)
+      : ConvKernel(problem), grids_(as_forward(problem)) {
+    constexpr int64_t kMostSharedFilters = 160 * 160;
+    const int64_t in = grids_.windows.channels;
+    const int64_t out = grids_.tiles.channels;
+    shares_filters_ = in * out <= kMostSharedFilters && grids_.tile_count >= out;
+    if (shares_filters_) {
+      in_ = Blocks::even(in, 128, 16);
+      out_ = Blocks::even(out, 64, 16);
+      group_ = 24;
+    } else {
+      in_ = Blocks::even(in, 64, 16);
+      out_ = Blocks::even(out, 32, 16);
+      group_ = Blocks::even(grids_.tile_count, 132, 1).size;
+    }
+    window_layout_ = Spectra::layout(group_, in_.size);
+    filter_layout_ = Spectra::layout(in_.size, out_.size);
+    product_layout_ = Spectra::layout(group_, out_.size);
+    windows_ = reserve(in_.count() * window_layout_.floats(), shares_filters_ ? tasks() : 1);
+    filters_ =
+        reserve(filter_layout_.floats(), shares_filters_ ? in_.count() * out_.count() : tasks());
+    products_ = reserve(product_layout_.floats(), tasks());
+    taps_ = reserve(in_.size * kTaps * filter_layout_.pitch, tasks());
+  }
+
+  std::string_view algorithm() const override { return "winograd"; }
+
+ private:
+  struct Run {
+    const float* input;
+    const ConvOperands& operands;
+    const ChannelMoments& moments;
+    float* scratch;
+  };
+
+  void compute(const ConvOperands& operands, const ChannelMoments& moments,
+               float* scratch) const override {
+    const Run run{problem().pass == ConvPass::kForward ? operands.x : operands.dy, operands,
+                  moments, scratch};
+    if (shares_filters_) return share_filters(run);
+    for_each_piece({0, grids_.tile_count}, group_, [&](Range tiles) { share_windows(run, tiles); });
+  }
+
+  void share_filters(const Run& run) const {
+    const auto filters_at = [&](int64_t i, int64_t o) {
+      return filter_layout_.at(filters_.in(run.scratch, o * in_.count() + i));
+    };
+    parallel_for(in_.count() * out_.count(), tasks(), [&](Range blocks, int task) {
+      for (int64_t block = blocks.begin; block < blocks.end; ++block) {
+        const int64_t i = block % in_.count();
+        const int64_t o = block / in_.count();
+        take_filters(run, in_[i], out_[o], filters_at(i, o), task);
+      }
+    });
+    parallel_for(grids_.tile_count, tasks(), [&](Range own, int task) {
+      float* windows = windows_.in(run.scratch, task);
+      for_each_piece(own, group_, [&](Range tiles) {
+        take_windows(run, tiles, windows, 0);
+        for (int64_t o = 0; o < out_.count(); ++o) {
+          write_block(run, {tiles, out_[o]}, windows, task,
+                      [&](int64_t i) { return filters_at(i, o); });
+        }
+      });
+    });
+  }
+
+  void share_windows(const Run& run, Range tiles) const {
+    float* windows = windows_.in(run.scratch);
+    parallel_for(tiles.size(), tasks(), [&](Range own, int) {
+      take_windows(run, {tiles.begin + own.begin, tiles.begin + own.end}, windows, own.begin);
+    });
+    parallel_for(out_.count(), tasks(), [&](Range blocks, int task) {
+      const Spectra filters = filter_layout_.at(filters_.in(run.scratch, task));
+      for (int64_t o = blocks.begin; o < blocks.end; ++o) {
+        write_block(run, {tiles, out_[o]}, windows, task, [&](int64_t i) {
+          take_filters(run, in_[i], out_[o], filters, task);
+          return filters;
+        });
+      }
+    });
+  }
+
+  void take_windows(const Run& run, Range tiles, float* windows, int64_t row) const {
+    for (int64_t i = 0; i < in_.count(); ++i) {
+      transform_windows(grids_.windows, run.input, {tiles, in_[i]},
+                        window_layout_.at(windows, i).from_row(row));
+    }
+  }
+
+  // The weights are first laid out as [in][tap][out], to put the output channels in the lanes.
+  void take_filters(const Run& run, Range in, Range out, const Spectra& to, int task) const {
+    const int64_t pitch = to.pitch;
+    const int64_t filter_floats = shape().in_channels * kTaps;
+    float* taps = taps_.in(run.scratch, task);
+    if (out.size() < pitch) std::fill_n(taps, in.size() * kTaps * pitch, 0.0F);
+    if (problem().pass == ConvPass::kForward) {
+      const float* first = run.operands.weights + out.begin * filter_floats + in.begin * kTaps;
+      copy_matrix({first, 1, filter_floats}, in.size() * kTaps, out.size(), taps, pitch);
+      for (int64_t i = 0; i < in.size(); ++i) {
+        transform_filters(taps + i * kTaps * pitch, pitch, out.size(), to.from_row(i));
+      }
+      return;
+    }
+    for (int64_t i = 0; i < in.size(); ++i) {
+      const float* first =
+          run.operands.weights + (in.begin + i) * filter_floats + out.begin * kTaps;
+      copy_matrix({first, 1, kTaps}, kTaps, out.size(), taps + i * kTaps * pitch, pitch);
+    }
+    for (int64_t i = 0; i < in.size(); ++i) {
+      transform_filters(taps + ((i + 1) * kTaps - 1) * pitch, -pitch, out.size(), to.from_row(i));
+    }
+  }
+
+  void write_block(const Run& run, TileBlock block, float* windows, int task,
+                   FunctionRef<Spectra(int64_t in_block)> filters_of) const {
+    const Spectra products = product_layout_.at(products_.in(run.scratch, task));
+    const int64_t panel = panel_width();
+    for (int64_t i = 0; i < in_.count(); ++i) {
+      const Spectra left = window_layout_.at(windows, i);
+      const Spectra right = filters_of(i);
+      for (int64_t point = 0; point < kWinogradPoints; ++point) {
+        multiply_panels({.m = block.tiles.size(),
+                         .n = round_up(block.channels.size(), panel / 2),
+                         .k = in_[i].size(),
+                         .a = {left.point(point), left.pitch},
+                         .c = products.point(point),
+                         .ldc = products.pitch,
+                         .accumulate = i > 0},
+                        {right.point(point), right.pitch, panel});
+      }
+    }
+    restore_tiles(grids_.tiles, products, block,
+                  {run.operands.result, run.operands.bias, run.moments, task});
+  }
+
+  WinogradGrids grids_;
+  bool shares_filters_;
+  Blocks in_;
+  Blocks out_;
+  int64_t group_;  ///< tiles at once
+  Spectra window_layout_;
+  Spectra filter_layout_;
+  Spectra product_layout_;
+  Buffer windows_;
+  Buffer filters_;
+  Buffer products_;
+  Buffer taps_;
+};
+
+}  // namespace
+
+std::unique_ptr<ConvKernel> prepare_winograd_conv(const ConvProblem& problem) {
+  return std::make_unique<WinogradConv>(problem);
+}
+
+}  // namespace oarlock::cpu

@@ -1,0 +1,113 @@
+#include "backends/cpu/matmul.h"
+
+#include <algorithm>
+
+#include "backends/cpu/registry.h"
+#include "ops/matmul.h"
+
+namespace oarlock::cpu {
+namespace {
+
+using std::int64_t;
+
+// The size and stride of the axis that is `back` places before the last, as broadcasting sees it.
+int64_t size_at(const TensorDesc& tensor, int64_t back) {
+  return back < tensor.rank() ? tensor.shape[tensor.rank() - 1 - back] : 1;
+}
+
+int64_t stride_at(const TensorDesc& tensor, int64_t back) {
+  return size_at(tensor, back) > 1 ? tensor.strides[tensor.rank() - 1 - back] : 0;
+}
+
+// A matrix of one row or column may claim any stride there, and 1 suits the fast paths.
+MatrixView strides_of(const TensorDesc& tensor) {
+  return {nullptr, size_at(tensor, 1) > 1 ? stride_at(tensor, 1) : size_at(tensor, 0),
+          size_at(tensor, 0) > 1 ? stride_at(tensor, 0) : 1};
+}
+
+Kernel prepare_matmul(KernelRequest& request) {
+  const Matmul matmul(request.inputs[0], request.inputs[1], request.options.threads);
+  return {.name = matmul.is_batched() ? "matmul.batched" : "matmul",
+          .run = [matmul](const KernelArgs& args) {
+            matmul.run(args.in(0), args.in(1), args.out(0), args.scratch);
+          },
+          .scratch_bytes = matmul.scratch_bytes(),
+          .flops = matmul.flops()};
+}
+
+}  // namespace
+
+Matmul::Matmul(TensorDesc& a, const TensorDesc& b, int threads) {
+  lay_out(a, b);
+  // Copying `a` costs less than reading one right side again for every few rows.
+  constexpr int64_t kFewRows = 48;
+  if (!axes_.empty() && axes_[0].b_stride == 0 && product_.m < kFewRows && product_.n > kFewRows) {
+    a.set_row_major();
+    lay_out(a, b);
+  }
+  const int useful = threads_for(static_cast<int64_t>(flops() / 32), threads);
+  const bool shares_evenly = count_ % useful == 0 || count_ >= 4 * int64_t{useful};
+  if (shares_evenly || useful > 2 * threads_for(product_.m * product_.n, threads)) {
+    tasks_ = static_cast<int>(std::clamp<int64_t>(count_, 1, useful));
+  }
+  if (tasks_ == 1) threads_ = threads;
+  scratch_per_task_ = gemm_scratch_bytes(product_.m, product_.n, product_.k, threads_);
+}
+
+void Matmul::lay_out(const TensorDesc& a, const TensorDesc& b) {
+  product_ = {.m = size_at(a, 1),
+              .n = size_at(b, 0),
+              .k = size_at(a, 0),
+              .a = strides_of(a),
+              .b = strides_of(b),
+              .ldc = size_at(b, 0)};
+  axes_.clear();
+  count_ = 1;
+  for (int64_t back = 2; back < std::max(a.rank(), b.rank()); ++back) {
+    const int64_t size = size_at(a, back) == 1 ? size_at(b, back) : size_at(a, back);
+    if (size == 1) continue;
+    const BatchAxis axis{size, stride_at(a, back), stride_at(b, back)};
+    // While the right side stays the same, evenly spaced matrices are just more rows.
+    const bool may_fold = axes_.empty() && axis.b_stride == 0;
+    if (may_fold && product_.m == 1) product_.a.row_stride = axis.a_stride;
+    if (may_fold && axis.a_stride == product_.m * product_.a.row_stride) {
+      product_.m *= size;
+    } else {
+      axes_.push_back(axis);
+      count_ *= size;
+    }
+  }
+}
+
+double Matmul::flops() const {
+  return 2 * static_cast<double>(count_ * product_.m * product_.n) * static_cast<double>(product_.k);
+}
+
+void Matmul::run(const float* a, const float* b, float* c, void* scratch, GemmEpilogue epilogue,
+                 const float* bias) const {
+  parallel_for(count_, tasks_, [&](Range matrices, int task) {
+    for (int64_t index = matrices.begin; index < matrices.end; ++index) {
+      const int64_t first_row = index * product_.m;
+      Gemm product = product_;
+      product.a.data = a;
+      product.b.data = b;
+      product.c = c + first_row * product.n;
+      product.bias = bias;
+      int64_t rest = index;
+      for (const BatchAxis& axis : axes_) {
+        product.a.data += rest % axis.size * axis.a_stride;
+        product.b.data += rest % axis.size * axis.b_stride;
+        rest /= axis.size;
+      }
+      gemm(product, threads_, static_cast<char*>(scratch) + task * scratch_per_task_,
+           [&](Range rows, Range columns, int thread) {
+             if (!epilogue) return;
+             epilogue({first_row + rows.begin, first_row + rows.end}, columns, task + thread);
+           });
+    }
+  });
+}
+
+KernelRows matmul_kernels() { return {{&ops::kMatmul, prepare_matmul}}; }
+
+}  // namespace oarlock::cpu

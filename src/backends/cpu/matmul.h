@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "backends/cpu/kernels/gemm.h"
+#include "device/tensor_desc.h"
+
+namespace oarlock::cpu {
+
+/// A batched product for fixed shapes and strides. Its result is row-major.
+class Matmul {
+ public:
+  /// May ask for another layout of `a`, as a kernel request does.
+  Matmul(TensorDesc& a, const TensorDesc& b, int threads);
+
+  std::int64_t scratch_bytes() const { return scratch_per_task_ * tasks_; }
+  double flops() const;
+  bool is_batched() const { return count_ > 1; }
+
+  /// The epilogue sees the result as one matrix, whose rows count through all the leading axes.
+  /// `bias`, if given, has a value for each column.
+  void run(const float* a, const float* b, float* c, void* scratch, GemmEpilogue epilogue = {},
+           const float* bias = nullptr) const;
+
+ private:
+  struct BatchAxis {
+    std::int64_t size;
+    std::int64_t a_stride;
+    std::int64_t b_stride;
+  };
+
+  void lay_out(const TensorDesc& a, const TensorDesc& b);
+
+  Gemm product_;                 ///< of one matrix, without addresses
+  std::vector<BatchAxis> axes_;  ///< from the innermost
+  std::int64_t count_ = 1;
+  int tasks_ = 1;    ///< that share the matrices
+  int threads_ = 1;  ///< that share one matrix
+  std::int64_t scratch_per_task_ = 0;
+};
+
+}  // namespace oarlock::cpu
