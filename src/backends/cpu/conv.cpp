@@ -70,7 +70,8 @@ ConvProblem conv_problem(const KernelRequest& request, const ir::Node& node) {
   return problem;
 }
 
-Kernel conv_kernel(const ConvProblem& problem, std::function<ConvOperands(const KernelArgs&)> bind) {
+Kernel conv_kernel(const ConvProblem& problem,
+                   std::function<ConvOperands(const KernelArgs&)> bind) {
   const std::shared_ptr<const ConvKernel> kernel = prepare_conv(problem);
   const std::string op = problem.pass == ConvPass::kForward        ? "conv."
                          : problem.pass == ConvPass::kDataGradient ? "conv_grad_input."

@@ -28,9 +28,10 @@ MatrixView strides_of(const TensorDesc& tensor) {
 Kernel prepare_matmul(KernelRequest& request) {
   const Matmul matmul(request.inputs[0], request.inputs[1], request.options.threads);
   return {.name = matmul.is_batched() ? "matmul.batched" : "matmul",
-          .run = [matmul](const KernelArgs& args) {
-            matmul.run(args.in(0), args.in(1), args.out(0), args.scratch);
-          },
+          .run =
+              [matmul](const KernelArgs& args) {
+                matmul.run(args.in(0), args.in(1), args.out(0), args.scratch);
+              },
           .scratch_bytes = matmul.scratch_bytes(),
           .flops = matmul.flops()};
 }
@@ -80,7 +81,8 @@ void Matmul::lay_out(const TensorDesc& a, const TensorDesc& b) {
 }
 
 double Matmul::flops() const {
-  return 2 * static_cast<double>(count_ * product_.m * product_.n) * static_cast<double>(product_.k);
+  return 2 * static_cast<double>(count_ * product_.m * product_.n) *
+         static_cast<double>(product_.k);
 }
 
 void Matmul::run(const float* a, const float* b, float* c, void* scratch, GemmEpilogue epilogue,

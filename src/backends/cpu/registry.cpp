@@ -21,6 +21,8 @@ Table make_table() {
   add(random_kernels());
   add(softmax_kernels());
   add(update_kernels());
+  add(conv_kernels());
+  add(matmul_kernels());
   return table;
 }
 
