@@ -1,6 +1,9 @@
 #include "backends/cpu/kernels/batch_norm.h"
 
+#include <hwy/cache_control.h>
+
 #include <algorithm>
+#include <array>
 
 #include "backends/cpu/kernels/channel_lines.h"
 #include "backends/cpu/kernels/column_sums.h"
@@ -17,38 +20,68 @@ HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Calls `body(offset, column, part)` for each vector of the lines `range`.
+/// Calls `body(column, part, offsets)` for each vector of the lines `range`, where `offsets` lists
+/// that vector in one or several lines. Several lines share the loads of per-column values, and
+/// when they lie far apart they keep more reads from memory in flight.
 template <class Body>
-HWY_INLINE void sweep(const ChannelLines& lines, Range range, Body body) {
-  for (std::int64_t line = range.begin; line < range.end; ++line) {
-    const std::int64_t start = line * lines.width;
-    for_each_vector(lines.length(line),
-                    [&](std::int64_t i, auto part) HWY_ATTR { body(start + i, i, part); });
+HWY_INLINE void sweep(ChannelLines lines, Range range, Body body) {
+  if (range.size() == 0) return;
+  const std::int64_t whole_lines = std::min(range.end, lines.size / lines.width) - range.begin;
+  // An odd distance spreads the four over the sets of the cache.
+  const std::int64_t apart = whole_lines < 4 ? 0 : (whole_lines / 4 - 1) | 1;
+  const std::int64_t gap = apart * lines.width;
+  for (std::int64_t line = range.begin; line < range.begin + apart; ++line) {
+    for_each_vector(lines.width, [&](std::int64_t column, auto part) HWY_ATTR {
+      const std::int64_t at = line * lines.width + column;
+      body(column, part, std::array{at, at + gap, at + 2 * gap, at + 3 * gap});
+    });
+  }
+  for (std::int64_t line = range.begin + 4 * apart; line < range.end; ++line) {
+    for_each_vector(lines.length(line), [&](std::int64_t column, auto part) HWY_ATTR {
+      body(column, part, std::array{line * lines.width + column});
+    });
   }
 }
 
-// Per-column arrays are padded to whole vectors.
-HWY_INLINE Floats apply(LineAffine affine, std::int64_t column, Floats x) {
-  return hn::MulAdd(x, load(affine.factor + column), load(affine.shift + column));
+HWY_INLINE void prefetch_after(const float* address) {
+  constexpr std::int64_t kDistance = 256;
+  hwy::Prefetch(address + kDistance);
 }
 
-HWY_INLINE void accumulate(const ColumnSums& sums, std::int64_t column, Floats a, Floats b) {
-  store(hn::Add(load(sums.first + column), a), sums.first + column);
-  store(hn::MulAdd(a, b, load(sums.second + column)), sums.second + column);
+template <class Part>
+HWY_INLINE Floats read(Part part, const float* from) {
+  prefetch_after(from);
+  return part.load(from);
+}
+
+template <class Part>
+HWY_INLINE void write(Part part, Floats v, float* to) {
+  prefetch_after(to);
+  part.store(v, to);
 }
 
 HWY_INLINE Floats behind_clip(Floats dy, Floats y, Floats low, Floats high) {
   return hn::IfThenElseZero(hn::And(hn::Gt(y, low), hn::Lt(y, high)), dy);
 }
 
+// Below, per-column arrays are padded to whole vectors.
+
 // Sums x and x². A block is summed relative to its first line, so that float sees only the spread;
 // the rest is added in double.
 void sum_moments(const ChannelLines& lines, const float* x, Range range, ColumnSums sums) {
   sums.for_each_block(range, [&](Range block) HWY_ATTR {
     const float* pivots = x + block.begin * lines.width;
-    sweep(lines, block, [=](std::int64_t at, std::int64_t column, auto part) HWY_ATTR {
-      const Floats offset = hn::Sub(part.load(x + at), part.load(pivots + column));
-      accumulate(sums, column, offset, offset);
+    sweep(lines, block, [=](std::int64_t column, auto part, auto offsets) HWY_ATTR {
+      const Floats pivot = part.load(pivots + column);
+      Floats first = load(sums.first + column);
+      Floats second = load(sums.second + column);
+      for (const std::int64_t at : offsets) {
+        const Floats distance = hn::Sub(read(part, x + at), pivot);
+        first = hn::Add(first, distance);
+        second = hn::MulAdd(distance, distance, second);
+      }
+      store(first, sums.first + column);
+      store(second, sums.second + column);
     });
     const auto add_pivots = [&](Range columns, std::int64_t times) HWY_ATTR {
       for (std::int64_t i = columns.begin; i < columns.end; ++i) {
@@ -68,56 +101,83 @@ void normalize_lines(const BatchNorm& op, LineAffine own, LineAffine shortcut, R
   const Clip bounds = op.clip.value_or(Clip{-kInfinity, kInfinity});
   const Floats low = splat(bounds.low);
   const Floats high = splat(bounds.high);
-  sweep({op.rows, op.channels}, range,
-        [=, x = op.x, residual = op.residual](std::int64_t at, std::int64_t column,
-                                              auto part) HWY_ATTR {
-          Floats sum = apply(own, column, part.load(x + at));
-          if (residual != nullptr) {
-            const Floats other = part.load(residual + at);
-            sum = hn::Add(sum, shortcut.factor != nullptr ? apply(shortcut, column, other) : other);
-          }
-          part.store(clip(sum, low, high), y + at);
-        });
+  const float* x = op.x;
+  const float* residual = op.residual;
+  const auto normalize = [=](std::int64_t column, auto part, auto offsets) HWY_ATTR {
+    const Floats factor = load(own.factor + column);
+    const Floats shift = load(own.shift + column);
+    const Floats other_factor = load_or(Whole(), shortcut.factor, column, 1);
+    const Floats other_shift = load_or(Whole(), shortcut.shift, column, 0);
+    for (const std::int64_t at : offsets) {
+      Floats sum = hn::MulAdd(read(part, x + at), factor, shift);
+      if (residual != nullptr) {
+        sum = hn::Add(sum, hn::MulAdd(read(part, residual + at), other_factor, other_shift));
+      }
+      write(part, clip(sum, low, high), y + at);
+    }
+  };
+  sweep({op.rows, op.channels}, range, normalize);
 }
 
 // Sums g and g (x - mean), where g is dy behind the clip.
-void sum_gradients(BatchNormBackward op, LineAffine own, const float* mean, Range range,
-                   ColumnSums sums) {
+void sum_gradient_block(BatchNormBackward op, LineAffine own, const float* means, Range range,
+                        ColumnSums sums) {
   const Floats low = splat(op.clip.value_or(Clip()).low);
   const Floats high = splat(op.clip.value_or(Clip()).high);
-  const auto add = [=](std::int64_t at, std::int64_t column, auto part) HWY_ATTR {
-    const Floats x = part.load(op.x + at);
-    Floats g = part.load(op.dy + at);
-    if (op.y != nullptr) {
-      g = behind_clip(g, part.load(op.y + at), low, high);
-      part.store(g, op.dresidual + at);
-    } else if (op.clip) {
-      g = behind_clip(g, apply(own, column, x), low, high);
+  const auto add = [=](std::int64_t column, auto part, auto offsets) HWY_ATTR {
+    const Floats factor = load(own.factor + column);
+    const Floats shift = load(own.shift + column);
+    const Floats mean = load(means + column);
+    Floats first = load(sums.first + column);
+    Floats second = load(sums.second + column);
+    for (const std::int64_t at : offsets) {
+      const Floats x = read(part, op.x + at);
+      Floats g = read(part, op.dy + at);
+      if (op.y != nullptr) {
+        g = behind_clip(g, read(part, op.y + at), low, high);
+        write(part, g, op.dresidual + at);
+      } else if (op.clip) {
+        g = behind_clip(g, hn::MulAdd(x, factor, shift), low, high);
+      }
+      first = hn::Add(first, g);
+      second = hn::MulAdd(g, hn::Sub(x, mean), second);
     }
-    accumulate(sums, column, g, hn::Sub(x, load(mean + column)));
+    store(first, sums.first + column);
+    store(second, sums.second + column);
   };
-  sums.for_each_block(range,
-                      [&](Range block) HWY_ATTR { sweep({op.rows, op.channels}, block, add); });
+  sweep({op.rows, op.channels}, range, add);
+}
+
+void sum_gradients(const BatchNormBackward& op, LineAffine own, const float* means, Range range,
+                   const ColumnSums& sums) {
+  sums.for_each_block(
+      range, [&](Range block) HWY_ATTR { sum_gradient_block(op, own, means, block, sums); });
 }
 
 // dx = factor g + through_statistics(x - mean).
-void input_gradient_lines(const BatchNormBackward& op, LineAffine own, const float* mean,
+void input_gradient_lines(const BatchNormBackward& op, LineAffine own, const float* means,
                           LineAffine through_statistics, Range range, float* dx) {
   const Floats low = splat(op.clip.value_or(Clip()).low);
   const Floats high = splat(op.clip.value_or(Clip()).high);
   const bool recompute = op.clip && op.y == nullptr;
+  const bool training = through_statistics.factor != nullptr;
   const float* dy = op.y != nullptr ? op.dresidual : op.dy;
-  sweep({op.rows, op.channels}, range,
-        [=, input = op.x](std::int64_t at, std::int64_t column, auto part) HWY_ATTR {
-          const Floats x = part.load(input + at);
-          Floats g = part.load(dy + at);
-          if (recompute) g = behind_clip(g, apply(own, column, x), low, high);
-          const Floats rest =
-              through_statistics.factor != nullptr
-                  ? apply(through_statistics, column, hn::Sub(x, load(mean + column)))
-                  : zeros();
-          part.store(hn::MulAdd(g, load(own.factor + column), rest), dx + at);
-        });
+  const float* input = op.x;
+  const auto gradient = [=](std::int64_t column, auto part, auto offsets) HWY_ATTR {
+    const Floats factor = load(own.factor + column);
+    const Floats shift = load(own.shift + column);
+    const Floats mean = load(means + column);
+    const Floats slope = load_or(Whole(), through_statistics.factor, column, 0);
+    const Floats offset = load_or(Whole(), through_statistics.shift, column, 0);
+    for (const std::int64_t at : offsets) {
+      const Floats x = read(part, input + at);
+      Floats g = read(part, dy + at);
+      if (recompute) g = behind_clip(g, hn::MulAdd(x, factor, shift), low, high);
+      const Floats rest = training ? hn::MulAdd(hn::Sub(x, mean), slope, offset) : zeros();
+      write(part, hn::MulAdd(g, factor, rest), dx + at);
+    }
+  };
+  sweep({op.rows, op.channels}, range, gradient);
 }
 
 }  // namespace

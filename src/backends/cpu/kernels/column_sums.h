@@ -13,7 +13,7 @@ namespace oarlock::cpu {
 /// One task's two sums down each column of a matrix, kept in scratch. A block of rows is added up
 /// in float and then moved into doubles, so that the error does not grow with the height.
 struct ColumnSums {
-  static constexpr std::int64_t kBlockRows = 128;
+  static constexpr std::int64_t kBlockRows = 252;
 
   static std::int64_t scratch_bytes(std::int64_t width, int tasks) {
     return tasks * 2 * round_up(width, kAlignment) * std::int64_t{sizeof(double) + sizeof(float)};

@@ -20,6 +20,15 @@ namespace {
 template <class Visit>
 HWY_INLINE void for_each_tap(std::int64_t width, const PoolWindow& row, const PoolWindow& column,
                              Visit visit) {
+  if (row.end - row.begin == 2 && column.end - column.begin == 2) {
+    // The usual window is too small to pay for two loops.
+    const std::int64_t corner = row.begin * width + column.begin;
+    visit(corner);
+    visit(corner + 1);
+    visit(corner + width);
+    visit(corner + width + 1);
+    return;
+  }
   for (std::int64_t h = row.begin; h < row.end; ++h) {
     for (std::int64_t w = column.begin; w < column.end; ++w) visit(h * width + w);
   }
