@@ -20,15 +20,6 @@ namespace {
 template <class Visit>
 HWY_INLINE void for_each_tap(std::int64_t width, const PoolWindow& row, const PoolWindow& column,
                              Visit visit) {
-  if (row.end - row.begin == 2 && column.end - column.begin == 2) {
-    // The usual window is too small to pay for two loops.
-    const std::int64_t corner = row.begin * width + column.begin;
-    visit(corner);
-    visit(corner + 1);
-    visit(corner + width);
-    visit(corner + width + 1);
-    return;
-  }
   for (std::int64_t h = row.begin; h < row.end; ++h) {
     for (std::int64_t w = column.begin; w < column.end; ++w) visit(h * width + w);
   }
@@ -49,7 +40,7 @@ HWY_INLINE HWY_FLATTEN void for_each_output(const Pool& op, Range lines, Reduce 
     const bool roomy = from + row.end * op.width * channels + padded <= op.images * image_size &&
                        (line + 1) * line_size + padded <= lines.end * line_size;
     std::int64_t to = line * line_size;
-    for (const PoolWindow column : op.columns) {
+    for (const PoolWindow& column : op.columns) {
       for_each_vector(roomy ? padded : channels, [&](std::int64_t c, auto part) HWY_ATTR {
         reduce(from + c, to + c, row, column, part);
       });
@@ -58,22 +49,47 @@ HWY_INLINE HWY_FLATTEN void for_each_output(const Pool& op, Range lines, Reduce 
   }
 }
 
+HWY_INLINE Int32s position(std::int64_t tap) {
+  return hn::Set(IntTag(), static_cast<std::int32_t>(tap));
+}
+
+/// Keeps the first maximum, or the first NaN.
+HWY_INLINE void challenge(Floats& best, Int32s& where, Floats value, Int32s tap) {
+  const auto better = hn::AndNot(hn::Le(value, best), hn::Eq(best, best));
+  best = hn::IfThenElse(better, value, best);
+  where = hn::IfThenElse(hn::RebindMask(IntTag(), better), tap, where);
+}
+
 void max_lines(const Pool& op, const float* x, float* y, std::int32_t* positions, Range lines) {
   const auto reduce = [=, width = op.width, channels = op.channels](
                           std::int64_t from, std::int64_t to, const PoolWindow& row,
                           const PoolWindow& column, auto part) HWY_ATTR {
-    const std::int64_t first = row.begin * width + column.begin;
     Floats best = splat(-kInfinity);
-    Int32s where = hn::Set(IntTag(), static_cast<std::int32_t>(first));
+    Int32s where = position(row.begin * width + column.begin);
     for_each_tap(width, row, column, [&](std::int64_t tap) HWY_ATTR {
-      const Floats value = part.load(x + from + tap * channels);
-      const auto better = hn::AndNot(hn::Le(value, best), hn::Eq(best, best));
-      best = hn::IfThenElse(better, value, best);
-      where = hn::IfThenElse(hn::RebindMask(IntTag(), better),
-                             hn::Set(IntTag(), static_cast<std::int32_t>(tap)), where);
+      challenge(best, where, part.load(x + from + tap * channels), position(tap));
     });
     part.store(best, y + to);
     part.store(where, positions + to);
+  };
+  for_each_output(op, lines, reduce);
+}
+
+/// For windows that are all 2 by 2, which are too small to pay for two loops.
+void max_lines_2x2(const Pool& op, const float* x, float* y, std::int32_t* positions, Range lines) {
+  const auto reduce = [=, width = op.width, channels = op.channels, down = position(op.width)](
+                          std::int64_t from, std::int64_t to, const PoolWindow& row,
+                          const PoolWindow& column, auto part) HWY_ATTR {
+    const std::int64_t corner = row.begin * width + column.begin;
+    const float* upper = x + from + corner * channels;
+    const float* lower = upper + width * channels;
+    Floats best = part.load(upper);
+    Int32s where = position(0);
+    challenge(best, where, part.load(upper + channels), position(1));
+    challenge(best, where, part.load(lower), down);
+    challenge(best, where, part.load(lower + channels), hn::Add(down, position(1)));
+    part.store(best, y + to);
+    part.store(hn::Add(where, position(corner)), positions + to);
   };
   for_each_output(op, lines, reduce);
 }
@@ -104,8 +120,8 @@ void average_lines(const Pool& op, const float* x, float* y, Range lines) {
 
 /// Adds one image's gradient to `dx`, for the given channels.
 void spread_average(const Pool& op, const float* dy, float* dx, Range channels) {
-  for (const PoolWindow row : op.rows) {
-    for (const PoolWindow column : op.columns) {
+  for (const PoolWindow& row : op.rows) {
+    for (const PoolWindow& column : op.columns) {
       for_each_vector(channels.size(), [&](std::int64_t c, auto part) HWY_ATTR {
         const Floats share = hn::Div(part.load(dy + channels.begin + c), divisor(row, column));
         for_each_tap(op.width, row, column, [&](std::int64_t tap) HWY_ATTR {
@@ -128,6 +144,7 @@ namespace oarlock::cpu {
 namespace {
 
 HWY_EXPORT(max_lines);
+HWY_EXPORT(max_lines_2x2);
 HWY_EXPORT(average_lines);
 HWY_EXPORT(spread_average);
 
@@ -166,8 +183,15 @@ void spread_images(const Pool& op, float* dx, int threads,
 }  // namespace
 
 void max_pool(const Pool& op, const float* x, float* y, std::int32_t* positions, int threads) {
+  const auto is_pair = [](const PoolWindow& window) { return window.end - window.begin == 2; };
+  const bool pairs =
+      std::ranges::all_of(op.rows, is_pair) && std::ranges::all_of(op.columns, is_pair);
   parallel_for(op.images * std::ssize(op.rows), tasks_for(op, threads), [&](Range lines, int) {
-    HWY_DYNAMIC_DISPATCH(max_lines)(op, x, y, positions, lines);
+    if (pairs) {
+      HWY_DYNAMIC_DISPATCH(max_lines_2x2)(op, x, y, positions, lines);
+    } else {
+      HWY_DYNAMIC_DISPATCH(max_lines)(op, x, y, positions, lines);
+    }
   });
 }
 
@@ -176,6 +200,7 @@ void max_pool_backward(const Pool& op, const float* dy, const std::int32_t* posi
                        int threads) {
   spread_images(op, dx, threads, [&](std::int64_t at, float* image, Range channels) {
     for (std::size_t pixel = 0; pixel < op.rows.size() * op.columns.size(); ++pixel) {
+#pragma GCC unroll 8
       for (std::int64_t c = channels.begin; c < channels.end; ++c) {
         image[positions[at + c] * op.channels + c] += dy[at + c];
       }
