@@ -36,11 +36,6 @@ const std::unordered_map<const ir::OpDef*, LoopReduce>& reductions() {
   return table;
 }
 
-int position_of(ir::ValueId value, const ir::ValueIds& list) {
-  const auto found = std::ranges::find(list, value);
-  return found == list.end() ? -1 : static_cast<int>(found - list.begin());
-}
-
 class Lowering {
  public:
   Lowering(const ir::Graph& graph, const ir::ValueIds& inputs) : graph_(graph), inputs_(inputs) {}
@@ -127,6 +122,11 @@ bool lowers_to_loop(std::span<const ir::Node> nodes) {
 ir::ValueId loop_domain(const ir::Node& node) {
   const ir::Node& first = node.body.empty() ? node : node.body.front();
   return first.op->has(ir::kReduction) ? first.inputs[0] : first.output();
+}
+
+int position_of(ir::ValueId value, const ir::ValueIds& list) {
+  const auto found = std::ranges::find(list, value);
+  return found == list.end() ? -1 : static_cast<int>(found - list.begin());
 }
 
 LoopProgram lower_to_loop(const ir::Graph& graph, std::span<const ir::Node> nodes,

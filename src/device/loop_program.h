@@ -71,6 +71,9 @@ bool lowers_to_loop(std::span<const ir::Node> nodes);
 /// The value whose elements a loop over this node visits.
 ir::ValueId loop_domain(const ir::Node& node);
 
+/// The first place of `value` in `list`, or -1.
+int position_of(ir::ValueId value, const ir::ValueIds& list);
+
 /// Operands are numbered as in `inputs` and `outputs`. An output that `nodes` do not define is not
 /// written, and an input that is listed twice is read through its first place.
 LoopProgram lower_to_loop(const ir::Graph& graph, std::span<const ir::Node> nodes,

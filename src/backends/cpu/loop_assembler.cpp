@@ -23,7 +23,8 @@ class Assembler {
       if (program.code[i].op == LoopOp::load) values_[i].loaded_from = stream++;
       for (const int argument : program.code[i].arguments) values_[argument].last_reader = i;
     }
-    for (const LoopProgram::Store& store : program.stores) values_[store.source].stored_to = stream++;
+    for (const LoopProgram::Store& store : program.stores)
+      values_[store.source].stored_to = stream++;
     first_accumulator_ = stream;
   }
 
@@ -128,7 +129,9 @@ class Assembler {
     const auto dtype_at = [&](int slot) {
       return is_stream(slot) ? dtype_of_stream(slot) : register_dtype(dtype);
     };
-    const auto pitch_at = [&](int slot) { return is_stream(slot) ? pitch_of(slot) : kRegisterPitch; };
+    const auto pitch_at = [&](int slot) {
+      return is_stream(slot) ? pitch_of(slot) : kRegisterPitch;
+    };
     emit({.function = move_step(dtype_at(from), dtype_at(to)),
           .result = to,
           .arguments = {from},
@@ -139,7 +142,8 @@ class Assembler {
 
   bool repeats(int stream) const {
     for (int axis = 0; axis < loop_.rank; ++axis) {
-      if (loop_.shape[axis] > loop_.tile[axis] && loop_.streams[stream].strides[axis] == 0) return true;
+      if (loop_.shape[axis] > loop_.tile[axis] && loop_.streams[stream].strides[axis] == 0)
+        return true;
     }
     return false;
   }
@@ -164,7 +168,8 @@ class Assembler {
     if (instruction.op == LoopOp::cast) {
       step.function = cast_step(operand, instruction.dtype);
     } else {
-      step.function = is_integer(operand) ? integer_step(instruction.op) : float_step(instruction.op);
+      step.function =
+          is_integer(operand) ? integer_step(instruction.op) : float_step(instruction.op);
     }
     for (std::size_t i = 0; i < instruction.arguments.size(); ++i) {
       step.arguments[i] = values_[instruction.arguments[i]].slot;
@@ -174,7 +179,10 @@ class Assembler {
     emit(step, instruction.arguments.size());
     // Narrow integers are computed wide, and then wrapped around.
     if (instruction.op != LoopOp::cast && is_integer(instruction.dtype) && operand != int64) {
-      emit({.function = cast_step(int64, operand), .result = step.result, .arguments = {step.result}}, 1);
+      emit({.function = cast_step(int64, operand),
+            .result = step.result,
+            .arguments = {step.result}},
+           1);
     }
   }
 

@@ -40,8 +40,8 @@ Kernel prepare_loop(KernelRequest& request) {
   for (TensorDesc& output : request.outputs) output.set_order(order);
   const LoopProgram program =
       lower_to_loop(request.graph, members_of(node), node.inputs, used_outputs(request));
-  Loop loop = plan_loop(program, {shape, request.inputs, request.outputs}, order,
-                        request.options.threads);
+  Loop loop =
+      plan_loop(program, {shape, request.inputs, request.outputs}, order, request.options.threads);
   Kernel kernel{.name = std::move(name),
                 .scratch_bytes = loop.scratch_bytes(),
                 .in_place = pairs_for_every_place(loop, node.inputs)};

@@ -69,7 +69,8 @@ void coalesce(Loop& loop, const Ints& order) {
   std::ranges::copy(sizes, loop.shape.begin() + padding);
   for (Loop::Stream& stream : loop.streams) {
     Loop::Index strides{};
-    for (int64_t i = 0; i < std::ssize(sources); ++i) strides[padding + i] = stream.strides[sources[i]];
+    for (int64_t i = 0; i < std::ssize(sources); ++i)
+      strides[padding + i] = stream.strides[sources[i]];
     stream.strides = strides;
   }
 }
@@ -143,7 +144,8 @@ void choose_slab(Loop& loop, int64_t limit) {
     if (loop.kept_strides[axis] == 0) continue;
     const int64_t size = loop.shape[axis];
     const int64_t longest = std::max<int64_t>(limit / loop.kept_strides[axis], 1);
-    if (longest < size) loop.slab[axis] = ceil_div(size, round_up(ceil_div(size, longest), loop.tasks));
+    if (longest < size)
+      loop.slab[axis] = ceil_div(size, round_up(ceil_div(size, longest), loop.tasks));
     loop.accumulator_count *= loop.slab[axis];
   }
 }

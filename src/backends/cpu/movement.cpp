@@ -40,7 +40,8 @@ class Copies {
         loop.run({&from, &to, args.scratch});
       }
     };
-    return {.name = std::string(request_.node.op->name), .run = run, .scratch_bytes = scratch_bytes_};
+    return {
+        .name = std::string(request_.node.op->name), .run = run, .scratch_bytes = scratch_bytes_};
   }
 
  private:
@@ -57,7 +58,8 @@ class Copies {
     Loop loop = plan_loop(LoopProgram::copy(from.dtype), {to.desc.shape, {from}, {to.desc}},
                           to.desc.axis_order(), request_.options.threads);
     scratch_bytes_ = std::max(scratch_bytes_, loop.scratch_bytes());
-    copies_.push_back({std::move(loop), input, to.offset * static_cast<int64_t>(size_of(from.dtype))});
+    copies_.push_back(
+        {std::move(loop), input, to.offset * static_cast<int64_t>(size_of(from.dtype))});
   }
 
   const KernelRequest& request_;

@@ -23,6 +23,9 @@ Table make_table() {
   add(update_kernels());
   add(conv_kernels());
   add(matmul_kernels());
+  add(fused_matmul_kernels());
+  add(loop_kernels());
+  add(movement_kernels());
   return table;
 }
 

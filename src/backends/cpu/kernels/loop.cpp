@@ -19,7 +19,8 @@ struct Box {
 /// A box cut into pieces, which are numbered in row-major order.
 class Grid {
  public:
-  Grid(int rank, const Box& whole, const Index& piece) : rank_(rank), whole_(whole), piece_(piece) {}
+  Grid(int rank, const Box& whole, const Index& piece)
+      : rank_(rank), whole_(whole), piece_(piece) {}
 
   /// Calls `visit` for the pieces that fall to `task`.
   template <class Visit>

@@ -74,26 +74,27 @@ HWY_INLINE Floats compute(Floats x, Floats y) {
 
 template <LoopOp kOp>
 void unary(const Step& step, const Tile& tile) {
-  map(tile.size(), step.out(tile), [](Floats x) HWY_ATTR { return compute<kOp>(x); }, step.in(tile));
+  map(
+      tile.size(), step.out(tile), [](Floats x) HWY_ATTR { return compute<kOp>(x); },
+      step.in(tile));
 }
 
 template <LoopOp kOp>
 void binary(const Step& step, const Tile& tile) {
-  map(tile.size(), step.out(tile), [](Floats x, Floats y) HWY_ATTR { return compute<kOp>(x, y); },
+  map(
+      tile.size(), step.out(tile), [](Floats x, Floats y) HWY_ATTR { return compute<kOp>(x, y); },
       step.in(tile), step.in(tile, 1));
 }
 
 void where_step(const Step& step, const Tile& tile) {
-  const auto choose = [](Floats condition, Floats x, Floats y) HWY_ATTR {
-    return hn::IfThenElse(hn::Eq(condition, zeros()), y, x);
-  };
+  const auto choose = [](Floats condition, Floats x, Floats y)
+                          HWY_ATTR { return hn::IfThenElse(hn::Eq(condition, zeros()), y, x); };
   map(tile.size(), step.out(tile), choose, step.in(tile), step.in(tile, 1), step.in(tile, 2));
 }
 
 void clip_step(const Step& step, const Tile& tile) {
-  const auto bound = [low = step.low, high = step.high](Floats x) HWY_ATTR {
-    return clip(x, splat(low), splat(high));
-  };
+  const auto bound = [low = step.low, high = step.high](Floats x)
+                         HWY_ATTR { return clip(x, splat(low), splat(high)); };
   map(tile.size(), step.out(tile), bound, step.in(tile));
 }
 
@@ -213,7 +214,8 @@ void gather_columns(const float* x, int64_t rows, int64_t columns, double* to) {
   for (; rows > 1; x = folded) {
     if (rows % 2 != 0) gather_row<kKind>(x + (rows - 1) * columns, columns, to);
     rows /= 2;
-    map(rows * columns, folded,
+    map(
+        rows * columns, folded,
         [](Floats a, Floats b) HWY_ATTR { return combine_vectors<kKind>(a, b); }, x,
         x + rows * columns);
   }

@@ -78,7 +78,8 @@ int64_t saturated(float x) {
 
 template <class T>
 Step::Function cast_to_integer(DType from) {
-  return is_integer(from) ? unary<int64_t, int64_t, wrapped<T>> : unary<float, int64_t, saturated<T>>;
+  return is_integer(from) ? unary<int64_t, int64_t, wrapped<T>>
+                          : unary<float, int64_t, saturated<T>>;
 }
 
 void where_step(const Step& step, const Tile& tile) {
@@ -227,13 +228,13 @@ Step::Function move_step(DType from, DType to) {
     Step::Function function;
   };
   static constexpr Row kMoves[] = {
-      {float32, float32, move_tile<float, float>},   {int64, int64, move_tile<int64_t, int64_t>},
-      {int32, int32, move_tile<int32_t, int32_t>},   {uint8, uint8, move_tile<uint8_t, uint8_t>},
+      {float32, float32, move_tile<float, float>},     {int64, int64, move_tile<int64_t, int64_t>},
+      {int32, int32, move_tile<int32_t, int32_t>},     {uint8, uint8, move_tile<uint8_t, uint8_t>},
       {boolean, boolean, move_tile<uint8_t, uint8_t>}, {int64, float32, move_tile<int64_t, float>},
-      {int32, float32, move_tile<int32_t, float>},   {uint8, float32, move_tile<uint8_t, float>},
-      {boolean, float32, move_tile<uint8_t, float>}, {float32, boolean, move_tile<float, bool>},
-      {int32, int64, move_tile<int32_t, int64_t>},   {uint8, int64, move_tile<uint8_t, int64_t>},
-      {int64, int32, move_tile<int64_t, int32_t>},   {int64, uint8, move_tile<int64_t, uint8_t>}};
+      {int32, float32, move_tile<int32_t, float>},     {uint8, float32, move_tile<uint8_t, float>},
+      {boolean, float32, move_tile<uint8_t, float>},   {float32, boolean, move_tile<float, bool>},
+      {int32, int64, move_tile<int32_t, int64_t>},     {uint8, int64, move_tile<uint8_t, int64_t>},
+      {int64, int32, move_tile<int64_t, int32_t>},     {int64, uint8, move_tile<int64_t, uint8_t>}};
   for (const Row& row : kMoves) {
     if (row.from == from && row.to == to) return row.function;
   }

@@ -90,7 +90,8 @@ template <LoopReduce kKind, class T>
 constexpr T neutral_element() {
   using Limits = std::numeric_limits<T>;
   if (kKind == LoopReduce::sum) return 0;
-  if (Limits::has_infinity) return kKind == LoopReduce::min ? Limits::infinity() : -Limits::infinity();
+  if (Limits::has_infinity)
+    return kKind == LoopReduce::min ? Limits::infinity() : -Limits::infinity();
   return kKind == LoopReduce::min ? Limits::max() : Limits::lowest();
 }
 
