@@ -91,10 +91,6 @@ class Lowering {
 
 }  // namespace
 
-LoopProgram LoopProgram::copy(DType dtype) {
-  return {.code = {{.dtype = dtype}}, .stores = {{.source = 0, .output = 0}}};
-}
-
 std::vector<const ir::OpDef*> loop_ops() {
   std::vector<const ir::OpDef*> all;
   for (const auto& row : instructions()) all.push_back(row.first);

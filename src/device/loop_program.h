@@ -58,7 +58,7 @@ struct LoopProgram {
   std::vector<Reduction> reductions;
 
   /// Output 0 = input 0.
-  static LoopProgram copy(DType dtype);
+  static LoopProgram copy(DType dtype) { return {.code = {{.dtype = dtype}}, .stores = {{0, 0}}}; }
 };
 
 /// The ops that `lower_to_loop` takes: the elementwise ones, and sum, max and min.

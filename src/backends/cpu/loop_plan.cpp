@@ -12,8 +12,6 @@ namespace {
 using std::int64_t;
 using Place = Loop::Stream::Place;
 
-// With more than one instruction, a tile's registers and operands must fit the first-level cache.
-constexpr int64_t kTile = 512;
 // From this width on, a step for each row costs less than packing rows into a register.
 constexpr int64_t kLongRow = 128;
 constexpr int64_t kTransposedColumns = 32;
@@ -110,8 +108,16 @@ int64_t work_per_element(const LoopProgram& program) {
       1, std::ranges::count_if(program.code, computes) + std::ssize(program.reductions));
 }
 
+// What passes from step to step must stay in the first-level cache.
+int64_t tile_capacity(const LoopProgram& program, const Loop& loop) {
+  if (work_per_element(program) > 1) return 512;
+  const bool dense_reduction = program.stores.empty() && !loop.streams.empty() &&
+                               loop.streams[0].strides[loop.rank - 1] == 1;
+  return dense_reduction ? kLargestTile : kLargestTile / 4;
+}
+
 void choose_tile(Loop& loop, const LoopProgram& program, bool whole_rows) {
-  const int64_t capacity = work_per_element(program) > 1 ? kTile : kLargestTile;
+  const int64_t capacity = tile_capacity(program, loop);
   const int last = loop.rank - 1;
   const int64_t height = loop.shape[last - 1];
   const int64_t width = loop.shape[last];
@@ -128,10 +134,13 @@ void choose_tile(Loop& loop, const LoopProgram& program, bool whole_rows) {
     columns = round_up(ceil_div(width, ceil_div(width, capacity)), kLineFloats);
   } else if (width < kLongRow || !gaps) {
     rows = capacity / width;
+    if (rows > 4) rows -= rows % 4;  // reductions fold four rows at a time
   }
   std::fill_n(loop.tile.begin(), loop.rank, 1);
   loop.tile[last - 1] = std::min(rows, height);
   loop.tile[last] = columns;
+  loop.single_tile =
+      std::equal(loop.tile.begin(), loop.tile.begin() + loop.rank, loop.shape.begin());
 }
 
 // Cuts the kept axes so that each slab fills a run of the outputs, no longer than `limit`.

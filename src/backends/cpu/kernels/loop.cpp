@@ -143,6 +143,9 @@ class Worker {
       slots()[loop_.streams.size() + i] = scratch_ + layout_.registers + loop_.register_offsets[i];
       fillings()[i] = {};
     }
+    if (loop_.single_tile && parts == 1 && box.size[loop_.rank - 1] == loop_.tile[loop_.rank - 1]) {
+      return run_tile(box);
+    }
     // Steps take whole rows of a dense operand to lie end to end, which cut rows do not.
     Index tile = loop_.tile;
     const int last = loop_.rank - 1;

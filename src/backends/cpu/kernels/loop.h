@@ -37,6 +37,7 @@ struct Loop {
   int rank = 2;
   Index shape{};
   Index tile{};
+  bool single_tile = false;
   int tasks = 1;
 
   /// The steps' slots are the streams, and then the registers.

@@ -72,6 +72,19 @@ HWY_INLINE Floats compute(Floats x, Floats y) {
   if constexpr (kOp == Op::gelu_tanh_grad) return hn::Mul(x, gelu_tanh_derivative(y));
 }
 
+// For functions so cheap that the loop around them would cost as much.
+template <class Function, class... Inputs>
+HWY_INLINE void map_unrolled(int64_t count, float* out, Function function, const Inputs*... in) {
+  constexpr int kVectors = 4;
+  int64_t i = 0;
+  for (; i + kVectors * lanes() <= count; i += kVectors * lanes()) {
+    for (int k = 0; k < kVectors; ++k) {
+      store(function(load(in + i + k * lanes())...), out + i + k * lanes());
+    }
+  }
+  map(count - i, out + i, function, (in + i)...);
+}
+
 template <LoopOp kOp>
 void unary(const Step& step, const Tile& tile) {
   map(
@@ -81,9 +94,12 @@ void unary(const Step& step, const Tile& tile) {
 
 template <LoopOp kOp>
 void binary(const Step& step, const Tile& tile) {
-  map(
-      tile.size(), step.out(tile), [](Floats x, Floats y) HWY_ATTR { return compute<kOp>(x, y); },
-      step.in(tile), step.in(tile, 1));
+  const auto function = [](Floats x, Floats y) HWY_ATTR { return compute<kOp>(x, y); };
+  if constexpr (kOp == LoopOp::add || kOp == LoopOp::sub || kOp == LoopOp::mul) {
+    map_unrolled(tile.size(), step.out(tile), function, step.in(tile), step.in(tile, 1));
+  } else {
+    map(tile.size(), step.out(tile), function, step.in(tile), step.in(tile, 1));
+  }
 }
 
 void where_step(const Step& step, const Tile& tile) {
@@ -95,14 +111,14 @@ void where_step(const Step& step, const Tile& tile) {
 void clip_step(const Step& step, const Tile& tile) {
   const auto bound = [low = step.low, high = step.high](Floats x)
                          HWY_ATTR { return clip(x, splat(low), splat(high)); };
-  map(tile.size(), step.out(tile), bound, step.in(tile));
+  map_unrolled(tile.size(), step.out(tile), bound, step.in(tile));
 }
 
 void clip_grad_step(const Step& step, const Tile& tile) {
   const auto pass = [low = step.low, high = step.high](Floats dy, Floats y) HWY_ATTR {
     return hn::IfThenElseZero(hn::And(hn::Gt(y, splat(low)), hn::Lt(y, splat(high))), dy);
   };
-  map(tile.size(), step.out(tile), pass, step.in(tile), step.in(tile, 1));
+  map_unrolled(tile.size(), step.out(tile), pass, step.in(tile), step.in(tile, 1));
 }
 
 // For the functions that training loops rarely spend time in.
@@ -207,19 +223,18 @@ HWY_NOINLINE void gather_row(const float* x, int64_t count, double* to) {
   for (int64_t i = 0; i < count; ++i) to[i] = combine<kKind, double>(to[i], x[i]);
 }
 
-// Folding the tile in halves fills the vectors however short the rows are.
+// Folding the tile in quarters fills the vectors however short the rows are.
 template <LoopReduce kKind>
 void gather_columns(const float* x, int64_t rows, int64_t columns, double* to) {
-  HWY_ALIGN float folded[kLargestTile / 2];
-  for (; rows > 1; x = folded) {
-    if (rows % 2 != 0) gather_row<kKind>(x + (rows - 1) * columns, columns, to);
-    rows /= 2;
-    map(
-        rows * columns, folded,
-        [](Floats a, Floats b) HWY_ATTR { return combine_vectors<kKind>(a, b); }, x,
-        x + rows * columns);
+  const auto fold = [](Floats a, Floats b, Floats c, Floats d) HWY_ATTR {
+    return combine_vectors<kKind>(combine_vectors<kKind>(a, b), combine_vectors<kKind>(c, d));
+  };
+  HWY_ALIGN float folded[kLargestTile / 4];
+  for (; rows > 0; rows /= 4, x = folded) {
+    for (; rows % 4 != 0; --rows) gather_row<kKind>(x + (rows - 1) * columns, columns, to);
+    const int64_t quarter = rows / 4 * columns;
+    map(quarter, folded, fold, x, x + quarter, x + 2 * quarter, x + 3 * quarter);
   }
-  gather_row<kKind>(x, columns, to);
 }
 
 template <LoopReduce kKind>

@@ -12,7 +12,7 @@
 // are computed in float registers, and all integers in int64 registers.
 namespace oarlock::cpu {
 
-inline constexpr std::int64_t kLargestTile = 2048;
+inline constexpr std::int64_t kLargestTile = 8192;
 
 struct Tile {
   /// The tile's address in each operand and register. A register's rows lie end to end.
