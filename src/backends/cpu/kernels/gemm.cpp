@@ -72,16 +72,23 @@ Panels panels_for(const Gemm& block, float* buffer) {
 // two in it puts them all in a few sets.
 bool copying_a_pays(const Gemm& block) {
   const int64_t stride = std::abs(block.a.column_stride);
-  if (stride <= kLineFloats || block.k * stride <= kFirstLevelFloats) return false;
-  return block.n > (stride % 128 == 0 ? 32 : 96);
+  return stride % 128 == 0 && block.k * stride > kFirstLevelFloats && block.n > kWidestPanel;
 }
 
-void multiply_block(const Gemm& block, float* band_buffer, float* panel_buffer,
+Region region_of(MatrixView view, int64_t rows, int64_t columns) {
+  if (view.column_stride == 1) return {view.data, columns, rows, view.row_stride};
+  if (view.row_stride == 1) return {view.data, rows, columns, view.column_stride};
+  return {};
+}
+
+// `next` is the block that follows, if any; its operands are fetched meanwhile.
+void multiply_block(const Gemm& block, const Gemm& next, float* band_buffer, float* panel_buffer,
                     FunctionRef<void(Range rows)> finished) {
   const Panels panels = panels_for(block, panel_buffer);
   const bool copy_a = copying_a_pays(block);
   const int64_t band_rows =
       copy_a ? kBandRows : round_up(std::max<int64_t>(kBandFloats / block.n, 1), kBandRows);
+  const Region next_b = region_of(next.b, next.k, next.n);
   for (int64_t row = 0; row < block.m; row += band_rows) {
     const Range rows{row, std::min(row + band_rows, block.m)};
     Gemm band = part_of(block, rows, {0, block.n}, {0, block.k});
@@ -90,9 +97,27 @@ void multiply_block(const Gemm& block, float* band_buffer, float* panel_buffer,
       copy_matrix(band.a, band.m, band.k, band_buffer, stride);
       band.a = {band_buffer, stride, 1};
     }
-    multiply_panels(band, panels);
+    const Region next_a =
+        rows.end < block.m
+            ? region_of(block.a.from(rows.end, 0), std::min(band_rows, block.m - rows.end), block.k)
+            : region_of(next.a, std::min(band_rows, next.m), next.k);
+    const Range runs{next_b.runs * rows.begin / block.m, next_b.runs * rows.end / block.m};
+    multiply_panels(
+        band, panels,
+        {next_a,
+         {next_b.data + runs.begin * next_b.stride, next_b.length, runs.size(), next_b.stride}});
     finished(rows);
   }
+}
+
+int64_t depth_limit(const Gemm& product) {
+  // A few rows make no use of a block in cache; a shallow one lets them read B as a few streams.
+  if (product.m <= 3 * kTileRows && product.b.column_stride == 1 && product.n >= kNarrowestBlock)
+    return 16;
+  // If C stays in cache, passing over it is cheap, and leaves room to fetch the next block.
+  if (product.m * product.n <= kBlockFloats && product.k > kBlockDepth) return kBlockDepth / 2;
+  // A transposed A is read again for each block of columns, so those should be wide.
+  return product.a.column_stride == 1 ? kBlockDepth : kBlockDepth * 2 / 3;
 }
 
 // Returns false if the product is not one of a dense vector and a matrix with a unit stride.
@@ -197,22 +222,27 @@ void gemm_serial(const Gemm& product, void* scratch, GemmEpilogue epilogue) {
   }
   auto* band_buffer = static_cast<float*>(scratch);
   float* panel_buffer = band_buffer + band_floats(product.m, product.k);
-  // Few rows make no use of a block in cache; shallow blocks let them read B as a few streams.
-  const bool streaming =
-      product.m <= 3 * kTileRows && product.b.column_stride == 1 && product.n >= kNarrowestBlock;
-  const int64_t depth_step = ceil_div(product.k, ceil_div(product.k, streaming ? 16 : kBlockDepth));
+  const int64_t depth_step =
+      round_up(ceil_div(product.k, ceil_div(product.k, depth_limit(product))), 4);
   const int64_t widest = std::min(kBlockFloats / depth_step, kWidestBlock);
   const int64_t column_blocks =
       std::clamp<int64_t>(product.n / kNarrowestBlock, 1, ceil_div(product.n, widest));
-  for (int64_t index = 0; index < column_blocks; ++index) {
-    const Range columns = piece_of(product.n, kWidestPanel, index, column_blocks);
-    for (int64_t begin = 0; begin < product.k; begin += depth_step) {
-      const Range depth{begin, std::min(begin + depth_step, product.k)};
-      multiply_block(part_of(product, {0, product.m}, columns, depth), band_buffer, panel_buffer,
-                     [&](Range rows) {
-                       if (epilogue && depth.end == product.k) epilogue(rows, columns, 0);
-                     });
-    }
+  const int64_t depth_blocks = ceil_div(product.k, depth_step);
+  const auto columns_at = [&](int64_t index) {
+    return piece_of(product.n, kWidestPanel, index / depth_blocks, column_blocks);
+  };
+  const auto block_at = [&](int64_t index) {
+    if (index == column_blocks * depth_blocks) return Gemm();
+    const int64_t begin = index % depth_blocks * depth_step;
+    return part_of(product, {0, product.m}, columns_at(index),
+                   {begin, std::min(begin + depth_step, product.k)});
+  };
+  for (int64_t index = 0; index < column_blocks * depth_blocks; ++index) {
+    const bool last = (index + 1) % depth_blocks == 0;
+    multiply_block(block_at(index), block_at(index + 1), band_buffer, panel_buffer,
+                   [&](Range rows) {
+                     if (epilogue && last) epilogue(rows, columns_at(index), 0);
+                   });
   }
 }
 

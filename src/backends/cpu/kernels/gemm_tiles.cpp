@@ -1,12 +1,15 @@
 #include "backends/cpu/kernels/gemm_tiles.h"
 
 #include <algorithm>
+#include <array>
+
+#include "base/ints.h"
+#include "base/memory.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/gemm_tiles.cpp"
 #include <hwy/foreach_target.h>  // must come before highway.h
 
-#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include "backends/cpu/kernels/lanes-inl.h"
@@ -21,72 +24,173 @@ constexpr int64_t kPanel = 2 * kLanes;
 
 int64_t panel_width_simd() { return kPanel; }
 
-// One register tile. Only its last vector may be partial, and then has `last_lanes` columns.
-template <int kRows, int kVectors>
-HWY_INLINE void multiply_tile(const Gemm& product, const float* a, const float* b, int64_t b_stride,
-                              float* c, const float* bias, int64_t last_lanes) {
-  const auto [unused, a_row, a_column] = product.a;
-  const int64_t ldc = product.ldc;
-  Floats sums[kRows][kVectors];
-  OARLOCK_UNROLL for (int i = 0; i < kRows; ++i) {
-    hwy::Prefetch(c + i * ldc + (kVectors - 1) * kLanes);
-    OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) sums[i][j] = zeros();
+constexpr int64_t kUnroll = 4;
+
+// Walks over a region in passes of a whole number of tiles. A hint may point anywhere, so the
+// addresses are integers and not pointers.
+struct PrefetchStream {
+  int64_t address;
+  int64_t step = 0;
+  int64_t pass_start = address;
+  int64_t pass_step = 0;
+  int64_t tiles_per_pass = 1;
+  int64_t tiles_left = 1;
+
+  HWY_INLINE void fetch_at_once(int64_t hints) {
+    if (step == 0) return;
+    const int64_t end = address + hints * step;
+    const int64_t stride = std::max(step, kAlignment);
+    for (int64_t at = address; at < end; at += stride) prefetch(at);
+    finish_tile(end);
   }
-  int64_t left = product.k;
-  do {
+
+  HWY_INLINE void finish_tile(int64_t reached) {
+    address = reached;
+    if (--tiles_left > 0) return;
+    address = pass_start += pass_step;
+    tiles_left = tiles_per_pass;
+  }
+};
+
+using PrefetchStreams = std::array<PrefetchStream, 3>;
+
+PrefetchStream stream_over(Region region, const Gemm& product) {
+  constexpr int64_t kBytes = sizeof(float);
+  const int64_t hints = product.k / kUnroll;  // of one tile
+  if (region.length * region.runs <= 0 || hints == 0) return {reinterpret_cast<int64_t>(product.c)};
+  if (region.stride > 0 && region.stride <= region.length + kAlignment / kBytes) {
+    region = {region.data, (region.runs - 1) * region.stride + region.length};
+  }
+  const int64_t tiles = ceil_div(product.m, kTileRows) * ceil_div(product.n, kPanel);
+  PrefetchStream stream{reinterpret_cast<int64_t>(region.data)};
+  if (region.runs <= tiles) {  // along each run
+    stream.tiles_per_pass = tiles / region.runs;
+    stream.step =
+        std::min(ceil_div(region.length * kBytes, stream.tiles_per_pass * hints), kAlignment);
+    stream.pass_step = region.stride * kBytes;
+  } else {  // across the runs
+    stream.tiles_per_pass = ceil_div(region.runs, hints);
+    stream.step = region.stride * kBytes;
+    const int64_t passes = std::max<int64_t>(tiles / stream.tiles_per_pass - 1, 1);
+    stream.pass_step = std::min(region.length * kBytes / passes, kAlignment);
+  }
+  stream.tiles_left = stream.tiles_per_pass;
+  return stream;
+}
+
+// Left to choose among the three forms of this instruction, GCC moves the sums of an unrolled tile
+// from register to register, and spills some.
+HWY_INLINE void add_product(Floats& sum, Floats a, Floats b) {
+#if HWY_TARGET == HWY_AVX2
+  asm("vfmadd231ps %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
+template <int kRows, int kVectors>
+HWY_INLINE void add_steps(MatrixView a, const float* b, int64_t b_stride, int64_t depth,
+                          PrefetchStreams& ahead, Floats (&sums)[kRows][kVectors]) {
+  int64_t offsets[kRows] = {};
+  OARLOCK_UNROLL for (int i = 1; i < kRows; ++i) {
+    offsets[i] = offsets[i - 1];
+    advance(offsets[i], a.row_stride);
+  }
+  const auto step = [&]() HWY_ATTR {
     Floats right[kVectors];
     OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) right[j] = load(b + j * kLanes);
     OARLOCK_UNROLL for (int i = 0; i < kRows; ++i) {
-      const Floats factor = splat(a[i * a_row]);
-      OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) {
-        sums[i][j] = hn::MulAdd(factor, right[j], sums[i][j]);
-      }
+      const Floats factor = splat(a.data[offsets[i]]);
+      OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) add_product(sums[i][j], factor, right[j]);
     }
-    a += a_column;
-    b += b_stride;
-  } while (--left > 0);
+    advance(a.data, a.column_stride);
+    advance(b, b_stride);
+  };
+  int64_t hints[] = {ahead[0].address, ahead[1].address};
+  const int64_t hint_steps[] = {ahead[0].step, ahead[1].step};
+  for (; depth >= kUnroll; depth -= kUnroll) {
+    OARLOCK_UNROLL for (int i = 0; i < 2; ++i) {
+      prefetch(hints[i]);
+      advance(hints[i], hint_steps[i]);
+    }
+    OARLOCK_UNROLL for (int i = 0; i < kUnroll; ++i) step();
+  }
+  OARLOCK_UNROLL for (int i = 0; i < 2; ++i) ahead[i].finish_tile(hints[i]);
+  for (; depth > 0; advance(depth, -1)) step();
+}
 
-  const Floats alpha = splat(product.alpha);
-  const bool accumulate = product.accumulate;
-  OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) {
-    const int64_t count = j + 1 < kVectors ? kLanes : last_lanes;
-    float* to = c + j * kLanes;
-    if (accumulate) {
-      OARLOCK_UNROLL for (int i = 0; i < kRows; ++i) {
-        sums[i][j] = hn::MulAdd(alpha, sums[i][j], load(to + i * ldc, count));
-      }
-    } else {
-      const Floats start = bias != nullptr ? load(bias + j * kLanes, count) : zeros();
-      OARLOCK_UNROLL for (int i = 0; i < kRows; ++i) {
-        sums[i][j] = hn::MulAdd(alpha, sums[i][j], start);
-      }
+// One register tile. If `kRagged`, its last vector has fewer columns than lanes.
+template <int kRows, int kVectors, bool kRagged>
+HWY_INLINE void multiply_tile(const Gemm& product, const float* left, const float* b,
+                              int64_t b_stride, float* c, int64_t column, PrefetchStreams& ahead) {
+  Floats sums[kRows][kVectors];
+  float* row = c + kRows * product.ldc;  // of the next strip
+  OARLOCK_UNROLL for (int i = 0; i < kRows; ++i, advance(row, product.ldc)) {
+    prefetch(row, kLanes - 1);
+    OARLOCK_UNROLL for (Floats& sum : sums[i]) sum = zeros();
+  }
+  ahead[2].fetch_at_once(product.k / kUnroll);
+  add_steps({left, product.a.row_stride, product.a.column_stride}, b, b_stride, product.k, ahead,
+            sums);
+
+  const int64_t ldc = product.ldc;
+  const int64_t last_lanes = kRagged ? product.n % kLanes : kLanes;
+  const auto lanes_of = [&](int j) { return j + 1 < kVectors ? kLanes : last_lanes; };
+  if (product.alpha != 1) {
+    OARLOCK_UNROLL for (auto& line : sums) {
+      OARLOCK_UNROLL for (Floats& sum : line) sum = hn::Mul(sum, splat(product.alpha));
     }
   }
-  OARLOCK_UNROLL for (int i = 0; i < kRows; ++i) {
-    OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) {
-      store(sums[i][j], c + i * ldc + j * kLanes, j + 1 < kVectors ? kLanes : last_lanes);
+  if (product.accumulate) {
+    row = c;
+    OARLOCK_UNROLL for (int i = 0; i < kRows; ++i, advance(row, ldc)) {
+      OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) {
+        sums[i][j] = hn::Add(sums[i][j], load(row + j * kLanes, lanes_of(j)));
+      }
     }
+  } else if (product.bias != nullptr) {
+    OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) {
+      const Floats bias = load(product.bias + column + j * kLanes, lanes_of(j));
+      OARLOCK_UNROLL for (auto& line : sums) line[j] = hn::Add(line[j], bias);
+    }
+  }
+  OARLOCK_UNROLL for (int i = 0; i < kRows; ++i, advance(c, ldc)) {
+    OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j)
+        store(sums[i][j], c + j * kLanes, lanes_of(j));
   }
 }
 
 // A strip of A stays in the first-level cache while the panels stream past it.
-template <int kRows>
-HWY_NOINLINE void multiply_strip(const Gemm& product, const Panels& b, int64_t row) {
+template <int kRows, int kVectors, bool kRagged>
+HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Gemm& product, const Panels& b, int64_t row,
+                                             Range panels, PrefetchStreams& ahead) {
   const float* a = product.a.data + row * product.a.row_stride;
   float* c = product.c + row * product.ldc;
-  for (int64_t column = 0, panel = 0; column < product.n; column += kPanel, ++panel) {
-    const float* right = b.data + panel * b.panel_stride;
-    const float* bias = product.bias != nullptr ? product.bias + column : nullptr;
-    const int64_t left = product.n - column;
-    if (left > kLanes) {
-      multiply_tile<kRows, 2>(product, a, right, b.row_stride, c + column, bias, left - kLanes);
-    } else {
-      multiply_tile<kRows, 1>(product, a, right, b.row_stride, c + column, bias, left);
-    }
+  for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+    multiply_tile<kRows, kVectors, kRagged>(product, a, b.data + panel * b.panel_stride,
+                                            b.row_stride, c + panel * kPanel, panel * kPanel,
+                                            ahead);
   }
 }
 
-void multiply_panels_simd(const Gemm& product, const Panels& b) {
+template <int kRows>
+void multiply_strip(const Gemm& product, const Panels& b, int64_t row, PrefetchStreams& ahead) {
+  const int64_t whole = product.n / kPanel;
+  const int64_t left = product.n % kPanel;
+  const Range last{whole, whole + 1};
+  if (whole > 0) multiply_tiles<kRows, 2, false>(product, b, row, {0, whole}, ahead);
+  if (left == kLanes) {
+    multiply_tiles<kRows, 1, false>(product, b, row, last, ahead);
+  } else if (left > kLanes) {
+    multiply_tiles<kRows, 2, true>(product, b, row, last, ahead);
+  } else if (left > 0) {
+    multiply_tiles<kRows, 1, true>(product, b, row, last, ahead);
+  }
+}
+
+void multiply_panels_simd(const Gemm& product, const Panels& b, const Lookahead& next) {
+  PrefetchStreams streams{stream_over(next[0], product), stream_over(next[1], product),
+                          stream_over(next[2], product)};
   constexpr decltype(&multiply_strip<1>) kStrips[kTileRows] = {
       multiply_strip<1>, multiply_strip<2>, multiply_strip<3>,
       multiply_strip<4>, multiply_strip<5>, multiply_strip<6>};
@@ -94,46 +198,67 @@ void multiply_panels_simd(const Gemm& product, const Panels& b) {
     // Under four rows cannot hide the latency of a multiply-add, so the last two strips share.
     const int64_t left = product.m - row;
     const int64_t rows = left <= kTileRows ? left : std::clamp<int64_t>(left - 4, 4, kTileRows);
-    kStrips[rows - 1](product, b, row);
+    kStrips[rows - 1](product, b, row, streams);
     row += rows;
   }
 }
 
-void copy_elements(MatrixView from, Range rows, Range columns, float* to, int64_t stride) {
-  for (int64_t i = rows.begin; i < rows.end; ++i) {
-    for (int64_t j = columns.begin; j < columns.end; ++j)
-      to[i * stride + j] = *from.from(i, j).data;
+#if HWY_TARGET != HWY_SCALAR
+// Four floats from `from` in each 128-bit block, the blocks `step` apart in memory.
+template <class D>
+HWY_INLINE hn::Vec<D> load_blocks(D d, const float* from, int64_t step) {
+  if constexpr (constexpr int64_t kBlocks = hn::MaxLanes(D()) / 4; kBlocks > 1) {
+    const hn::Half<D> half;
+    return hn::Combine(d, load_blocks(half, from + kBlocks / 2 * step, step),
+                       load_blocks(half, from, step));
+  } else {
+    return hn::LoadU(d, from);
   }
 }
 
-// For a source with dense columns.
-void transpose(MatrixView from, int64_t rows, int64_t columns, float* to, int64_t stride) {
-  int64_t done = 0;
-#if HWY_TARGET != HWY_SCALAR
-  const hn::FixedTag<float, 4> d;
+// Transposes as many of `columns` as fill whole vectors, and returns the first that is left. The
+// last four rows may overlap the four before them.
+template <class D>
+HWY_INLINE int64_t transpose_vectors(D d, MatrixView from, int64_t rows, Range columns, float* to,
+                                     int64_t stride) {
+  constexpr int64_t kWidth = hn::MaxLanes(D());
   const int64_t step = from.column_stride;
-  const int64_t whole_rows = rows / 4 * 4;
-  for (; done + 4 <= columns; done += 4) {
-    const float* source = from.data + done * step;
-    for (int64_t i = 0; i < whole_rows; i += 4) {
-      const auto c0 = hn::LoadU(d, source + i);
-      const auto c1 = hn::LoadU(d, source + i + step);
-      const auto c2 = hn::LoadU(d, source + i + 2 * step);
-      const auto c3 = hn::LoadU(d, source + i + 3 * step);
+  for (; columns.size() >= kWidth; columns.begin += kWidth) {
+    for (int64_t next = 0; next < rows; next += 4) {
+      const int64_t row = std::min(next, rows - 4);
+      const float* source = from.data + columns.begin * step + row;
+      const auto c0 = load_blocks(d, source, 4 * step);
+      const auto c1 = load_blocks(d, source + step, 4 * step);
+      const auto c2 = load_blocks(d, source + 2 * step, 4 * step);
+      const auto c3 = load_blocks(d, source + 3 * step, 4 * step);
       const auto even_low = hn::InterleaveLower(d, c0, c2);
       const auto even_high = hn::InterleaveUpper(d, c0, c2);
       const auto odd_low = hn::InterleaveLower(d, c1, c3);
       const auto odd_high = hn::InterleaveUpper(d, c1, c3);
-      float* target = to + i * stride + done;
+      float* target = to + row * stride + columns.begin;
       hn::StoreU(hn::InterleaveLower(d, even_low, odd_low), d, target);
       hn::StoreU(hn::InterleaveUpper(d, even_low, odd_low), d, target + stride);
       hn::StoreU(hn::InterleaveLower(d, even_high, odd_high), d, target + 2 * stride);
       hn::StoreU(hn::InterleaveUpper(d, even_high, odd_high), d, target + 3 * stride);
     }
   }
-  copy_elements(from, {whole_rows, rows}, {0, done}, to, stride);
+  return columns.begin;
+}
 #endif
-  copy_elements(from, {0, rows}, {done, columns}, to, stride);
+
+// For a source with dense columns.
+void transpose(MatrixView from, int64_t rows, int64_t columns, float* to, int64_t stride) {
+  int64_t done = 0;
+#if HWY_TARGET != HWY_SCALAR
+  if (rows >= 4) {
+    done = transpose_vectors(kTag, from, rows, {0, columns}, to, stride);
+    done = transpose_vectors(hn::FixedTag<float, 4>(), from, rows, {done, columns}, to, stride);
+  }
+#endif
+  for (; done < columns; ++done) {
+    const float* column = from.from(0, done).data;
+    for (int64_t i = 0; i < rows; ++i) to[i * stride + done] = column[i];
+  }
 }
 
 void copy_matrix_simd(MatrixView from, int64_t rows, int64_t columns, float* to, int64_t stride) {
@@ -142,7 +267,9 @@ void copy_matrix_simd(MatrixView from, int64_t rows, int64_t columns, float* to,
   } else if (from.row_stride == 1) {
     transpose(from, rows, columns, to, stride);
   } else {
-    copy_elements(from, {0, rows}, {0, columns}, to, stride);
+    for (int64_t i = 0; i < rows; ++i) {
+      for (int64_t j = 0; j < columns; ++j) to[i * stride + j] = *from.from(i, j).data;
+    }
   }
 }
 
@@ -249,8 +376,8 @@ Panels pack_panels(MatrixView b, std::int64_t depth, std::int64_t columns, float
   return HWY_DYNAMIC_DISPATCH(pack_panels_simd)(b, depth, columns, buffer);
 }
 
-void multiply_panels(const Gemm& product, const Panels& b) {
-  HWY_DYNAMIC_DISPATCH(multiply_panels_simd)(product, b);
+void multiply_panels(const Gemm& product, const Panels& b, const Lookahead& next) {
+  HWY_DYNAMIC_DISPATCH(multiply_panels_simd)(product, b, next);
 }
 
 void multiply_row(const Gemm& product) { HWY_DYNAMIC_DISPATCH(multiply_row_simd)(product); }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "backends/cpu/kernels/gemm.h"
@@ -24,8 +25,20 @@ struct Panels {
 /// Copies `b` into `buffer`, which holds depth * round_up(columns, kWidestPanel) floats.
 Panels pack_panels(MatrixView b, std::int64_t depth, std::int64_t columns, float* buffer);
 
+/// Runs of floats, `stride` apart.
+struct Region {
+  const float* data = nullptr;
+  std::int64_t length = 0;
+  std::int64_t runs = 1;
+  std::int64_t stride = 0;
+};
+
+/// Memory that is needed next, to be fetched at an even pace behind the arithmetic. The last
+/// region goes in bursts between tiles, so it should be the smallest.
+using Lookahead = std::array<Region, 3>;
+
 /// Computes `product` with `b` in place of its own right operand, without blocking for the cache.
-void multiply_panels(const Gemm& product, const Panels& b);
+void multiply_panels(const Gemm& product, const Panels& b, const Lookahead& next = {});
 
 /// Computes a product of one row, whose B has a unit stride. A and C are dense.
 void multiply_row(const Gemm& product);

@@ -7,6 +7,7 @@
 #define OARLOCK_LANES_INL_H
 #endif
 
+#include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
 #include <cstdint>
@@ -21,6 +22,22 @@ namespace oarlock::cpu::HWY_NAMESPACE {
 
 inline constexpr FloatTag kTag;
 inline constexpr std::int64_t kLanes = hn::MaxLanes(kTag);
+
+// Moves a pointer where the optimiser cannot follow. It would otherwise work out every address of
+// an unrolled tile beforehand, and run out of registers.
+template <class Pointer>
+HWY_INLINE void advance(Pointer& pointer, std::int64_t by) {
+  pointer += by;
+  asm volatile("" : "+r"(pointer));
+}
+
+/// A hint may point anywhere, so its address is worked out as an integer.
+HWY_INLINE void prefetch(std::int64_t address) {
+  hwy::Prefetch(reinterpret_cast<const char*>(address));
+}
+HWY_INLINE void prefetch(const float* at, std::int64_t ahead) {
+  prefetch(reinterpret_cast<std::int64_t>(at) + ahead * std::int64_t{sizeof(float)});
+}
 
 // Partial vectors go by halves: masked moves may fault, and some processors store them slowly.
 template <class D>

@@ -12,8 +12,6 @@ namespace {
 
 using std::int64_t;
 
-constexpr int64_t kTaps = 9;
-
 // The data gradient is a convolution of dy with the filters turned around.
 ConvShape as_forward(const ConvProblem& problem) {
   ConvShape s = problem.shape;
@@ -30,19 +28,13 @@ class WinogradConv final : public ConvKernel {
  public:
   explicit WinogradConv(const ConvProblem& problem)
       : ConvKernel(problem), grids_(as_forward(problem)) {
-    constexpr int64_t kMostSharedFilters = 160 * 160;
     const int64_t in = grids_.windows.channels;
     const int64_t out = grids_.tiles.channels;
-    shares_filters_ = in * out <= kMostSharedFilters && grids_.tile_count >= out;
-    if (shares_filters_) {
-      in_ = Blocks::even(in, 128, 16);
-      out_ = Blocks::even(out, 64, 16);
-      group_ = 24;
-    } else {
-      in_ = Blocks::even(in, 64, 16);
-      out_ = Blocks::even(out, 32, 16);
-      group_ = Blocks::even(grids_.tile_count, 132, 1).size;
-    }
+    shares_filters_ = in * out <= kFewFilters && grids_.tile_count >= out;
+    in_ = Blocks::even(in, kWinogradChannels, 16);
+    out_ = Blocks::even(out, shares_filters_ ? kWinogradChannels : kWidestPanel, 16);
+    group_ =
+        shares_filters_ ? 4 * kTileRows : Blocks::even(grids_.tile_count, kLargestGroup, 1).size;
     window_layout_ = Spectra::layout(group_, in_.size);
     filter_layout_ = Spectra::layout(in_.size, out_.size);
     product_layout_ = Spectra::layout(group_, out_.size);
@@ -50,7 +42,7 @@ class WinogradConv final : public ConvKernel {
     filters_ =
         reserve(filter_layout_.floats(), shares_filters_ ? in_.count() * out_.count() : tasks());
     products_ = reserve(product_layout_.floats(), tasks());
-    taps_ = reserve(in_.size * kTaps * filter_layout_.pitch, tasks());
+    taps_ = reserve(in_.size * kWinogradTaps * filter_layout_.pitch, tasks());
   }
 
   std::string_view algorithm() const override { return "winograd"; }
@@ -86,9 +78,14 @@ class WinogradConv final : public ConvKernel {
       float* windows = windows_.in(run.scratch, task);
       for_each_piece(own, group_, [&](Range tiles) {
         take_windows(run, tiles, windows, 0);
+        SlowFetch images(memory_under(grids_.tiles, run.operands.result, tiles, grids_.tile_count),
+                         memory_under(grids_.windows, run.input, {tiles.end, tiles.end + group_},
+                                      grids_.tile_count),
+                         out_.count() * in_.count() * kWinogradPoints);
         for (int64_t o = 0; o < out_.count(); ++o) {
-          write_block(run, {tiles, out_[o]}, windows, task,
-                      [&](int64_t i) { return filters_at(i, o); });
+          for (int64_t i = 0; i < in_.count(); ++i) {
+            multiply(run, {tiles, out_[o]}, i, windows, filters_at(i, o), images, task);
+          }
         }
       });
     });
@@ -102,10 +99,16 @@ class WinogradConv final : public ConvKernel {
     parallel_for(out_.count(), tasks(), [&](Range blocks, int task) {
       const Spectra filters = filter_layout_.at(filters_.in(run.scratch, task));
       for (int64_t o = blocks.begin; o < blocks.end; ++o) {
-        write_block(run, {tiles, out_[o]}, windows, task, [&](int64_t i) {
+        for (int64_t i = 0; i < in_.count(); ++i) {
           take_filters(run, in_[i], out_[o], filters, task);
-          return filters;
-        });
+          const Region next = weights_after(run, i, out_[o]);
+          const int64_t half = next.runs / 2;
+          SlowFetch weights(
+              {next.data, half > 0 ? next.length : 0, half, next.stride},
+              {next.data + half * next.stride, next.length, next.runs - half, next.stride},
+              kWinogradPoints);
+          multiply(run, {tiles, out_[o]}, i, windows, filters, weights, task);
+        }
       }
     });
   }
@@ -120,45 +123,60 @@ class WinogradConv final : public ConvKernel {
   // The weights are first laid out as [in][tap][out], to put the output channels in the lanes.
   void take_filters(const Run& run, Range in, Range out, const Spectra& to, int task) const {
     const int64_t pitch = to.pitch;
-    const int64_t filter_floats = shape().in_channels * kTaps;
+    const int64_t filter_floats = shape().in_channels * kWinogradTaps;
     float* taps = taps_.in(run.scratch, task);
-    if (out.size() < pitch) std::fill_n(taps, in.size() * kTaps * pitch, 0.0F);
+    if (out.size() < pitch) std::fill_n(taps, in.size() * kWinogradTaps * pitch, 0.0F);
     if (problem().pass == ConvPass::kForward) {
-      const float* first = run.operands.weights + out.begin * filter_floats + in.begin * kTaps;
-      copy_matrix({first, 1, filter_floats}, in.size() * kTaps, out.size(), taps, pitch);
+      const float* first =
+          run.operands.weights + out.begin * filter_floats + in.begin * kWinogradTaps;
+      copy_matrix({first, 1, filter_floats}, in.size() * kWinogradTaps, out.size(), taps, pitch);
       for (int64_t i = 0; i < in.size(); ++i) {
-        transform_filters(taps + i * kTaps * pitch, pitch, out.size(), to.from_row(i));
+        transform_filters(taps + i * kWinogradTaps * pitch, pitch, out.size(), to.from_row(i));
       }
       return;
     }
     for (int64_t i = 0; i < in.size(); ++i) {
       const float* first =
-          run.operands.weights + (in.begin + i) * filter_floats + out.begin * kTaps;
-      copy_matrix({first, 1, kTaps}, kTaps, out.size(), taps + i * kTaps * pitch, pitch);
+          run.operands.weights + (in.begin + i) * filter_floats + out.begin * kWinogradTaps;
+      copy_matrix({first, 1, kWinogradTaps}, kWinogradTaps, out.size(),
+                  taps + i * kWinogradTaps * pitch, pitch);
     }
     for (int64_t i = 0; i < in.size(); ++i) {
-      transform_filters(taps + ((i + 1) * kTaps - 1) * pitch, -pitch, out.size(), to.from_row(i));
+      transform_filters(taps + ((i + 1) * kWinogradTaps - 1) * pitch, -pitch, out.size(),
+                        to.from_row(i));
     }
   }
 
-  void write_block(const Run& run, TileBlock block, float* windows, int task,
-                   FunctionRef<Spectra(int64_t in_block)> filters_of) const {
+  // The weights of the block that a task takes after this one.
+  Region weights_after(const Run& run, int64_t i, Range out) const {
+    const bool last = i + 1 == in_.count();
+    if (last && out.end == out_.total) return {};
+    Range filters = last ? out_[out.end / out_.size] : out;
+    Range channels = in_[last ? 0 : i + 1];
+    if (problem().pass != ConvPass::kForward) std::swap(filters, channels);
+    const int64_t filter_floats = shape().in_channels * kWinogradTaps;
+    return {run.operands.weights + filters.begin * filter_floats + channels.begin * kWinogradTaps,
+            channels.size() * kWinogradTaps, filters.size(), filter_floats};
+  }
+
+  // Adds block `i` of the input channels to the products, and after the last writes the result.
+  void multiply(const Run& run, TileBlock block, int64_t i, float* windows, const Spectra& filters,
+                SlowFetch& fetch, int task) const {
     const Spectra products = product_layout_.at(products_.in(run.scratch, task));
+    const Spectra left = window_layout_.at(windows, i);
     const int64_t panel = panel_width();
-    for (int64_t i = 0; i < in_.count(); ++i) {
-      const Spectra left = window_layout_.at(windows, i);
-      const Spectra right = filters_of(i);
-      for (int64_t point = 0; point < kWinogradPoints; ++point) {
-        multiply_panels({.m = block.tiles.size(),
-                         .n = round_up(block.channels.size(), panel / 2),
-                         .k = in_[i].size(),
-                         .a = {left.point(point), left.pitch},
-                         .c = products.point(point),
-                         .ldc = products.pitch,
-                         .accumulate = i > 0},
-                        {right.point(point), right.pitch, panel});
-      }
+    for (int64_t point = 0; point < kWinogradPoints; ++point) {
+      multiply_panels({.m = block.tiles.size(),
+                       .n = round_up(block.channels.size(), panel / 2),
+                       .k = in_[i].size(),
+                       .a = {left.point(point), left.pitch},
+                       .c = products.point(point),
+                       .ldc = products.pitch,
+                       .accumulate = i > 0},
+                      {filters.point(point), filters.pitch, panel},
+                      {left.matrix(point + 1), filters.matrix(point + 1), fetch.next()});
     }
+    if (i + 1 < in_.count()) return;
     restore_tiles(grids_.tiles, products, block,
                   {run.operands.result, run.operands.bias, run.moments, task});
   }

@@ -4,7 +4,6 @@
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/winograd_transforms.cpp"
-#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>  // must come before highway.h
 #include <hwy/highway.h>
 
@@ -97,21 +96,27 @@ struct PointsToFilter {
   }
 };
 
-// Applies `Line` down the columns and along the rows of a square. `read` and `write` take
-// row-major positions.
+// Applies `Line` along both axes of a square. `read` and `write` take row-major positions. The side
+// that holds the points, which is the larger or else the output, is visited in that order.
 template <class Line, class Read, class Write>
 HWY_INLINE void transform_square(Read read, Write write) {
   Floats half[Line::kOut][Line::kIn];
   Floats in[Line::kIn];
   Floats out[Line::kOut];
+  const auto position = [](int along, int line, int side, bool by_rows) {
+    return by_rows ? line * side + along : along * side + line;
+  };
+  constexpr bool kRowsFirst = Line::kIn > Line::kOut;
   OARLOCK_UNROLL for (int j = 0; j < Line::kIn; ++j) {
-    OARLOCK_UNROLL for (int i = 0; i < Line::kIn; ++i) in[i] = read(i * Line::kIn + j);
+    OARLOCK_UNROLL for (int i = 0; i < Line::kIn; ++i) in[i] =
+        read(position(i, j, Line::kIn, kRowsFirst));
     Line::apply(in, out);
     OARLOCK_UNROLL for (int i = 0; i < Line::kOut; ++i) half[i][j] = out[i];
   }
   OARLOCK_UNROLL for (int i = 0; i < Line::kOut; ++i) {
     Line::apply(half[i], out);
-    OARLOCK_UNROLL for (int j = 0; j < Line::kOut; ++j) write(i * Line::kOut + j, out[j]);
+    OARLOCK_UNROLL for (int j = 0; j < Line::kOut; ++j)
+        write(position(j, i, Line::kOut, !kRowsFirst), out[j]);
   }
 }
 
@@ -134,6 +139,26 @@ HWY_INLINE auto pixels_of(const TiledImages& grid, Float* tensor, int64_t tile, 
   return pixels;
 }
 
+// Visits one vector of each point in turn. No hardware prefetcher follows 36 streams, so each visit
+// also asks for the next row.
+class PointCursor {
+ public:
+  PointCursor(const Spectra& spectra, int64_t column)
+      : at_(spectra.data + column), pitch_(spectra.pitch), stride_(spectra.point_stride) {}
+
+  HWY_INLINE float* next() {
+    float* here = at_;
+    prefetch(here, pitch_);
+    advance(at_, stride_);
+    return here;
+  }
+
+ private:
+  float* at_;
+  int64_t pitch_;
+  int64_t stride_;
+};
+
 template <class Line>
 void transform_images(const TiledImages& grid, const float* tensor, TileBlock block, Spectra to) {
   static constexpr std::array<float, kWinogradChannels> kZeros{};
@@ -141,8 +166,13 @@ void transform_images(const TiledImages& grid, const float* tensor, TileBlock bl
     const auto pixels =
         pixels_of<Line::kIn>(grid, tensor + block.channels.begin, tile, kZeros.data());
     for_each_vector(block.channels.size(), [&](int64_t c, auto part) HWY_ATTR {
-      transform_square<Line>([&](int i) HWY_ATTR { return part.load(pixels[i] + c); },
-                             [&](int i, Floats v) HWY_ATTR { store(v, to.point(i) + c); });
+      PointCursor points(to, c);
+      transform_square<Line>(
+          [&](int i) HWY_ATTR {
+            if (i % Line::kIn >= Line::kIn - 4) prefetch(pixels[i], c + 4 * grid.channels);
+            return part.load(pixels[i] + c);
+          },
+          [&](int, Floats v) HWY_ATTR { store(v, points.next()); });
     });
   }
 }
@@ -166,9 +196,12 @@ void points_to_tiles(const TiledImages& grid, Spectra from, TileBlock block,
     for_each_vector(block.channels.size(), [&](int64_t c, auto part) HWY_ATTR {
       const Floats bias =
           to.bias != nullptr ? part.load(to.bias + block.channels.begin + c) : zeros();
-      transform_square<PointsToTile>([&](int i) HWY_ATTR { return load(from.point(i) + c); },
-                                     [&](int i, Floats v)
-                                         HWY_ATTR { part.store(hn::Add(v, bias), pixels[i] + c); });
+      PointCursor points(from, c);
+      transform_square<PointsToTile>([&](int) HWY_ATTR { return load(points.next()); },
+                                     [&](int i, Floats v) HWY_ATTR {
+                                       prefetch(pixels[i], c + 4 * grid.channels);
+                                       part.store(hn::Add(v, bias), pixels[i] + c);
+                                     });
     });
     for (const float* pixel : pixels) {
       if (pixel != discarded.data()) unseen[unseen_count++] = pixel;
@@ -182,15 +215,17 @@ void points_to_tiles(const TiledImages& grid, Spectra from, TileBlock block,
 
 void filters_to_points(const float* taps, int64_t tap_stride, int64_t columns, Spectra to) {
   for (int64_t c = 0; c < columns; c += kLanes) {
+    PointCursor points(to, c);
     transform_square<FilterToPoints>([&](int i)
                                          HWY_ATTR { return load(taps + i * tap_stride + c); },
-                                     [&](int i, Floats v) HWY_ATTR { store(v, to.point(i) + c); });
+                                     [&](int, Floats v) HWY_ATTR { store(v, points.next()); });
   }
 }
 
 void points_to_filters(Spectra from, int64_t columns, float* taps) {
   for (int64_t c = 0; c < columns; c += kLanes) {
-    transform_square<PointsToFilter>([&](int i) HWY_ATTR { return load(from.point(i) + c); },
+    PointCursor points(from, c);
+    transform_square<PointsToFilter>([&](int) HWY_ATTR { return load(points.next()); },
                                      [&](int i, Floats v)
                                          HWY_ATTR { store(v, taps + i * from.pitch + c); });
   }

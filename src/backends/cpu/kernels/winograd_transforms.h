@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "backends/cpu/kernels/conv_moments.h"
+#include "backends/cpu/kernels/gemm_tiles.h"
 #include "base/ints.h"
 #include "base/parallel.h"
 
@@ -11,6 +12,7 @@
 // of the output; over channels and tiles, that makes 36 matrix products.
 namespace oarlock::cpu {
 
+inline constexpr std::int64_t kWinogradTaps = 9;
 inline constexpr std::int64_t kWinogradPoints = 36;
 
 /// The most channels that one call transforms.
@@ -33,6 +35,10 @@ struct Spectra {
     return {memory + index * floats(), pitch, point_stride};
   }
   Spectra from_row(std::int64_t row) const { return {data + row * pitch, pitch, point_stride}; }
+  /// Empty past the last point.
+  Region matrix(std::int64_t index) const {
+    return {point(index), index < kWinogradPoints ? point_stride : 0};
+  }
   float* point(std::int64_t index) const { return data + index * point_stride; }
 };
 

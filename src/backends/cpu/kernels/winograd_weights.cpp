@@ -12,8 +12,6 @@ namespace {
 
 using std::int64_t;
 
-constexpr int64_t kTaps = 9;
-
 /// Tasks form teams. A team has its own tiles and its own sum, and its members share the filters.
 /// Small filters make each task a team, which then never waits; large ones make one team of all.
 class WinogradWeightGradient final : public ConvKernel {
@@ -21,12 +19,12 @@ class WinogradWeightGradient final : public ConvKernel {
   explicit WinogradWeightGradient(const ConvProblem& problem)
       : ConvKernel(problem),
         grids_(shape()),
-        teams_(shape().in_channels * shape().out_channels <= 160 * 160
+        teams_(shape().in_channels * shape().out_channels <= kFewFilters
                    ? static_cast<int>(std::min<int64_t>(tasks(), grids_.tile_count))
                    : 1),
         in_(Blocks::even(shape().in_channels, 64, 16)),
-        out_(Blocks::even(shape().out_channels, 48, 16)),
-        group_(Blocks::even(ceil_div(grids_.tile_count, teams_), 64, 1).size),
+        out_(Blocks::even(shape().out_channels, 8 * kTileRows, 16)),
+        group_(Blocks::even(ceil_div(grids_.tile_count, teams_), kLargestGroup, 1).size),
         window_layout_(Spectra::layout(group_, in_.size)),
         tile_layout_(Spectra::layout(group_, out_.size)),
         product_layout_(Spectra::layout(out_.size, in_.size)) {
@@ -59,8 +57,13 @@ class WinogradWeightGradient final : public ConvKernel {
                      [&](Range rows, int) { transform(operands, group, rows); });
         parallel_for(in_.count() * out_.count(), members, [&](Range blocks, int member) {
           const Spectra products = product_layout_.at(products_.in(scratch, team + member));
+          const Range part = share_of(group_, member, members);
+          const Range next{tiles.end + part.begin, tiles.end + part.end};
+          SlowFetch images(memory_under(grids_.windows, operands.x, next, grids_.tile_count),
+                           memory_under(grids_.tiles, operands.dy, next, grids_.tile_count),
+                           blocks.size() * kWinogradPoints);
           for (int64_t block = blocks.begin; block < blocks.end; ++block) {
-            add_block(group, block % in_.count(), block / in_.count(), products);
+            add_block(group, block / out_.count(), block % out_.count(), products, images);
           }
         });
       });
@@ -87,7 +90,8 @@ class WinogradWeightGradient final : public ConvKernel {
     }
   }
 
-  void add_block(const Group& group, int64_t i, int64_t o, const Spectra& products) const {
+  void add_block(const Group& group, int64_t i, int64_t o, const Spectra& products,
+                 SlowFetch& fetch) const {
     const Spectra left = tile_layout_.at(group.gradients, o);
     const Spectra right = window_layout_.at(group.windows, i);
     const int64_t panel = panel_width();
@@ -99,16 +103,18 @@ class WinogradWeightGradient final : public ConvKernel {
                        .a = {left.point(point), 1, left.pitch},
                        .c = products.point(point),
                        .ldc = products.pitch},
-                      {right.point(point), right.pitch, panel});
+                      {right.point(point), right.pitch, panel},
+                      {left.matrix(point + 1), right.matrix(point + 1), fetch.next()});
     }
-    std::array<float, kTaps * kWinogradChannels> by_tap;
-    std::array<float, kTaps * kWinogradChannels> by_channel;
+    std::array<float, kWinogradTaps * kWinogradChannels> by_tap;
+    std::array<float, kWinogradTaps * kWinogradChannels> by_channel;
     for (int64_t row = 0; row < out_[o].size(); ++row) {
-      float* dw = group.dw + ((out_[o].begin + row) * shape().in_channels + in_[i].begin) * kTaps;
+      float* dw =
+          group.dw + ((out_[o].begin + row) * shape().in_channels + in_[i].begin) * kWinogradTaps;
       restore_filters(products.from_row(row), channels, by_tap.data());
-      copy_matrix({by_tap.data(), 1, products.pitch}, channels, kTaps,
-                  group.accumulate ? by_channel.data() : dw, kTaps);
-      if (group.accumulate) add_floats(by_channel.data(), channels * kTaps, dw);
+      copy_matrix({by_tap.data(), 1, products.pitch}, channels, kWinogradTaps,
+                  group.accumulate ? by_channel.data() : dw, kWinogradTaps);
+      if (group.accumulate) add_floats(by_channel.data(), channels * kWinogradTaps, dw);
     }
   }
 
