@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "ir/op.h"
+#include "oarlock/optimizer.h"
+
+namespace oarlock::optimizer {
+
+/// All that tells one optimizer from another.
+struct Recipe {
+  /// An op of ops/update.h, and its attributes. Each parameter then sets its weight decay.
+  const ir::OpDef* op = nullptr;
+  ir::Attrs attrs;
+  /// The names of the op's state after (p, g): tensors like the parameter, then maybe a count.
+  std::vector<std::string> moments;
+  bool counts_steps = false;
+
+  LearningRate learning_rate = 0.0;
+  Parameters parameters;
+  Regularizer weight_decay;
+  /// The decay shrinks the weights instead of joining the gradient.
+  bool decoupled = false;
+  /// Picks the parameters that decay, by name. All of them if empty.
+  std::function<bool(const std::string&)> decays;
+  nn::GradientClip clip;
+};
+
+}  // namespace oarlock::optimizer
