@@ -1,0 +1,33 @@
+#include <algorithm>
+#include <limits>
+
+#include "base/error.h"
+#include "data/indices.h"
+#include "data/input_file.h"
+#include "oarlock/io.h"
+
+namespace oarlock::io {
+
+ByteText::ByteText(const std::string& path, std::int64_t length)
+    : bytes_(InputFile(path).read(std::numeric_limits<std::int64_t>::max())),
+      length_(std::min<std::int64_t>(length, std::ssize(bytes_) - 1)) {
+  if (length < 1) fail("a piece of text cannot have length {}", length);
+  if (bytes_.size() < 2) fail("{} is too short: it takes two bytes to predict one", path);
+}
+
+std::int64_t ByteText::size() const { return (std::ssize(bytes_) - 1) / length_; }
+
+std::vector<Tensor> ByteText::batch(const Ints& indices) const {
+  check_indices(indices, size());
+  std::vector<Tensor> fields;
+  for (const int shift : {0, 1}) {
+    fields.push_back(Tensor::uninitialized({std::ssize(indices), length_}, int64));
+    std::int64_t* out = fields.back().span<std::int64_t>().data();
+    for (const std::int64_t index : indices) {
+      out = std::copy_n(bytes_.begin() + index * length_ + shift, length_, out);
+    }
+  }
+  return fields;
+}
+
+}  // namespace oarlock::io

@@ -1,0 +1,30 @@
+#include "base/error.h"
+#include "oarlock/models.h"
+
+namespace oarlock::models {
+
+const std::vector<Workload>& workloads() {
+  constexpr ImageTask kColour{.channels = 3, .height = 32, .width = 32};
+  const auto plain_gpt = [](const ImageTask&) { return gpt(); };
+  const auto dropout_gpt = [](const ImageTask&) { return gpt({.dropout = 0.1}); };
+  static const std::vector<Workload> kWorkloads = {
+      {"mlp", mlp, {}, {64, 784}, false, "adam", 1e-3},
+      {"lenet", lenet, {}, {64, 1, 28, 28}, false, "adam", 1e-3},
+      {"resnet18", resnet18, kColour, {32, 3, 32, 32}, false, "momentum", 0.01},
+      {"mobilenetv2", mobilenetv2, kColour, {32, 3, 32, 32}, false, "momentum", 0.01},
+      {"gpt", plain_gpt, {.classes = 256}, {4, 256}, true, "adamw", 3e-4},
+      {"gpt-dropout", dropout_gpt, {.classes = 256}, {4, 256}, true, "adamw", 3e-4},
+  };
+  return kWorkloads;
+}
+
+const Workload& workload(const std::string& name) {
+  std::string names;
+  for (const Workload& candidate : workloads()) {
+    if (candidate.name == name) return candidate;
+    names += (names.empty() ? "" : ", ") + candidate.name;
+  }
+  fail("there is no ready network called '{}': choose from {}", name, names);
+}
+
+}  // namespace oarlock::models
