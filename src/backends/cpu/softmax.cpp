@@ -15,10 +15,8 @@ Softmax describe_softmax(KernelRequest& request) {
 }
 
 Kernel prepare_softmax(KernelRequest& request) {
-  const auto run = [op = describe_softmax(request),
-                    threads = request.options.threads](const KernelArgs& args) {
-    softmax(op, args.in(0), args.out(0), threads);
-  };
+  const auto run = [op = describe_softmax(request), threads = request.options.threads](
+                       const KernelArgs& args) { softmax(op, args.in(0), args.out(0), threads); };
   return {.name = "softmax", .run = run, .in_place = {{0, 0}}};
 }
 
@@ -34,11 +32,10 @@ Kernel prepare_softmax_grad(KernelRequest& request) {
 /// input `logits`.
 auto cross_entropy_binder(KernelRequest& request, std::size_t logits) {
   want_row_major(request);
-  const CrossEntropy sizes{
-      .rows = request.inputs[logits].shape[0],
-      .classes = request.inputs[logits].shape[1],
-      .ignore_index = request.node.attrs.integer("ignore_index"),
-      .smoothing = static_cast<float>(request.node.attrs.number("smoothing"))};
+  const CrossEntropy sizes{.rows = request.inputs[logits].shape[0],
+                           .classes = request.inputs[logits].shape[1],
+                           .ignore_index = request.node.attrs.integer("ignore_index"),
+                           .smoothing = static_cast<float>(request.node.attrs.number("smoothing"))};
   return [=, weighted = request.inputs.size() > logits + 2](const KernelArgs& args) {
     CrossEntropy op = sizes;
     op.logits = args.in(logits);
@@ -49,10 +46,8 @@ auto cross_entropy_binder(KernelRequest& request, std::size_t logits) {
 }
 
 Kernel prepare_cross_entropy(KernelRequest& request) {
-  const auto run = [bind = cross_entropy_binder(request, 0),
-                    threads = request.options.threads](const KernelArgs& args) {
-    cross_entropy(bind(args), args.out(0), threads);
-  };
+  const auto run = [bind = cross_entropy_binder(request, 0), threads = request.options.threads](
+                       const KernelArgs& args) { cross_entropy(bind(args), args.out(0), threads); };
   return {.name = "cross_entropy", .run = run};
 }
 

@@ -106,8 +106,9 @@ HWY_INLINE void for_each_draw(RandomKey key, std::uint64_t first, Range range, U
 }
 
 void fill_range(RandomKey key, std::uint64_t first, Range range, float* out) {
-  for_each_draw(key, first, range, [out](std::int64_t i, auto part, Floats draws)
-                                       HWY_ATTR { part.store(draws, out + i); });
+  for_each_draw(key, first, range, [out](std::int64_t i, auto part, Floats draws) HWY_ATTR {
+    part.store(draws, out + i);
+  });
 }
 
 void drop_range(const Dropout& op, std::uint64_t first, Range range, const float* x, float* y) {
