@@ -125,7 +125,7 @@ Variable move_axis(const Operand& x, std::int64_t from, std::int64_t to);
 Variable broadcast_to(const Operand& x, const Shape& shape);
 Variable tile(const Operand& x, const Shape& repeats);
 /// Python's `start:stop:step` on one axis. Negative numbers count from the end, and bounds are
-/// clamped. A symbolic bound counts from the end only if it is never positive, as `0 - T` is.
+/// clamped.
 Variable slice(const Operand& x, std::int64_t axis, const std::optional<Dim>& start,
                const std::optional<Dim>& stop, std::int64_t step = 1);
 /// `x[index]` on one axis, which is dropped.

@@ -25,6 +25,16 @@ struct Value {
   bool stop_gradient = false;
 };
 
+/// One use of a gradient rule, so that a pass that replaces forward nodes can replace their
+/// gradients too. kNone stands where there was no gradient.
+struct GradientRecord {
+  /// The forward node's serial, and the origin of the nodes that the rule made.
+  std::uint64_t forward = 0;
+  ValueIds output_gradients;
+  /// What this node alone adds to the gradient of each input.
+  ValueIds input_gradients;
+};
+
 /// A program: SSA nodes in topological order. Adding to it never moves a node or a value.
 /// Always owned by a shared_ptr, since Variables hold one.
 class Graph : public std::enable_shared_from_this<Graph> {
@@ -69,6 +79,7 @@ class Graph : public std::enable_shared_from_this<Graph> {
 
   std::deque<Node> nodes;
   std::deque<Value> values;
+  std::vector<GradientRecord> gradient_records;
   /// The slot that counts this program's runs, once a random op needs it.
   std::shared_ptr<Slot> run_counter;
   /// Goes up with each change, so that plans of an older graph are not reused.

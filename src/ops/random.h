@@ -14,6 +14,8 @@ extern const ir::OpDef kUniform;
 /// `keep_threshold(rate)`, and 0 elsewhere. Just `x` when not training. The rate is in [0, 1].
 extern const ir::OpDef kDropout;
 
+void check_dropout_rate(double rate);
+
 /// What a new random op needs: the current program's step, and a stream that no other op has.
 struct Draw {
   Variable step;

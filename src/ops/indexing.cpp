@@ -1,0 +1,168 @@
+#include "ops/indexing.h"
+
+#include "base/error.h"
+#include "ir/builder.h"
+#include "oarlock/nn/functional.h"
+#include "oarlock/ops.h"
+#include "ops/movement.h"
+
+namespace oarlock {
+namespace ops {
+namespace {
+
+using ir::Backward;
+using ir::Inference;
+using ir::Types;
+
+Types infer_gather(Inference& op) {
+  op.expect_dtype(1, int64);
+  Shape shape = op.shape(0);
+  const auto place = shape.erase(shape.begin() + op.axis());
+  shape.insert(place, op.shape(1).begin(), op.shape(1).end());
+  return {{op.in[0].dtype, shape}};
+}
+
+Types infer_gather_elements(Inference& op) {
+  op.expect_dtype(1, int64);
+  Shape shape = op.shape(0);
+  shape[op.axis()] = op.shape(1, op.in[0].rank())[op.axis()];
+  return {{op.in[0].dtype, op.unify(shape, op.shape(1), "the sizes of another axis")}};
+}
+
+template <Types (*infer_read)(Inference&)>
+Types infer_scatter(Inference& op) {
+  if (op.in[0].dtype == boolean) fail("it needs numbers, not bool");
+  op.expect_dtype(2, op.in[0].dtype);
+  op.unify(infer_read(op)[0].shape, op.shape(2), "the sizes of the indexed part and the updates");
+  return {op.in[0]};
+}
+
+template <const ir::OpDef& scatter>
+Variables gather_gradient(const Backward& op) {
+  return {ir::emit(scatter, {full_like(op.in[0], 0), op.in[1], op.dy}, op.attrs)};
+}
+
+template <const ir::OpDef& gather>
+Variables scatter_gradient(const Backward& op) {
+  return {op.dy, {}, ir::emit(gather, {op.dy, op.in[1]}, op.attrs)};
+}
+
+ir::IndexUse indices_along_axis(const Types& inputs, const ir::Attrs& attrs) {
+  return {.input = 1, .bound = inputs[0].shape[attrs.integer("axis")]};
+}
+
+}  // namespace
+
+const ir::OpDef kGather{.name = "gather",
+                        .min_inputs = 2,
+                        .infer = infer_gather,
+                        .gradient = gather_gradient<kScatterAdd>,
+                        .indices = indices_along_axis};
+
+const ir::OpDef kScatterAdd{.name = "scatter_add",
+                            .min_inputs = 3,
+                            .infer = infer_scatter<infer_gather>,
+                            .gradient = scatter_gradient<kGather>,
+                            .indices = indices_along_axis};
+
+const ir::OpDef kGatherElements{.name = "gather_elements",
+                                .min_inputs = 2,
+                                .infer = infer_gather_elements,
+                                .gradient = gather_gradient<kScatterAddElements>,
+                                .indices = indices_along_axis};
+
+const ir::OpDef kScatterAddElements{.name = "scatter_add_elements",
+                                    .min_inputs = 3,
+                                    .infer = infer_scatter<infer_gather_elements>,
+                                    .gradient = scatter_gradient<kGatherElements>,
+                                    .indices = indices_along_axis};
+
+const ir::OpDef kCheckIndices{
+    .name = "check_indices",
+    .traits = ir::kEffect,
+    .infer = [](Inference& op) -> Types {
+      op.expect_dtype(0, int64);
+      op.attrs.dim("bound");
+      return {};
+    },
+};
+
+void refuse_index(const ir::Attrs& attrs, std::int64_t index, std::int64_t position) {
+  fail("{} {} at position {} is outside [0, {}), {}", attrs.text("noun"), index, position,
+       attrs.integer("bound"), attrs.text("context"));
+}
+
+Variable as_indices(std::string_view op, const Operand& indices) {
+  const Variable value = indices.variable();
+  if (!is_integer(value.dtype())) {
+    ir::refuse(op, {value}, "indices must be integers, not {}", to_string(value.dtype()));
+  }
+  return cast(value, int64);
+}
+
+}  // namespace ops
+
+namespace {
+
+Variable read_indexed(const ir::OpDef& op, const Variable& x, const Operand& indices,
+                      std::int64_t axis) {
+  return ir::emit(op, {x, ops::as_indices(op.name, indices)},
+                  {{"axis", ir::checked_axis(op.name, x, axis)}});
+}
+
+// The indices, stretched over the other axes of `x`.
+Variable indices_for_each_element(std::string_view op, const Variable& x, const Operand& indices,
+                                  std::int64_t axis) {
+  const Variable value = ops::as_indices(op, indices);
+  if (value.rank() != x.rank()) ir::refuse(op, {x, value}, "the two must have as many axes");
+  Shape shape = x.shape();
+  shape[ir::checked_axis(op, x, axis)] = value.dim(axis);
+  return ops::expand_to(value, shape);
+}
+
+}  // namespace
+
+Variable gather(const Operand& x, const Operand& indices, std::int64_t axis) {
+  return read_indexed(ops::kGather, x.variable(), indices, axis);
+}
+
+Variable scatter_add(const Operand& x, const Operand& indices, const Operand& updates,
+                     std::int64_t axis) {
+  const Variable value = x.variable();
+  return ir::emit(ops::kScatterAdd,
+                  {value, ops::as_indices("scatter_add", indices), updates.variable()},
+                  {{"axis", ir::checked_axis("scatter_add", value, axis)}});
+}
+
+Variable take_along_axis(const Operand& x, const Operand& indices, std::int64_t axis) {
+  const Variable value = x.variable();
+  return read_indexed(ops::kGatherElements, value,
+                      indices_for_each_element("take_along_axis", value, indices, axis), axis);
+}
+
+Variable add_along_axis(const Operand& x, const Operand& indices, const Operand& updates,
+                        std::int64_t axis) {
+  const Variable value = x.variable();
+  const Variable places = indices_for_each_element("add_along_axis", value, indices, axis);
+  return ir::emit(ops::kScatterAddElements,
+                  {value, places, full(places.shape(), updates, value.dtype())},
+                  {{"axis", ir::checked_axis("add_along_axis", value, axis)}});
+}
+
+Variable nn::functional::embedding(const Operand& ids, const Operand& weight,
+                                   std::optional<std::int64_t> padding_idx) {
+  const Variable table = weight.variable();
+  const Variable rows = ops::as_indices("embedding", ids);
+  if (table.rank() != 2)
+    ir::refuse("embedding", {rows, table}, "the weight must be [count, width]");
+  if (!padding_idx) return gather(table, rows);
+  const Dim count = table.dim(0);
+  const Dim padding = *padding_idx < 0 ? count + *padding_idx : Dim(*padding_idx);
+  if (count.is_known() && (padding.value() < 0 || padding.value() >= count.value())) {
+    ir::refuse("embedding", {rows, table}, "padding_idx {} is not a row of the weight",
+               *padding_idx);
+  }
+  return where(unsqueeze(equal(rows, padding), {-1}), 0, gather(table, rows));
+}
+
+}  // namespace oarlock

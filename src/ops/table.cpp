@@ -1,0 +1,67 @@
+#include "ops/table.h"
+
+#include <array>
+
+#include "ops/activation.h"
+#include "ops/attention.h"
+#include "ops/conv.h"
+#include "ops/cross_entropy.h"
+#include "ops/elementwise.h"
+#include "ops/fused.h"
+#include "ops/indexing.h"
+#include "ops/matmul.h"
+#include "ops/movement.h"
+#include "ops/norm.h"
+#include "ops/pool.h"
+#include "ops/random.h"
+#include "ops/reduce.h"
+#include "ops/softmax.h"
+#include "ops/source.h"
+#include "ops/update.h"
+
+namespace oarlock::ops {
+
+std::span<const ir::OpDef* const> all_ops() {
+  static constexpr std::array kOps = {
+      // ir/op.h
+      &ir::kInput, &ir::kRead, &ir::kWrite, &ir::kFetch, &ir::kIdentity,
+      // activation.h
+      &kClip, &kClipGrad, &kGelu, &kGeluGrad,
+      // attention.h
+      &kAttention, &kAttentionGrad,
+      // conv.h
+      &kConv, &kConvGradInput, &kConvGradWeight,
+      // cross_entropy.h
+      &kCrossEntropy, &kCrossEntropyGrad,
+      // elementwise.h
+      &kNeg, &kAbs, &kSign, &kAdd, &kSub, &kMul, &kFloorDiv, &kMaximum, &kMinimum, &kDiv, &kPow,
+      &kSqrt, &kRsqrt, &kExp, &kLog, &kLog1p, &kTanh, &kSigmoid, &kErf, &kSin, &kCos, &kFloor,
+      &kCeil, &kRound, &kEqual, &kNotEqual, &kLess, &kLessEqual, &kAnd, &kOr, &kNot, &kWhere,
+      &kCast,
+      // fused.h
+      &kFusedLoop, &kFusedMatmul,
+      // indexing.h
+      &kGather, &kScatterAdd, &kGatherElements, &kScatterAddElements, &kCheckIndices,
+      // matmul.h
+      &kMatmul,
+      // movement.h
+      &kDetach, &kReshape, &kTranspose, &kBroadcast, &kSlice, &kSplit, &kCoalesce, &kCopy, &kConcat,
+      &kPad,
+      // norm.h
+      &kLayerNorm, &kLayerNormGrad, &kBatchNorm, &kBatchNormGrad,
+      // pool.h
+      &kMaxPool, &kMaxPoolGrad, &kAvgPool, &kAvgPoolGrad,
+      // random.h
+      &kUniform, &kDropout,
+      // reduce.h
+      &kSum, &kMax, &kMin, &kCumsum, &kTopK,
+      // softmax.h
+      &kSoftmax, &kSoftmaxGrad,
+      // source.h
+      &kScalar, &kConstant, &kIota,
+      // update.h
+      &kSgdUpdate, &kMomentumUpdate, &kAdamUpdate};
+  return kOps;
+}
+
+}  // namespace oarlock::ops

@@ -1,0 +1,89 @@
+#include "ops/update.h"
+
+#include <span>
+
+#include "base/error.h"
+#include "oarlock/ops.h"
+
+namespace oarlock::ops {
+namespace {
+
+// A group is the parameter, its gradient, and then the optimizer's state for it.
+using Group = std::span<const Variable>;
+constexpr std::size_t kSgdGroup = 2;
+constexpr std::size_t kMomentumGroup = 3;
+constexpr std::size_t kAdamGroup = 5;
+constexpr std::size_t kAdamStep = 4;
+
+template <std::size_t kGroup>
+ir::Types infer_update(ir::Inference& op) {
+  if ((op.in.size() - 1) % kGroup != 0) fail("it needs the rate and groups of {} operands", kGroup);
+  const DType dtype = op.floating({0});
+  op.shape(0, 0);
+  ir::Types types;
+  for (std::size_t i = 1; i < op.in.size(); ++i) {
+    const std::size_t place = (i - 1) % kGroup;
+    op.expect_dtype(i, place == kAdamStep ? int64 : dtype);
+    op.unify(place == kAdamStep ? Shape() : op.shape(i - place), op.shape(i),
+             "the sizes of a parameter and of what updates it");
+    if (place != 1) types.push_back(op.in[i]);
+  }
+  return types;
+}
+
+using Rule = Variables (*)(const ir::Attrs&, const Variable& rate, const Variable& g, Group);
+
+template <std::size_t kGroup, Rule rule>
+Variables decompose_update(const ir::Call& op) {
+  const double l2 = op.attrs.number("l2");
+  Variables outputs;
+  for (std::size_t first = 1; first < op.in.size(); first += kGroup) {
+    const Group group = Group(op.in).subspan(first, kGroup);
+    const Variable gradient = l2 == 0 ? group[1] : group[1] + l2 * group[0];
+    for (const Variable& value : rule(op.attrs, op.in[0], gradient, group))
+      outputs.push_back(value);
+  }
+  return outputs;
+}
+
+Variables sgd(const ir::Attrs&, const Variable& rate, const Variable& g, Group group) {
+  return {group[0] - rate * g};
+}
+
+Variables momentum(const ir::Attrs& attrs, const Variable& rate, const Variable& g, Group group) {
+  const double keep = attrs.number("momentum");
+  const Variable velocity = keep * group[2] + g;
+  return {group[0] - rate * (attrs.flag("nesterov") ? g + keep * velocity : velocity), velocity};
+}
+
+Variables adam(const ir::Attrs& attrs, const Variable& rate, const Variable& g, Group group) {
+  const double beta1 = attrs.number("beta1");
+  const double beta2 = attrs.number("beta2");
+  const Variable m = beta1 * group[2] + (1 - beta1) * g;
+  const Variable v = beta2 * group[3] + (1 - beta2) * g * g;
+  const Variable t = group[kAdamStep] + 1;
+  // In float32, 1 - 0.999^t would keep only four digits.
+  const auto warmth = [&](double beta) { return cast(1 - pow(beta, cast(t, float64)), g.dtype()); };
+  const Variable direction =
+      m / warmth(beta1) / (sqrt(v / warmth(beta2)) + attrs.number("epsilon"));
+  return {group[0] * (1 - rate * attrs.number("decay")) - rate * direction, m, v, t};
+}
+
+template <std::size_t kGroup, Rule rule>
+constexpr ir::OpDef update(std::string_view name) {
+  return {.name = name,
+          .min_inputs = 1 + kGroup,
+          .max_inputs = ir::kAnyCount,
+          .infer = infer_update<kGroup>,
+          .decompose = decompose_update<kGroup, rule>};
+}
+
+}  // namespace
+
+constexpr ir::OpDef kSgdUpdate = update<kSgdGroup, sgd>("sgd_update");
+constexpr ir::OpDef kMomentumUpdate = update<kMomentumGroup, momentum>("momentum_update");
+constexpr ir::OpDef kAdamUpdate = update<kAdamGroup, adam>("adam_update");
+
+std::size_t update_group_size(const ir::OpDef& op) { return op.min_inputs - 1; }
+
+}  // namespace oarlock::ops
