@@ -171,6 +171,19 @@ TEST(ConvKernels, Patches) {
   check({1, 32, 33, 1, axis(1, 1), axis(900, 4, 3, 1, 2)}, prepare_patch_conv);
 }
 
+TEST(ConvKernels, Indexed) {
+  const Prepare prepare = [](const ConvProblem& problem) {
+    return problem.pass == ConvPass::kDataGradient ? prepare_conv(problem)
+                                                   : prepare_indexed_conv(problem);
+  };
+  RandomShapes r;
+  for (int64_t filters = 1; filters <= 42; ++filters) {
+    check({r.between(1, 3), r.between(1, 4), filters, 1, r.any_axis(2), r.any_axis(2)}, prepare);
+  }
+  check(square(5, 1, 6, axis(28, 5, 1, 2, 2)), prepare);
+  check(square(2, 3, 35, axis(45, 3, 2, 1, 1)), prepare);  // several bands
+}
+
 TEST(ConvKernels, Depthwise) {
   RandomShapes r;
   for (int i = 0; i < 40; ++i) {
@@ -232,7 +245,7 @@ TEST(ConvKernels, ChoosesByShapeAndHonoursTheWinogradSwitch) {
   EXPECT_EQ(prepare_conv({square(8, 64, 64, same)})->algorithm(), "winograd");
   EXPECT_EQ(prepare_conv({.shape = square(8, 64, 64, same), .winograd = false})->algorithm(),
             "patches");
-  EXPECT_EQ(prepare_conv({square(8, 3, 64, same)})->algorithm(), "patches");
+  EXPECT_EQ(prepare_conv({square(8, 3, 16, same)})->algorithm(), "indexed");
   EXPECT_EQ(prepare_conv({square(8, 64, 64, same, 64)})->algorithm(), "depthwise");
   EXPECT_EQ(prepare_conv({square(8, 64, 64, same, 2)})->algorithm(), "onednn");
   EXPECT_EQ(prepare_conv({square(8, 64, 64, axis(16, 1))})->algorithm(), "pointwise");

@@ -61,6 +61,11 @@ bool winograd_pays(const ConvShape& s) {
   return cost < static_cast<double>(s.flops()) / 2;
 }
 
+// With more, the copy of a patch is a small part of the work on it.
+bool has_few_filters(const ConvShape& s) {
+  return s.out_channels <= 32 && s.taps() > 1 && s.weight_count() <= 65536;
+}
+
 }  // namespace
 
 ConvKernel::ConvKernel(const ConvProblem& problem)
@@ -104,6 +109,8 @@ std::unique_ptr<ConvKernel> prepare_conv(const ConvProblem& problem) {
     return problem.pass == ConvPass::kWeightGradient ? prepare_winograd_weight_gradient(problem)
                                                      : prepare_winograd_conv(problem);
   }
+  if (problem.pass != ConvPass::kDataGradient && has_few_filters(s))
+    return prepare_indexed_conv(problem);
   return prepare_patch_conv(problem);
 }
 

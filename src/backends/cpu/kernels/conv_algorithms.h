@@ -13,6 +13,9 @@ std::unique_ptr<ConvKernel> prepare_pointwise_conv(const ConvProblem& problem);
 /// One group for each channel.
 std::unique_ptr<ConvKernel> prepare_depthwise_conv(const ConvProblem& problem);
 
+/// One group, and not the data gradient.
+std::unique_ptr<ConvKernel> prepare_indexed_conv(const ConvProblem& problem);
+
 /// One group, and no dilation along a row.
 std::unique_ptr<ConvKernel> prepare_patch_conv(const ConvProblem& problem);
 

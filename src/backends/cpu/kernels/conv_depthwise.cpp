@@ -13,7 +13,14 @@ namespace {
 
 using std::int64_t;
 
+// As much of [first, first + count) as a tensor of `size` has.
+std::span<const float> piece_of(const float* tensor, int64_t size, int64_t first, int64_t count) {
+  if (tensor == nullptr || first >= size) return {};
+  return {tensor + first, static_cast<std::size_t>(std::min(count, size - first))};
+}
+
 struct RingLayout {
+  int64_t images = 0;
   int64_t height = 0;  ///< of an image of the tensor that is staged
   int64_t width = 0;
   int64_t channels = 0;
@@ -27,7 +34,8 @@ RingLayout ring_layout(const ConvProblem& problem) {
   const ConvShape& s = problem.shape;
   const ConvAxis& x = s.columns;
   const bool stages_dy = problem.pass == ConvPass::kDataGradient;
-  RingLayout ring{.height = stages_dy ? s.rows.output : s.rows.input,
+  RingLayout ring{.images = s.batch,
+                  .height = stages_dy ? s.rows.output : s.rows.input,
                   .width = stages_dy ? x.output : x.input,
                   .channels = s.groups,
                   // An odd number of cache lines spreads a column over all the sets.
@@ -63,8 +71,16 @@ class RowRing {
       stage_row(tensor_ + index * layout_.width * layout_.channels, layout_.width, layout_.channels,
                 clip_, staged, layout_.pitch);
       held_[slot] = index;
+      newest_ = index;
     }
     return staged;
+  }
+
+  /// The rows of the tensor that come after those staged so far.
+  std::span<const float> upcoming(int64_t rows) const {
+    const int64_t row_floats = layout_.width * layout_.channels;
+    return piece_of(tensor_, layout_.images * layout_.height * row_floats,
+                    (newest_ + 1) * row_floats, rows * row_floats);
   }
 
  private:
@@ -73,6 +89,7 @@ class RowRing {
   InputClip clip_;
   float* rows_;
   int64_t* held_;
+  int64_t newest_ = -1;
 };
 
 class DepthwiseConv final : public ConvKernel {
@@ -128,20 +145,27 @@ class DepthwiseConv final : public ConvKernel {
     copy_matrix({sums, 1, ring_.pitch}, ring_.channels, taps, operands.result, taps);
   }
 
-  // What output row `index` of the batch reads.
-  DepthwiseRow output_row(int64_t index, int64_t step, Task& task) const {
+  // What output row `index` of the batch reads. `y` is the result, or `dy`.
+  DepthwiseRow output_row(int64_t index, const float* y, int64_t step, Task& task) const {
     const ConvShape& s = shape();
     DepthwiseTap* tap = task.taps;
     for (int64_t i = 0; i < s.rows.kernel; ++i) {
-      const int64_t y = s.rows.source(index % s.rows.output, i);
-      if (y < 0 || y >= s.rows.input) continue;
-      const float* staged = task.ring.row(index / s.rows.output, y);
+      const int64_t source = s.rows.source(index % s.rows.output, i);
+      if (source < 0 || source >= s.rows.input) continue;
+      const float* staged = task.ring.row(index / s.rows.output, source);
       for (int64_t j = 0; j < s.columns.kernel; ++j) {
         *tap++ = {staged + s.columns.source(0, j) * ring_.pitch,
                   task.weights + (i * s.columns.kernel + j) * ring_.pitch};
       }
     }
-    return {{task.taps, tap}, s.columns.output, s.groups, s.columns.stride * ring_.pitch, step};
+    const int64_t row_floats = s.columns.output * s.groups;
+    return {.taps = {task.taps, tap},
+            .pixels = s.columns.output,
+            .channels = s.groups,
+            .tap_step = s.columns.stride * ring_.pitch,
+            .step = step,
+            .next = {task.ring.upcoming(s.rows.stride),
+                     piece_of(y, s.out_pixels() * s.groups, (index + 1) * row_floats, row_floats)}};
   }
 
   // What reaches every stride-th pixel, from `phase`, of input row `index` of the batch.
@@ -173,7 +197,7 @@ class DepthwiseConv final : public ConvKernel {
     const Range rows = share_of(s.batch * s.rows.output, task.index, tasks());
     Range unseen{rows.begin * width, rows.begin * width};
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      convolve_row(output_row(row, s.groups, task),
+      convolve_row(output_row(row, operands.result, s.groups, task),
                    {.to = operands.result + row * width * s.groups, .bias = operands.bias});
       unseen.end += width;
       if (unseen.size() >= kPixelsForMoments || row + 1 == rows.end) {
@@ -185,14 +209,23 @@ class DepthwiseConv final : public ConvKernel {
 
   void data_gradient(const ConvOperands& operands, Task& task) const {
     const ConvShape& s = shape();
+    const int64_t row_floats = s.columns.input * s.groups;
     const Range rows = share_of(s.batch * s.rows.input, task.index, tasks());
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       for (int64_t phase = 0; phase < std::min(s.columns.stride, s.columns.input); ++phase) {
         const int64_t first = (row * s.columns.input + phase) * s.groups;
-        convolve_row(input_row(row, phase, task),
-                     {.to = operands.result + first,
-                      .gate = problem().clip ? operands.x + first : nullptr,
-                      .clip = clip_});
+        const float* gate = problem().clip ? operands.x : nullptr;
+        const int64_t share = row_floats / s.columns.stride;
+        const auto next_of = [&](const float* tensor) {
+          return piece_of(tensor, s.in_pixels() * s.groups, (row + 1) * row_floats + phase * share,
+                          share);
+        };
+        DepthwiseRow pixels = input_row(row, phase, task);
+        pixels.next = {task.ring.upcoming(phase == 0 ? 1 : 0), next_of(operands.result),
+                       next_of(gate)};
+        convolve_row(pixels, {.to = operands.result + first,
+                              .gate = gate != nullptr ? gate + first : nullptr,
+                              .clip = clip_});
       }
     }
   }
@@ -204,7 +237,7 @@ class DepthwiseConv final : public ConvKernel {
     std::fill_n(staged_dy, width * ring_.pitch, 0.0F);
     for (int64_t row = rows.begin; row < rows.end; ++row) {
       stage_row(dy + row * width * s.groups, width, s.groups, {}, staged_dy, ring_.pitch);
-      correlate_row(output_row(row, ring_.pitch, task), staged_dy);
+      correlate_row(output_row(row, dy, ring_.pitch, task), staged_dy);
     }
   }
 

@@ -1,8 +1,11 @@
 #include "backends/cpu/kernels/conv_depthwise_rows.h"
 
+#include "base/ints.h"
+#include "base/memory.h"
+#include "base/parallel.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/conv_depthwise_rows.cpp"
-#include <hwy/cache_control.h>
 #include <hwy/foreach_target.h>  // must come before highway.h
 #include <hwy/highway.h>
 
@@ -13,6 +16,32 @@ namespace oarlock::cpu::HWY_NAMESPACE {
 namespace {
 
 using std::int64_t;
+
+class Prefetcher {
+ public:
+  Prefetcher(const RowLookahead& regions, int64_t calls) {
+    for (std::size_t i = 0; i < regions.size(); ++i) {
+      const auto bytes = static_cast<int64_t>(regions[i].size_bytes());
+      const auto begin = reinterpret_cast<int64_t>(regions[i].data());
+      streams_[i] = {begin, begin, ceil_div(bytes, calls)};
+    }
+  }
+
+  HWY_INLINE void fetch() {
+    for (Stream& stream : streams_) {
+      stream.due += stream.step;
+      for (; stream.next < stream.due; stream.next += kAlignment) prefetch(stream.next);
+    }
+  }
+
+ private:
+  struct Stream {
+    int64_t next;
+    int64_t due;
+    int64_t step;
+  };
+  std::array<Stream, std::tuple_size_v<RowLookahead>> streams_;
+};
 
 void stage(const float* from, int64_t pixels, int64_t channels, InputClip clip, float* to,
            int64_t pitch) {
@@ -78,8 +107,11 @@ HWY_INLINE void convolve_tile(const DepthwiseRow& row, const DepthwiseResult& re
 
 // The arguments are copies, which the stores cannot be suspected of changing.
 void convolve(const DepthwiseRow row, const DepthwiseResult result) {
+  Prefetcher ahead(row.next,
+                   ceil_div(row.pixels, kDepthwiseGroup) * ceil_div(row.channels, 2 * kLanes));
   for (int64_t pixel = 0; pixel < row.pixels; pixel += kDepthwiseGroup) {
     for (int64_t channel = 0; channel < row.channels; channel += 2 * kLanes) {
+      ahead.fetch();
       convolve_tile(row, result, pixel, channel);
     }
   }
@@ -87,10 +119,10 @@ void convolve(const DepthwiseRow row, const DepthwiseResult result) {
 
 template <int kTaps>
 HWY_INLINE void correlate_tile(const DepthwiseRow& row, const DepthwiseTap* taps, const float* dy,
-                               int64_t channel) {
+                               Range pixels, int64_t channel) {
   Floats sums[kTaps][2];
   OARLOCK_UNROLL for (auto& sum : sums) sum[0] = sum[1] = zeros();
-  for (int64_t pixel = 0; pixel < row.pixels; ++pixel) {
+  for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel) {
     OARLOCK_UNROLL for (int j = 0; j < 2; ++j) {
       const int64_t at = channel + j * kLanes;
       const Floats gradient = load(dy + pixel * row.step + at);
@@ -109,13 +141,23 @@ HWY_INLINE void correlate_tile(const DepthwiseRow& row, const DepthwiseTap* taps
 }
 
 void correlate(const DepthwiseRow row, const float* dy) {
+  constexpr int64_t kPixels = 16;
   const DepthwiseTap* end = row.taps.data() + row.taps.size();
-  for (int64_t channel = 0; channel < row.channels; channel += 2 * kLanes) {
-    const DepthwiseTap* tap = row.taps.data();
-    for (; end - tap == 3 || end - tap == 6; tap += 3) correlate_tile<3>(row, tap, dy, channel);
-    for (; end - tap >= 5; tap += 5) correlate_tile<5>(row, tap, dy, channel);
-    for (; end - tap >= 4; tap += 4) correlate_tile<4>(row, tap, dy, channel);
-    for (; tap < end; ++tap) correlate_tile<1>(row, tap, dy, channel);
+  const int64_t tap_groups = ceil_div(std::ssize(row.taps), 3);
+  if (tap_groups == 0) return;
+  Prefetcher ahead(row.next,
+                   ceil_div(row.pixels, kPixels) * ceil_div(row.channels, 2 * kLanes) * tap_groups);
+  for (int64_t first = 0; first < row.pixels; first += kPixels) {
+    const Range pixels{first, std::min(first + kPixels, row.pixels)};
+    for (int64_t channel = 0; channel < row.channels; channel += 2 * kLanes) {
+      const DepthwiseTap* tap = row.taps.data();
+      for (; end - tap >= 3; tap += 3) {
+        ahead.fetch();
+        correlate_tile<3>(row, tap, dy, pixels, channel);
+      }
+      if (tap < end) ahead.fetch();
+      for (; tap < end; ++tap) correlate_tile<1>(row, tap, dy, pixels, channel);
+    }
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 
@@ -21,12 +22,16 @@ struct DepthwiseTap {
   float* weights;       ///< or, for the weight gradient, their sums
 };
 
+/// Memory that is needed next, to be fetched at an even pace behind the arithmetic.
+using RowLookahead = std::array<std::span<const float>, 3>;
+
 struct DepthwiseRow {
   std::span<const DepthwiseTap> taps;
   std::int64_t pixels = 0;
   std::int64_t channels = 0;
   std::int64_t tap_step = 0;  ///< floats from what one pixel reads to what the next does
   std::int64_t step = 0;      ///< floats between the pixels of the result, or of `dy`
+  RowLookahead next;
 };
 
 struct DepthwiseResult {

@@ -101,27 +101,34 @@ void gather(const ConvShape& s, const float* x, const float* inside, const Patch
   });
 }
 
+// Goes down the columns: along a row, each run would have to wait for the half-overlapping stores
+// of the one before.
 void scatter(const ConvShape& s, const Patches& patches, Range owned, float* dx) {
-  const int64_t channels = s.in_channels;
-  const int64_t length = s.columns.kernel * channels;
-  const int64_t row_floats = s.columns.input * channels;
+  const int64_t length = s.columns.kernel * s.in_channels;
+  const int64_t row_floats = s.columns.input * s.in_channels;
+  const int64_t width = s.columns.output;
   const ConvAxis rows = s.rows;
-  for_each_row(
-      s, patches, [&](int64_t image, int64_t row, Range columns, const float* patch) HWY_ATTR {
-        const int64_t top = image * rows.input;
-        const Range allowed{std::max(owned.begin, top), std::min(owned.end, top + rows.input)};
-        for (int64_t column = columns.begin; column < columns.end;
-             ++column, patch += patches.stride) {
-          const int64_t start = s.columns.source(column, 0) * channels;
-          const int64_t skipped = std::max<int64_t>(-start, 0);
-          const int64_t count = std::min(length, row_floats - start) - skipped;
-          for (int64_t tap = 0; tap < rows.kernel && count > 0; ++tap) {
-            const int64_t y = top + rows.source(row, tap);
-            if (y < allowed.begin || y >= allowed.end) continue;
-            add_to(patch + tap * length + skipped, count, dx + y * row_floats + start + skipped);
-          }
-        }
-      });
+  for (int64_t first = 0; first < std::min(width, patches.pixels.size()); ++first) {
+    const int64_t pixel = patches.pixels.begin + first;
+    const int64_t start = s.columns.source(pixel % width, 0) * s.in_channels;
+    const int64_t skipped = std::max<int64_t>(-start, 0);
+    const int64_t count = std::min(length, row_floats - start) - skipped;
+    int64_t row = pixel / width % rows.output;
+    int64_t top = pixel / width / rows.output * rows.input;
+    for (int64_t i = first; i < patches.pixels.size() && count > 0; i += width) {
+      const Range allowed{std::max(owned.begin, top), std::min(owned.end, top + rows.input)};
+      const float* run = patches.data + i * patches.stride + skipped;
+      for (int64_t tap = 0; tap < rows.kernel; ++tap) {
+        const int64_t y = top + rows.source(row, tap);
+        if (y < allowed.begin || y >= allowed.end) continue;
+        add_to(run + tap * length, count, dx + y * row_floats + start + skipped);
+      }
+      if (++row == rows.output) {
+        row = 0;
+        top += rows.input;
+      }
+    }
+  }
 }
 
 }  // namespace

@@ -14,8 +14,6 @@ namespace {
 
 using std::int64_t;
 
-constexpr int64_t kWidestVector = kWidestPanel / 2;
-
 std::vector<float> inside_of_padded_row(const ConvShape& s) {
   const int64_t padded = (s.columns.output - 1) * s.columns.stride + s.columns.kernel;
   std::vector<float> inside(padded * s.in_channels + kWidestVector);
@@ -26,11 +24,8 @@ std::vector<float> inside_of_padded_row(const ConvShape& s) {
   return inside;
 }
 
-// Small patches stay in the first-level cache. Large weights need many to repay their packing.
-int64_t pixels_at_once(const ConvShape& s) {
-  const int64_t fitting = 4096 / patch_stride(s, kWidestVector) / kTileRows * kTileRows;
-  return std::min(s.weight_count() > 4096 ? 264 : std::max<int64_t>(fitting, 48), s.out_pixels());
-}
+// Enough patches to repay packing the weights.
+constexpr int64_t kPatchesAtOnce = 44 * kTileRows;
 
 // The output rows that touch the input `rows`. Both count through the whole batch.
 Range rows_touching(const ConvAxis& axis, Range rows) {
@@ -47,7 +42,7 @@ class PatchConv final : public ConvKernel {
       : ConvKernel(problem),
         depth_(shape().taps() * shape().in_channels),
         pitch_(round_up(depth_, kWidestVector)),
-        chunk_(pixels_at_once(shape())),
+        chunk_(std::min(kPatchesAtOnce, shape().out_pixels())),
         inside_(inside_of_padded_row(shape())) {
     const int64_t out = shape().out_channels;
     patches_ = reserve(chunk_ * (patch_stride(shape(), kWidestVector) + kWidestVector), tasks());

@@ -12,7 +12,8 @@ namespace oarlock::cpu {
 inline constexpr std::int64_t kTileRows = 6;
 
 /// A panel is two vectors wide. Buffers are sized for the widest, so that they suit any target.
-inline constexpr std::int64_t kWidestPanel = 32;
+inline constexpr std::int64_t kWidestVector = 16;
+inline constexpr std::int64_t kWidestPanel = 2 * kWidestVector;
 std::int64_t panel_width();
 
 /// A right operand cut into panels of columns. Each row can be read up to a whole vector.

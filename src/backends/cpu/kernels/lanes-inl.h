@@ -87,10 +87,13 @@ HWY_INLINE void store(Floats value, float* to, std::int64_t count) {
 
 /// to[i] += from[i].
 HWY_INLINE void add_to(const float* from, std::int64_t count, float* to) {
-  for (; count >= kLanes; count -= kLanes, from += kLanes, to += kLanes) {
-    store(hn::Add(load(from), load(to)), to);
-  }
-  if (count > 0) store(hn::Add(load(from, count), load(to, count)), to, count);
+  if (count < kLanes) return store(hn::Add(load(from, count), load(to, count)), to, count);
+  // The last vector overlaps the one before, so it is read before that is written.
+  const std::int64_t last = count - kLanes;
+  const Floats last_sum = hn::Add(load(from + last), load(to + last));
+  for (std::int64_t i = 0; i < last; i += kLanes)
+    store(hn::Add(load(from + i), load(to + i)), to + i);
+  store(last_sum, to + last);
 }
 
 }  // namespace oarlock::cpu::HWY_NAMESPACE
