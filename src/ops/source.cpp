@@ -1,5 +1,6 @@
 #include "ops/source.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "base/error.h"
@@ -11,15 +12,16 @@ namespace oarlock {
 namespace ops {
 namespace {
 
-ir::Types infer_scalar(ir::Inference& op) {
-  const DType dtype = op.attrs.dtype("dtype");
-  bool known = true;
-  op.attrs.map_dims([&](const Dim& size) {
-    known = size.is_known();
-    return size;
+bool is_symbolic(const ir::Attrs& attrs) {
+  return std::ranges::any_of(attrs.all(), [](const ir::Attr& attr) {
+    const Dim* size = std::get_if<Dim>(&attr.value);
+    return size != nullptr && !size->is_known();
   });
-  if (known) scalar_tensor(op.attrs);
-  return {{dtype, {}}};
+}
+
+ir::Types infer_scalar(ir::Inference& op) {
+  if (!is_symbolic(op.attrs)) scalar_tensor(op.attrs);  // refuses what the dtype cannot hold
+  return {{op.attrs.dtype("dtype"), {}}};
 }
 
 ir::Attr::Value scalar_value(const Operand& number, DType dtype) {
@@ -65,6 +67,11 @@ Variable scalar(const Operand& number, DType dtype) {
   if (const auto* variable = std::get_if<Variable>(&number.content()))
     return cast(*variable, dtype);
   return ir::emit(kScalar, {}, {{"value", scalar_value(number, dtype)}, {"dtype", dtype}});
+}
+
+std::optional<double> known_scalar(const ir::Node& node) {
+  if (!node.is(kScalar) || is_symbolic(node.attrs)) return std::nullopt;
+  return node.attrs.number("value");
 }
 
 Tensor scalar_tensor(const ir::Attrs& attrs) {

@@ -13,6 +13,9 @@ extern const ir::OpDef kIota;
 
 Variable scalar(const Operand& number, DType dtype);
 
+/// The number, if the node is a `scalar` and does not hold a symbolic size.
+std::optional<double> known_scalar(const ir::Node& node);
+
 /// The value of a `scalar` node whose size, if it is one, is known.
 Tensor scalar_tensor(const ir::Attrs& attrs);
 

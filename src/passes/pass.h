@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string_view>
+
+#include "base/function_ref.h"
+#include "ir/graph.h"
+#include "oarlock/build_strategy.h"
+#include "oarlock/report.h"
+
+namespace oarlock::passes {
+
+/// Whether the backend has a kernel for a node of the graph.
+using Supports = FunctionRef<bool(const ir::Graph&, const ir::Node&)>;
+
+/// What a pass works with. The graph comes normalised, and the pipeline normalises it afterwards.
+/// Fetches are `fetch` nodes, so a pass meets them as readers like any other.
+struct Context {
+  ir::Graph& graph;
+  const BuildStrategy& strategy;
+  Supports backend_supports;
+  PassReport& report;
+
+  bool supports(const ir::Node& node) const { return backend_supports(graph, node); }
+  void rewrote(std::int64_t count = 1) const { report.rewrites += count; }
+  /// Says why a candidate was left alone. Equal reasons are counted together, so name no value.
+  void decline(std::string_view reason) const { ++report.declined[std::string(reason)]; }
+};
+
+// Each pass is in the file of its name.
+void advance_run_counters(const Context& pass);
+void check_indices(const Context& pass);
+void common_subexpressions(const Context& pass);
+void dead_code(const Context& pass);
+void decompose(const Context& pass);
+void simplify(const Context& pass);
+void unify_sizes(const Context& pass);
+
+}  // namespace oarlock::passes

@@ -1,0 +1,80 @@
+#include "passes/pipeline.h"
+
+#include <array>
+
+#include "base/error.h"
+#include "ir/edit.h"
+#include "ir/verify.h"
+
+namespace oarlock::passes {
+namespace {
+
+struct Pass {
+  const char* name;
+  void (*run)(const Context&);
+  /// Null for a pass that always runs.
+  bool BuildStrategy::* enabled = nullptr;
+};
+
+// Recognition comes first, while each gradient is still as autodiff wrote it. Fusion comes last,
+// from the most special kernel to the most general.
+constexpr std::array kPipeline = {
+    Pass{"dead_code_pass", dead_code},
+    Pass{"unify_sizes_pass", unify_sizes},
+
+    Pass{"simplify_pass", simplify},
+    Pass{"common_subexpression_pass", common_subexpressions},
+    Pass{"dead_code_pass", dead_code},
+    Pass{"check_indices_pass", check_indices},
+    Pass{"advance_run_counters_pass", advance_run_counters},
+    Pass{"decompose_pass", decompose},
+    Pass{"simplify_pass", simplify},
+    Pass{"dead_code_pass", dead_code},
+
+    Pass{"dead_code_pass", dead_code},
+};
+
+// A pass that runs several times has one line.
+PassReport& report_of(const Pass& pass, std::vector<PassReport>& reports) {
+  for (PassReport& report : reports) {
+    if (report.name == pass.name) return report;
+  }
+  return reports.emplace_back(PassReport{.name = pass.name});
+}
+
+void run(const Pass& pass, const Context& context) {
+  context.report.enabled = pass.enabled == nullptr || context.strategy.*pass.enabled;
+  if (!context.report.enabled) return;
+  const std::int64_t before = context.report.rewrites;
+  pass.run(context);
+  if (context.report.rewrites != before) ir::normalize(context.graph);
+  if (!context.strategy.debug_checks) return;
+  try {
+    ir::verify(context.graph);
+  } catch (const Error& error) {
+    throw_internal(fmt::format("after {}: {}", pass.name, error.what()));
+  }
+}
+
+}  // namespace
+
+std::vector<PassReport> optimize(ir::Graph& graph, const BuildStrategy& strategy,
+                                 Supports supports) {
+  std::vector<PassReport> reports;
+  for (const Pass& pass : kPipeline)
+    run(pass, {graph, strategy, supports, report_of(pass, reports)});
+  return reports;
+}
+
+BuildStrategy apply_switches(ir::Graph& graph, const BuildStrategy& strategy, Supports supports) {
+  BuildStrategy remaining = strategy;
+  for (const Pass& pass : kPipeline) {
+    if (pass.enabled == nullptr) continue;
+    PassReport report;
+    run(pass, {graph, strategy, supports, report});
+    remaining.*pass.enabled = false;
+  }
+  return remaining;
+}
+
+}  // namespace oarlock::passes

@@ -1,0 +1,148 @@
+#include "runtime/compilation.h"
+
+#include <algorithm>
+#include <fstream>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "ir/builder.h"
+#include "ir/edit.h"
+#include "ir/text.h"
+#include "passes/pipeline.h"
+
+namespace oarlock::runtime {
+namespace {
+
+using ir::Graph;
+using ir::Node;
+
+// State is fetched as the run leaves it, whichever of its values names it.
+FetchTarget value_or_slot(const Graph& program, ir::ValueId value) {
+  const Node* producer = program.producer(value);
+  if (producer != nullptr && producer->is(ir::kRead)) return producer->slot;
+  return value;
+}
+
+FetchTarget resolve_fetch(const Graph&, const Parameter& parameter) {
+  return ir::Access::slot(parameter);
+}
+
+FetchTarget resolve_fetch(const Graph& program, const Variable& variable) {
+  if (&ir::Access::graph(variable) != &program && variable.persistable()) {
+    return value_or_slot(ir::Access::graph(variable), ir::Access::id(variable));
+  }
+  return value_or_slot(program, ir::resolve(program, variable));
+}
+
+FetchTarget resolve_fetch(const Graph& program, const std::string& name) {
+  if (const Graph::SlotUse* use = program.slot_use(name)) return use->slot;
+  const ir::ValueId value = program.find(name);
+  if (value == ir::kNone) fail("cannot fetch '{}': the program has no such variable", name);
+  return value_or_slot(program, value);
+}
+
+void unfuse_around(Graph& graph, const std::vector<FetchTarget>& fetches) {
+  std::unordered_set<ir::ValueId> hidden;
+  for (const FetchTarget& fetch : fetches) {
+    const auto* value = std::get_if<ir::ValueId>(&fetch);
+    if (value != nullptr && graph.producer(*value) == nullptr) hidden.insert(*value);
+  }
+  ir::unfuse(graph, [&](const Node& node) {
+    return std::ranges::any_of(node.body, [&](const Node& inner) {
+      return std::ranges::any_of(inner.outputs,
+                                 [&](ir::ValueId value) { return hidden.contains(value); });
+    });
+  });
+}
+
+void append_fetches(Graph& graph, const std::vector<FetchTarget>& fetches) {
+  unfuse_around(graph, fetches);
+  const ir::BuildScope scope(graph, Role::forward);
+  for (std::size_t position = 0; position < fetches.size(); ++position) {
+    const auto* value = std::get_if<ir::ValueId>(&fetches[position]);
+    if (value != nullptr && graph.producer(*value) == nullptr) {
+      fail("cannot fetch '{}': prune or clone(for_test) dropped it from this program",
+           graph.values[*value].name);
+    }
+    const Variable fetched = value != nullptr
+                                 ? ir::Access::variable(graph, *value)
+                                 : ir::read_slot(std::get<ir::SlotPtr>(fetches[position]));
+    ir::emit_all(ir::kFetch, {fetched}, {{"position", position}});
+  }
+}
+
+std::vector<FeedSpec> declared_feeds(const Graph& graph) {
+  std::vector<FeedSpec> feeds;
+  for (const Node& node : graph.nodes) {
+    if (node.is(ir::kInput))
+      feeds.push_back({node.attrs.text("name"), graph.type(node.output()), node.where});
+  }
+  std::ranges::sort(feeds, {}, &FeedSpec::name);
+  return feeds;
+}
+
+std::vector<SlotSpec> used_slots(const Graph& graph) {
+  std::map<std::string, SlotSpec> by_name;
+  for (const Node& node : graph.nodes) {
+    if (!node.slot) continue;
+    SlotSpec& spec = by_name[node.slot->name];
+    spec = {node.slot, spec.read || node.is(ir::kRead)};
+  }
+  std::vector<SlotSpec> slots;
+  for (const auto& item : by_name) slots.push_back(item.second);
+  return slots;
+}
+
+void write_dot(const Graph& graph, const std::string& path) {
+  std::ofstream file(path);
+  file << ir::to_dot(graph);
+  file.close();
+  if (!file) fail("cannot write the graph to '{}'", path);
+}
+
+}  // namespace
+
+std::vector<FetchTarget> resolve_fetches(const Graph& program, const FetchList& fetches) {
+  const std::lock_guard lock(program.mutex);
+  std::vector<FetchTarget> targets;
+  targets.reserve(fetches.size());
+  for (const Fetch& fetch : fetches) {
+    targets.push_back(
+        std::visit([&](const auto& item) { return resolve_fetch(program, item); }, fetch));
+  }
+  return targets;
+}
+
+Compilation::Compilation(const Graph& program, const std::vector<FetchTarget>& fetches,
+                         const BuildStrategy& strategy, const Backend& backend)
+    : graph(program.clone()),
+      assumptions(*graph),
+      feeds(declared_feeds(*graph)),
+      fetch_count(fetches.size()) {
+  append_fetches(*graph, fetches);
+  const std::int64_t pruned = ir::remove_dead_nodes(*graph);
+  for (const Node& node : graph->nodes) {
+    if (node.is(ir::kInput)) feeds[feed_index(node.attrs.text("name"))].needed = true;
+  }
+  passes = passes::optimize(*graph, strategy, [&](const Graph& in, const Node& node) {
+    return backend.supports(in, node);
+  });
+  passes.insert(passes.begin(), {.name = "prune_to_fetches", .rewrites = pruned});
+  slots = used_slots(*graph);
+  if (!strategy.debug_graphviz_path.empty()) write_dot(*graph, strategy.debug_graphviz_path);
+}
+
+std::size_t Compilation::feed_index(const std::string& name) const {
+  const auto feed = std::ranges::lower_bound(feeds, name, {}, &FeedSpec::name);
+  if (feed != feeds.end() && feed->name == name) return feed - feeds.begin();
+  std::string known;
+  for (const FeedSpec& spec : feeds) known += (known.empty() ? "'" : ", '") + spec.name + "'";
+  fail("the program has no feed '{}'; it takes {}", name, known.empty() ? "none" : known);
+}
+
+std::size_t Compilation::slot_index(const std::string& name) const {
+  const auto name_of = [](const SlotSpec& spec) -> const std::string& { return spec.slot->name; };
+  return std::ranges::lower_bound(slots, name, {}, name_of) - slots.begin();
+}
+
+}  // namespace oarlock::runtime

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <variant>
+#include <vector>
+
+#include "device/backend.h"
+#include "ir/slot.h"
+#include "oarlock/executor.h"
+#include "runtime/sizes.h"
+
+namespace oarlock::runtime {
+
+/// A fetch, as its program knows it.
+using FetchTarget = std::variant<ir::ValueId, ir::SlotPtr>;
+
+std::vector<FetchTarget> resolve_fetches(const ir::Graph& program, const FetchList& fetches);
+
+struct SlotSpec {
+  ir::SlotPtr slot;
+  bool read = false;
+};
+
+/// A program, pruned to one fetch list and optimised. Its sizes are still symbolic.
+struct Compilation {
+  Compilation(const ir::Graph& program, const std::vector<FetchTarget>& fetches,
+              const BuildStrategy& strategy, const Backend& backend);
+
+  ir::GraphPtr graph;
+  Assumptions assumptions;
+  /// Every feed of the program, sorted by name.
+  std::vector<FeedSpec> feeds;
+  /// The slots that a run reads or writes, sorted by name.
+  std::vector<SlotSpec> slots;
+  std::size_t fetch_count;
+  std::vector<PassReport> passes;
+
+  /// A position in `feeds`; an error if the program has no such feed.
+  std::size_t feed_index(const std::string& name) const;
+  std::size_t slot_index(const std::string& name) const;
+};
+
+}  // namespace oarlock::runtime

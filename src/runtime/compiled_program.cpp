@@ -1,0 +1,48 @@
+#include "base/error.h"
+#include "ir/builder.h"
+#include "ir/edit.h"
+#include "oarlock/executor.h"
+#include "passes/pipeline.h"
+#include "runtime/plan_cache.h"
+
+namespace oarlock {
+
+CompiledProgram::CompiledProgram(const Program& program, const BuildStrategy& strategy)
+    : plans_(std::make_shared<runtime::PlanCache>(strategy)) {
+  if (strategy.recompute_budget_bytes < 0) fail("recompute_budget_bytes cannot be negative");
+  if (strategy.recompute_budget_bytes > 0 && !strategy.recompute) {
+    fail("recompute_budget_bytes has no effect unless recompute is on");
+  }
+  plans_->program = program;
+}
+
+Program CompiledProgram::program() const { return plans_->program.value(); }
+
+CompileReport CompiledProgram::report() const {
+  const std::lock_guard lock(plans_->mutex);
+  return plans_->report();
+}
+
+BuildStrategy apply_build_strategy(const Program& main, const Program& startup,
+                                   const BuildStrategy& strategy, const PassAttrs& attrs) {
+  if (attrs.use_cuda) CUDAPlace();
+  if (attrs.nranks < 1) fail("nranks must be at least 1, not {}", attrs.nranks);
+  if (attrs.nranks > 1) fail("nranks is {}, but Oarlock runs one rank only", attrs.nranks);
+  if (main == startup) fail("the main and startup programs must be two programs");
+
+  ir::Graph& graph = ir::Access::graph(main);
+  const std::lock_guard lock(graph.mutex);
+  ir::unfuse(graph, [](const ir::Node&) { return true; });
+  Variables skipped;
+  for (const std::string& name : attrs.mem_opt_skip_vars) skipped.push_back(main.var(name));
+  for (const Variable& variable : skipped) {
+    const ir::BuildScope scope(graph, *graph.producer(ir::Access::id(variable)));
+    ir::emit_all(ir::kFetch, {variable});
+  }
+  const Backend& backend = runtime::backend_of(CPUPlace());
+  return passes::apply_switches(graph, strategy, [&](const ir::Graph& in, const ir::Node& node) {
+    return backend.supports(in, node);
+  });
+}
+
+}  // namespace oarlock

@@ -1,0 +1,87 @@
+#include "runtime/plan_cache.h"
+
+#include <chrono>
+
+#include "backends/cpu/backend.h"
+#include "backends/reference/backend.h"
+#include "base/error.h"
+#include "base/parallel.h"
+#include "ir/builder.h"
+
+namespace oarlock::runtime {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+double milliseconds_since(Clock::time_point start) {
+  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
+}
+
+bool same_shape(const std::optional<Ints>& planned, const Ints* given) {
+  return planned ? given != nullptr && *planned == *given : given == nullptr;
+}
+
+void require_needed_feeds(const std::vector<FeedSpec>& feeds, const FeedShapes& shapes) {
+  for (std::size_t i = 0; i < feeds.size(); ++i) {
+    if (!feeds[i].needed || shapes[i] != nullptr) continue;
+    throw Error(ir::complaint("feed '" + feeds[i].name + "'", {},
+                              "it is missing; this run needs it, as " + ir::describe(feeds[i].type),
+                              feeds[i].where));
+  }
+}
+
+}  // namespace
+
+const Backend& backend_of(const Place& place) {
+  return place.backend == Place::Backend::cpu ? cpu::backend() : reference::backend();
+}
+
+PlanCache::Entry& PlanCache::compile(const ir::Graph& source, const FetchList& fetches,
+                                     const Place& target) {
+  const std::uint64_t version = source.version;
+  const std::vector<FetchTarget> targets = resolve_fetches(source, fetches);
+  entries_.forget([&](const Entry& entry) { return entry.version != version; });
+  return entries_.find_or_make(
+      [&](const Entry& entry) {
+        return entry.fetches == targets && entry.backend == target.backend;
+      },
+      [&] {
+        const Clock::time_point start = Clock::now();
+        return Entry{targets, version, target.backend,
+                     Compilation(source, targets, strategy_, backend_of(target)),
+                     milliseconds_since(start)};
+      });
+}
+
+const Plan& PlanCache::plan(Entry& entry, const FeedShapes& shapes, const Place& target) {
+  const int threads = target.threads > 0 ? target.threads : default_thread_count();
+  if (!strategy_.cache_runtime_context) entry.plans.forget([](const ShapedPlan&) { return true; });
+  const ShapedPlan& found = entry.plans.find_or_make(
+      [&](const ShapedPlan& known) {
+        return known.threads == threads && std::ranges::equal(known.shapes, shapes, same_shape);
+      },
+      [&] {
+        const Clock::time_point start = Clock::now();
+        const Compilation& compilation = entry.compilation;
+        require_needed_feeds(compilation.feeds, shapes);
+        ShapedPlan made{.threads = threads};
+        for (const Ints* shape : shapes)
+          made.shapes.push_back(shape != nullptr ? std::optional(*shape) : std::nullopt);
+        made.plan = std::make_shared<const Plan>(compilation, Sizes(compilation.feeds, shapes),
+                                                 strategy_, backend_of(target), threads);
+        made.compile_ms = milliseconds_since(start);
+        return made;
+      });
+  latest_ = found.plan;
+  latest_compile_ms_ = entry.compile_ms + found.compile_ms;
+  return *latest_;
+}
+
+CompileReport PlanCache::report() const {
+  if (!latest_) fail("there is no report yet: a CompiledProgram compiles at its first run");
+  CompileReport result = latest_->report();
+  result.compile_ms = latest_compile_ms_;
+  return result;
+}
+
+}  // namespace oarlock::runtime

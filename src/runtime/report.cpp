@@ -1,0 +1,34 @@
+#include "oarlock/report.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace oarlock {
+namespace {
+
+std::string show_bytes(std::int64_t bytes) {
+  const auto count = static_cast<double>(bytes);
+  return bytes < (1 << 20) ? fmt::format("{:.1f} KiB", count / (1 << 10))
+                           : fmt::format("{:.1f} MiB", count / (1 << 20));
+}
+
+}  // namespace
+
+std::string to_string(const CompileReport& report) {
+  std::string text = fmt::format("{:<36}{:>8}\n", "pass", "rewrites");
+  for (const PassReport& pass : report.passes) {
+    text += fmt::format("{:<36}{:>8}\n", pass.name,
+                        pass.enabled ? std::to_string(pass.rewrites) : "off");
+    for (const auto& [reason, count] : pass.declined)
+      text += fmt::format("    declined {}: {}\n", count, reason);
+  }
+  text += fmt::format("\nkernels   {}, of which {} are plain loops\n", report.kernels.size(),
+                      std::ranges::count(report.kernels, true, &KernelReport::fallback));
+  text += fmt::format("arena     {}, for at most {} alive at one time\n",
+                      show_bytes(report.arena_bytes), show_bytes(report.live_bytes));
+  return text + fmt::format("state     {}\ncompiled  in {:.1f} ms\n",
+                            show_bytes(report.state_bytes), report.compile_ms);
+}
+
+}  // namespace oarlock

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace oarlock::runtime {
+
+/// A feed, as its program declares it.
+struct FeedSpec {
+  std::string name;
+  ir::Type type;
+  ir::Location where;
+  /// Whether the fetches or the state changes depend on it.
+  bool needed = false;
+};
+
+/// The shape of each of a program's feeds, or null for one that was not given.
+using FeedShapes = std::vector<const Ints*>;
+
+/// The values of the symbols, for one set of feeds.
+class Sizes {
+ public:
+  /// Refuses shapes that do not fit their declarations.
+  Sizes(const std::vector<FeedSpec>& feeds, const FeedShapes& shapes);
+
+  /// Still symbolic if it depends on a feed that was not given.
+  Dim bind(const Dim& size) const;
+  Shape bind(const Shape& shape) const;
+  /// With every size in its attributes, and in those of its body, a number.
+  ir::Node bind(const ir::Node& node) const;
+
+ private:
+  std::map<std::string, std::int64_t> values_;
+};
+
+/// What a program's ops assumed of its symbolic sizes.
+class Assumptions {
+ public:
+  /// Takes them from every op, also from those that will be pruned: a gradient is derived for its
+  /// forward op's shapes, yet may not depend on that op's result.
+  explicit Assumptions(const ir::Graph& graph);
+
+  /// Refuses sizes that break one, naming the op, its operands and the user's line.
+  void check(const Sizes& sizes) const;
+
+ private:
+  void add(const ir::Graph& graph, const ir::Node& node);
+
+  struct OfOp {
+    std::string_view op;
+    ir::Types operands;
+    ir::Location where;
+    std::vector<ir::Requirement> requirements;
+  };
+  std::vector<OfOp> ops_;
+};
+
+}  // namespace oarlock::runtime
