@@ -32,6 +32,9 @@ void check_indices(const Context& pass);
 void common_subexpressions(const Context& pass);
 void dead_code(const Context& pass);
 void decompose(const Context& pass);
+void fuse_elewise_add_act(const Context& pass);
+void fuse_gemm_epilogue(const Context& pass);
+void fusion_group(const Context& pass);
 void simplify(const Context& pass);
 void unify_sizes(const Context& pass);
 

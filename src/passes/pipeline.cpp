@@ -31,6 +31,10 @@ constexpr std::array kPipeline = {
     Pass{"simplify_pass", simplify},
     Pass{"dead_code_pass", dead_code},
 
+    Pass{"fuse_elewise_add_act_pass", fuse_elewise_add_act,
+         &BuildStrategy::fuse_elewise_add_act_ops},
+    Pass{"fusion_group_pass", fusion_group, &BuildStrategy::enable_auto_fusion},
+    Pass{"fuse_gemm_epilogue_pass", fuse_gemm_epilogue, &BuildStrategy::fuse_gemm_epilogue},
     Pass{"dead_code_pass", dead_code},
 };
 
