@@ -1,5 +1,7 @@
 #include "ops/cross_entropy.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "ir/builder.h"
 #include "oarlock/nn/functional.h"
@@ -106,6 +108,13 @@ const ir::OpDef kCrossEntropyGrad{
 namespace nn::functional {
 namespace {
 
+// Whether some feeds make the shapes equal. Labels never broadcast: that would hide a wrong shape.
+bool can_match(const Shape& labels, const Shape& logits) {
+  return std::ranges::equal(labels, logits, [](const Dim& label, const Dim& logit) {
+    return label == logit || (label != 1 && !(label - logit).is_known());
+  });
+}
+
 Variable soft_cross_entropy(const Variable& logits, Variable targets, const Operand& class_weights,
                             const CrossEntropyOptions& options) {
   const Variable log_p = log_softmax(move_axis(logits, options.axis, -1));
@@ -139,25 +148,25 @@ Variable cross_entropy(const Operand& logits, const Operand& labels, const Opera
     ir::refuse("cross_entropy", {scores, given}, "label_smoothing must lie in [0, 1], not {}",
                options.label_smoothing);
   }
-  const bool same_rank = given.rank() == scores.rank();
   if (is_floating(given.dtype())) {
-    if (!same_rank || (given.dim(axis) == 1 && scores.dim(axis) != 1)) {
+    if (!can_match(given.shape(), scores.shape())) {
       ir::refuse("cross_entropy", {scores, given},
                  "float labels are probabilities, in the shape of the logits; class numbers must "
                  "be integers");
     }
     return soft_cross_entropy(scores, given, class_weights, options);
   }
-  if (same_rank ? given.dim(axis) != 1 : given.rank() != scores.rank() - 1) {
-    ir::refuse("cross_entropy", {scores, given},
-               "the labels need the shape of the logits without axis {}", axis);
-  }
 
   const Variable by_class = move_axis(scores, axis, -1);
   Shape positions = by_class.shape();
   positions.pop_back();
+  const bool keeps_axis = given.rank() == scores.rank() && given.dim(axis) == 1;
   const Variable numbers =
-      ops::as_indices("cross_entropy", same_rank ? squeeze(given, {axis}) : given);
+      ops::as_indices("cross_entropy", keeps_axis ? squeeze(given, {axis}) : given);
+  if (!can_match(numbers.shape(), positions)) {
+    ir::refuse("cross_entropy", {scores, given},
+               "the labels need the shape of the logits without axis {}", axis);
+  }
   // Flattening alone would pair [B, T] logits with [T, B] labels.
   const Variable rows = flatten(numbers.rank() > 1 ? ops::expand_to(numbers, positions) : numbers);
   Variables inputs = {ops::reshape_to(by_class, {element_count(positions), by_class.dim(-1)}),

@@ -37,7 +37,8 @@ Dim* open_size(std::string_view op, const Variable& x, Shape& sizes) {
   return open == sizes.end() ? nullptr : &*open;
 }
 
-Variable column_minus_row(const Variable& x) {
+Variable column_minus_row(std::string_view op, const Variable& x) {
+  if (x.rank() < 2) ir::refuse(op, {x}, "it needs matrices");
   return arange(x.dim(-1)) - unsqueeze(arange(x.dim(-2)), {1});
 }
 
@@ -242,11 +243,11 @@ Variable pad(const Operand& x, const Shape& before, const Shape& after, double v
 }
 
 Variable tril(const Operand& x, std::int64_t diagonal) {
-  return where(column_minus_row(x.variable()) <= diagonal, x, false);
+  return where(column_minus_row("tril", x.variable()) <= diagonal, x, false);
 }
 
 Variable triu(const Operand& x, std::int64_t diagonal) {
-  return where(column_minus_row(x.variable()) >= diagonal, x, false);
+  return where(column_minus_row("triu", x.variable()) >= diagonal, x, false);
 }
 
 }  // namespace oarlock
