@@ -1,7 +1,5 @@
 #include "data/input_file.h"
 
-#include <zlib.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <system_error>

@@ -1,10 +1,10 @@
 #pragma once
 
+#include <zlib.h>
+
 #include <cstdint>
 #include <string>
 #include <vector>
-
-struct gzFile_s;
 
 namespace oarlock::io {
 
@@ -21,7 +21,7 @@ class InputFile {
 
  private:
   std::string path_;
-  gzFile_s* file_;
+  gzFile file_;
 };
 
 }  // namespace oarlock::io
