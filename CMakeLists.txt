@@ -44,6 +44,8 @@ if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-O3")
 endif()
 set_source_files_properties(${graph_sources} PROPERTIES COMPILE_OPTIONS "${OARLOCK_LIGHT_OPTIMISATION}")
 
+add_subdirectory(cli)
+
 if(OARLOCK_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)

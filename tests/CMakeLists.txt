@@ -8,3 +8,7 @@ target_link_libraries(oarlock_tests PRIVATE oarlock oarlock_internals GTest::gmo
 # Tests spend their time in the library, so optimising them only slows the build.
 target_compile_options(oarlock_tests PRIVATE -O0)
 add_test(NAME oarlock_tests COMMAND oarlock_tests --gtest_brief=1)
+
+add_dependencies(oarlock_tests oarlock_cli)
+set_source_files_properties(cli/command_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS OARLOCK_COMMAND="$<TARGET_FILE:oarlock_cli>")

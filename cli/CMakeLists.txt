@@ -1,0 +1,11 @@
+oarlock_require(CLI11 "libcli11-dev")
+oarlock_require(nlohmann_json "nlohmann-json3-dev")
+
+file(GLOB cli_sources CONFIGURE_DEPENDS *.cpp)
+add_executable(oarlock_cli ${cli_sources})
+set_target_properties(oarlock_cli PROPERTIES OUTPUT_NAME oarlock
+                                             RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+target_link_libraries(oarlock_cli PRIVATE oarlock fmt::fmt CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_compile_definitions(oarlock_cli PRIVATE OARLOCK_VERSION="${PROJECT_VERSION}")
+# The command spends its time in the library, so optimising it only slows the build.
+target_compile_options(oarlock_cli PRIVATE -O0)
