@@ -39,10 +39,10 @@ RingLayout ring_layout(const ConvProblem& problem) {
                   .width = stages_dy ? x.output : x.input,
                   .channels = s.groups,
                   // An odd number of cache lines spreads a column over all the sets.
-                  .pitch = round_up(s.groups, kWidestPanel) + kWidestPanel / 2};
+                  .pitch = round_up(s.groups, kWidestVector) | kWidestVector};
   const int64_t first = stages_dy ? -x.source(0, x.kernel - 1) / x.stride : -x.pad;
-  const int64_t last = stages_dy ? (x.input + x.pad) / x.stride + kDepthwiseGroup
-                                 : x.source(x.output + kDepthwiseGroup, x.kernel - 1);
+  const int64_t last =
+      stages_dy ? (x.input + x.pad) / x.stride : x.source(x.output - 1, x.kernel - 1);
   ring.before = std::max<int64_t>(-first, 0);
   ring.row_floats = (ring.before + std::max(ring.width, last + 1)) * ring.pitch;
   ring.slots = std::min((s.rows.kernel - 1) * s.rows.dilation + 1, ring.height);
@@ -102,9 +102,6 @@ class DepthwiseConv final : public ConvKernel {
     held_ = reserve_bytes(ring_.slots * int64_t{sizeof(int64_t)}, tasks());
     taps_ = reserve_bytes(shape().taps() * int64_t{sizeof(DepthwiseTap)}, tasks());
     weights_ = reserve(weight_floats(), tasks());
-    if (problem.pass == ConvPass::kWeightGradient) {
-      dy_ = reserve(shape().columns.output * ring_.pitch, tasks());
-    }
   }
 
   std::string_view algorithm() const override { return "depthwise"; }
@@ -132,7 +129,7 @@ class DepthwiseConv final : public ConvKernel {
           reinterpret_cast<DepthwiseTap*>(taps_.in(scratch, index)), weights_.in(scratch, index)};
       std::fill_n(task.weights, weight_floats(), 0.0F);
       if (pass == ConvPass::kWeightGradient) {
-        return sum_weights(operands.dy, dy_.in(scratch, index), task);
+        return sum_weights(operands.dy, task);
       }
       copy_matrix({operands.weights, 1, taps}, taps, ring_.channels, task.weights, ring_.pitch);
       return stages_dy ? data_gradient(operands, task) : forward(operands, moments, task);
@@ -146,7 +143,7 @@ class DepthwiseConv final : public ConvKernel {
   }
 
   // What output row `index` of the batch reads. `y` is the result, or `dy`.
-  DepthwiseRow output_row(int64_t index, const float* y, int64_t step, Task& task) const {
+  DepthwiseRow output_row(int64_t index, const float* y, Task& task) const {
     const ConvShape& s = shape();
     DepthwiseTap* tap = task.taps;
     for (int64_t i = 0; i < s.rows.kernel; ++i) {
@@ -163,7 +160,7 @@ class DepthwiseConv final : public ConvKernel {
             .pixels = s.columns.output,
             .channels = s.groups,
             .tap_step = s.columns.stride * ring_.pitch,
-            .step = step,
+            .step = s.groups,
             .next = {task.ring.upcoming(s.rows.stride),
                      piece_of(y, s.out_pixels() * s.groups, (index + 1) * row_floats, row_floats)}};
   }
@@ -197,7 +194,7 @@ class DepthwiseConv final : public ConvKernel {
     const Range rows = share_of(s.batch * s.rows.output, task.index, tasks());
     Range unseen{rows.begin * width, rows.begin * width};
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      convolve_row(output_row(row, operands.result, s.groups, task),
+      convolve_row(output_row(row, operands.result, task),
                    {.to = operands.result + row * width * s.groups, .bias = operands.bias});
       unseen.end += width;
       if (unseen.size() >= kPixelsForMoments || row + 1 == rows.end) {
@@ -230,14 +227,11 @@ class DepthwiseConv final : public ConvKernel {
     }
   }
 
-  void sum_weights(const float* dy, float* staged_dy, Task& task) const {
+  void sum_weights(const float* dy, Task& task) const {
     const ConvShape& s = shape();
-    const int64_t width = s.columns.output;
     const Range rows = share_of(s.batch * s.rows.output, task.index, tasks());
-    std::fill_n(staged_dy, width * ring_.pitch, 0.0F);
     for (int64_t row = rows.begin; row < rows.end; ++row) {
-      stage_row(dy + row * width * s.groups, width, s.groups, {}, staged_dy, ring_.pitch);
-      correlate_row(output_row(row, dy, ring_.pitch, task), staged_dy);
+      correlate_row(output_row(row, dy, task), dy + row * s.columns.output * s.groups);
     }
   }
 
@@ -247,7 +241,6 @@ class DepthwiseConv final : public ConvKernel {
   Buffer held_;
   Buffer taps_;
   Buffer weights_;
-  Buffer dy_;
 };
 
 }  // namespace

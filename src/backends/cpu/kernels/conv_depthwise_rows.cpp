@@ -1,8 +1,10 @@
 #include "backends/cpu/kernels/conv_depthwise_rows.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "base/ints.h"
 #include "base/memory.h"
-#include "base/parallel.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/kernels/conv_depthwise_rows.cpp"
@@ -56,109 +58,104 @@ void stage(const float* from, int64_t pixels, int64_t channels, InputClip clip, 
   }
 }
 
-// A group of pixels by two vectors of channels.
-HWY_INLINE void convolve_tile(const DepthwiseRow& row, const DepthwiseResult& result, int64_t pixel,
-                              int64_t channel) {
-  const int64_t channels = row.channels - channel;
-  const int64_t tap_step = row.tap_step;
-  Floats sums[kDepthwiseGroup][2];
-  OARLOCK_UNROLL for (int j = 0; j < 2; ++j) {
-    const bool biased = result.bias != nullptr && j * kLanes < channels;
-    const Floats start =
-        biased ? load(result.bias + channel + j * kLanes, channels - j * kLanes) : zeros();
-    OARLOCK_UNROLL for (auto& sum : sums) sum[j] = start;
+// The taps of one pass along a row keep their weights, or their sums, in registers.
+constexpr std::size_t kMostTaps = 9;
+constexpr int64_t kPixelsPerFetch = 8;
+
+Prefetcher prefetcher_for(const DepthwiseRow& row) {
+  return {row.next, ceil_div(row.pixels, kPixelsPerFetch) * ceil_div(row.channels, kLanes)};
+}
+
+// Calls `body(offset in the staged rows, offset in the dense row)` for each pixel of a channel.
+template <class Body>
+HWY_INLINE void for_each_pixel(const DepthwiseRow& row, int64_t channel, Prefetcher& ahead,
+                               Body body) {
+  int64_t staged = channel;
+  int64_t dense = channel;
+  for (int64_t left = row.pixels; left > 0; left -= kPixelsPerFetch) {
+    ahead.fetch();
+    const int64_t end = dense + std::min(left, kPixelsPerFetch) * row.step;
+    for (; dense != end; advance(dense, row.step), advance(staged, row.tap_step))
+      body(staged, dense);
   }
-  for (const DepthwiseTap& tap : row.taps) {
-    const float* from = tap.staged + pixel * tap_step + channel;
-    OARLOCK_UNROLL for (int j = 0; j < 2; ++j) {
-      const Floats weight = load(tap.weights + channel + j * kLanes);
-      OARLOCK_UNROLL for (int i = 0; i < kDepthwiseGroup; ++i) {
-        sums[i][j] = hn::MulAdd(weight, load(from + i * tap_step + j * kLanes), sums[i][j]);
-      }
-    }
+}
+
+template <std::size_t... kTap>
+HWY_NOINLINE HWY_FLATTEN void convolve_taps(const DepthwiseRow row, const DepthwiseResult result,
+                                            bool accumulate,
+                                            std::index_sequence<kTap...> /*taps*/) {
+  Prefetcher ahead = prefetcher_for(row);
+  [[maybe_unused]] const std::array<const float*, sizeof...(kTap)> inputs{row.taps[kTap].staged...};
+  for_each_vector(row.channels, [&](int64_t channel, auto part) HWY_ATTR {
+    [[maybe_unused]] const std::array<Floats, sizeof...(kTap)> weights{
+        load(row.taps[kTap].weights + channel)...};
+    const Floats bias = result.bias != nullptr ? part.load(result.bias + channel) : zeros();
+    for_each_pixel(
+        row, channel, ahead, [&]([[maybe_unused]] int64_t staged, int64_t dense) HWY_ATTR {
+          // Two chains, since each multiply-add waits for the one before.
+          std::array sums{accumulate ? part.load(result.to + dense) : bias, zeros()};
+          ((sums[kTap % 2] =
+                hn::MulAdd(weights[kTap], load(inputs[kTap] + staged), sums[kTap % 2])),
+           ...);
+          Floats sum = hn::Add(sums[0], sums[1]);
+          if (result.gate != nullptr) {
+            const Floats x = part.load(result.gate + dense);
+            sum = hn::IfThenElseZero(
+                hn::And(hn::Gt(x, splat(result.clip.low)), hn::Lt(x, splat(result.clip.high))),
+                sum);
+          }
+          part.store(sum, result.to + dense);
+        });
+  });
+}
+
+template <std::size_t... kTap>
+HWY_NOINLINE HWY_FLATTEN void correlate_taps(const DepthwiseRow row, const float* dy,
+                                             std::index_sequence<kTap...> /*taps*/) {
+  if constexpr (sizeof...(kTap) > 0) {
+    Prefetcher ahead = prefetcher_for(row);
+    const std::array inputs{row.taps[kTap].staged...};
+    for_each_vector(row.channels, [&](int64_t channel, auto part) HWY_ATTR {
+      std::array<Floats, sizeof...(kTap)> sums;
+      ((sums[kTap] = zeros()), ...);
+      for_each_pixel(row, channel, ahead, [&](int64_t staged, int64_t dense) HWY_ATTR {
+        const Floats gradient = part.load(dy + dense);
+        ((sums[kTap] = hn::MulAdd(gradient, load(inputs[kTap] + staged), sums[kTap])), ...);
+      });
+      (store(hn::Add(load(row.taps[kTap].weights + channel), sums[kTap]),
+             row.taps[kTap].weights + channel),
+       ...);
+    });
   }
-  const auto write = [&](Floats sum, int64_t at, int64_t count) HWY_ATTR {
-    if (result.gate != nullptr) {
-      const Floats x = load(result.gate + at, count);
-      sum = hn::IfThenElseZero(
-          hn::And(hn::Gt(x, splat(result.clip.low)), hn::Lt(x, splat(result.clip.high))), sum);
+}
+
+// Calls `body(some of the row's taps, their indices, whether others came before)`, at least once.
+// Only the counts that common filters have get code of their own.
+template <class Body>
+HWY_INLINE void for_each_pass(DepthwiseRow row, Body body) {
+  if (row.taps.empty()) body(row, std::index_sequence<>(), false);
+  bool later = false;
+  const auto take = [&]<std::size_t kCount>() HWY_ATTR {
+    for (; row.taps.size() >= kCount; row.taps = row.taps.subspan(kCount), later = true) {
+      body(row, std::make_index_sequence<kCount>(), later);
+      row.next = {};
     }
-    store(sum, result.to + at, count);
   };
-  const int64_t first = pixel * row.step + channel;
-  if (HWY_LIKELY(channels >= 2 * kLanes && pixel + kDepthwiseGroup <= row.pixels)) {
-    OARLOCK_UNROLL for (int i = 0; i < kDepthwiseGroup; ++i) {
-      write(sums[i][0], first + i * row.step, kLanes);
-      write(sums[i][1], first + i * row.step + kLanes, kLanes);
-    }
-    return;
-  }
-  float spilled[kDepthwiseGroup][2 * kLanes];
-  OARLOCK_UNROLL for (int i = 0; i < kDepthwiseGroup; ++i) {
-    store(sums[i][0], spilled[i]);
-    store(sums[i][1], spilled[i] + kLanes);
-  }
-  for (int64_t i = 0; i < std::min(kDepthwiseGroup, row.pixels - pixel); ++i) {
-    for (int64_t j = 0; j < std::min(2 * kLanes, channels); j += kLanes) {
-      write(load(spilled[i] + j), first + i * row.step + j, channels - j);
-    }
-  }
+  take.template operator()<kMostTaps>();
+  take.template operator()<6>();
+  take.template operator()<4>();
+  take.template operator()<2>();
+  take.template operator()<1>();
 }
 
-// The arguments are copies, which the stores cannot be suspected of changing.
-void convolve(const DepthwiseRow row, const DepthwiseResult result) {
-  Prefetcher ahead(row.next,
-                   ceil_div(row.pixels, kDepthwiseGroup) * ceil_div(row.channels, 2 * kLanes));
-  for (int64_t pixel = 0; pixel < row.pixels; pixel += kDepthwiseGroup) {
-    for (int64_t channel = 0; channel < row.channels; channel += 2 * kLanes) {
-      ahead.fetch();
-      convolve_tile(row, result, pixel, channel);
-    }
-  }
+void convolve(const DepthwiseRow& row, const DepthwiseResult& result) {
+  for_each_pass(row, [&](const DepthwiseRow& pass, auto taps, bool later)
+                         HWY_ATTR { convolve_taps(pass, result, later, taps); });
 }
 
-template <int kTaps>
-HWY_INLINE void correlate_tile(const DepthwiseRow& row, const DepthwiseTap* taps, const float* dy,
-                               Range pixels, int64_t channel) {
-  Floats sums[kTaps][2];
-  OARLOCK_UNROLL for (auto& sum : sums) sum[0] = sum[1] = zeros();
-  for (int64_t pixel = pixels.begin; pixel < pixels.end; ++pixel) {
-    OARLOCK_UNROLL for (int j = 0; j < 2; ++j) {
-      const int64_t at = channel + j * kLanes;
-      const Floats gradient = load(dy + pixel * row.step + at);
-      OARLOCK_UNROLL for (int i = 0; i < kTaps; ++i) {
-        const Floats x = load(taps[i].staged + pixel * row.tap_step + at);
-        sums[i][j] = hn::MulAdd(gradient, x, sums[i][j]);
-      }
-    }
-  }
-  OARLOCK_UNROLL for (int i = 0; i < kTaps; ++i) {
-    OARLOCK_UNROLL for (int j = 0; j < 2; ++j) {
-      float* to = taps[i].weights + channel + j * kLanes;
-      store(hn::Add(load(to), sums[i][j]), to);
-    }
-  }
-}
-
-void correlate(const DepthwiseRow row, const float* dy) {
-  constexpr int64_t kPixels = 16;
-  const DepthwiseTap* end = row.taps.data() + row.taps.size();
-  const int64_t tap_groups = ceil_div(std::ssize(row.taps), 3);
-  if (tap_groups == 0) return;
-  Prefetcher ahead(row.next,
-                   ceil_div(row.pixels, kPixels) * ceil_div(row.channels, 2 * kLanes) * tap_groups);
-  for (int64_t first = 0; first < row.pixels; first += kPixels) {
-    const Range pixels{first, std::min(first + kPixels, row.pixels)};
-    for (int64_t channel = 0; channel < row.channels; channel += 2 * kLanes) {
-      const DepthwiseTap* tap = row.taps.data();
-      for (; end - tap >= 3; tap += 3) {
-        ahead.fetch();
-        correlate_tile<3>(row, tap, dy, pixels, channel);
-      }
-      if (tap < end) ahead.fetch();
-      for (; tap < end; ++tap) correlate_tile<1>(row, tap, dy, pixels, channel);
-    }
-  }
+void correlate(const DepthwiseRow& row, const float* dy) {
+  for_each_pass(row, [&](const DepthwiseRow& pass, auto taps, bool)
+                         HWY_ATTR { correlate_taps(pass, dy, taps); });
 }
 
 }  // namespace

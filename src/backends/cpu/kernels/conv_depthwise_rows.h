@@ -7,11 +7,8 @@
 #include "backends/cpu/kernels/conv.h"
 
 // The SIMD loops of depthwise convolution. They work on staged rows: copies with zeros around
-// them and with their channels filled up to a multiple of kWidestPanel, so that no read is an edge.
+// them and with their channels filled up to whole vectors, so that no read is an edge.
 namespace oarlock::cpu {
-
-/// Rows are read in groups of this many pixels, so a staged row has room for the last group.
-inline constexpr std::int64_t kDepthwiseGroup = 4;
 
 /// Copies `pixels` dense pixels of clip(from) to `to`, where they lie `pitch` apart.
 void stage_row(const float* from, std::int64_t pixels, std::int64_t channels, InputClip clip,
@@ -44,7 +41,7 @@ struct DepthwiseResult {
 /// Writes the sum over the taps of input times weight.
 void convolve_row(const DepthwiseRow& row, const DepthwiseResult& result);
 
-/// Adds to each tap's weights the sum over the pixels of input times the staged `dy`.
+/// Adds to each tap's weights the sum over the pixels of input times `dy`.
 void correlate_row(const DepthwiseRow& row, const float* dy);
 
 }  // namespace oarlock::cpu

@@ -22,12 +22,9 @@ HWY_NOINLINE void multiply_tile(const IndexedProduct& product, int64_t row, int6
   const float* left[kRows];
   Floats sums[kRows][kVectors];
   OARLOCK_UNROLL for (int i = 0; i < kRows; ++i) {
-    const int64_t own = std::min(row + i, last);
     left[i] = product.a;
-    advance(left[i], product.rows[own]);
-    OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) {
-      sums[i][j] = load(product.start + own * product.start_stride + column + j * kLanes);
-    }
+    advance(left[i], product.rows[std::min(row + i, last)]);
+    OARLOCK_UNROLL for (Floats& sum : sums[i]) sum = zeros();
   }
   const float* b = product.b + column;
   const int64_t ldb = product.ldb;
@@ -41,6 +38,12 @@ HWY_NOINLINE void multiply_tile(const IndexedProduct& product, int64_t row, int6
       }
     }
     b += ldb;
+  }
+  // Added last, so that a long sum over many calls is not one chain of roundings.
+  OARLOCK_UNROLL for (int i = 0; i < kRows; ++i) {
+    const float* start = product.start + std::min(row + i, last) * product.start_stride + column;
+    OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) sums[i][j] =
+        hn::Add(sums[i][j], load(start + j * kLanes));
   }
   float* c = product.c + row * product.ldc + column;
   const int64_t ldc = product.ldc;

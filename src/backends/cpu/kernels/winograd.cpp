@@ -67,11 +67,13 @@ class WinogradConv final : public ConvKernel {
     const auto filters_at = [&](int64_t i, int64_t o) {
       return filter_layout_.at(filters_.in(run.scratch, o * in_.count() + i));
     };
-    parallel_for(in_.count() * out_.count(), tasks(), [&](Range blocks, int task) {
-      for (int64_t block = blocks.begin; block < blocks.end; ++block) {
-        const int64_t i = block % in_.count();
-        const int64_t o = block / in_.count();
-        take_filters(run, in_[i], out_[o], filters_at(i, o), task);
+    parallel(tasks(), [&](int task) {
+      for (int64_t i = 0; i < in_.count(); ++i) {
+        const Range rows = share_of(in_[i].size(), task, tasks());
+        for (int64_t o = 0; o < out_.count(); ++o) {
+          take_filters(run, {in_[i].begin + rows.begin, in_[i].begin + rows.end}, out_[o],
+                       filters_at(i, o).from_row(rows.begin), task);
+        }
       }
     });
     parallel_for(grids_.tile_count, tasks(), [&](Range own, int task) {
