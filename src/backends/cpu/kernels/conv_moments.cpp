@@ -18,15 +18,25 @@ namespace {
 
 using std::int64_t;
 
-// Sums `kVectors` vectors of channels, from `first`, less their values in the first pixel.
+/// Sums of some channels' offsets from an origin near their mean.
+struct OffsetSums {
+  float origin[4 * kLanes];
+  float sum[4 * kLanes];
+  float squares[4 * kLanes];
+};
+
 template <int kVectors, class Part>
 HWY_INLINE void sum_offsets(std::span<const float* const> pixels, int64_t first, Part part,
-                            float* sums, float* squares) {
+                            OffsetSums& out) {
   Floats origin[kVectors];
   Floats sum[kVectors];
   Floats square[kVectors];
   OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) {
-    origin[j] = part.load(pixels[0] + first + j * kLanes);
+    const auto sample = [&](std::size_t eighths) HWY_ATTR {
+      return hn::Mul(splat(0.25F),
+                     part.load(pixels[pixels.size() * eighths / 8] + first + j * kLanes));
+    };
+    origin[j] = hn::Add(hn::Add(sample(0), sample(2)), hn::Add(sample(5), sample(7)));
     sum[j] = square[j] = zeros();
   }
   for (const float* pixel : pixels) {
@@ -37,32 +47,32 @@ HWY_INLINE void sum_offsets(std::span<const float* const> pixels, int64_t first,
     }
   }
   OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) {
-    store(sum[j], sums + j * kLanes);
-    store(square[j], squares + j * kLanes);
+    store(origin[j], out.origin + j * kLanes);
+    store(sum[j], out.sum + j * kLanes);
+    store(square[j], out.squares + j * kLanes);
   }
 }
 
 void add_piece(std::span<const float* const> pixels, int64_t channels, double* sums,
                double* squares) {
   const auto count = static_cast<double>(pixels.size());
-  float sum[4 * kLanes];
-  float square[4 * kLanes];
+  OffsetSums piece;
   for (int64_t first = 0, done = 0; first < channels; first += done) {
     const int64_t left = channels - first;
     if (left >= 4 * kLanes) {
       done = 4 * kLanes;
-      sum_offsets<4>(pixels, first, Whole(), sum, square);
+      sum_offsets<4>(pixels, first, Whole(), piece);
     } else if (left >= 2 * kLanes) {
       done = 2 * kLanes;
-      sum_offsets<2>(pixels, first, Whole(), sum, square);
+      sum_offsets<2>(pixels, first, Whole(), piece);
     } else {
       done = std::min(left, kLanes);
-      sum_offsets<1>(pixels, first, Partial{done}, sum, square);
+      sum_offsets<1>(pixels, first, Partial{done}, piece);
     }
     for (int64_t i = 0; i < done; ++i) {
-      const double origin = pixels[0][first + i];
-      sums[first + i] += count * origin + sum[i];
-      squares[first + i] += origin * (count * origin + 2.0 * sum[i]) + square[i];
+      const double origin = piece.origin[i];
+      sums[first + i] += count * origin + piece.sum[i];
+      squares[first + i] += origin * (count * origin + 2.0 * piece.sum[i]) + piece.squares[i];
     }
   }
 }

@@ -8,8 +8,8 @@
 namespace oarlock::cpu {
 
 /// Gathers each channel's mean and variance from pieces of a channels-last tensor, as tasks write
-/// them. A piece is summed relative to its first pixel and pieces add up in double, so a mean far
-/// from zero costs no accuracy. Without memory, it ignores what it is shown.
+/// them. A piece is summed relative to a sample of its pixels and pieces add up in double, so a
+/// mean far from zero costs no accuracy. Without memory, it ignores what it is shown.
 class ChannelMoments {
  public:
   /// The most pixels in one piece.
