@@ -277,6 +277,20 @@ TEST(FuseGemmEpilogue, GathersTheBiasGradientForAnySplitOfTheProduct) {
   }
 }
 
+TEST(FuseGemmEpilogue, AddsABiasInAnyForm) {
+  for (const char* epilogue :
+       {"%r = add(%b, %p)", "%r = add(%p, %flipped)", "%r = add(%p, %column)", "%r = add(%p, %p)",
+        "%q = add(%p, %b)\n%r = mul(%q, %p)", "%q = add(%y, %b)\n%r = mul(%q, %p)"}) {
+    const std::string text = kFeeds + R"(
+      %column = input() : float32[150, 1]
+      %flipped = slice(%b) {starts=[129], steps=[-1], shape=[130]}
+      %p = matmul(%x, %w)
+    )" + epilogue;
+    EXPECT_THAT(fuse({kGroups, kEpilogue}, text, {"r"}).kernels,
+                ElementsAre(HasSubstr("fused_matmul")));
+  }
+}
+
 TEST(FuseGemmEpilogue, SaysSoWhenTheLoopMustFollowTheProduct) {
   const Outcome outcome = fuse({kEpilogue}, R"(
     %x = input() : float32[3, 5, 4]

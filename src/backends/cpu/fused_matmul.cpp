@@ -9,6 +9,7 @@
 #include "backends/cpu/registry.h"
 #include "base/memory.h"
 #include "ir/graph.h"
+#include "ops/elementwise.h"
 #include "ops/fused.h"
 
 namespace oarlock::cpu {
@@ -22,6 +23,26 @@ std::span<const ir::Node> epilogue_of(const ir::Node& node) {
 
 bool accepts(const ir::Graph& graph, const ir::Node& node) {
   return has_no_float64(graph, node) && lowers_to_loop(epilogue_of(node));
+}
+
+// The input that the first op adds to each row, if nothing else needs the bare product; or -1.
+int leading_bias(const KernelRequest& request) {
+  const ir::Node& node = request.node;
+  const ir::Node& add = node.body[1];
+  const ir::ValueId product = node.body[0].output();
+  const auto reads_product = [&](const ir::Node& op) {
+    return position_of(product, op.inputs) >= 0;
+  };
+  if (!add.is(ops::kAdd) || !reads_product(add) || position_of(product, node.outputs) >= 0 ||
+      std::ranges::count_if(node.body, reads_product) > 1) {
+    return -1;
+  }
+  const int input = position_of(add.inputs[add.inputs[0] == product ? 1 : 0], node.inputs);
+  if (input < 0) return -1;
+  const TensorDesc& bias = request.inputs[input];
+  const int64_t columns = request.describe(product).shape.back();
+  const bool is_row = bias.rank() > 0 && bias.shape.back() == columns && bias.size() == columns;
+  return is_row && bias.is_row_major() ? input : -1;
 }
 
 std::optional<LoopOperands> as_matrices(const LoopProgram& program, LoopOperands operands) {
@@ -53,15 +74,18 @@ class FusedMatmul {
       : a_(position_of(request.node.body[0].inputs[0], request.node.inputs)),
         b_(position_of(request.node.body[0].inputs[1], request.node.inputs)),
         product_(static_cast<int>(request.inputs.size())),
-        matmul_(request.inputs[a_], request.inputs[b_], request.options.threads) {
-    const ir::ValueId product = request.node.body[0].output();
+        matmul_(request.inputs[a_], request.inputs[b_], request.options.threads),
+        bias_(leading_bias(request)) {
+    // The product kernel adds a bias for free, and the loop then starts from that sum.
+    const std::size_t skipped = bias_ < 0 ? 0 : 1;
+    const ir::ValueId product = request.node.body[skipped].output();
     const Ints shape = request.describe(product).shape;
     ir::ValueIds inputs = request.node.inputs;
     inputs.push_back(product);
     LoopOperands operands{shape, request.inputs, request.outputs};
     operands.inputs.push_back(TensorDesc::row_major(float32, shape));
-    const LoopProgram program =
-        lower_to_loop(request.graph, epilogue_of(request.node), inputs, used_outputs(request));
+    const LoopProgram program = lower_to_loop(
+        request.graph, epilogue_of(request.node).subspan(skipped), inputs, used_outputs(request));
 
     const int threads = request.options.threads;
     const std::optional<LoopOperands> matrices = as_matrices(program, operands);
@@ -82,9 +106,11 @@ class FusedMatmul {
 
   Kernel kernel(const ir::Node& node) const {
     std::vector<Kernel::InPlace> pairs = loop_.in_place;
-    // The factors are read until the last block, and the product lands before the loop reads.
+    // The factors and the bias are read until the last block, and the product lands before the loop
+    // reads.
     std::erase_if(pairs, [&](Kernel::InPlace pair) {
-      return pair.input == a_ || pair.input == b_ || pair.input == product_ || pair.output == home_;
+      return pair.input == a_ || pair.input == b_ || pair.input == bias_ ||
+             pair.input == product_ || pair.output == home_;
     });
     return {.name = (in_cache_ ? "fused_matmul." : "fused_matmul.loop_after.") +
                     op_names(epilogue_of(node)),
@@ -102,15 +128,19 @@ class FusedMatmul {
     std::copy_n(args.inputs, product_, inputs);
     inputs[product_] = product;
     const KernelArgs loop_args{inputs, args.outputs, scratch + loop_scratch_};
+    const auto multiply = [&](GemmEpilogue epilogue) {
+      matmul_.run(args.in(a_), args.in(b_), product, scratch, epilogue,
+                  bias_ < 0 ? nullptr : args.in(bias_));
+    };
+    if (loop_.steps.empty()) return multiply({});
     if (!in_cache_) {
-      matmul_.run(args.in(a_), args.in(b_), product, scratch);
+      multiply({});
       return loop_.run(loop_args);
     }
     loop_.begin(loop_args);
-    matmul_.run(args.in(a_), args.in(b_), product, scratch,
-                [&](Range rows, Range columns, int task) {
-                  loop_.run_block(loop_args, rows, columns, task);
-                });
+    multiply([&](Range rows, Range columns, int task) {
+      loop_.run_block(loop_args, rows, columns, task);
+    });
     loop_.finish(loop_args);
   }
 
@@ -122,6 +152,7 @@ class FusedMatmul {
   int b_;
   int product_;
   Matmul matmul_;
+  int bias_;
   Loop loop_;
   bool in_cache_ = false;
   /// The output whose buffer takes the product. If negative, scratch does.

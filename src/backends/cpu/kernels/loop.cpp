@@ -117,6 +117,9 @@ class Worker {
     }
   }
 
+  /// From now on, each tile asks the cache for the one that lies this many rows further down.
+  void look_ahead(int64_t rows) { rows_ahead_ = rows; }
+
   void clear() const {
     for (int i = 0; i < std::ssize(loop_.reductions); ++i) {
       loop_.reductions[i].reducer.clear(accumulators(i), kept_count_);
@@ -158,6 +161,7 @@ class Worker {
     const Tile tile{slots(), box.size[loop_.rank - 2], box.size[loop_.rank - 1]};
     void** slot = slots();
     for (const Loop::Stream& stream : loop_.streams) *slot++ = address_of(stream, box.start);
+    if (rows_ahead_ > 0 && box.start[0] + rows_ahead_ < loop_.shape[0]) prefetch(tile);
     for (const Step& step : loop_.steps) {
       if (step.lasting) {
         Filling& held = fillings()[step.result - loop_.streams.size()];
@@ -166,6 +170,20 @@ class Worker {
         held = wanted;
       }
       step.function(step, tile);
+    }
+  }
+
+  // Out of line, GCC takes this for a function without effect and drops the call.
+  [[gnu::always_inline]] void prefetch(const Tile& tile) const {
+    for (std::size_t i = 0; i < loop_.streams.size(); ++i) {
+      const auto& [place, index, element_bytes, strides] = loop_.streams[i];
+      if (place == Loop::Stream::Place::accumulators || strides[0] == 0 || strides[1] != 1)
+        continue;
+      const std::byte* row =
+          static_cast<std::byte*>(tile.slots[i]) + rows_ahead_ * strides[0] * element_bytes;
+      for (int64_t at = 0; at < tile.columns * element_bytes; at += kAlignment) {
+        __builtin_prefetch(row + at, 0, 2);
+      }
     }
   }
 
@@ -194,6 +212,7 @@ class Worker {
   const KernelArgs& args_;
   ScratchLayout layout_;
   std::byte* scratch_;
+  int64_t rows_ahead_ = 0;
   int64_t first_kept_ = 0;
   int64_t kept_count_ = loop_.accumulator_count;
 };
@@ -230,7 +249,11 @@ void Loop::begin(const KernelArgs& args) const {
 }
 
 void Loop::run_block(const KernelArgs& args, Range rows, Range columns, int task) const {
-  Worker(*this, args, task).sweep({{rows.begin, columns.begin}, {rows.size(), columns.size()}});
+  Worker worker(*this, args, task);
+  // The processor foresees whole rows, but not short pieces of them.
+  constexpr int64_t kRowsAhead = 3;
+  if (columns.size() < shape[1]) worker.look_ahead(kRowsAhead);
+  worker.sweep({{rows.begin, columns.begin}, {rows.size(), columns.size()}});
 }
 
 void Loop::finish(const KernelArgs& args) const {
