@@ -120,6 +120,7 @@ TEST(Gemm, BlocksAndSplitsLargeProducts) {
   check({53, 130, 401, Order::kColumns, Order::kColumns, Start::kBias});
   check({20, 415, 384, Order::kRows, Order::kRows, Start::kOld, 1});
   check({5, 1100, 70, Order::kRows, Order::kRows, Start::kBias});
+  check({128, 41, 131, Order::kColumns, Order::kRows});  // a stride that makes it copy A
   check({700, 24, 16});
   check({1, 530, 300, Order::kRows, Order::kColumns});
   check({24, 16, 3001, Order::kColumns, Order::kRows, Start::kOld, 2});

@@ -114,10 +114,11 @@ int64_t depth_limit(const Gemm& product) {
   // A few rows make no use of a block in cache; a shallow one lets them read B as a few streams.
   if (product.m <= 3 * kTileRows && product.b.column_stride == 1 && product.n >= kNarrowestBlock)
     return 16;
+  // A transposed A is copied again for each block of columns, so those should be wide.
+  if (product.a.column_stride != 1) return kBlockDepth / 3;
   // If C stays in cache, passing over it is cheap, and leaves room to fetch the next block.
-  if (product.m * product.n <= kBlockFloats && product.k > kBlockDepth) return kBlockDepth / 2;
-  // A transposed A is read again for each block of columns, so those should be wide.
-  return product.a.column_stride == 1 ? kBlockDepth : kBlockDepth * 2 / 3;
+  const bool small_c = product.m * product.n <= kBlockFloats;
+  return small_c && product.k > kBlockDepth ? kBlockDepth / 2 : kBlockDepth;
 }
 
 // Returns false if the product is not one of a dense vector and a matrix with a unit stride.
