@@ -157,7 +157,7 @@ INSTANTIATE_TEST_SUITE_P(Ops, Small, cases_where(is_small), name_of);
 INSTANTIATE_TEST_SUITE_P(Ops, Smooth, cases_where(is_small_and_smooth), name_of);
 
 TEST(OpTable, HasARowForEveryOp) {
-  // Only the planner and the passes make these, and every row's plan has some of them.
+  // Only the planner and the passes make these, so no builder can put them in a row.
   std::set<std::string, std::less<>> covered = {"check_indices", "coalesce", "copy", "fetch"};
   for (const Case& source : all_cases()) {
     if (source.is_large()) continue;

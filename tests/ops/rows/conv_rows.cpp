@@ -32,9 +32,11 @@ Rows conv_rows() {
       {"conv_asymmetric", "[2, 3, 7, 9]; [5, 3, 3, 2]!; [5] | [1, 17, 6, 8]; [9, 17, 2, 3]!",
        [](In x) { return conv(x, {.stride = {2, 3}, .padding = {0, 2, 1, 0}}); }},
       {"conv_padding_beyond_kernel",
-       "[2, 3, 4, 3]; [5, 3, 2, 2]!; [5] | [1, 9, 2, 3]; [8, 9, 1, 1]!"
-       " | [1, 16, 3, 3]; [16, 16, 3, 3]!",
-       [](In x) { return conv(x, {.padding = {3}}); }, kWinogradTolerance},
+       "[2, 3, 4, 3]; [5, 3, 2, 2]!; [5] | [1, 9, 2, 3]; [8, 9, 1, 1]! | "
+       "[1, 9, 3, 3]; [35, 9, 2, 3]!; [35]",
+       [](In x) { return conv(x, {.padding = {3}}); }},
+      {"conv_dilated_rows", "[2, 3, 7, 9]; [5, 3, 3, 3]! | [1, 5, 8, 6]; [35, 5, 2, 3]!",
+       [](In x) { return conv(x, {.padding = {1}, .dilation = {3, 1}}); }},
       {"conv_dilated", "[2, 3, 7, 9]; [5, 3, 3, 3]!; [5] | [1, 17, 6, 8]; [16, 17, 3, 3]!",
        [](In x) { return conv(x, {.stride = {1, 2}, .padding = {2, 1}, .dilation = {2, 3}}); }},
       {"conv_same", "[2, 3, 7, 8]; [5, 3, 4, 3]!",
@@ -72,7 +74,7 @@ Rows conv_rows() {
        "[3, 16, 26, 27]; [24, 16, 3, 3]",
        [](In x) { return conv(x, {.padding = {1}}); }, kWinogradTolerance},
       {"conv_3x3_asymmetric", "[2, 32, 10, 9]; [32, 32, 3, 3]",
-       [](In x) { return conv(x, {.padding = {0, 1, 2, 0}}); }, kWinogradTolerance},
+       [](In x) { return conv(x, {.padding = {0, 1, 3, 0}}); }, kWinogradTolerance},
       {"conv_1d", "[2, 4, 11]; [6, 2, 3]!; [6] | [1, 2, 2]; [2, 1, 2]!",
        [](In x) {
          return conv(x, {.stride = {2}, .padding = {1, 2}, .dilation = {2}, .groups = 2});
