@@ -98,14 +98,10 @@ std::vector<const ir::OpDef*> loop_ops() {
   return all;
 }
 
-bool is_loop_op(const ir::OpDef& op) {
-  return instructions().contains(&op) || reductions().contains(&op);
-}
-
 bool lowers_to_loop(std::span<const ir::Node> nodes) {
   const ir::Node* reduction = nullptr;
   for (const ir::Node& node : nodes) {
-    if (!is_loop_op(*node.op)) return false;
+    if (!instructions().contains(node.op) && !reductions().contains(node.op)) return false;
     if (!node.op->has(ir::kReduction)) continue;
     if (reduction != nullptr && reduction->attrs.dims("axes") != node.attrs.dims("axes")) {
       return false;
@@ -113,11 +109,6 @@ bool lowers_to_loop(std::span<const ir::Node> nodes) {
     reduction = &node;
   }
   return true;
-}
-
-ir::ValueId loop_domain(const ir::Node& node) {
-  const ir::Node& first = node.body.empty() ? node : node.body.front();
-  return first.op->has(ir::kReduction) ? first.inputs[0] : first.output();
 }
 
 int position_of(ir::ValueId value, const ir::ValueIds& list) {

@@ -63,13 +63,9 @@ struct LoopProgram {
 
 /// The ops that `lower_to_loop` takes: the elementwise ones, and sum, max and min.
 std::vector<const ir::OpDef*> loop_ops();
-bool is_loop_op(const ir::OpDef& op);
 
 /// Whether each node is a loop op, and all the reductions among them have the same axes.
 bool lowers_to_loop(std::span<const ir::Node> nodes);
-
-/// The value whose elements a loop over this node visits.
-ir::ValueId loop_domain(const ir::Node& node);
 
 /// The first place of `value` in `list`, or -1.
 int position_of(ir::ValueId value, const ir::ValueIds& list);

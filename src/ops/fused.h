@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "ir/op.h"
 
 namespace oarlock::ops {
@@ -11,5 +13,11 @@ namespace oarlock::ops {
 extern const ir::OpDef kFusedLoop;
 /// A matmul, first in the body, and then what a fused_loop over its product may hold.
 extern const ir::OpDef kFusedMatmul;
+
+/// The body of a fused node, and otherwise the node itself.
+std::span<const ir::Node> ops_of(const ir::Node& node);
+
+/// The value whose elements a loop over this node visits.
+ir::ValueId loop_domain(const ir::Node& node);
 
 }  // namespace oarlock::ops

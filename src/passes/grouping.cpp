@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "device/loop_program.h"
 #include "ir/edit.h"
 #include "ops/fused.h"
 #include "ops/matmul.h"
@@ -16,6 +15,7 @@ using ir::kNone;
 using ir::Node;
 using ir::NodeId;
 using ir::ValueId;
+using ops::ops_of;
 
 // Keeps a group's registers in the first-level cache, and the work for each node bounded.
 constexpr std::size_t kMostOps = 48;
@@ -24,12 +24,10 @@ constexpr int kMostInputsHeld = 2;
 // A product's factors may be far larger than it is, so it waits only for its neighbours.
 constexpr int kMostKernelsBeforeEpilogue = 2;
 
-std::span<const Node> ops_of(const Node& node) {
-  return node.body.empty() ? std::span(&node, 1) : std::span(node.body);
-}
-
-bool is_loop(const Node& node) { return node.is(ops::kFusedLoop) || is_loop_op(*node.op); }
 bool is_reduction(const Node& node) { return node.op->has(ir::kReduction); }
+bool is_elementwise(const Node& node) {
+  return node.op->has(ir::kElementwise) || node.is(ops::kFusedLoop);
+}
 bool is_view(const Node& node) { return node.op->has(ir::kView) && node.inputs.size() == 1; }
 
 struct Group {
@@ -83,8 +81,8 @@ class Grouping {
         sources_[output] = {sources_[node.inputs[0]].member};
       return;
     }
-    if (!is_loop(node) && !node.inputs.empty()) ++kernels_;
-    const bool elementwise = is_loop(node) && !is_reduction(node);
+    const bool elementwise = is_elementwise(node);
+    if (!elementwise && !is_reduction(node) && !node.inputs.empty()) ++kernels_;
     if (elementwise || (rule_.from_products && node.is(ops::kMatmul))) start_group(id);
     if (elementwise) join_producers(id);
     if (elementwise && rule_.from_products && groups_[group_of_[id]].members.size() == 1) {
@@ -142,7 +140,7 @@ class Grouping {
     for (const ValueId output : graph_.nodes[member].outputs) {
       for (const NodeId id : readers_.of(output)) {
         const Node& reader = graph_.nodes[id];
-        if (!is_reduction(reader) || !is_loop(reader) || !is_linked(output, reader)) continue;
+        if (!is_reduction(reader) || !is_linked(output, reader)) continue;
         start_group(id);
         if (const char* reason = obstacle(group_of_[member], id)) {
           pass_.decline(reason);
@@ -159,7 +157,9 @@ class Grouping {
     return rule_.links == nullptr || rule_.links(graph_.nodes[sources_[value].member], reader);
   }
 
-  const Shape& shape_of(const Node& node) const { return graph_.type(loop_domain(node)).shape; }
+  const Shape& shape_of(const Node& node) const {
+    return graph_.type(ops::loop_domain(node)).shape;
+  }
 
   /// Why `candidate` cannot merge with the group that node `id` has just started, or null.
   const char* obstacle(NodeId candidate, NodeId id) const {

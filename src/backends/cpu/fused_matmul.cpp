@@ -165,7 +165,7 @@ class FusedMatmul {
 };
 
 Kernel prepare(KernelRequest& request) {
-  if (request.describe(loop_domain(request.node)).size() == 0) {
+  if (request.describe(ops::loop_domain(request.node)).size() == 0) {
     return empty_loop_kernel(request, "fused_matmul");
   }
   return FusedMatmul(request).kernel(request.node);

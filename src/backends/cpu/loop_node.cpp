@@ -10,12 +10,8 @@
 namespace oarlock::cpu {
 namespace {
 
-std::span<const ir::Node> members_of(const ir::Node& node) {
-  return node.body.empty() ? std::span(&node, 1) : std::span(node.body);
-}
-
 bool accepts_loop(const ir::Graph& graph, const ir::Node& node) {
-  return has_no_float64(graph, node) && lowers_to_loop(members_of(node));
+  return has_no_float64(graph, node) && lowers_to_loop(ops::ops_of(node));
 }
 
 // A value that is listed twice is read through its first place, so each place is as safe as that.
@@ -33,13 +29,13 @@ Kernel prepare_loop(KernelRequest& request) {
   const ir::Node& node = request.node;
   std::string name(node.op->name);
   if (!node.body.empty()) name += "." + op_names(node.body);
-  const Ints shape = request.describe(loop_domain(node)).shape;
+  const Ints shape = request.describe(ops::loop_domain(node)).shape;
   if (element_count(shape) == 0) return empty_loop_kernel(request, std::move(name));
 
   const Ints order = dominant_order(shape, request.inputs);
   for (TensorDesc& output : request.outputs) output.set_order(order);
   const LoopProgram program =
-      lower_to_loop(request.graph, members_of(node), node.inputs, used_outputs(request));
+      lower_to_loop(request.graph, ops::ops_of(node), node.inputs, used_outputs(request));
   Loop loop =
       plan_loop(program, {shape, request.inputs, request.outputs}, order, request.options.threads);
   Kernel kernel{.name = std::move(name),
@@ -53,7 +49,7 @@ Kernel prepare_loop(KernelRequest& request) {
 
 bool has_no_float64(const ir::Graph& graph, const ir::Node& node) {
   const auto is_double = [&](ir::ValueId value) { return graph.type(value).dtype == float64; };
-  return std::ranges::none_of(members_of(node), [&](const ir::Node& member) {
+  return std::ranges::none_of(ops::ops_of(node), [&](const ir::Node& member) {
     return std::ranges::any_of(member.inputs, is_double) ||
            std::ranges::any_of(member.outputs, is_double);
   });
