@@ -73,6 +73,8 @@ TEST(Layer, PassesSeveralValuesAlong) {
   const nn::Sequential network{SumAndProduct(), nn::L1Loss()};
   expect_near(value_of([&](const Variable& x) { return network(x, x + 1); }, floats({1}, {3})),
               {5});
+  const auto forward = [](const Variable& x) { return nn::Sequential{nn::ReLU()}.forward(x); };
+  expect_near(value_of(forward, floats({2}, {-1, 2})), {0, 2});
   expect_refusal([&] { value_of(network, Tensor({1})); }, "takes 2 inputs, not 1");
   expect_refusal(
       [] { value_of([](const Variable& x) { return SumAndProduct()(x, x); }, Tensor({1})); },

@@ -58,6 +58,7 @@ class Layer {
   /// Override this for one input and one output,
   virtual Variable forward(const Variable& x) const;
   /// or this for any other number. An optional input that is left out is undefined or missing.
+  /// Calls then bypass `forward`, so the ready layers that override this one make that one final.
   virtual Variables forward_all(const Variables& inputs) const;
 
   /// Adds the layer's ops to the current program, and returns its only output.
@@ -150,6 +151,7 @@ class Sequential : public LayerList {
   Sequential(std::initializer_list<AnyLayer> layers) : LayerList("Sequential", layers) {}
 
   Variables forward_all(const Variables& inputs) const override;
+  Variable forward(const Variable& x) const final { return (*this)(x); }
 };
 
 /// A layer that only calls a function.
@@ -162,6 +164,7 @@ class Lambda : public Layer {
   Lambda(const std::string& kind, Binary function);
 
   Variables forward_all(const Variables& inputs) const override;
+  Variable forward(const Variable& x) const final { return (*this)(x); }
 
  private:
   Unary unary_;

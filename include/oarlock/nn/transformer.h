@@ -29,6 +29,7 @@ class MultiHeadAttention : public Layer {
   MultiHeadAttention(std::int64_t embed_dim, std::int64_t num_heads,
                      const MultiHeadAttentionOptions& options = {});
   Variables forward_all(const Variables& inputs) const override;
+  Variable forward(const Variable& x) const final { return (*this)(x); }
 
  private:
   std::int64_t heads_;
@@ -57,6 +58,7 @@ class TransformerEncoderLayer : public Layer {
   TransformerEncoderLayer(std::int64_t d_model, std::int64_t nhead, std::int64_t dim_feedforward,
                           const TransformerEncoderLayerOptions& options = {});
   Variables forward_all(const Variables& inputs) const override;
+  Variable forward(const Variable& x) const final { return (*this)(x); }
 
  private:
   bool normalize_before_;
