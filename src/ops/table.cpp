@@ -5,6 +5,7 @@
 #include "ops/activation.h"
 #include "ops/attention.h"
 #include "ops/conv.h"
+#include "ops/conv_unit.h"
 #include "ops/cross_entropy.h"
 #include "ops/elementwise.h"
 #include "ops/fused.h"
@@ -31,6 +32,8 @@ std::span<const ir::OpDef* const> all_ops() {
       &kAttention, &kAttentionGrad,
       // conv.h
       &kConv, &kConvGradInput, &kConvGradWeight,
+      // conv_unit.h
+      &kNormalize, &kFusedDepthwise, &kFusedBatchNorm, &kFusedResUnit, &kFusedBatchNormGrad,
       // cross_entropy.h
       &kCrossEntropy, &kCrossEntropyGrad,
       // elementwise.h

@@ -31,6 +31,11 @@ constexpr std::array kPipeline = {
     Pass{"simplify_pass", simplify},
     Pass{"dead_code_pass", dead_code},
 
+    Pass{"fuse_relu_depthwise_conv_pass", fuse_relu_depthwise_conv,
+         &BuildStrategy::fuse_relu_depthwise_conv},
+    Pass{"fuse_resunit_pass", fuse_resunit, &BuildStrategy::fuse_resunit},
+    Pass{"fuse_bn_add_act_pass", fuse_bn_add_act, &BuildStrategy::fuse_bn_add_act_ops},
+    Pass{"fuse_bn_act_pass", fuse_bn_act, &BuildStrategy::fuse_bn_act_ops},
     Pass{"fuse_elewise_add_act_pass", fuse_elewise_add_act,
          &BuildStrategy::fuse_elewise_add_act_ops},
     Pass{"fusion_group_pass", fusion_group, &BuildStrategy::enable_auto_fusion},

@@ -22,6 +22,8 @@ Table make_table() {
   add(softmax_kernels());
   add(update_kernels());
   add(conv_kernels());
+  add(fused_conv_kernels());
+  add(batch_norm_kernels());
   add(matmul_kernels());
   add(fused_matmul_kernels());
   add(loop_kernels());

@@ -23,7 +23,9 @@ const KernelRow* find_kernel(const ir::Graph& graph, const ir::Node& node);
 
 // Each family's file defines its rows, and registry.cpp lists the families.
 KernelRows attention_kernels();
+KernelRows batch_norm_kernels();
 KernelRows conv_kernels();
+KernelRows fused_conv_kernels();
 KernelRows fused_matmul_kernels();
 KernelRows indexing_kernels();
 KernelRows loop_kernels();

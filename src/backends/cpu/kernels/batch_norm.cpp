@@ -134,6 +134,7 @@ void sum_gradient_block(BatchNormBackward op, LineAffine own, const float* means
       const Floats x = read(part, op.x + at);
       Floats g = read(part, op.dy + at);
       if (op.y != nullptr) {
+        if (op.more_dy != nullptr) g = hn::Add(g, read(part, op.more_dy + at));
         g = behind_clip(g, read(part, op.y + at), low, high);
         write(part, g, op.dresidual + at);
       } else if (op.clip) {

@@ -60,6 +60,8 @@ struct BatchNormBackward {
   /// Needed with `y`: gets `dy` behind the clip, and may be `dy` or `y`. That is the gradient of a
   /// plain residual, and the `dy` of a residual's own batch norm.
   float* dresidual = nullptr;
+  /// Only with `y`: a second term of `dy`.
+  const float* more_dy = nullptr;
 };
 
 /// The first sweep. It writes `dresidual` too.

@@ -49,6 +49,12 @@ struct InputClip {
   float high = std::numeric_limits<float>::infinity();
 };
 
+/// x * factor + shift, with one value of each for a channel. Without a factor it is x.
+struct ChannelAffine {
+  const float* factor = nullptr;
+  const float* shift = nullptr;
+};
+
 struct ConvProblem {
   ConvShape shape;
   ConvPass pass = ConvPass::kForward;
@@ -70,6 +76,8 @@ struct ConvOperands {
   float* result = nullptr;
   float* mean = nullptr;
   float* variance = nullptr;  ///< biased
+  /// Applied to `x` before a clip, in the forward pass and the weight gradient.
+  ChannelAffine affine;
 };
 
 class ChannelMoments;

@@ -52,10 +52,11 @@ RingLayout ring_layout(const ConvProblem& problem) {
 /// The last few rows that a task has asked for.
 class RowRing {
  public:
-  RowRing(const RingLayout& layout, const float* tensor, InputClip clip, float* rows, void* held)
+  RowRing(const RingLayout& layout, const float* tensor, Activation activation, float* rows,
+          void* held)
       : layout_(layout),
         tensor_(tensor),
-        clip_(clip),
+        activation_(activation),
         rows_(rows),
         held_(static_cast<int64_t*>(held)) {
     std::fill_n(rows_, layout.slots * layout.row_floats, 0.0F);
@@ -69,7 +70,7 @@ class RowRing {
     float* staged = rows_ + slot * layout_.row_floats + layout_.before * layout_.pitch;
     if (held_[slot] != index) {
       stage_row(tensor_ + index * layout_.width * layout_.channels, layout_.width, layout_.channels,
-                clip_, staged, layout_.pitch);
+                activation_, staged, layout_.pitch);
       held_[slot] = index;
       newest_ = index;
     }
@@ -86,7 +87,7 @@ class RowRing {
  private:
   RingLayout layout_;
   const float* tensor_;
-  InputClip clip_;
+  Activation activation_;
   float* rows_;
   int64_t* held_;
   int64_t newest_ = -1;
@@ -122,11 +123,12 @@ class DepthwiseConv final : public ConvKernel {
     const int64_t taps = shape().taps();
     parallel(tasks(), [&](int index) {
       const bool stages_dy = pass == ConvPass::kDataGradient;
-      Task task{
-          index,
-          RowRing(ring_, stages_dy ? operands.dy : operands.x, stages_dy ? InputClip() : clip_,
-                  rows_.in(scratch, index), held_.in(scratch, index)),
-          reinterpret_cast<DepthwiseTap*>(taps_.in(scratch, index)), weights_.in(scratch, index)};
+      Task task{index,
+                RowRing(ring_, stages_dy ? operands.dy : operands.x,
+                        stages_dy ? Activation() : Activation{operands.affine, clip_},
+                        rows_.in(scratch, index), held_.in(scratch, index)),
+                reinterpret_cast<DepthwiseTap*>(taps_.in(scratch, index)),
+                weights_.in(scratch, index)};
       std::fill_n(task.weights, weight_floats(), 0.0F);
       if (pass == ConvPass::kWeightGradient) {
         return sum_weights(operands.dy, task);

@@ -45,14 +45,17 @@ class Prefetcher {
   std::array<Stream, std::tuple_size_v<RowLookahead>> streams_;
 };
 
-void stage(const float* from, int64_t pixels, int64_t channels, InputClip clip, float* to,
+void stage(const float* from, int64_t pixels, int64_t channels, Activation activation, float* to,
            int64_t pitch) {
-  const Floats low = splat(clip.low);
-  const Floats high = splat(clip.high);
+  const ChannelAffine affine = activation.affine;
+  const Floats low = splat(activation.clip.low);
+  const Floats high = splat(activation.clip.high);
   for (int64_t pixel = 0; pixel < pixels; ++pixel, from += channels, to += pitch) {
     for_each_vector(channels, [&](int64_t i, auto part) HWY_ATTR {
+      Floats x = part.load(from + i);
+      if (affine.factor != nullptr)
+        x = hn::MulAdd(x, part.load(affine.factor + i), part.load(affine.shift + i));
       // Selecting keeps a NaN, which Min and Max do not promise.
-      const Floats x = part.load(from + i);
       store(hn::IfThenElse(hn::Lt(x, low), low, hn::IfThenElse(hn::Gt(x, high), high, x)), to + i);
     });
   }
@@ -169,9 +172,9 @@ HWY_EXPORT(stage);
 HWY_EXPORT(convolve);
 HWY_EXPORT(correlate);
 
-void stage_row(const float* from, std::int64_t pixels, std::int64_t channels, InputClip clip,
+void stage_row(const float* from, std::int64_t pixels, std::int64_t channels, Activation activation,
                float* to, std::int64_t pitch) {
-  HWY_DYNAMIC_DISPATCH(stage)(from, pixels, channels, clip, to, pitch);
+  HWY_DYNAMIC_DISPATCH(stage)(from, pixels, channels, activation, to, pitch);
 }
 
 void convolve_row(const DepthwiseRow& row, const DepthwiseResult& result) {

@@ -10,8 +10,14 @@
 // them and with their channels filled up to whole vectors, so that no read is an edge.
 namespace oarlock::cpu {
 
-/// Copies `pixels` dense pixels of clip(from) to `to`, where they lie `pitch` apart.
-void stage_row(const float* from, std::int64_t pixels, std::int64_t channels, InputClip clip,
+/// clip(affine(x)).
+struct Activation {
+  ChannelAffine affine;
+  InputClip clip;
+};
+
+/// Copies `pixels` dense pixels of activation(from) to `to`, where they lie `pitch` apart.
+void stage_row(const float* from, std::int64_t pixels, std::int64_t channels, Activation activation,
                float* to, std::int64_t pitch);
 
 struct DepthwiseTap {
