@@ -4,10 +4,10 @@
 
 #include <random>
 
-#include "backends/cpu/guarded_floats.h"
 #include "ir/text.h"
 #include "oarlock/executor.h"
 #include "ops/table.h"
+#include "passes/harness.h"
 
 namespace oarlock {
 namespace {
@@ -16,69 +16,11 @@ using testing::Contains;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::Key;
-using Names = std::vector<std::string>;
+using namespace pass_test;
 
-struct Pass {
-  const char* name;
-  bool BuildStrategy::* enabled;
-};
 constexpr Pass kGroups{"fusion_group_pass", &BuildStrategy::enable_auto_fusion};
 constexpr Pass kAddAct{"fuse_elewise_add_act_pass", &BuildStrategy::fuse_elewise_add_act_ops};
 constexpr Pass kEpilogue{"fuse_gemm_epilogue_pass", &BuildStrategy::fuse_gemm_epilogue};
-
-Feed random_feed(const ir::Graph& graph) {
-  std::mt19937 random(1);
-  Feed feed;
-  for (const ir::Node& node : graph.nodes) {
-    if (!node.is(ir::kInput)) continue;
-    const auto& [dtype, shape] = graph.type(node.output());
-    const Tensor values(ir::to_ints(shape));
-    for (float& value : values.span<float>()) {
-      const auto draw = static_cast<float>(random() % 201);
-      value = is_floating(dtype) ? draw / 100 - 1 : draw;
-    }
-    feed[node.attrs.text("name")] = values.converted(dtype);
-  }
-  return feed;
-}
-
-/// What the last of the passes did, and the kernels that ran.
-struct Outcome : PassReport {
-  Names kernels;
-};
-
-/// Runs the program with only these passes on, and compares it with the unfused reference.
-Outcome fuse(const std::vector<Pass>& passes, const std::string& text, const Names& names) {
-  SCOPED_TRACE(text);
-  const ir::GraphPtr graph = ir::parse(text, ops::all_ops());
-  const Feed feed = random_feed(*graph);
-  const FetchList fetch(names.begin(), names.end());
-  BuildStrategy strategy = BuildStrategy::none();
-  const Program program = ir::Access::program(graph);
-  const auto expected =
-      Executor(ReferencePlace()).run(CompiledProgram(program, strategy), feed, fetch);
-
-  strategy.enable_inplace = strategy.memory_optimize = strategy.debug_checks = true;
-  for (const Pass& pass : passes) strategy.*pass.enabled = true;
-  const CompiledProgram compiled(program, strategy);
-  const auto actual = Executor(CPUPlace(2)).run(compiled, feed, fetch);
-  for (std::size_t i = 0; i < names.size(); ++i) {
-    std::vector<float> values(actual[i].size());
-    std::vector<double> wanted(actual[i].size());
-    for (std::int64_t k = 0; k < actual[i].size(); ++k) {
-      values[k] = static_cast<float>(actual[i].at(k));
-      wanted[k] = expected[i].at(k);
-    }
-    EXPECT_TRUE(cpu::all_near(values.data(), wanted, 2e-5)) << names[i];
-  }
-
-  const CompileReport report = compiled.report();
-  Outcome outcome{*std::ranges::find(report.passes, passes.back().name, &PassReport::name)};
-  for (const KernelReport& kernel : report.kernels) {
-    if (kernel.name != "copy") outcome.kernels.push_back(kernel.name);
-  }
-  return outcome;
-}
 
 const std::string kFeeds = R"(
   %x = input() : float32[150, 130]

@@ -1,4 +1,5 @@
 #include "ir/builder.h"
+#include "ops/conv_unit.h"
 #include "ops/norm.h"
 #include "ops/row.h"
 
@@ -57,6 +58,8 @@ Rows norm_rows() {
        [](In x) { return batch_norm_with_state(x[0], {.use_global_stats = true}); }},
       {"batch_norm_add_relu", "[2, 9, 4, 5]; [9]; [9]; [9] const; [9] 0.5..2 const; [2, 9, 4, 5]",
        [](In x) { return F::relu(batch_norm({x.begin(), x.end() - 1}, true)[0] + x[5]); }},
+      {"normalize", "[2, 9, 4, 5]; [9]; [9]; [9]; [9] | [0, 3]; [3]; [3]; [3]; [3]",
+       [](In x) { return ir::emit(ops::kNormalize, x); }},
       // Around 100, float32 leaves a deviation five digits. The mean of squares would leave two.
       {"layer_norm_far_from_zero", "[3, 197] 99..101 const",
        [](In x) { return F::layer_norm(x[0]); }, 2e-4},
