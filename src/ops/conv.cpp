@@ -133,7 +133,7 @@ struct ConvCall {
         strides(window.per_axis("stride", options.stride, 1)),
         dilations(window.per_axis("dilation", options.dilation, 1)),
         extents{dilations[0] * (w.dim(2) - 1) + 1, dilations[1] * (w.dim(3) - 1) + 1},
-        pads(window.pads(options.padding)),
+        pads(window.pads(options.padding, options.same_padding)),
         groups(options.groups) {}
 
   ir::Attrs attrs() const {
@@ -179,6 +179,8 @@ Variable conv_transpose(const Operand& x, const Operand& weight, const Operand& 
                  "the output padding must be less than the stride");
     }
     if (options.same_padding) {
+      if (extra[i] != 0)
+        ir::refuse("conv_transpose", {call.x, call.w}, "same padding takes no output padding");
       const Dim total = max(call.extents[i] - call.strides[i], 0);
       call.pads.before[i] = total / 2;
       call.pads.after[i] = total - total / 2;

@@ -86,12 +86,21 @@ namespace {
 
 Variable normalize_rows(const Variable& x, std::int64_t axes, const Operand& weight,
                         const Operand& bias, double epsilon, bool centered) {
+  const char* op = centered ? "layer_norm" : "rms_norm";
   if (axes < 1 || axes > x.rank()) {
-    ir::refuse(centered ? "layer_norm" : "rms_norm", {x}, "it cannot normalise {} axes", axes);
+    ir::refuse(op, {x}, "it cannot normalise {} axes", axes);
   }
   const Variable rows = flatten(x, -axes);
   const auto vector_or = [&](const Operand& given, int fallback) {
-    return given.defined() ? flatten(given) : full({rows.dim(-1)}, fallback, x.dtype());
+    if (!given.defined()) return full({rows.dim(-1)}, fallback, x.dtype());
+    const Shape whole = x.shape();
+    const Shape normalised(whole.end() - axes, whole.end());
+    const Shape shape = given.variable().shape();
+    if (shape.size() > 1 && ir::is_known(normalised) && shape != normalised) {
+      ir::refuse(op, {x, given.variable()}, "the weight and bias must be {} or flat",
+                 to_string(normalised));
+    }
+    return flatten(given);
   };
   const Variable y = ir::emit(ops::kLayerNorm, {rows, vector_or(weight, 1), vector_or(bias, 0)},
                               {{"epsilon", epsilon}, {"centered", centered}});

@@ -123,8 +123,8 @@ Variable pool(const ir::OpDef& op, const Variable& input, const PoolOptions& opt
   const Shape kernel = window.per_axis("kernel size", options.kernel_size, 1);
   const Shape strides =
       options.stride.empty() ? kernel : window.per_axis("stride", options.stride, 1);
-  const auto pads =
-      options.same_padding ? window.same_pads(kernel, strides) : window.pads(options.padding);
+  auto pads = window.pads(options.padding, options.same_padding);
+  if (options.same_padding) pads = window.same_pads(kernel, strides);
   Shape out;
   for (std::size_t i = 0; i < 2; ++i) {
     const Dim room = in[i] + pads.before[i] + pads.after[i] - kernel[i];

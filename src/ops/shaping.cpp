@@ -16,6 +16,14 @@ Dim from_start(const Dim& index, const Dim& size) {
   return index + size * min(max(0 - index, 0), 1);
 }
 
+// Beyond any size that fits in memory, yet far from overflow.
+std::int64_t tamed(std::int64_t number) {
+  constexpr std::int64_t kFar = std::int64_t{1} << 60;
+  return std::clamp(number, -kFar, kFar);
+}
+
+Dim tamed(const Dim& bound) { return bound.is_known() ? tamed(bound.value()) : bound; }
+
 Variable slice_axis(const Variable& x, std::int64_t axis, const Dim& start, const Dim& size,
                     std::int64_t step) {
   Shape shape = x.shape();
@@ -155,14 +163,15 @@ Variable slice(const Operand& x, std::int64_t axis, const std::optional<Dim>& st
   const Variable value = x.variable();
   axis = ir::checked_axis("slice", value, axis);
   if (step == 0) ir::refuse("slice", {value}, "the step cannot be 0");
+  step = tamed(step);
   const Dim size = value.dim(axis);
   // A bound that lies past the far end needs no clamping: the slice is empty either way.
   const auto at_least = [&](const std::optional<Dim>& bound, int least) {
     if (!bound) return Dim(least);
-    return never_negative(*bound) ? *bound : max(from_start(*bound, size), least);
+    return never_negative(*bound) ? tamed(*bound) : max(from_start(tamed(*bound), size), least);
   };
   const auto at_most = [&](const std::optional<Dim>& bound, const Dim& most) {
-    return bound ? min(from_start(*bound, size), most) : most;
+    return bound ? min(from_start(tamed(*bound), size), most) : most;
   };
   const Dim first = step > 0 ? at_least(start, 0) : at_most(start, size - 1);
   const Dim span = step > 0 ? at_most(stop, size) - first : first - at_least(stop, -1);

@@ -1,5 +1,7 @@
 #include "ops/window.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "ir/builder.h"
 #include "oarlock/ops.h"
@@ -35,7 +37,10 @@ Shape WindowOptions::per_axis(const char* what, const Ints& given, std::int64_t 
   return per_axis(what, ir::to_shape(given), least);
 }
 
-WindowOptions::Pads WindowOptions::pads(const Ints& padding) const {
+WindowOptions::Pads WindowOptions::pads(const Ints& padding, bool same) const {
+  if (same && std::ranges::count(padding, 0) != std::ssize(padding)) {
+    ir::refuse(op_, {x_}, "give a padding or ask for same padding, not both");
+  }
   if (padding.size() != 2 * axes_)
     return {per_axis("padding", padding, 0), per_axis("padding", padding, 0)};
   const std::size_t last = padding.size() - 2;

@@ -25,7 +25,8 @@ class WindowOptions {
     Shape before;
     Shape after;
   };
-  Pads pads(const Ints& padding) const;
+  /// Refuses any padding where `same` is to decide it.
+  Pads pads(const Ints& padding, bool same) const;
   /// The padding with which the output's size is the input's over the stride, rounded up.
   Pads same_pads(const Shape& extents, const Shape& strides) const;
 

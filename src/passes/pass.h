@@ -29,6 +29,7 @@ struct Context {
 // Each pass is in the file of its name.
 void advance_run_counters(const Context& pass);
 void check_indices(const Context& pass);
+void coalesce_grad_tensor(const Context& pass);
 void common_subexpressions(const Context& pass);
 void dead_code(const Context& pass);
 void decompose(const Context& pass);
@@ -39,7 +40,13 @@ void fuse_gemm_epilogue(const Context& pass);
 void fuse_relu_depthwise_conv(const Context& pass);
 void fuse_resunit(const Context& pass);
 void fusion_group(const Context& pass);
+void recompute_cheap_activations(const Context& pass);
 void simplify(const Context& pass);
 void unify_sizes(const Context& pass);
+
+// In fuse_optimizer_ops.cpp.
+void fuse_adam_op(const Context& pass);
+void fuse_momentum_op(const Context& pass);
+void fuse_sgd_op(const Context& pass);
 
 }  // namespace oarlock::passes

@@ -36,10 +36,16 @@ constexpr std::array kPipeline = {
     Pass{"fuse_resunit_pass", fuse_resunit, &BuildStrategy::fuse_resunit},
     Pass{"fuse_bn_add_act_pass", fuse_bn_add_act, &BuildStrategy::fuse_bn_add_act_ops},
     Pass{"fuse_bn_act_pass", fuse_bn_act, &BuildStrategy::fuse_bn_act_ops},
+    Pass{"recompute_cheap_activations_pass", recompute_cheap_activations,
+         &BuildStrategy::recompute_cheap_activations},
     Pass{"fuse_elewise_add_act_pass", fuse_elewise_add_act,
          &BuildStrategy::fuse_elewise_add_act_ops},
     Pass{"fusion_group_pass", fusion_group, &BuildStrategy::enable_auto_fusion},
     Pass{"fuse_gemm_epilogue_pass", fuse_gemm_epilogue, &BuildStrategy::fuse_gemm_epilogue},
+    Pass{"coalesce_grad_tensor_pass", coalesce_grad_tensor, &BuildStrategy::fuse_all_optimizer_ops},
+    Pass{"fuse_adam_op_pass", fuse_adam_op, &BuildStrategy::fuse_all_optimizer_ops},
+    Pass{"fuse_sgd_op_pass", fuse_sgd_op, &BuildStrategy::fuse_all_optimizer_ops},
+    Pass{"fuse_momentum_op_pass", fuse_momentum_op, &BuildStrategy::fuse_all_optimizer_ops},
     Pass{"dead_code_pass", dead_code},
 };
 

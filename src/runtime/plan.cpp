@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "runtime/lowering.h"
 #include "runtime/memory_plan.h"
+#include "runtime/recompute.h"
 #include "runtime/schedule.h"
 
 namespace oarlock::runtime {
@@ -27,6 +28,7 @@ Draft scheduled_draft(const Compilation& compilation, const Sizes& sizes,
       lower(compilation, sizes, backend, {.threads = threads, .winograd = strategy.winograd});
   fold_constants(draft, backend);
   schedule(draft);
+  recompute(draft, strategy, backend);
   return draft;
 }
 
