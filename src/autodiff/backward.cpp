@@ -8,6 +8,7 @@
 #include "ir/builder.h"
 #include "ir/edit.h"
 #include "ir/slot.h"
+#include "ir/substitute.h"
 #include "oarlock/ops.h"
 
 namespace oarlock {
@@ -25,6 +26,7 @@ class Differentiation {
   Differentiation(Graph& graph, const Variables& no_grad)
       : graph_(graph), lock_(graph.mutex), scope_(graph, Role::backward) {
     ir::unfuse(graph, [](const Node&) { return true; });
+    ir::undo_substitutions(graph);
     first_node_ = graph.node_count();
     first_value_ = graph.value_count();
     problem_.nodes = autodiff::nodes_from(graph, 0);

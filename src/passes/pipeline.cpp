@@ -21,6 +21,9 @@ struct Pass {
 constexpr std::array kPipeline = {
     Pass{"dead_code_pass", dead_code},
     Pass{"unify_sizes_pass", unify_sizes},
+    Pass{"fuse_dot_product_attention_pass", fuse_dot_product_attention,
+         &BuildStrategy::fuse_dot_product_attention},
+    Pass{"recognize_composites_pass", recognize_composites, &BuildStrategy::recognize_composites},
 
     Pass{"simplify_pass", simplify},
     Pass{"common_subexpression_pass", common_subexpressions},
