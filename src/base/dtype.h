@@ -7,6 +7,10 @@
 
 namespace oarlock {
 
+/// Whether `T` stores a floating dtype, the 16-bit ones included.
+template <class T>
+inline constexpr bool kIsFloating = !std::is_integral_v<T>;
+
 /// Calls `visit` with a zero of the C++ type that stores `dtype`.
 template <class Visit>
 decltype(auto) visit_dtype(DType dtype, Visit&& visit) {
@@ -23,6 +27,10 @@ decltype(auto) visit_dtype(DType dtype, Visit&& visit) {
       return visit(std::uint8_t{});
     case boolean:
       return visit(bool{});
+    case bfloat16:
+      return visit(BFloat16{});
+    case float16:
+      return visit(Float16{});
   }
   throw_internal("unknown dtype");
 }

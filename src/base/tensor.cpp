@@ -15,7 +15,7 @@ namespace {
 // A long double holds every int64 and every double on the platforms that we build for.
 template <class To>
 bool holds_exactly(long double value) {
-  if constexpr (std::is_floating_point_v<To>) {
+  if constexpr (kIsFloating<To>) {
     return static_cast<To>(value) == value;
   } else {
     return value >= std::numeric_limits<To>::min() && value <= std::numeric_limits<To>::max() &&
@@ -25,9 +25,9 @@ bool holds_exactly(long double value) {
 
 template <class To, class From>
 To convert(From value) {
-  if constexpr (!std::is_floating_point_v<To> || !std::is_floating_point_v<From>) {
+  if constexpr (!kIsFloating<To> || !kIsFloating<From>) {
     if (!holds_exactly<To>(value)) {
-      fail("the {} value {} cannot be held exactly by {}", to_string(dtype_of<From>()), value,
+      fail("the {} value {} cannot be held exactly by {}", to_string(dtype_of<From>()), +value,
            to_string(dtype_of<To>()));
     }
   }
