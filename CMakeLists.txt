@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(oarlock VERSION 0.1.0 LANGUAGES CXX)
 
 option(OARLOCK_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(OARLOCK_QUICK_BUILD "Precompile headers, and optimise only the kernels (for sanitizers)" OFF)
 option(OARLOCK_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -43,6 +44,14 @@ if(CMAKE_CXX_FLAGS_RELEASE MATCHES "-O3")
   set(OARLOCK_LIGHT_OPTIMISATION $<$<CONFIG:Release>:-O1>)
 endif()
 set_source_files_properties(${graph_sources} PROPERTIES COMPILE_OPTIONS "${OARLOCK_LIGHT_OPTIMISATION}")
+
+if(OARLOCK_QUICK_BUILD)
+  set(kernel_sources ${library_sources})
+  list(REMOVE_ITEM kernel_sources ${graph_sources})
+  set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
+  target_precompile_headers(oarlock_internals INTERFACE <algorithm> <deque> <functional> <map> <memory>
+                            <mutex> <optional> <span> <string> <unordered_map> <variant> <fmt/core.h>)
+endif()
 
 add_subdirectory(cli)
 

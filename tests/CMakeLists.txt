@@ -7,6 +7,9 @@ target_include_directories(oarlock_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(oarlock_tests PRIVATE oarlock oarlock_internals GTest::gmock GTest::gtest_main)
 # Tests spend their time in the library, so optimising them only slows the build.
 target_compile_options(oarlock_tests PRIVATE -O0)
+if(OARLOCK_QUICK_BUILD)
+  target_precompile_headers(oarlock_tests PRIVATE <gtest/gtest.h>)
+endif()
 add_test(NAME oarlock_tests COMMAND oarlock_tests --gtest_brief=1)
 
 add_dependencies(oarlock_tests oarlock_cli)
