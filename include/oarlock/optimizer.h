@@ -54,6 +54,8 @@ struct MinimizeOptions {
 };
 
 struct Recipe;
+struct Update;
+class Wrapper;
 
 /// Adds parameter updates to programs. Copies of an Optimizer are the same optimizer.
 ///
@@ -64,6 +66,8 @@ class Optimizer {
   Optimizer() = default;
   /// Use SGD, Momentum, Adam or AdamW.
   explicit Optimizer(const Recipe& recipe);
+  /// Use `amp::decorate` or GradientMerge. It shares the rate and the moments of `inner`.
+  Optimizer(const Optimizer& inner, std::shared_ptr<Wrapper> wrapper);
 
   bool defined() const { return state_ != nullptr; }
 
@@ -83,17 +87,28 @@ class Optimizer {
   /// Null if the rate is a number.
   std::shared_ptr<lr::LRScheduler> schedule() const;
 
-  /// What it keeps for a parameter: `velocity`, or `moment1`, `moment2` and `step`.
+  /// What it keeps for a parameter: `velocity`, or `moment1`, `moment2` and `step`, and what
+  /// mixed precision and gradient merge add.
   NamedParameters state_of(const Parameter& parameter) const;
-  /// That state as `<parameter's name>.<state's name>`, and `last_epoch` or `learning_rate`.
+  /// What it keeps for all parameters together, such as the loss scale.
+  NamedParameters shared_state() const;
+  /// A parameter's state as `<parameter's name>.<state's name>`, the shared state, and `last_epoch`
+  /// or `learning_rate`.
   StateDict state_dict() const;
   /// Call it after `minimize`, and after the startup program. After an error nothing has changed.
   void set_state_dict(const StateDict& values) const;
 
  private:
+  friend class GradientMerge;
   struct State;
   State& state() const;
+  NamedParameters named_state() const;
+  /// Passes the update through the wrappers from `first` on, and then makes it.
+  void apply(const Update& update, std::size_t first) const;
+
   std::shared_ptr<State> state_;
+  /// The outermost first.
+  std::vector<std::shared_ptr<Wrapper>> wrappers_;
 };
 
 struct SGDOptions {

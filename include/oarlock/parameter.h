@@ -40,7 +40,8 @@ struct ParamAttr {
 /// It belongs to no program, so one network can build many.
 ///
 /// Made under a program guard, it adds its initializer to that startup program, and each Scope
-/// holds a value for it. Made outside one, it has one value of its own at once.
+/// holds a value for it. Made outside one, it has one value of its own: at once, unless a LazyGuard
+/// defers it.
 class Parameter {
  public:
   Parameter() = default;
@@ -60,6 +61,10 @@ class Parameter {
   /// A copy of the value: its own, or the one in `global_scope()`.
   Tensor value() const;
   void set_value(const Tensor& value) const;
+  /// Whether there is a `value()`.
+  bool is_initialized() const;
+  /// Gives a parameter that was made under a LazyGuard its first value, unless it has a value.
+  void initialize() const;
 
   friend bool operator==(const Parameter&, const Parameter&) = default;
 

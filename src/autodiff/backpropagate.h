@@ -30,4 +30,8 @@ std::vector<ir::NodeId> nodes_from(const ir::Graph& graph, ir::NodeId first);
 /// seed. Some of the new nodes may be dead.
 Gradients backpropagate(ir::Graph& graph, const Problem& problem);
 
+/// The program of `target`. Under the guard of a clone, a variable of the original stands for the
+/// clone's.
+ir::Graph& program_to_extend(const Variable& target);
+
 }  // namespace oarlock::autodiff

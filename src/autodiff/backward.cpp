@@ -120,8 +120,9 @@ class Differentiation {
   autodiff::ValueSet named_;
 };
 
-// Under the guard of a clone, a variable of the original stands for the clone's.
-Graph& program_to_extend(const Variable& target) {
+}  // namespace
+
+Graph& autodiff::program_to_extend(const Variable& target) {
   Graph& home = Access::graph(target);
   Graph& current = *ir::build_context().main;
   const ValueId id = Access::id(target);
@@ -130,12 +131,10 @@ Graph& program_to_extend(const Variable& target) {
   return shared ? current : home;
 }
 
-}  // namespace
-
 std::vector<ParameterGradient> append_backward(
     const Variable& loss, const std::optional<std::vector<Parameter>>& parameters,
     const Variables& no_grad, CallSite) {
-  Graph& graph = program_to_extend(loss);
+  Graph& graph = autodiff::program_to_extend(loss);
   if (element_count(loss.shape()) != 1) {
     ir::refuse("append_backward", {loss},
                "the loss must have one element; take its mean or its sum");
@@ -172,7 +171,7 @@ Variables gradients(const Variables& targets, const Variables& inputs,
     ir::refuse("gradients", targets, "{} targets need as many target gradients, not {}",
                targets.size(), target_gradients.size());
   }
-  Differentiation differentiation(program_to_extend(targets.front()), no_grad);
+  Differentiation differentiation(autodiff::program_to_extend(targets.front()), no_grad);
   std::vector<ValueIds> groups;
   for (const Variable& input : inputs) {
     groups.push_back(differentiation.values_of(input));

@@ -41,6 +41,8 @@ struct Slot {
   ParamAttr attr;
   /// The slot's own storage, which every scope binds. Without one, each scope keeps a value.
   std::shared_ptr<Cell> cell;
+  /// For a lazy slot: its first value, in a program of its own that runs when the value is needed.
+  Variable first_value;
 };
 
 using SlotPtr = std::shared_ptr<Slot>;

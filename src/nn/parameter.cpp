@@ -3,6 +3,8 @@
 #include "base/ints.h"
 #include "ir/builder.h"
 #include "ir/graph.h"
+#include "nn/lazy.h"
+#include "nn/state.h"
 #include "oarlock/executor.h"
 #include "oarlock/nn/initializer.h"
 #include "oarlock/ops.h"
@@ -18,11 +20,12 @@ std::shared_ptr<ir::Cell> cell_of(const ir::Slot& slot) {
 }
 
 void build_initializer(ir::Graph& startup, const ir::SlotPtr& slot) {
+  if (slot->first_value.defined()) return copy_initializer(slot, startup);
   const ir::BuildScope scope({.main = startup.shared_from_this(), .initializing = true});
   ir::write_slot(slot, slot->attr.initializer(slot->shape, slot->dtype));
 }
 
-Parameter create(ir::Slot description) {
+Parameter create(ir::Slot description, bool lazy) {
   for (const std::int64_t size : description.shape) {
     if (size < 0) {
       ir::refuse("parameter '" + description.name + "'", {}, "its shape {} has a negative size",
@@ -33,16 +36,39 @@ Parameter create(ir::Slot description) {
   if (const ir::GraphPtr startup = ir::build_context().startup) {
     // Reading it now lists it among the program's variables, and finds a clash of names.
     ir::read_slot(slot);
-    if (startup->slot_use(slot->name) == nullptr) build_initializer(*startup, slot);
+    if (const auto* namesake = startup->slot_use(slot->name)) {
+      slot->first_value = namesake->slot->first_value;
+    } else {
+      if (lazy) defer_initializer(slot);
+      build_initializer(*startup, slot);
+    }
   } else {
     slot->cell = std::make_shared<ir::Cell>();
-    const Program own_startup;
-    build_initializer(Access::graph(own_startup), slot);
-    Executor().run(own_startup);
+    if (lazy) {
+      defer_initializer(slot);
+    } else {
+      const Program own_startup;
+      build_initializer(Access::graph(own_startup), slot);
+      Executor().run(own_startup);
+    }
   }
   // The initializer may hold a large tensor, or an object of a language binding.
   slot->attr.initializer = nullptr;
   return Access::parameter(slot);
+}
+
+ir::Slot describe_state(const std::string& name, const Ints& shape, DType dtype,
+                        const Initializer& initializer) {
+  return {
+      name, shape, dtype, ir::Slot::Kind::state, {.initializer = initializer, .trainable = false}};
+}
+
+[[noreturn]] void refuse_missing_value(const ir::Slot& slot) {
+  ir::refuse("parameter '" + slot.name + "'", {}, "{}",
+             slot.first_value.defined()
+                 ? "it was made under a LazyGuard and has no value yet; call initialize(), load a "
+                   "value, or run a program that uses it"
+                 : "it has no value in this scope; run the startup program first");
 }
 
 }  // namespace
@@ -52,19 +78,26 @@ Parameter create_parameter(const Ints& shape, DType dtype, const ParamAttr& attr
   ir::Slot slot{attr.name.empty() ? unique_name(stem) : attr.name, shape, dtype,
                 ir::Slot::Kind::weight, attr};
   if (!attr.initializer) slot.attr.initializer = nn::initializer::XavierUniform();
-  return create(std::move(slot));
+  return create(std::move(slot), under_lazy_guard());
 }
 
 Parameter create_state(const Ints& shape, DType dtype, double value, const std::string& name,
                        CallSite) {
-  const auto fill = [value](const Ints& sizes, DType type) {
-    return full(ir::to_shape(sizes), value, type);
-  };
-  return create({name.empty() ? unique_name("state") : name,
-                 shape,
-                 dtype,
-                 ir::Slot::Kind::state,
-                 {.initializer = fill, .trainable = false}});
+  return create(describe_state(name.empty() ? unique_name("state") : name, shape, dtype,
+                               nn::initializer::Constant(value)),
+                under_lazy_guard());
+}
+
+Parameter create_state_beside(const Parameter& owner, const std::string& name, const Ints& shape,
+                              DType dtype, const Initializer& initializer) {
+  const ir::Slot& slot = *Access::slot(owner);
+  ir::BuildContext context = ir::build_context();
+  if (slot.cell) context.startup = nullptr;
+  const ir::BuildScope scope(context);
+  const bool waits = slot.first_value.defined() && !(slot.cell && owner.is_initialized());
+  return create(describe_state(unique_name(slot.name + "_" + name), shape, dtype,
+                               initializer ? initializer : nn::initializer::Constant(0)),
+                waits || under_lazy_guard());
 }
 
 void assign(const Operand& value, const Parameter& state) {
@@ -76,10 +109,16 @@ void assign(const Operand& value, const Parameter& state) {
 
 Tensor Parameter::value() const {
   const Tensor stored = cell_of(*Access::slot(*this))->get();
-  if (!stored.defined())
-    ir::refuse("parameter '" + name() + "'", {},
-               "it has no value in this scope; run the startup program first");
+  if (!stored.defined()) refuse_missing_value(*slot_);
   return stored.clone();
+}
+
+bool Parameter::is_initialized() const { return cell_of(*Access::slot(*this))->get().defined(); }
+
+void Parameter::initialize() const {
+  if (is_initialized()) return;
+  if (!slot_->first_value.defined()) refuse_missing_value(*slot_);
+  cell_of(*slot_)->set(runtime::first_value(*slot_, global_scope()));
 }
 
 void Parameter::set_value(const Tensor& value) const {

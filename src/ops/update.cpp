@@ -15,13 +15,23 @@ constexpr std::size_t kMomentumGroup = 3;
 constexpr std::size_t kAdamGroup = 5;
 constexpr std::size_t kAdamStep = 4;
 
+/// Where the last whole group ends among the inputs.
+std::size_t groups_end(std::size_t inputs, std::size_t group) {
+  return inputs - (inputs - 1) % group;
+}
+
 template <std::size_t kGroup>
 ir::Types infer_update(ir::Inference& op) {
-  if ((op.in.size() - 1) % kGroup != 0) fail("it needs the rate and groups of {} operands", kGroup);
+  const std::size_t end = groups_end(op.in.size(), kGroup);
+  if (end + 1 < op.in.size()) fail("it needs the rate and groups of {} operands", kGroup);
+  if (end < op.in.size()) {
+    op.expect_dtype(end, boolean);
+    op.shape(end, 0);
+  }
   const DType dtype = op.floating({0});
   op.shape(0, 0);
   ir::Types types;
-  for (std::size_t i = 1; i < op.in.size(); ++i) {
+  for (std::size_t i = 1; i < end; ++i) {
     const std::size_t place = (i - 1) % kGroup;
     op.expect_dtype(i, place == kAdamStep ? int64 : dtype);
     op.unify(place == kAdamStep ? Shape() : op.shape(i - place), op.shape(i),
@@ -36,12 +46,16 @@ using Rule = Variables (*)(const ir::Attrs&, const Variable& rate, const Variabl
 template <std::size_t kGroup, Rule rule>
 Variables decompose_update(const ir::Call& op) {
   const double l2 = op.attrs.number("l2");
+  const std::size_t end = groups_end(op.in.size(), kGroup);
   Variables outputs;
-  for (std::size_t first = 1; first < op.in.size(); first += kGroup) {
+  for (std::size_t first = 1; first < end; first += kGroup) {
     const Group group = Group(op.in).subspan(first, kGroup);
     const Variable gradient = l2 == 0 ? group[1] : group[1] + l2 * group[0];
-    for (const Variable& value : rule(op.attrs, op.in[0], gradient, group))
-      outputs.push_back(value);
+    const Variables values = rule(op.attrs, op.in[0], gradient, group);
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const Variable& old = group[i == 0 ? 0 : i + 1];
+      outputs.push_back(end < op.in.size() ? where(op.in[end], values[i], old) : values[i]);
+    }
   }
   return outputs;
 }
@@ -85,5 +99,9 @@ constexpr ir::OpDef kMomentumUpdate = update<kMomentumGroup, momentum>("momentum
 constexpr ir::OpDef kAdamUpdate = update<kAdamGroup, adam>("adam_update");
 
 std::size_t update_group_size(const ir::OpDef& op) { return op.min_inputs - 1; }
+
+bool is_conditional_update(const ir::OpDef& op, std::size_t inputs) {
+  return groups_end(inputs, update_group_size(op)) < inputs;
+}
 
 }  // namespace oarlock::ops

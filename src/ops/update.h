@@ -6,7 +6,8 @@ namespace oarlock::ops {
 
 // Optimizer updates. The first input is the learning rate, a scalar of the parameters' dtype. Then
 // come one or more groups, one for each parameter; the outputs are each group's new values, less
-// the gradient. Each first adds `l2 * p` to the gradient.
+// the gradient. Each first adds `l2 * p` to the gradient. A last input may follow the groups: a
+// bool scalar, the condition. Where it is false, every output is the old value.
 
 /// sgd_update(rate, (p, g)...) {l2} -> (p)...: p -= rate * g.
 extern const ir::OpDef kSgdUpdate;
@@ -22,5 +23,7 @@ extern const ir::OpDef kAdamUpdate;
 
 /// The inputs in each group of an update op.
 std::size_t update_group_size(const ir::OpDef& op);
+/// Whether an update op with this many inputs ends in a condition.
+bool is_conditional_update(const ir::OpDef& op, std::size_t inputs);
 
 }  // namespace oarlock::ops

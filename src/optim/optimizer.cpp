@@ -4,13 +4,16 @@
 #include <map>
 #include <set>
 
+#include "autodiff/backpropagate.h"
 #include "base/error.h"
 #include "ir/builder.h"
 #include "ir/graph.h"
 #include "ir/slot.h"
+#include "nn/state.h"
 #include "oarlock/ops.h"
 #include "optim/rate.h"
 #include "optim/recipe.h"
+#include "optim/wrapper.h"
 
 namespace oarlock::optimizer {
 namespace {
@@ -42,7 +45,7 @@ std::vector<ParameterGradient> trainable(const std::vector<ParameterGradient>& g
     if (!parameter.is_weight()) fail("'{}' is state, which no optimizer trains", parameter.name());
     if (!entry.gradient.defined() || !parameter.attr().trainable) continue;
     if (!seen.insert(parameter.name()).second) fail("'{}' has two gradients", parameter.name());
-    if (entry.gradient.dtype() != parameter.dtype() ||
+    if (!is_floating(entry.gradient.dtype()) ||
         entry.gradient.shape() != ir::to_shape(parameter.shape())) {
       ir::refuse("apply_gradients", {entry.gradient}, "this is no gradient of '{}', which is {}",
                  parameter.name(),
@@ -54,6 +57,30 @@ std::vector<ParameterGradient> trainable(const std::vector<ParameterGradient>& g
   }
   if (kept.empty()) fail("there is nothing to optimize: no trainable parameter has a gradient");
   return kept;
+}
+
+/// The parameter that the update changes: the weight itself, or its master copy.
+const Parameter& target_of(const Update& update, const Parameter& parameter) {
+  const auto master = update.masters.find(parameter.name());
+  return master == update.masters.end() ? parameter : master->second;
+}
+
+void check_dtypes(const Update& update) {
+  for (const auto& [parameter, gradient] : update.gradients) {
+    const DType dtype = target_of(update, parameter).dtype();
+    if (gradient.dtype() == dtype) continue;
+    ir::refuse("apply_gradients", {gradient}, "this is no gradient of '{}', which is {}",
+               parameter.name(), ir::describe({dtype, ir::to_shape(parameter.shape())}));
+  }
+}
+
+ir::BuildContext context_in(ir::Graph& main, const std::optional<Program>& startup, Role role) {
+  ir::BuildContext context = ir::build_context();
+  context.main = main.shared_from_this();
+  context.startup =
+      ir::Access::graph(startup.value_or(default_startup_program())).shared_from_this();
+  context.role = role;
+  return context;
 }
 
 void clip_gradients(const nn::GradientClip& clip, std::vector<ParameterGradient>& gradients) {
@@ -104,13 +131,13 @@ struct Optimizer::State {
   std::optional<std::vector<Parameter>> parameters;
   // By the parameter's name, which is its identity in a program.
   std::map<std::string, Settings> settings;
-  std::map<std::string, NamedParameters> moments;
+  StateByOwner moments;
 
   void add_group(const ParameterGroup& group, std::vector<Parameter>& list);
   Settings settings_of(const Parameter& parameter) const;
-  const NamedParameters& moments_of(const Parameter& parameter);
-  void update(const ParameterGradient& entry, Rates& rates);
-  NamedParameters named_state() const;
+  const NamedParameters& moments_of(const Parameter& parameter, DType dtype);
+  void update(const ParameterGradient& entry, const Parameter& target, const Variable& condition,
+              Rates& rates);
 };
 
 void Optimizer::State::add_group(const ParameterGroup& group, std::vector<Parameter>& list) {
@@ -133,24 +160,21 @@ Settings Optimizer::State::settings_of(const Parameter& parameter) const {
   return found == settings.end() ? Settings{.weight_decay = recipe.weight_decay} : found->second;
 }
 
-const NamedParameters& Optimizer::State::moments_of(const Parameter& parameter) {
+const NamedParameters& Optimizer::State::moments_of(const Parameter& parameter, DType dtype) {
   const auto found = moments.find(parameter.name());
   if (found != moments.end()) return found->second;
 
-  ir::BuildContext context = ir::build_context();
-  if (ir::Access::slot(parameter)->cell) context.startup = nullptr;
-  const ir::BuildScope scope(context);
   NamedParameters made;
-  const auto make = [&](const std::string& name, const Ints& shape, DType dtype) {
-    made.emplace_back(name,
-                      create_state(shape, dtype, 0, unique_name(parameter.name() + "_" + name)));
-  };
-  for (const std::string& name : recipe.moments) make(name, parameter.shape(), parameter.dtype());
-  if (recipe.counts_steps) make("step", {}, int64);
+  for (const std::string& name : recipe.moments) {
+    made.emplace_back(name, create_state_beside(parameter, name, parameter.shape(), dtype));
+  }
+  if (recipe.counts_steps)
+    made.emplace_back("step", create_state_beside(parameter, "step", {}, int64));
   return moments.emplace(parameter.name(), std::move(made)).first->second;
 }
 
-void Optimizer::State::update(const ParameterGradient& entry, Rates& rates) {
+void Optimizer::State::update(const ParameterGradient& entry, const Parameter& target,
+                              const Variable& condition, Rates& rates) {
   const Parameter& parameter = entry.parameter;
   const Settings own = settings_of(parameter);
   const Regularizer penalty =
@@ -161,25 +185,29 @@ void Optimizer::State::update(const ParameterGradient& entry, Rates& rates) {
   }
 
   Variables inputs = {
-      rates.scaled(own.rate_scale * parameter.attr().learning_rate, parameter.dtype()),
-      parameter.variable(),
-      penalty.l1 == 0 ? entry.gradient : entry.gradient + sign(parameter) * penalty.l1};
-  std::vector<Parameter> targets = {parameter};
-  for (const auto& named : moments_of(parameter)) {
+      rates.scaled(own.rate_scale * parameter.attr().learning_rate, target.dtype()),
+      target.variable(),
+      penalty.l1 == 0 ? entry.gradient : entry.gradient + sign(target) * penalty.l1};
+  std::vector<Parameter> targets = {target};
+  for (const auto& named : moments_of(parameter, target.dtype())) {
     inputs.push_back(named.second.variable());
     targets.push_back(named.second);
   }
+  if (condition.defined()) inputs.push_back(condition);
   const Variables outputs = ir::emit_all(*recipe.op, inputs, attrs);
   for (std::size_t i = 0; i < targets.size(); ++i) assign(outputs[i], targets[i]);
 }
 
-NamedParameters Optimizer::State::named_state() const {
-  NamedParameters all;
-  for (const auto& [owner, state] : moments) {
-    for (const auto& [name, moment] : state) {
-      all.emplace_back(fmt::format("{}.{}", owner, name), moment);
+NamedParameters Optimizer::named_state() const {
+  NamedParameters all = shared_state();
+  const auto add = [&](const StateByOwner& table) {
+    for (const auto& [owner, kept] : table) {
+      for (const auto& [name, value] : kept)
+        all.emplace_back(fmt::format("{}.{}", owner, name), value);
     }
-  }
+  };
+  add(state().moments);
+  for (const auto& wrapper : wrappers_) add(wrapper->parameter_state);
   return all;
 }
 
@@ -198,6 +226,11 @@ Optimizer::Optimizer(const Recipe& recipe) : state_(std::make_shared<State>(Stat
   }
 }
 
+Optimizer::Optimizer(const Optimizer& inner, std::shared_ptr<Wrapper> wrapper) : Optimizer(inner) {
+  state();
+  wrappers_.insert(wrappers_.begin(), std::move(wrapper));
+}
+
 Optimizer::State& Optimizer::state() const {
   if (!defined()) fail("the optimizer is undefined: make one with SGD, Momentum, Adam or AdamW");
   return *state_;
@@ -206,7 +239,14 @@ Optimizer::State& Optimizer::state() const {
 std::vector<ParameterGradient> Optimizer::backward(const Variable& loss,
                                                    const MinimizeOptions& options, CallSite) const {
   const auto& own = state().parameters;
-  return append_backward(loss, options.parameters ? options.parameters : own, options.no_grad_set);
+  Variable objective = loss;
+  for (const auto& wrapper : wrappers_) {
+    const ir::BuildScope scope(
+        context_in(autodiff::program_to_extend(loss), options.startup_program, Role::backward));
+    objective = wrapper->objective(objective);
+  }
+  return append_backward(objective, options.parameters ? options.parameters : own,
+                         options.no_grad_set);
 }
 
 std::vector<ParameterGradient> Optimizer::minimize(const Variable& loss,
@@ -218,19 +258,26 @@ std::vector<ParameterGradient> Optimizer::minimize(const Variable& loss,
 
 void Optimizer::apply_gradients(const std::vector<ParameterGradient>& gradients,
                                 const std::optional<Program>& startup_program, CallSite) const {
+  state();
+  const Update update{.gradients = trainable(gradients)};
+  const ir::BuildScope scope(context_in(ir::Access::graph(update.gradients.front().gradient),
+                                        startup_program, Role::optimize));
+  apply(update, 0);
+}
+
+void Optimizer::apply(const Update& update, std::size_t first) const {
+  if (first < wrappers_.size()) {
+    wrappers_[first]->apply(update, [&](const Update& changed) { apply(changed, first + 1); });
+    return;
+  }
+  check_dtypes(update);
   State& self = state();
-  std::vector<ParameterGradient> kept = trainable(gradients);
-
-  ir::BuildContext context = ir::build_context();
-  context.main = ir::Access::graph(kept.front().gradient).shared_from_this();
-  context.startup =
-      ir::Access::graph(startup_program.value_or(default_startup_program())).shared_from_this();
-  context.role = Role::optimize;
-  const ir::BuildScope scope(context);
-
-  if (self.recipe.clip) clip_gradients(self.recipe.clip, kept);
+  std::vector<ParameterGradient> gradients = update.gradients;
+  if (self.recipe.clip) clip_gradients(self.recipe.clip, gradients);
   Rates rates(self.rate_slot);
-  for (const ParameterGradient& entry : kept) self.update(entry, rates);
+  for (const ParameterGradient& entry : gradients) {
+    self.update(entry, target_of(update, entry.parameter), update.condition, rates);
+  }
 }
 
 std::shared_ptr<lr::LRScheduler> Optimizer::schedule() const {
@@ -246,12 +293,28 @@ void Optimizer::set_lr(double rate) const {
 }
 
 NamedParameters Optimizer::state_of(const Parameter& parameter) const {
-  const auto found = state().moments.find(parameter.name());
-  return found == state().moments.end() ? NamedParameters{} : found->second;
+  NamedParameters all;
+  const auto add = [&](const StateByOwner& table) {
+    const auto found = table.find(parameter.name());
+    if (found != table.end()) all.insert(all.end(), found->second.begin(), found->second.end());
+  };
+  add(state().moments);
+  for (const auto& wrapper : wrappers_) add(wrapper->parameter_state);
+  return all;
+}
+
+NamedParameters Optimizer::shared_state() const {
+  NamedParameters all;
+  for (const auto& wrapper : wrappers_) {
+    all.insert(all.end(), wrapper->shared_state.begin(), wrapper->shared_state.end());
+  }
+  return all;
 }
 
 StateDict Optimizer::state_dict() const {
-  StateDict values = read_state(state().named_state());
+  const NamedParameters kept = named_state();
+  for (const auto& entry : kept) entry.second.initialize();
+  StateDict values = read_state(kept);
   if (schedule()) {
     values[kEpochKey] = Tensor({}, Ints{schedule()->last_epoch()});
   } else {
@@ -272,7 +335,7 @@ void Optimizer::set_state_dict(const StateDict& values) const {
   if (resumes) checked_rate(schedule()->rate_at(count));
   if (rate) checked_rate(rate.mapped().item());
 
-  write_state(state().named_state(), moments);
+  write_state(named_state(), moments);
   if (resumes) schedule()->step(count);
   if (rate && !schedule()) set_lr(rate.mapped().item());
 }

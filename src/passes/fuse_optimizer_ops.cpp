@@ -20,14 +20,17 @@ void fuse_updates(const Context& pass, const ir::OpDef& op) {
       pass.decline("the backend has no kernel for the update");
       continue;
     }
+    const bool conditional = ops::is_conditional_update(op, last.inputs.size());
     ir::ValueIds inputs = {last.inputs.front()};
     ir::ValueIds outputs;
     for (const ir::NodeId id : group) {
       const ir::Node& update = graph.nodes[id];
-      inputs.insert(inputs.end(), update.inputs.begin() + 1, update.inputs.end());
+      inputs.insert(inputs.end(), update.inputs.begin() + 1,
+                    update.inputs.end() - (conditional ? 1 : 0));
       outputs.insert(outputs.end(), update.outputs.begin(), update.outputs.end());
       if (id != group.back()) ir::erase(graph, id);
     }
+    if (conditional) inputs.push_back(last.inputs.back());
     last.inputs = std::move(inputs);
     last.outputs = std::move(outputs);
     pass.rewrote(std::ssize(group));

@@ -6,6 +6,14 @@
 #include "ops/update.h"
 
 namespace oarlock::passes {
+namespace {
+
+ir::ValueId condition_of(const ir::Node& update) {
+  return ops::is_conditional_update(*update.op, update.inputs.size()) ? update.inputs.back()
+                                                                      : ir::kNone;
+}
+
+}  // namespace
 
 std::vector<std::vector<ir::NodeId>> update_groups(const ir::Graph& graph) {
   std::vector<std::vector<ir::NodeId>> groups;
@@ -25,7 +33,8 @@ std::vector<std::vector<ir::NodeId>> update_groups(const ir::Graph& graph) {
     std::vector<std::size_t>& candidates = groups_by_rate_and_depth[{node.inputs.front(), depth}];
     const auto match = std::ranges::find_if(candidates, [&](std::size_t group) {
       const ir::Node& first = graph.nodes[groups[group].front()];
-      return first.op == node.op && first.attrs == node.attrs;
+      return first.op == node.op && first.attrs == node.attrs &&
+             condition_of(first) == condition_of(node);
     });
     if (match != candidates.end()) {
       groups[*match].push_back(id);

@@ -34,6 +34,13 @@ void bind_cells(PlanCache::Entry& entry, const std::shared_ptr<StateTable>& scop
 
 }  // namespace
 
+Tensor first_value(const ir::Slot& slot, const Scope& scope) {
+  const Tensor value =
+      Executor().run(slot.first_value.program(), {}, {slot.first_value}, scope).front();
+  // Mixed precision may have changed the slot's dtype since.
+  return value.dtype() == slot.dtype ? value : value.converted(slot.dtype);
+}
+
 class ExecutorState {
  public:
   explicit ExecutorState(const Place& place) : place_(place), backend_(backend_of(place)) {
@@ -109,7 +116,7 @@ class ExecutorState {
     held.reserve(entry.compilation.slots.size() + feed.size());
     const Plan& plan = plans.plan(entry, bind_feeds(entry.compilation, feed, held), place_);
     bind_cells(entry, Access::table(scope));
-    const std::vector<std::pair<ir::Cell*, Tensor>> first_values = bind_slots(entry, held);
+    const std::vector<std::pair<ir::Cell*, Tensor>> first_values = bind_slots(entry, scope, held);
 
     std::vector<Tensor> results;
     bindings_.fetches.clear();
@@ -139,6 +146,7 @@ class ExecutorState {
 
   // Returns the buffers of slots that had none. They enter the scope only if the step succeeds.
   std::vector<std::pair<ir::Cell*, Tensor>> bind_slots(const PlanCache::Entry& entry,
+                                                       const Scope& scope,
                                                        std::vector<Tensor>& held) {
     std::vector<std::pair<ir::Cell*, Tensor>> first_values;
     bindings_.slots.clear();
@@ -146,7 +154,10 @@ class ExecutorState {
       const SlotSpec& spec = entry.compilation.slots[i];
       const ir::Slot& slot = *spec.slot;
       Tensor& value = held.emplace_back(entry.cells[i]->get());
-      if (!value.defined() || value.shape() != slot.shape || value.dtype() != slot.dtype) {
+      if (!value.defined() && spec.read && slot.first_value.defined()) {
+        value = first_value(slot, scope);
+        first_values.emplace_back(entry.cells[i].get(), value);
+      } else if (!value.defined() || value.shape() != slot.shape || value.dtype() != slot.dtype) {
         if (spec.read && value.defined())
           check_state_type(slot.name, slot.shape, slot.dtype, value);
         if (spec.read && slot.kind != ir::Slot::Kind::run_counter) {

@@ -36,6 +36,9 @@ struct Access {
   static const std::shared_ptr<StateTable>& table(const Scope& scope) { return scope.table_; }
 };
 
+/// Runs the initializer of a lazy slot. It reads other slots from `scope`.
+Tensor first_value(const ir::Slot& slot, const Scope& scope);
+
 /// Refuses a value that does not have the type of the state it is meant for.
 void check_state_type(const std::string& name, const Ints& shape, DType dtype, const Tensor& value);
 

@@ -1,5 +1,6 @@
 #include "backends/cpu/kernels/update.h"
 
+#include <cstring>
 #include <memory>
 
 #include "backends/cpu/registry.h"
@@ -33,6 +34,17 @@ struct Group {
       *args.out<std::int64_t>(output_of(kStep)) = update.step;
     }
     return update;
+  }
+
+  /// Skips the update. There is nothing to do for state that is updated in place.
+  void keep(const KernelArgs& args) const {
+    for (int place = 0; place < places; ++place) {
+      if (place == kGradient) continue;
+      const auto* before = args.in<std::byte>(input + place);
+      auto* after = args.out<std::byte>(output_of(place));
+      const std::size_t bytes = place == kStep ? sizeof(std::int64_t) : size * sizeof(float);
+      if (before != after && bytes > 0) std::memcpy(after, before, bytes);
+    }
   }
 };
 
@@ -68,14 +80,20 @@ Kernel prepare_update(KernelRequest& request) {
   const auto places = static_cast<int>(ops::update_group_size(*request.node.op));
   Kernel kernel{.name = std::string(request.node.op->name)};
   std::vector<Group> groups;
-  for (int input = 1, output = 0; input < std::ssize(request.inputs);
+  for (int input = 1, output = 0; input + places <= std::ssize(request.inputs);
        input += places, output += places - 1) {
     groups.push_back({input, output, places, request.inputs[input].size()});
     settle_operands(groups.back(), request, kernel);
   }
   kernel.scratch_bytes = std::ssize(groups) * std::int64_t{sizeof(ParameterUpdate)};
-  kernel.run = [groups, settings = rule_of(request.node),
+  const int last = static_cast<int>(request.inputs.size()) - 1;
+  const bool conditional = ops::is_conditional_update(*request.node.op, request.inputs.size());
+  kernel.run = [groups, last, conditional, settings = rule_of(request.node),
                 threads = request.options.threads](const KernelArgs& args) {
+    if (conditional && !*args.in<bool>(last)) {
+      for (const Group& group : groups) group.keep(args);
+      return;
+    }
     UpdateRule rule = settings;
     rule.rate = *args.in(0);
     auto* updates = static_cast<ParameterUpdate*>(args.scratch);

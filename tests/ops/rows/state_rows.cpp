@@ -24,6 +24,14 @@ Variables adam(In x, double l2, double decay) {
       {{"beta1", 0.9}, {"beta2", 0.999}, {"epsilon", 1e-8}, {"l2", l2}, {"decay", decay}});
 }
 
+Variables adam_if(In x, const Variable& condition) {
+  Variables inputs = x;
+  inputs.push_back(condition);
+  return ir::emit_all(
+      ops::kAdamUpdate, inputs,
+      {{"beta1", 0.9}, {"beta2", 0.999}, {"epsilon", 1e-8}, {"l2", 0.1}, {"decay", 0.1}});
+}
+
 }  // namespace
 
 /// Sources, random draws, state and its updates.
@@ -74,6 +82,8 @@ Rows state_rows() {
       {"momentum_update", kMomentum, [](In x) { return momentum(x, false); }},
       {"momentum_update_nesterov", kMomentum, [](In x) { return momentum(x, true); }},
       {"adam_update", kAdam, [](In x) { return adam(x, 0.1, 0); }},
+      {"adam_update_taken", kAdam, [](In x) { return adam_if(x, x[5] >= 0); }},
+      {"adam_update_skipped", kAdam, [](In x) { return adam_if(x, x[5] < 0); }},
       {"adam_update_decoupled", kAdam, [](In x) { return adam(x, 0, 0.1); }},
   };
 }
