@@ -43,6 +43,8 @@ struct Slot {
   std::shared_ptr<Cell> cell;
   /// For a lazy slot: its first value, in a program of its own that runs when the value is needed.
   Variable first_value;
+  /// For a slot that was made under a program guard: the startup program that sets it.
+  std::weak_ptr<Graph> startup;
 };
 
 using SlotPtr = std::shared_ptr<Slot>;

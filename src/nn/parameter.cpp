@@ -36,6 +36,7 @@ Parameter create(ir::Slot description, bool lazy) {
   if (const ir::GraphPtr startup = ir::build_context().startup) {
     // Reading it now lists it among the program's variables, and finds a clash of names.
     ir::read_slot(slot);
+    slot->startup = startup;
     if (const auto* namesake = startup->slot_use(slot->name)) {
       slot->first_value = namesake->slot->first_value;
     } else {
