@@ -3,6 +3,7 @@ project(oarlock VERSION 0.1.0 LANGUAGES CXX)
 
 option(OARLOCK_BUILD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(OARLOCK_QUICK_BUILD "Precompile headers, and optimise only the kernels (for sanitizers)" OFF)
+option(OARLOCK_BUILD_PYTHON "Build the Python module" OFF)
 option(OARLOCK_WERROR "Treat warnings as errors" OFF)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
@@ -54,6 +55,10 @@ if(OARLOCK_QUICK_BUILD)
 endif()
 
 add_subdirectory(cli)
+
+if(OARLOCK_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(OARLOCK_BUILD_TESTS)
   enable_testing()

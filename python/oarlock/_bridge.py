@@ -1,0 +1,87 @@
+"""What the extension calls to read Python's objects, and to make them."""
+
+import threading
+from collections.abc import Iterator, Set, ValuesView
+from typing import Any, Self
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from oarlock import _core
+from oarlock._size import Size
+from oarlock._types import Array, ArrayLike, DType
+
+_classes: dict[str, type["Interned"]] = {}
+_objects: WeakValueDictionary[tuple[str, int, int], "Interned"] = WeakValueDictionary()
+_objects_lock = threading.RLock()
+_WIDER = {"float16": "float32"} | dict.fromkeys(
+    ("int8", "int16", "uint16", "uint32", "uint64"), "int64"
+)
+
+
+class Interned:
+    """Stands for an object of the library, which has at most one of these at a time."""
+
+    _handle: _core.Handle
+
+    def __init_subclass__(cls) -> None:
+        _classes.setdefault(cls.__name__, cls)
+
+    def __copy__(self) -> Self:
+        return self
+
+
+def wrap(kind: str, handle: _core.Handle, owner: int, number: int) -> Interned:
+    with _objects_lock:
+        known = _objects.get((kind, owner, number))
+        if known is None:
+            known = object.__new__(_classes[kind])
+            known._handle = handle
+            _objects[kind, owner, number] = known
+        return known
+
+
+def wrap_size(handle: _core.Handle) -> Size:
+    size = Size(-1)
+    size._handle = handle
+    return size
+
+
+def is_sequence(value: object) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.ndim > 0
+    return isinstance(value, range | Set | ValuesView | Iterator)
+
+
+def dtype_name(dtype: DType | None) -> str:
+    if dtype is None:
+        raise TypeError("expected a dtype, not None")
+    try:
+        return np.dtype(dtype).name
+    except TypeError:
+        return str(dtype)  # The library's refusal lists what it has.
+
+
+def to_array(value: ArrayLike) -> Array:
+    """A dense array, in a dtype of the library's if one holds the values exactly."""
+    if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+        value = np.from_dlpack(value)
+    array: Array = np.asarray(value)
+    if array.dtype.kind not in "biuf":
+        raise _core.Error(f"expected numbers, not a {type(value).__name__} of {array.dtype}")
+    if array.dtype.name == "uint64" and array.size and array.max() > np.iinfo(np.int64).max:
+        raise _core.Error(f"the uint64 value {array.max()} cannot be held exactly by int64")
+    name = array.dtype.name
+    return np.require(array, np.dtype(_WIDER.get(name, name)), ["C", "A"])
+
+
+def to_default_float(value: ArrayLike) -> Array:
+    """float64 becomes float32, so that a stray array does not promote a whole network."""
+    array = to_array(value)
+    return array.astype(np.float32) if array.dtype == np.float64 else array
+
+
+def to_constant(value: Any) -> object:
+    if not (isinstance(value, np.ndarray | list | tuple) or hasattr(value, "__dlpack__")):
+        raise TypeError(f"expected a variable, a number or an array, not {type(value).__name__}")
+    return _core.constant(to_default_float(value))

@@ -1,0 +1,51 @@
+"""Places, and the switches of the whole process."""
+
+from dataclasses import dataclass
+from typing import NoReturn
+
+from oarlock import _core
+
+
+@dataclass(frozen=True)
+class CPUPlace:
+    """The tuned backend. 0 threads means the usable cores, or OMP_NUM_THREADS."""
+
+    threads: int = 0
+
+
+@dataclass(frozen=True)
+class ReferencePlace:
+    """Plain loops in double precision: slow, and the oracle for the tuned backend."""
+
+
+def CUDAPlace(device: int = 0) -> NoReturn:  # noqa: N802
+    """An error: there is no CUDA backend."""
+    _core.cuda_place(device)
+
+
+def is_compiled_with_cuda() -> bool:
+    """False: there is no CUDA backend."""
+    return False
+
+
+def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
+    """A list of that many places; one by default."""
+    return [CPUPlace()] * (1 if device_count is None else device_count)
+
+
+def enable_static() -> None:
+    """Treats all code as if it stood under a guard of the default programs.
+
+    Ops always go into a program. This only makes new parameters wait for the startup program.
+    """
+    _core.enable_static(True)
+
+
+def disable_static() -> None:
+    """Undoes `enable_static`: parameters made outside a guard have their values at once."""
+    _core.enable_static(False)
+
+
+def seed(seed: int) -> None:
+    """Restarts the random streams: what is built from here on draws the same numbers each time."""
+    _core.seed(seed)

@@ -1,0 +1,62 @@
+"""Calls a layer's `forward`: on variables to build, or on arrays to run it at once."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any
+
+import numpy as np
+
+from oarlock import _core
+from oarlock._bridge import to_default_float
+from oarlock._types import Array
+from oarlock._variable import Variable
+
+# Inside a forward, an array is a constant of the program that is being built.
+_building = ContextVar("building", default=False)
+
+
+def call(forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    given = (args, kwargs)
+    at_once = not _building.get() and _leaves(given, np.ndarray) and not _leaves(given, Variable)
+    token = _building.set(True)
+    try:
+        return _run(forward, given) if at_once else forward(*args, **kwargs)
+    finally:
+        _building.reset(token)
+
+
+def _run(forward: Callable[..., Any], given: Any) -> Any:
+    program = _core.new_program()
+    feed: dict[str, Array] = {}
+
+    def declare(array: Array) -> Variable:
+        name = f"input_{len(feed)}"
+        feed[name] = to_default_float(array)
+        return _core.data(name, feed[name].shape, feed[name].dtype)
+
+    guard = _core.enter_program(program, _core.new_program())
+    try:
+        args, kwargs = _replaced(given, np.ndarray, declare)
+        outputs = forward(*args, **kwargs)
+    finally:
+        _core.leave(guard)
+    executor = _core.new_executor(False, 0)
+    results = iter(_core.run(executor, program, feed, _leaves(outputs, Variable), None))
+    return _replaced(outputs, Variable, lambda _: next(results))
+
+
+def _replaced(tree: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
+    """Nested lists, tuples and dicts, with each leaf of the given kind replaced."""
+    if isinstance(tree, kind):
+        return replace(tree)
+    if type(tree) is dict:
+        return {key: _replaced(item, kind, replace) for key, item in tree.items()}
+    if type(tree) in (list, tuple):
+        return type(tree)(_replaced(item, kind, replace) for item in tree)
+    return tree
+
+
+def _leaves(tree: Any, kind: type) -> list[Any]:
+    found: list[Any] = []
+    _replaced(tree, kind, found.append)
+    return found

@@ -1,0 +1,6 @@
+"""Optimizers, and in `lr` their schedules."""
+
+from oarlock.optimizer import lr
+from oarlock.optimizer.optimizers import SGD, Adam, AdamW, Momentum, Optimizer
+
+__all__ = ["SGD", "Adam", "AdamW", "Momentum", "Optimizer", "lr"]

@@ -1,0 +1,58 @@
+"""Programs: building, differentiating, compiling and running them."""
+
+from oarlock._framework import cpu_places
+from oarlock._parameters import create_global_var, create_parameter
+from oarlock._variable import Variable
+from oarlock.static import nn
+from oarlock.static.backward import append_backward, gradients
+from oarlock.static.compiler import (
+    BuildStrategy,
+    CompiledProgram,
+    CompileReport,
+    KernelReport,
+    PassReport,
+    apply_build_strategy,
+)
+from oarlock.static.executor import Executor
+from oarlock.static.metric import accuracy
+from oarlock.static.program import (
+    Block,
+    InputSpec,
+    Operator,
+    Program,
+    data,
+    default_main_program,
+    default_startup_program,
+    program_guard,
+)
+from oarlock.static.scope import Scope, StoredValue, global_scope, scope_guard
+
+__all__ = [
+    "Block",
+    "BuildStrategy",
+    "CompileReport",
+    "CompiledProgram",
+    "Executor",
+    "InputSpec",
+    "KernelReport",
+    "Operator",
+    "PassReport",
+    "Program",
+    "Scope",
+    "StoredValue",
+    "Variable",
+    "accuracy",
+    "append_backward",
+    "apply_build_strategy",
+    "cpu_places",
+    "create_global_var",
+    "create_parameter",
+    "data",
+    "default_main_program",
+    "default_startup_program",
+    "global_scope",
+    "gradients",
+    "nn",
+    "program_guard",
+    "scope_guard",
+]

@@ -1,0 +1,55 @@
+"""Gradients."""
+
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
+
+from oarlock import _core
+from oarlock._arguments import only
+from oarlock._variable import Parameter, Variable
+from oarlock.static.program import program_guard
+
+#: Variables, or their names.
+Chosen: TypeAlias = Iterable[Variable | str] | None
+
+
+def look_up(chosen: Chosen, beside: Variable) -> list[Variable] | None:
+    """The variables, with names looked up in the program of `beside`."""
+    if chosen is None:
+        return None
+    if isinstance(chosen, Variable | str):
+        chosen = [chosen]
+    return [beside.block.var(item) if isinstance(item, str) else item for item in chosen]
+
+
+def append_backward(
+    loss: Variable,
+    parameter_list: Chosen = None,
+    no_grad_set: Chosen = None,
+    callbacks: None = None,
+    checkpoints: None = None,
+) -> list[tuple[Parameter, Variable]]:
+    """Adds the gradient of `loss`, which has one element, to its program.
+
+    Returns:
+        Each trainable parameter that the loss depends on, with its gradient, named `<name>@GRAD`.
+    """
+    only("callbacks", callbacks, None)
+    only("checkpoints", checkpoints, None, "set BuildStrategy.recompute instead")
+    with program_guard(_core.variable_program(loss)):
+        parameters, no_grad = look_up(parameter_list, loss), look_up(no_grad_set, loss)
+        return _core.append_backward(loss, parameters, no_grad)
+
+
+def gradients(
+    targets: Variable | Sequence[Variable],
+    inputs: Variable | Sequence[Variable],
+    target_gradients: Variable | Sequence[Variable | None] | None = None,
+    no_grad_set: Chosen = None,
+) -> list[Variable | None]:
+    """The gradient of the sum of `targets` by each of `inputs`; None where none reaches it.
+
+    `target_gradients` weight the targets. The results can be differentiated again.
+    """
+    first = targets if isinstance(targets, Variable) else targets[0]
+    with program_guard(_core.variable_program(first)):
+        return _core.gradients(targets, inputs, target_gradients, look_up(no_grad_set, first))

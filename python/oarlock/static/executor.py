@@ -1,0 +1,65 @@
+"""Running programs."""
+
+from collections.abc import Sequence
+
+from oarlock import _core
+from oarlock._arguments import only
+from oarlock._framework import CPUPlace, ReferencePlace
+from oarlock._types import Array, ArrayLike
+from oarlock._variable import Variable
+from oarlock.static.compiler import CompiledProgram
+from oarlock.static.program import Program
+from oarlock.static.scope import Scope
+
+
+class Executor:
+    """Runs programs, one at a time, in one block of memory that grows to fit the largest."""
+
+    def __init__(self, place: CPUPlace | ReferencePlace | str | None = None) -> None:
+        if place is None or place == "cpu":
+            place = CPUPlace()
+        if not isinstance(place, CPUPlace | ReferencePlace):
+            raise _core.Error(f"Oarlock cannot run on {place!r}; use CPUPlace()")
+        self.place = place
+        threads = place.threads if isinstance(place, CPUPlace) else 0
+        self._handle = _core.new_executor(isinstance(place, ReferencePlace), threads)
+
+    def run(
+        self,
+        program: Program | CompiledProgram | None = None,
+        feed: dict[str, ArrayLike] | None = None,
+        fetch_list: Variable | str | Sequence[Variable | str] | None = None,
+        feed_var_name: str = "feed",
+        fetch_var_name: str = "fetch",
+        scope: Scope | None = None,
+        return_numpy: bool = True,
+        use_program_cache: bool = False,
+        use_prune: bool = False,
+    ) -> list[Array]:
+        """One step: computes `fetch_list`, and makes every state change in the program.
+
+        Other Python threads run meanwhile. A step that is refused changes no state.
+
+        Args:
+            program: By default `default_main_program()`.
+            feed: Arrays, lists or DLPack objects by name. One that is dense and has the declared
+                dtype is not copied. A conversion that would change an integer is an error.
+            fetch_list: Variables or names. A parameter gives its value after the step.
+            feed_var_name: Names nothing here, since feeds need no variable to hold them.
+            fetch_var_name: Likewise.
+            scope: By default `global_scope()`.
+            return_numpy: The results are NumPy arrays either way.
+            use_program_cache: Compiled programs are kept either way.
+            use_prune: Not supported; run `program.prune(targets)` instead.
+
+        Returns:
+            An array for each fetch. They are the caller's: no later step changes them.
+        """
+        if use_prune:
+            only("use_prune", use_prune, False, "run program.prune(targets) instead")
+        if program is None:
+            program = _core.default_main_program()
+        return _core.run(self, program, feed, fetch_list, scope)
+
+    def __repr__(self) -> str:
+        return f"Executor({self.place})"

@@ -1,0 +1,9 @@
+"""Measures of a batch, as ops."""
+
+from oarlock._variable import Variable
+
+
+def accuracy(input: Variable, label: Variable, k: int = 1) -> Variable:
+    """The share of the rows of `input`, [N, classes], whose label is among the `k` best."""
+    hits = input.topk(k)[1] == label.reshape([-1, 1])
+    return hits.any(axis=1).astype("float32").mean()

@@ -1,0 +1,79 @@
+"""Where the values of parameters and other state live."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from oarlock import _core
+from oarlock._types import Array, ArrayLike, DType
+
+
+class Scope:
+    """The values of parameters and other state, by name."""
+
+    def __init__(self) -> None:
+        self._handle = _core.new_scope()
+
+    def find_var(self, name: str) -> "StoredValue | None":
+        """None if nothing of this name has a value here."""
+        return self.var(name) if _core.scope_has(self, name) else None
+
+    def var(self, name: str) -> "StoredValue":
+        """The entry of this name, which need not have a value yet."""
+        return StoredValue(self, name)
+
+    def local_var_names(self) -> list[str]:
+        """The names that have a value."""
+        return _core.scope_names(self)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Scope) and _core.scope_equal(self, other)
+
+    def __hash__(self) -> int:
+        return 0  # Several objects can stand for one scope, and a process has few.
+
+    def __repr__(self) -> str:
+        return f"Scope({len(self.local_var_names())} values)"
+
+
+@dataclass(frozen=True)
+class StoredValue:
+    """An entry of a scope. `np.array(entry)` copies the value that it has at that moment."""
+
+    scope: Scope
+    name: str
+
+    def get_tensor(self) -> Self:
+        """Itself: Paddle has two objects where Oarlock has one."""
+        return self
+
+    def set(self, array: ArrayLike, place: object = None) -> None:
+        """Stores a copy, for every place. A value that is there fixes the shape and the dtype."""
+        _core.scope_set(self.scope, self.name, array)
+
+    def shape(self) -> list[int]:
+        """The sizes of the value."""
+        return list(np.shape(self))
+
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
+        return np.asarray(_core.scope_get(self.scope, self.name), dtype)
+
+
+def global_scope() -> Scope:
+    """The innermost guard's scope on this thread, or else the process's own."""
+    scope = Scope.__new__(Scope)
+    scope._handle = _core.global_scope()
+    return scope
+
+
+@contextmanager
+def scope_guard(scope: Scope) -> Iterator[None]:
+    """Makes `scope` this thread's global scope."""
+    guard = _core.enter_scope(scope)
+    try:
+        yield
+    finally:
+        _core.leave(guard)
