@@ -14,9 +14,7 @@ from oarlock._types import Array, ArrayLike, DType
 _classes: dict[str, type["Interned"]] = {}
 _objects: WeakValueDictionary[tuple[str, int, int], "Interned"] = WeakValueDictionary()
 _objects_lock = threading.RLock()
-_WIDER = {"float16": "float32"} | dict.fromkeys(
-    ("int8", "int16", "uint16", "uint32", "uint64"), "int64"
-)
+_WIDENED_TO_INT64 = ("int8", "int16", "uint16", "uint32", "uint64")
 
 
 class Interned:
@@ -72,7 +70,7 @@ def to_array(value: ArrayLike) -> Array:
     if array.dtype.name == "uint64" and array.size and array.max() > np.iinfo(np.int64).max:
         raise _core.Error(f"the uint64 value {array.max()} cannot be held exactly by int64")
     name = array.dtype.name
-    return np.require(array, np.dtype(_WIDER.get(name, name)), ["C", "A"])
+    return np.require(array, np.dtype("int64" if name in _WIDENED_TO_INT64 else name), ["C", "A"])
 
 
 def to_default_float(value: ArrayLike) -> Array:

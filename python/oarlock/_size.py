@@ -48,7 +48,7 @@ class Size(int):
     __mul__, __rmul__ = _operators(_core.size_multiply, _core.multiply)
 
     def __neg__(self) -> int:
-        return 0 - self
+        return _core.size_subtract(0, self)
 
     def __pos__(self) -> Self:
         return self

@@ -197,7 +197,7 @@ class Variable(Interned):
     divide = math.divide
     floor_divide = math.floor_divide
     remainder = math.remainder
-    mod = math.mod
+    mod = math.remainder
     pow = math.pow
     maximum = math.maximum
     minimum = math.minimum
@@ -267,7 +267,7 @@ class Variable(Interned):
     t = manipulation.t
     expand = manipulation.expand
     expand_as = manipulation.expand_as
-    broadcast_to = manipulation.broadcast_to
+    broadcast_to = manipulation.expand
     tile = manipulation.tile
     flip = manipulation.flip
     tril = manipulation.tril

@@ -9,13 +9,14 @@ namespace {
 
 using HostArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 
-constexpr std::array<std::pair<DType, nb::dlpack::dtype>, 6> kDTypes = {{
+constexpr std::array<std::pair<DType, nb::dlpack::dtype>, 7> kDTypes = {{
     {float32, nb::dtype<float>()},
     {float64, nb::dtype<double>()},
     {int64, nb::dtype<std::int64_t>()},
     {int32, nb::dtype<std::int32_t>()},
     {uint8, nb::dtype<std::uint8_t>()},
     {boolean, nb::dtype<bool>()},
+    {float16, {static_cast<std::uint8_t>(nb::dlpack::dtype_code::Float), 16, 1}},
 }};
 
 /// Undefined unless the object is dense, in host memory and of one of the library's dtypes.
@@ -46,7 +47,9 @@ Tensor from_python(nb::handle object, As<Tensor>) {
 }
 
 nb::object to_python(const Tensor& tensor) {
-  auto copy = std::make_unique<Tensor>(tensor);
+  // NumPy has no bfloat16.
+  auto copy =
+      std::make_unique<Tensor>(tensor.dtype() == bfloat16 ? tensor.converted(float32) : tensor);
   const nb::capsule owner(copy.get(),
                           [](void* kept) noexcept { delete static_cast<Tensor*>(kept); });
   const Tensor& kept = *copy.release();

@@ -108,7 +108,9 @@ std::string from_python(nb::handle object, As<std::string>) {
 }
 
 DType from_python(nb::handle object, As<DType>) {
-  return parse_dtype(from<std::string>(bridge("dtype_name")(object)));
+  const DType dtype = parse_dtype(from<std::string>(bridge("dtype_name")(object)));
+  if (dtype == bfloat16) fail("bfloat16 is not available from Python, since NumPy has none");
+  return dtype;
 }
 
 Dim from_python(nb::handle object, As<Dim>) {

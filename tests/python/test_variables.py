@@ -128,8 +128,8 @@ def test_wrong_argument_types_are_named():
         x + "1"
     with pytest.raises(TypeError, match="reshape: expected an integer, not float"):
         x.reshape([2.0])
-    with pytest.raises(ol.Error, match="float16"):
-        x.astype("float16")
+    with pytest.raises(ol.Error, match="complex64"):
+        x.astype("complex64")
 
 
 def test_attributes_and_identity():

@@ -132,10 +132,10 @@ class Layer:
         self, prefix: str = "", include_self: bool = False
     ) -> Iterator[tuple[str, Layer]]:
         """Each layer below this one once, parents first."""
-        found = {id(self): (prefix, self)} if include_self else {}
+        found: dict[int, tuple[str, Layer]] = {id(self): (prefix, self)} if include_self else {}
         for name, child in self.named_children():
             for path, layer in child.named_sublayers(_joined(prefix, name), include_self=True):
-                found.setdefault(id(layer), (path, layer))  # type: ignore[arg-type]
+                found.setdefault(id(layer), (path, layer))
         return iter(found.values())
 
     def sublayers(self, include_self: bool = False) -> list[Layer]:
