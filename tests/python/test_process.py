@@ -110,3 +110,8 @@ def test_the_stub_matches_the_extension():
     for name, count in counts.items():
         with pytest.raises(TypeError, match=f"{name}: expected {count} arguments"):
             getattr(_core, name)(*np.zeros(9))
+
+
+def test_the_manual_runs(python):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
+    assert "(4, 10, 8)" in python("-c", "".join(blocks))
