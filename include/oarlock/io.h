@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <iterator>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,26 +11,44 @@
 
 namespace oarlock::io {
 
-/// Samples that can be read in any order. Each has the same fields: inputs, then labels.
+/// The tensors of one sample, or of a batch: inputs, then labels.
+using Fields = std::vector<Tensor>;
+
+/// Samples that can be read in any order, by several threads at once. Each has the same fields.
 class Dataset {
  public:
   virtual ~Dataset() = default;
   virtual std::int64_t size() const = 0;
   /// One tensor for each field, with these samples along its first axis.
-  virtual std::vector<Tensor> batch(const Ints& indices) const = 0;
+  virtual Fields batch(const Ints& indices) const = 0;
+  /// One sample, without that axis.
+  virtual Fields sample(std::int64_t index) const;
 };
 
 using DatasetPtr = std::shared_ptr<const Dataset>;
 
+/// The base for a data set that makes one sample at a time: define `size` and `sample`.
+class SampleDataset : public Dataset {
+ public:
+  Fields sample(std::int64_t index) const override = 0;
+  Fields batch(const Ints& indices) const override;
+};
+
+/// Draws for augmentation. While a DataLoader makes a sample, they depend on its seed, the epoch
+/// and the sample's index alone. Anywhere else they follow `oarlock::seed`.
+std::uint64_t random_bits();
+/// In [0, 1).
+double random_uniform();
+
 /// Sample i is row i of each tensor. The storage is shared, not copied.
 class TensorDataset : public Dataset {
  public:
-  explicit TensorDataset(std::vector<Tensor> fields);
+  explicit TensorDataset(Fields fields);
   std::int64_t size() const override;
-  std::vector<Tensor> batch(const Ints& indices) const override;
+  Fields batch(const Ints& indices) const override;
 
  private:
-  std::vector<Tensor> fields_;
+  Fields fields_;
 };
 
 /// Some samples of another data set.
@@ -36,7 +56,7 @@ class Subset : public Dataset {
  public:
   Subset(DatasetPtr dataset, Ints indices);
   std::int64_t size() const override;
-  std::vector<Tensor> batch(const Ints& indices) const override;
+  Fields batch(const Ints& indices) const override;
 
  private:
   DatasetPtr dataset_;
@@ -57,6 +77,78 @@ Ints permutation(std::int64_t count, std::uint64_t seed, std::int64_t epoch = 0)
 std::vector<Ints> epoch_batches(std::int64_t samples, const BatchOptions& options,
                                 std::int64_t epoch = 0);
 
+/// Chooses the samples of each batch, in place of `batch_size`, `shuffle` and `drop_last`.
+class BatchSampler {
+ public:
+  virtual ~BatchSampler() = default;
+  /// Batches in an epoch.
+  virtual std::int64_t size() const = 0;
+  virtual std::vector<Ints> batches(std::int64_t epoch) const = 0;
+};
+
+struct LoaderOptions {
+  std::int64_t batch_size = 1;
+  bool shuffle = false;
+  bool drop_last = false;
+  /// Of the order and the augmentation. By default, that of the latest `oarlock::seed`.
+  std::optional<std::uint64_t> seed;
+  /// Threads that make batches ahead of their use. With 0, the caller makes each when it asks.
+  int num_workers = 0;
+  /// How many batches each worker may be ahead.
+  int prefetch_factor = 2;
+  std::shared_ptr<const BatchSampler> batch_sampler;
+};
+
+/// The batches of one epoch, in order. Destroying it stops its workers and waits for them.
+class Batches {
+ public:
+  Batches(Batches&&) noexcept;
+  Batches& operator=(Batches&&) noexcept;
+  ~Batches();
+
+  /// Nothing after the last. What a worker threw is thrown here, in the place of its batch.
+  std::optional<Fields> next();
+
+  struct Iterator {
+    Batches* batches;
+    std::optional<Fields> current;
+    const Fields& operator*() const { return *current; }
+    void operator++() { current = batches->next(); }
+    bool operator==(std::default_sentinel_t) const { return !current; }
+  };
+  Iterator begin() { return {this, next()}; }
+  std::default_sentinel_t end() const { return {}; }
+
+ private:
+  friend class DataLoader;
+  class Workers;
+  explicit Batches(std::unique_ptr<Workers> workers);
+
+  std::unique_ptr<Workers> workers_;
+};
+
+/// Cuts a data set into batches. It has no position: a batch is a function of the seed, the epoch
+/// and its number, whatever the number of workers.
+///
+///     for (const io::Fields& batch : loader.epoch(0)) ...
+class DataLoader {
+ public:
+  explicit DataLoader(DatasetPtr dataset, LoaderOptions options = {});
+
+  /// Batches in an epoch.
+  std::int64_t size() const;
+  const DatasetPtr& dataset() const { return dataset_; }
+  /// With the seed filled in.
+  const LoaderOptions& options() const { return options_; }
+
+  /// The batches before `first_batch` are skipped without being read.
+  Batches epoch(std::int64_t epoch, std::int64_t first_batch = 0) const;
+
+ private:
+  DatasetPtr dataset_;
+  LoaderOptions options_;
+};
+
 /// One IDX file, plain or gzip. Signed 8-bit and 16-bit integers become int32.
 Tensor read_idx(const std::string& path);
 
@@ -73,7 +165,7 @@ class LabelledImages : public Dataset {
   /// `images` is [N, H, W] or [N, C, H, W], and `labels` has N integers, none negative.
   LabelledImages(const Tensor& images, const Tensor& labels, const Normalization& scaling = {});
   std::int64_t size() const override { return rows_.size(); }
-  std::vector<Tensor> batch(const Ints& indices) const override;
+  Fields batch(const Ints& indices) const override;
 
   const Ints& image_shape() const { return image_shape_; }
   /// The largest label, plus one.
@@ -100,7 +192,7 @@ class ByteText : public Dataset {
  public:
   ByteText(const std::string& path, std::int64_t length);
   std::int64_t size() const override;
-  std::vector<Tensor> batch(const Ints& indices) const override;
+  Fields batch(const Ints& indices) const override;
   std::int64_t length() const { return length_; }
 
  private:

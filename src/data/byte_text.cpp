@@ -17,9 +17,9 @@ ByteText::ByteText(const std::string& path, std::int64_t length)
 
 std::int64_t ByteText::size() const { return (std::ssize(bytes_) - 1) / length_; }
 
-std::vector<Tensor> ByteText::batch(const Ints& indices) const {
+Fields ByteText::batch(const Ints& indices) const {
   check_indices(indices, size());
-  std::vector<Tensor> fields;
+  Fields fields;
   for (const int shift : {0, 1}) {
     fields.push_back(Tensor::uninitialized({std::ssize(indices), length_}, int64));
     std::int64_t* out = fields.back().span<std::int64_t>().data();

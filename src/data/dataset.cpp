@@ -2,11 +2,39 @@
 
 #include "base/error.h"
 #include "base/ints.h"
-#include "base/philox.h"
+#include "data/draws.h"
 #include "data/indices.h"
 #include "oarlock/io.h"
 
 namespace oarlock::io {
+namespace {
+
+Fields room_for(const Fields& first, const Ints& indices) {
+  if (first.empty()) fail("sample {} has no fields", indices[0]);
+  Fields stacked;
+  for (const Tensor& field : first) {
+    Ints shape = field.shape();
+    shape.insert(shape.begin(), std::ssize(indices));
+    stacked.push_back(Tensor::uninitialized(shape, field.dtype()));
+  }
+  return stacked;
+}
+
+void place(const Tensor& field, const Tensor& stacked, std::size_t position, const Ints& indices,
+           std::size_t row) {
+  if (!field.defined()) fail("field {} of sample {} holds nothing", position, indices[row]);
+  const Ints shape(stacked.shape().begin() + 1, stacked.shape().end());
+  if (field.shape() != shape || field.dtype() != stacked.dtype()) {
+    fail("cannot make a batch: field {} is {}{} in sample {}, but {}{} in sample {}", position,
+         to_string(field.dtype()), to_string(field.shape()), indices[row],
+         to_string(stacked.dtype()), to_string(shape), indices[0]);
+  }
+  if (field.size() == 0) return;
+  std::memcpy(static_cast<char*>(stacked.data()) + row * field.bytes(), field.data(),
+              field.bytes());
+}
+
+}  // namespace
 
 void check_indices(const Ints& indices, std::int64_t samples) {
   for (const std::int64_t index : indices) {
@@ -15,7 +43,33 @@ void check_indices(const Ints& indices, std::int64_t samples) {
   }
 }
 
-TensorDataset::TensorDataset(std::vector<Tensor> fields) : fields_(std::move(fields)) {
+Fields Dataset::sample(std::int64_t index) const {
+  Fields fields = batch({index});
+  for (Tensor& field : fields) {
+    if (field.shape().empty()) fail("each tensor of a batch needs an axis of samples");
+    field = field.reshaped({field.shape().begin() + 1, field.shape().end()});
+  }
+  return fields;
+}
+
+Fields SampleDataset::batch(const Ints& indices) const {
+  check_indices(indices, size());
+  if (indices.empty()) fail("a batch needs at least one sample");
+  Fields stacked;
+  for (std::size_t row = 0; row < indices.size(); ++row) {
+    const DrawGuard draws(indices[row]);
+    const Fields fields = sample(indices[row]);
+    if (row == 0) stacked = room_for(fields, indices);
+    if (fields.size() != stacked.size()) {
+      fail("sample {} has {} field(s), but sample {} has {}", indices[row], fields.size(),
+           indices[0], stacked.size());
+    }
+    for (std::size_t i = 0; i < fields.size(); ++i) place(fields[i], stacked[i], i, indices, row);
+  }
+  return stacked;
+}
+
+TensorDataset::TensorDataset(Fields fields) : fields_(std::move(fields)) {
   if (fields_.empty()) fail("a TensorDataset needs at least one tensor");
   for (const Tensor& field : fields_) {
     if (field.shape().empty()) fail("each tensor of a data set needs an axis of samples");
@@ -28,9 +82,9 @@ TensorDataset::TensorDataset(std::vector<Tensor> fields) : fields_(std::move(fie
 
 std::int64_t TensorDataset::size() const { return fields_[0].shape()[0]; }
 
-std::vector<Tensor> TensorDataset::batch(const Ints& indices) const {
+Fields TensorDataset::batch(const Ints& indices) const {
   check_indices(indices, size());
-  std::vector<Tensor> result;
+  Fields result;
   for (const Tensor& field : fields_) {
     Ints shape = field.shape();
     shape[0] = std::ssize(indices);
@@ -53,7 +107,7 @@ Subset::Subset(DatasetPtr dataset, Ints indices)
 
 std::int64_t Subset::size() const { return std::ssize(indices_); }
 
-std::vector<Tensor> Subset::batch(const Ints& indices) const {
+Fields Subset::batch(const Ints& indices) const {
   check_indices(indices, size());
   Ints chosen;
   for (const std::int64_t index : indices) chosen.push_back(indices_[index]);
@@ -62,13 +116,9 @@ std::vector<Tensor> Subset::batch(const Ints& indices) const {
 
 Ints permutation(std::int64_t count, std::uint64_t seed, std::int64_t epoch) {
   if (count < 0) fail("cannot shuffle {} samples", count);
-  // Programs number their streams from 0, so they never reach this one.
-  const RandomKey key{.seed = seed, .stream = ~0U, .step = static_cast<std::uint32_t>(epoch)};
   Ints order = iota(count);
   for (std::size_t left = order.size(); left > 1; --left) {
-    const auto words = philox(key, left);
-    const std::uint64_t draw = (std::uint64_t{words[0]} << 32U) | words[1];
-    std::swap(order[left - 1], order[draw % left]);
+    std::swap(order[left - 1], order[draw(seed, Stream::order, epoch, left) % left]);
   }
   return order;
 }

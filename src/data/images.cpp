@@ -8,7 +8,7 @@
 namespace oarlock::io {
 namespace {
 
-std::vector<Tensor> checked_fields(const Tensor& images, const Tensor& labels) {
+Fields checked_fields(const Tensor& images, const Tensor& labels) {
   Ints shape = images.shape();
   if (shape.size() == 3) shape.insert(shape.begin() + 1, 1);
   if (shape.size() != 4 || std::count(shape.begin() + 1, shape.end(), 0) > 0) {
@@ -69,8 +69,8 @@ LabelledImages::LabelledImages(const Tensor& images, const Tensor& labels,
   }
 }
 
-std::vector<Tensor> LabelledImages::batch(const Ints& indices) const {
-  std::vector<Tensor> fields = rows_.batch(indices);
+Fields LabelledImages::batch(const Ints& indices) const {
+  Fields fields = rows_.batch(indices);
   fields[0] = fields[0].dtype() == uint8 ? normalized<std::uint8_t>(fields[0], scaling_, 255)
                                          : normalized<float>(fields[0], scaling_, 1);
   return fields;

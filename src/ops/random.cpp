@@ -19,6 +19,7 @@ struct Streams {
   std::mutex mutex;
   std::uint64_t seed = 0;
   std::uint32_t next = 0;
+  std::uint64_t host_draws = 0;
 };
 
 Streams& streams() {
@@ -111,6 +112,16 @@ Draw new_draw() {
   return {step, {{"seed", all.seed}, {"stream", all.next++}}};
 }
 
+std::uint64_t current_seed() {
+  const std::lock_guard lock(streams().mutex);
+  return streams().seed;
+}
+
+std::uint64_t next_host_draw() {
+  const std::lock_guard lock(streams().mutex);
+  return streams().host_draws++;
+}
+
 RandomKey random_key(const ir::Attrs& attrs, std::int64_t step) {
   return {static_cast<std::uint64_t>(attrs.integer("seed")),
           static_cast<std::uint32_t>(attrs.integer("stream")), static_cast<std::uint32_t>(step)};
@@ -123,6 +134,7 @@ void seed(std::uint64_t value) {
   const std::lock_guard lock(all.mutex);
   all.seed = value;
   all.next = 0;
+  all.host_draws = 0;
 }
 
 Variable uniform(const Shape& shape, double low, double high, DType dtype, CallSite) {

@@ -23,6 +23,11 @@ struct Draw {
 };
 Draw new_draw();
 
+/// That of the latest `seed()`.
+std::uint64_t current_seed();
+/// Numbers the draws that no program makes, from 0 after each `seed()`.
+std::uint64_t next_host_draw();
+
 RandomKey random_key(const ir::Attrs& attrs, std::int64_t step);
 
 }  // namespace oarlock::ops
