@@ -291,6 +291,19 @@ TEST_F(WrittenAttention, AppliedInPlaceCanStillBeDifferentiatedByAnyValue) {
   expect_recognised({y, fetch[0], dq});
 }
 
+TEST_F(WrittenAttention, JoinsSizesThatEachFeedNamesDifferently) {
+  q = input("free_q", {-1, 3, -1, 4});
+  k = input("free_k", {-1, 3, -1, 4});
+  v = input("free_v", {-1, 3, -1, 6});
+  const Variable bias = input("bias", {-1, 1, 1, -1});
+  const Variable keep = tril(ones({q.dim(2), q.dim(2)}, boolean));
+  const FetchList fetch = trained(attend(where(keep, scores() + bias, -kInfinity)));
+  expect_recognised(fetch);
+  const std::vector<Tensor> expected = as_written(main, fetch);
+  expect_results(main, apply_build_strategy(main, startup, checked_strategy()), fetch, expected);
+  EXPECT_EQ(traces_left(), 0);
+}
+
 TEST_F(WrittenAttention, LeavesASkippedVariableInPlace) {
   const Variable weights = softmax(scores());
   trained(matmul(weights, v));
