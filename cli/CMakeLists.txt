@@ -1,5 +1,4 @@
 oarlock_require(CLI11 "libcli11-dev")
-oarlock_require(nlohmann_json "nlohmann-json3-dev")
 
 file(GLOB cli_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(oarlock_cli ${cli_sources})

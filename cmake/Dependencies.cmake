@@ -11,5 +11,6 @@ oarlock_require(OpenMP "g++ (or libomp-dev for clang)")
 oarlock_require(fmt "libfmt-dev")
 oarlock_require(hwy "libhwy-dev")
 oarlock_require(ZLIB "zlib1g-dev")
+oarlock_require(nlohmann_json "nlohmann-json3-dev")
 # Debian's oneDNN asks for OpenCL in its CMake file.
 oarlock_require(dnnl "libdnnl-dev ocl-icd-opencl-dev")

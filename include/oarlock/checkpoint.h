@@ -38,8 +38,8 @@ void save(const StateDict& tensors, const std::filesystem::path& path,
 
 /// Maps a file, and checks it. Writing to the tensors does not change the file.
 Checkpoint read_checkpoint(const std::filesystem::path& path);
-/// The tensors of `read_checkpoint`, as the file lays them out.
-StateDict load(const std::filesystem::path& path);
+/// The tensors of a file in Oarlock's layout. For a file of another program, `layout` must say so.
+StateDict load(const std::filesystem::path& path, std::optional<WeightLayout> layout = {});
 
 struct LoadOptions {
   /// Needed for a file that Oarlock did not write.

@@ -122,9 +122,11 @@ void Parameter::initialize() const {
   cell_of(*slot_)->set(runtime::first_value(*slot_, global_scope()));
 }
 
-void Parameter::set_value(const Tensor& value) const {
-  runtime::check_state_type(name(), shape(), dtype(), value);
-  cell_of(*Access::slot(*this))->set(value.clone());
+void Parameter::set_value(const Tensor& value) const { adopt_value(*this, value.clone()); }
+
+void adopt_value(const Parameter& parameter, const Tensor& value) {
+  runtime::check_state_type(parameter.name(), parameter.shape(), parameter.dtype(), value);
+  cell_of(*Access::slot(parameter))->set(value);
 }
 
 }  // namespace oarlock

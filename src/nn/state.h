@@ -1,8 +1,9 @@
 #pragma once
 
+#include <set>
 #include <string>
 
-#include "oarlock/parameter.h"
+#include "oarlock/state_dict.h"
 
 namespace oarlock {
 
@@ -10,5 +11,15 @@ namespace oarlock {
 /// starts as zeros unless there is an initializer, which may read `owner`.
 Parameter create_state_beside(const Parameter& owner, const std::string& name, const Ints& shape,
                               DType dtype, const Initializer& initializer = {});
+
+/// `Parameter::set_value` without the copy: nothing else may use the tensor's storage.
+void adopt_value(const Parameter& parameter, const Tensor& value);
+
+/// Whether `write_state` can give the parameter this value.
+bool fits(const Tensor& value, const Parameter& parameter);
+
+/// `write_state`, which may keep the tensors named in `given_away` instead of copying them.
+UnmatchedKeys write_state(const NamedParameters& state, const StateDict& values, bool strict,
+                          const std::set<std::string>& given_away);
 
 }  // namespace oarlock

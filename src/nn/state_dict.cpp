@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/ints.h"
+#include "nn/state.h"
 
 namespace oarlock {
 namespace {
@@ -49,9 +50,7 @@ void refuse_unmatched(const UnmatchedKeys& keys) {
 
 Tensor fitted(const std::string& name, const Parameter& parameter, const Tensor& value) {
   if (!value.defined()) fail("the state dict's '{}' holds nothing", name);
-  const bool convertible = (is_floating(value.dtype()) && is_floating(parameter.dtype())) ||
-                           (is_integer(value.dtype()) && is_integer(parameter.dtype()));
-  if (value.shape() != parameter.shape() || (value.dtype() != parameter.dtype() && !convertible)) {
+  if (!fits(value, parameter)) {
     fail("'{}' is {}{}, but the state dict has {}{}", name, to_string(parameter.dtype()),
          to_string(parameter.shape()), to_string(value.dtype()), to_string(value.shape()));
   }
@@ -65,6 +64,12 @@ bool same_bytes(const Tensor& a, const Tensor& b) {
 
 }  // namespace
 
+bool fits(const Tensor& value, const Parameter& parameter) {
+  const bool convertible = (is_floating(value.dtype()) && is_floating(parameter.dtype())) ||
+                           (is_integer(value.dtype()) && is_integer(parameter.dtype()));
+  return value.shape() == parameter.shape() && (value.dtype() == parameter.dtype() || convertible);
+}
+
 StateDict read_state(const NamedParameters& state) {
   distinct_names(state);
   StateDict values;
@@ -73,6 +78,11 @@ StateDict read_state(const NamedParameters& state) {
 }
 
 UnmatchedKeys write_state(const NamedParameters& state, const StateDict& values, bool strict) {
+  return write_state(state, values, strict, {});
+}
+
+UnmatchedKeys write_state(const NamedParameters& state, const StateDict& values, bool strict,
+                          const std::set<std::string>& given_away) {
   UnmatchedKeys keys = unmatched_keys(state, values);
   if (strict) refuse_unmatched(keys);
 
@@ -93,7 +103,10 @@ UnmatchedKeys write_state(const NamedParameters& state, const StateDict& values,
       fail("'{}' and '{}' are one parameter, but the state dict has two values", first.name, name);
     }
   }
-  for (const Change& change : changes) change.parameter.set_value(change.value);
+  for (const auto& [name, parameter, value] : changes) {
+    const bool is_own = given_away.contains(name) || value.dtype() != values.at(name).dtype();
+    adopt_value(parameter, is_own ? value : value.clone());
+  }
   return keys;
 }
 

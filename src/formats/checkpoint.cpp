@@ -1,0 +1,102 @@
+// What Oarlock adds to a safetensors file: a version, a layout tag and checksums.
+
+#include "oarlock/checkpoint.h"
+
+#include <zlib.h>
+
+#include <algorithm>
+#include <charconv>
+
+#include "base/error.h"
+#include "base/ints.h"
+#include "formats/safetensors.h"
+
+namespace oarlock {
+namespace {
+
+constexpr int kFormatVersion = 1;
+constexpr const char* kPrefix = "oarlock.";
+constexpr const char* kVersionKey = "oarlock.version";
+constexpr const char* kLayoutKey = "oarlock.layout";
+constexpr const char* kHeaderChecksumKey = "oarlock.crc32";
+
+std::string checksum_key(const std::string& tensor) { return "oarlock.crc32." + tensor; }
+
+std::string checksum(const void* data, std::size_t bytes) {
+  return fmt::format("{:08x}", crc32_z(0, static_cast<const Bytef*>(data), bytes));
+}
+
+std::string header_checksum(const formats::Safetensors& content) {
+  std::string text;
+  for (const auto& [name, tensor] : content.tensors) {
+    text += fmt::format("{}\n{}{}\n", name, to_string(tensor.dtype()), to_string(tensor.shape()));
+  }
+  for (const auto& [key, value] : content.metadata) {
+    if (key != kHeaderChecksumKey) text += fmt::format("{}\n{}\n", key, value);
+  }
+  return checksum(text.data(), text.size());
+}
+
+std::string value_of(const Metadata& metadata, const std::string& key) {
+  const auto found = metadata.find(key);
+  return found == metadata.end() ? "" : found->second;
+}
+
+void verify(const formats::Safetensors& content, const std::string& path) {
+  const std::string text = value_of(content.metadata, kVersionKey);
+  int version = 0;
+  std::from_chars(text.data(), text.data() + text.size(), version);
+  if (version > kFormatVersion) {
+    fail(
+        "cannot read '{}': it has format version {}, and this Oarlock reads up to {}; use a newer "
+        "Oarlock",
+        path, version, kFormatVersion);
+  }
+  if (version < 1 || value_of(content.metadata, kHeaderChecksumKey) != header_checksum(content)) {
+    fail("cannot read '{}': it is damaged: its header does not match its checksum", path);
+  }
+  for (const auto& [name, tensor] : content.tensors) {
+    if (value_of(content.metadata, checksum_key(name)) != checksum(tensor.data(), tensor.bytes())) {
+      fail("cannot read '{}': it is damaged: the tensor '{}' does not match its checksum", path,
+           name);
+    }
+  }
+}
+
+bool is_reserved(const Metadata::value_type& item) { return item.first.starts_with(kPrefix); }
+
+}  // namespace
+
+WeightLayout parse_weight_layout(std::string_view name) {
+  if (name == "oarlock" || name == "paddle") return WeightLayout::oarlock;
+  if (name == "torch") return WeightLayout::torch;
+  fail("there is no layout '{}': use 'oarlock', 'paddle' or 'torch'", name);
+}
+
+void save(const StateDict& tensors, const std::filesystem::path& path, const Metadata& metadata) {
+  for (const auto& item : metadata) {
+    if (is_reserved(item)) fail("the metadata key '{}' belongs to the file format", item.first);
+  }
+  formats::Safetensors content{tensors, metadata};
+  content.metadata[kVersionKey] = std::to_string(kFormatVersion);
+  content.metadata[kLayoutKey] = "oarlock";
+  for (const auto& [name, tensor] : tensors) {
+    if (!tensor.defined()) fail("cannot save '{}': it holds nothing", name);
+    content.metadata[checksum_key(name)] = checksum(tensor.data(), tensor.bytes());
+  }
+  content.metadata[kHeaderChecksumKey] = header_checksum(content);
+  formats::write_safetensors(content, path);
+}
+
+Checkpoint read_checkpoint(const std::filesystem::path& path) {
+  formats::Safetensors content = formats::read_safetensors(path);
+  std::optional<WeightLayout> layout;
+  if (std::ranges::any_of(content.metadata, is_reserved)) {
+    verify(content, path.string());
+    layout = parse_weight_layout(value_of(content.metadata, kLayoutKey));
+    std::erase_if(content.metadata, is_reserved);
+  }
+  return {std::move(content.tensors), std::move(content.metadata), layout};
+}
+
+}  // namespace oarlock

@@ -1,0 +1,145 @@
+// Fits the tensors of a file to a layer: their names, their layout and their shapes.
+
+#include <algorithm>
+#include <set>
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "nn/state.h"
+#include "oarlock/checkpoint.h"
+
+namespace oarlock {
+namespace {
+
+using Names = std::set<std::string>;
+
+WeightLayout settled_layout(const Checkpoint& checkpoint, std::optional<WeightLayout> given) {
+  if (checkpoint.layout) {
+    if (given && given != checkpoint.layout)
+      fail("the file's own tag names another layout; leave layout out");
+    return *checkpoint.layout;
+  }
+  if (!given) {
+    fail(
+        "Oarlock did not write the file, so it needs a layout: 'torch' if Linear weights are "
+        "[out, in], as in PyTorch, or 'paddle' if they are [in, out]");
+  }
+  return *given;
+}
+
+StateDict renamed(const StateDict& tensors, const LoadOptions& options) {
+  if (!options.rename) return tensors;
+  StateDict values;
+  for (const auto& [key, tensor] : tensors) {
+    const std::string name = options.rename(key);
+    if (!name.empty() && !values.emplace(name, tensor).second) {
+      fail("rename turns both '{}' and another key into '{}'", key, name);
+    }
+  }
+  return values;
+}
+
+void find_linear_weights(const nn::Layer& layer, const std::string& prefix, Names& names) {
+  if (layer.kind() == "Linear") names.insert(prefix + "weight");
+  for (const auto& [name, child] : layer.named_children()) {
+    find_linear_weights(*child, prefix + name + ".", names);
+  }
+}
+
+Tensor transposed(const Tensor& matrix) {
+  constexpr std::int64_t kBand = 16;
+  const std::int64_t rows = matrix.shape()[0];
+  const std::int64_t columns = matrix.shape()[1];
+  Tensor result = Tensor::uninitialized({columns, rows}, matrix.dtype());
+  if (matrix.size() == 0) return result;
+  visit_dtype(matrix.dtype(), [&]<class T>(T) {
+    const T* in = matrix.span<T>().data();
+    T* out = result.span<T>().data();
+    // A band of rows at a time, so that both sides use whole cache lines.
+    for (std::int64_t first = 0; first < rows; first += kBand) {
+      const std::int64_t end = std::min(first + kBand, rows);
+      for (std::int64_t column = 0; column < columns; ++column) {
+        for (std::int64_t row = first; row < end; ++row)
+          out[column * rows + row] = in[row * columns + column];
+      }
+    }
+  });
+  return result;
+}
+
+/// Returns the names of the new tensors.
+Names transpose_linear_weights(const nn::Layer& layer, StateDict& values) {
+  Names names;
+  find_linear_weights(layer, "", names);
+  std::erase_if(names, [&](const std::string& name) {
+    return !values.contains(name) || values.at(name).shape().size() != 2;
+  });
+  for (const std::string& name : names) values[name] = transposed(values[name]);
+  return names;
+}
+
+/// A file need hold a tied weight under only one of its names.
+NamedParameters without_absent_aliases(NamedParameters state, const StateDict& values) {
+  Names supplied;
+  for (const auto& [name, parameter] : state) {
+    if (values.contains(name)) supplied.insert(parameter.name());
+  }
+  std::erase_if(state, [&](const auto& entry) {
+    return !values.contains(entry.first) && supplied.contains(entry.second.name());
+  });
+  return state;
+}
+
+template <class Load>
+auto naming_file(const std::filesystem::path& path, const Load& load) {
+  const Checkpoint checkpoint = read_checkpoint(path);
+  try {
+    return load(checkpoint);
+  } catch (const InternalError&) {
+    throw;
+  } catch (const Error& error) {
+    fail("cannot load '{}': {}", path.string(), error.what());
+  }
+}
+
+}  // namespace
+
+StateDict load(const std::filesystem::path& path, std::optional<WeightLayout> layout) {
+  return naming_file(path, [&](const Checkpoint& checkpoint) {
+    if (settled_layout(checkpoint, layout) == WeightLayout::torch) {
+      fail(
+          "only a network can tell which weights to transpose; use load_weights for the layout "
+          "'torch'");
+    }
+    return checkpoint.tensors;
+  });
+}
+
+UnmatchedKeys load_weights(const nn::Layer& layer, const std::filesystem::path& path,
+                           const LoadOptions& options) {
+  return naming_file(
+      path, [&](const Checkpoint& checkpoint) { return load_weights(layer, checkpoint, options); });
+}
+
+UnmatchedKeys load_weights(const nn::Layer& layer, const Checkpoint& checkpoint,
+                           const LoadOptions& options) {
+  const WeightLayout layout = settled_layout(checkpoint, options.layout);
+  StateDict values = renamed(checkpoint.tensors, options);
+  const Names copies =
+      layout == WeightLayout::torch ? transpose_linear_weights(layer, values) : Names();
+
+  const NamedParameters state = layer.named_state();
+  std::vector<std::string> skipped;
+  for (const auto& [name, parameter] : state) {
+    if (!options.skip_mismatch || !values.contains(name) || fits(values.at(name), parameter))
+      continue;
+    values.erase(name);
+    skipped.push_back(name);
+  }
+  UnmatchedKeys keys =
+      write_state(without_absent_aliases(state, values), values, !options.skip_mismatch, copies);
+  keys.unexpected.insert(keys.unexpected.end(), skipped.begin(), skipped.end());
+  return keys;
+}
+
+}  // namespace oarlock

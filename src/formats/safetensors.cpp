@@ -1,0 +1,233 @@
+#include "formats/safetensors.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/ints.h"
+#include "base/text.h"
+#include "formats/atomic_file.h"
+#include "formats/mapped_file.h"
+
+namespace oarlock::formats {
+namespace {
+
+using Json = nlohmann::json;
+
+static_assert(std::endian::native == std::endian::little, "the format is little-endian");
+
+constexpr std::size_t kLengthBytes = sizeof(std::uint64_t);
+/// Enough for 100,000 tensors. It bounds the memory that parsing a false header can take.
+constexpr std::uint64_t kLargestHeader = 32U << 20U;
+constexpr std::size_t kDataAlignment = 64;
+constexpr const char* kMetadataKey = "__metadata__";
+
+constexpr std::array<std::pair<DType, std::string_view>, 8> kDTypeNames = {{{float32, "F32"},
+                                                                            {float64, "F64"},
+                                                                            {float16, "F16"},
+                                                                            {bfloat16, "BF16"},
+                                                                            {int64, "I64"},
+                                                                            {int32, "I32"},
+                                                                            {uint8, "U8"},
+                                                                            {boolean, "BOOL"}}};
+
+struct Entry {
+  std::string name;
+  DType dtype = float32;
+  Ints shape;
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+};
+
+const Json& field(const Json& entry, const char* key) {
+  const auto found = entry.find(key);
+  if (found == entry.end()) fail("it has no {}", key);
+  return *found;
+}
+
+Ints sizes_in(const Json& entry, const char* key) {
+  const Json& list = field(entry, key);
+  if (!list.is_array()) fail("its {} is not a list", key);
+  Ints sizes;
+  for (const Json& item : list) {
+    if (!item.is_number_unsigned() || item.get<std::int64_t>() < 0) {
+      fail("its {} holds something that is not a size", key);
+    }
+    sizes.push_back(item.get<std::int64_t>());
+  }
+  return sizes;
+}
+
+DType dtype_in(const Json& entry) {
+  const auto* name = field(entry, "dtype").get_ptr<const std::string*>();
+  if (name == nullptr) fail("its dtype is not a name");
+  for (const auto& [dtype, known] : kDTypeNames) {
+    if (known == *name) return dtype;
+  }
+  fail("its dtype {} is none of F32, F64, F16, BF16, I64, I32, U8 and BOOL", as_word(*name));
+}
+
+Entry parse_entry(const std::string& name, const Json& description) {
+  try {
+    const Ints offsets = sizes_in(description, "data_offsets");
+    if (offsets.size() != 2) fail("it needs two data_offsets");
+    Entry entry{name, dtype_in(description), sizes_in(description, "shape"), offsets[0],
+                offsets[1]};
+    if (entry.shape.size() > kMaxRank) fail("it has more than {} axes", kMaxRank);
+    const std::int64_t bytes = checked_multiply(element_count(entry.shape),
+                                                static_cast<std::int64_t>(size_of(entry.dtype)));
+    if (entry.end - entry.begin != bytes) {
+      fail("{}{} takes {} bytes, but its offsets are {}", to_string(entry.dtype),
+           to_string(entry.shape), bytes, to_string(offsets));
+    }
+    return entry;
+  } catch (const Error& error) {
+    fail("the tensor {}: {}", in_quotes(name, '\''), error.what());
+  }
+}
+
+Metadata parse_metadata(const Json& table) {
+  if (!table.is_object() && !table.is_null()) fail("its metadata is not a table");
+  Metadata metadata;
+  for (auto item = table.begin(); item != table.end(); ++item) {
+    if (!item->is_string()) fail("its metadata {} is not text", in_quotes(item.key(), '\''));
+    metadata.emplace(item.key(), item->get<std::string>());
+  }
+  return metadata;
+}
+
+std::string_view header_of(std::string_view file) {
+  if (file.size() < kLengthBytes + 2) fail("it is cut short: it has only {} bytes", file.size());
+  if (file[kLengthBytes] != '{') {
+    const bool pickled = file.starts_with("PK\x03\x04") || file.starts_with('\x80');
+    fail("it is damaged, or not a safetensors file{}",
+         pickled ? " (it looks like a pickle or a zip archive, as torch.save and paddle.save write)"
+                 : "");
+  }
+  std::uint64_t length = 0;
+  std::memcpy(&length, file.data(), kLengthBytes);
+  if (length > kLargestHeader)
+    fail("its header claims {} bytes; the limit is {}", length, kLargestHeader);
+  if (length > file.size() - kLengthBytes) {
+    fail("it is cut short: its header claims {} bytes, but the file has {}", length, file.size());
+  }
+  return file.substr(kLengthBytes, length);
+}
+
+/// The tensors must cover the data exactly, so no byte is hidden or counted twice.
+void check_coverage(std::vector<Entry>& entries, std::int64_t available) {
+  std::ranges::sort(entries, {},
+                    [](const Entry& entry) { return std::pair(entry.begin, entry.end); });
+  std::int64_t covered = 0;
+  for (const Entry& entry : entries) {
+    if (entry.begin != covered) {
+      fail("the tensor {} starts at {}, but the one before it ends at {}",
+           in_quotes(entry.name, '\''), entry.begin, covered);
+    }
+    if (entry.end > available) {
+      fail("it is cut short: the tensor {} ends at {}, but the data at {}",
+           in_quotes(entry.name, '\''), entry.end, available);
+    }
+    covered = entry.end;
+  }
+  if (covered < available) fail("it has {} bytes after its last tensor", available - covered);
+}
+
+Tensor tensor_at(char* start, const Entry& entry, const std::shared_ptr<void>& owner) {
+  const Tensor view = Tensor::borrow(start, entry.shape, entry.dtype, owner);
+  if (entry.dtype == boolean &&
+      std::any_of(start, start + view.bytes(), [](char c) { return c != 0 && c != 1; })) {
+    fail("the bool tensor {} holds more than 0 and 1", in_quotes(entry.name, '\''));
+  }
+  return reinterpret_cast<std::uintptr_t>(start) % size_of(entry.dtype) == 0 ? view : view.clone();
+}
+
+Safetensors parse(const MappedFile& file) {
+  const std::string_view text = header_of({file.data.get(), file.size});
+  const Json header = Json::parse(text, nullptr, false);
+  if (!header.is_object() || text.find('\0') != std::string_view::npos) {
+    fail("it is damaged: its header is not valid JSON");
+  }
+  Safetensors content;
+  std::vector<Entry> entries;
+  for (auto item = header.begin(); item != header.end(); ++item) {
+    if (item.key() == kMetadataKey) {
+      content.metadata = parse_metadata(*item);
+    } else {
+      entries.push_back(parse_entry(item.key(), *item));
+    }
+  }
+  const std::size_t start = kLengthBytes + text.size();
+  check_coverage(entries, static_cast<std::int64_t>(file.size - start));
+  for (const Entry& entry : entries) {
+    content.tensors[entry.name] =
+        tensor_at(file.data.get() + start + entry.begin, entry, file.data);
+  }
+  return content;
+}
+
+using Order = std::vector<const StateDict::value_type*>;
+
+std::string make_header(const Order& order, const Metadata& metadata) {
+  Json header = Json::object();
+  header[kMetadataKey] = metadata;
+  std::size_t offset = 0;
+  for (const auto* item : order) {
+    const auto& [name, tensor] = *item;
+    if (name == kMetadataKey) fail("no tensor can be called {}", kMetadataKey);
+    if (tensor.shape().size() > kMaxRank) fail("'{}' has more than {} axes", name, kMaxRank);
+    Json& entry = header[name];
+    entry["dtype"] = std::ranges::find(kDTypeNames, tensor.dtype(), [](const auto& row) {
+                       return row.first;
+                     })->second;
+    entry["shape"] = tensor.shape();
+    entry["data_offsets"] = std::vector{offset, offset + tensor.bytes()};
+    offset += tensor.bytes();
+  }
+  std::string text;
+  try {
+    text = header.dump();
+  } catch (const Json::exception&) {
+    fail("the names and the metadata of a checkpoint must be UTF-8");
+  }
+  while ((kLengthBytes + text.size()) % kDataAlignment != 0) text += ' ';
+  if (text.size() > kLargestHeader) {
+    fail("a checkpoint's names and metadata may take {} bytes, not {}", kLargestHeader,
+         text.size());
+  }
+  return text;
+}
+
+}  // namespace
+
+Safetensors read_safetensors(const std::filesystem::path& path) {
+  const MappedFile file = map_file(path);
+  try {
+    return parse(file);
+  } catch (const Error& error) {
+    fail("cannot read '{}': {}", path.string(), error.what());
+  }
+}
+
+void write_safetensors(const Safetensors& content, const std::filesystem::path& path) {
+  // The widest elements come first, which aligns every tensor without gaps.
+  Order order;
+  for (const auto& item : content.tensors) order.push_back(&item);
+  std::ranges::stable_sort(order, std::greater(),
+                           [](const auto* item) { return size_of(item->second.dtype()); });
+  const std::string header = make_header(order, content.metadata);
+  const auto length = std::bit_cast<std::array<char, kLengthBytes>>(std::uint64_t{header.size()});
+
+  AtomicFile file(path);
+  file.write({length.data(), length.size()});
+  file.write(header);
+  for (const auto* item : order) {
+    file.write({static_cast<const char*>(item->second.data()), item->second.bytes()});
+  }
+  file.commit();
+}
+
+}  // namespace oarlock::formats

@@ -1,0 +1,181 @@
+#include "oarlock/optimizer/gradient_merge.h"
+
+#include "base/error.h"
+#include "ir/builder.h"
+#include "ir/graph.h"
+#include "ir/slot.h"
+#include "nn/state.h"
+#include "oarlock/ops.h"
+#include "ops/movement.h"
+#include "optim/batch_weight.h"
+#include "optim/wrapper.h"
+
+namespace oarlock::optimizer {
+namespace {
+
+using ir::Access;
+
+/// How one batch's gradients join those of its group. They are kept merged at all times, as a sum
+/// or as a running mean, so a group can end after any batch.
+class Blend {
+ public:
+  /// For a sum.
+  Blend() = default;
+  /// For a mean in which this batch has `weight`, and those before it have `earlier`.
+  Blend(const Variable& earlier, const Variable& weight)
+      : is_first_(equal(earlier, 0)),
+        is_empty_(equal(weight, 0)),
+        share_(weight / (earlier + weight)) {}
+
+  Variable operator()(const Variable& kept, const Variable& gradient) {
+    if (!share_.defined()) return kept + gradient;
+    Variable& share = shares_[kept.dtype()];
+    if (!share.defined()) share = cast(share_, kept.dtype());
+    // A batch without valid labels may have a gradient of 0/0, which no factor would cancel.
+    return where(is_first_, gradient, where(is_empty_, kept, kept + share * (gradient - kept)));
+  }
+
+ private:
+  Variable is_first_;
+  Variable is_empty_;
+  Variable share_;
+  std::map<DType, Variable> shares_;
+};
+
+}  // namespace
+
+class GradientMerge::Merger : public Wrapper {
+ public:
+  Variable objective(const Variable& loss) override {
+    weight_ = batch_weight(loss);
+    program_ = ir::build_context().main;
+    return loss;
+  }
+
+  void apply(const Update& update, FunctionRef<void(const Update&)> inner) override {
+    if (program_.lock() != ir::build_context().main) {
+      fail(
+          "GradientMerge needs to see the loss: get the gradients from its own backward or "
+          "minimize");
+    }
+    if (!count_.defined()) make_counters(update.gradients.front().parameter);
+    const auto* use = ir::build_context().main->slot_use(count_.name());
+    if (use != nullptr && use->written != ir::kNone) {
+      fail("this GradientMerge already updates in this program; use another for a second loss");
+    }
+
+    const Variable count = count_ + 1;
+    Update merged = update;
+    merged.condition = count >= k_steps_;
+    Variable ends = merged.condition;
+    if (update.condition.defined()) {
+      ends = logical_or(ends, logical_not(update.condition));
+      merged.condition = logical_and(merged.condition, update.condition);
+    }
+    assign(where(ends, 0, count), count_);
+    Blend blend = next_blend(ends);
+    for (auto& [parameter, gradient] : merged.gradients) {
+      const Parameter kept = accumulator(parameter);
+      gradient = blend(kept.variable(), cast(gradient, kept.dtype()));
+      assign(where(ends, 0, gradient), kept);
+    }
+    inner(merged);
+
+    last_ = {.masters = update.masters};
+    for (const ParameterGradient& entry : update.gradients)
+      last_.gradients.push_back({entry.parameter});
+    flush_.reset();
+    program_.reset();
+    weight_.reset();
+  }
+
+  Program flush_program(FunctionRef<void(const Update&)> inner) {
+    if (flush_) return *flush_;
+    if (!count_.defined()) fail("GradientMerge has nothing to flush before minimize");
+    const Program program;
+    const ir::BuildScope scope(Access::graph(program), Role::optimize);
+    Update update = last_;
+    update.condition = count_ > 0;
+    for (auto& [parameter, gradient] : update.gradients)
+      gradient = accumulator(parameter).variable();
+    inner(update);
+    for (const ParameterGradient& entry : update.gradients) assign(0, accumulator(entry.parameter));
+    for (const auto& counter : shared_state) assign(0, counter.second);
+    return flush_.emplace(program);
+  }
+
+  void set_k_steps(std::int64_t k_steps) const {
+    if (k_steps < 1) fail("gradient merge needs at least one batch for an update, not {}", k_steps);
+    k_steps_.set_value(Tensor({}, Ints{k_steps}));
+  }
+
+  std::int64_t pending() const {
+    if (!count_.defined() || !count_.is_initialized()) return 0;
+    return count_.value().span<const std::int64_t>().front();
+  }
+
+ private:
+  void make_counters(const Parameter& neighbour) {
+    count_ = create_state_beside(neighbour, "merged_batches", {}, int64);
+    total_weight_ = create_state_beside(neighbour, "merged_weight", {}, float64);
+    shared_state = {{"merged_batches", count_}, {"merged_weight", total_weight_}};
+  }
+
+  Parameter accumulator(const Parameter& parameter) {
+    NamedParameters& state = parameter_state[parameter.name()];
+    if (state.empty()) {
+      const DType dtype = parameter.dtype() == float64 ? float64 : float32;
+      state.emplace_back("merged_gradient", create_state_beside(parameter, "merged_gradient",
+                                                                parameter.shape(), dtype));
+    }
+    return state.front().second;
+  }
+
+  Blend next_blend(const Variable& ends) const {
+    if (!weight_) return {};
+    const Variable earlier = total_weight_.variable();
+    const Variable weight = cast(ops::reshape_to(*weight_, {}), float64);
+    assign(where(ends, 0, earlier + weight), total_weight_);
+    return {earlier, weight};
+  }
+
+  /// It has storage of its own, so that one write reaches every scope.
+  Parameter k_steps_ =
+      Access::parameter(std::make_shared<ir::Slot>(ir::Slot{.name = unique_name("k_steps"),
+                                                            .dtype = int64,
+                                                            .attr = {.trainable = false},
+                                                            .cell = std::make_shared<ir::Cell>()}));
+  Parameter count_;
+  Parameter total_weight_;
+
+  // From the latest loss, until its update is built.
+  std::weak_ptr<ir::Graph> program_;
+  std::optional<Variable> weight_;
+
+  /// The latest update, without its variables.
+  Update last_;
+  std::optional<Program> flush_;
+};
+
+GradientMerge::GradientMerge(const Optimizer& inner, std::int64_t k_steps)
+    : GradientMerge(inner, std::make_shared<Merger>()) {
+  set_k_steps(k_steps);
+}
+
+GradientMerge::GradientMerge(const Optimizer& inner, std::shared_ptr<Merger> merger)
+    : Optimizer(inner, merger), merger_(std::move(merger)) {
+  for (const auto& wrapper : inner.wrappers_) {
+    if (dynamic_cast<const Merger*>(wrapper.get()) != nullptr)
+      fail("this optimizer merges gradients already");
+  }
+}
+
+void GradientMerge::set_k_steps(std::int64_t k_steps) const { merger_->set_k_steps(k_steps); }
+
+std::int64_t GradientMerge::pending() const { return merger_->pending(); }
+
+Program GradientMerge::flush_program() const {
+  return merger_->flush_program([&](const Update& update) { apply(update, 1); });
+}
+
+}  // namespace oarlock::optimizer
