@@ -20,6 +20,21 @@ using ir::Node;
 using ir::ValueId;
 using ir::ValueIds;
 
+// A fusion may compute a value again, under another id. The gradient by that value has to count
+// the readers of the copy.
+void read_originals(Graph& graph) {
+  for (Node& node : graph.nodes) {
+    for (ValueId& input : node.inputs) {
+      const ir::Attrs& attrs = graph.producer(input)->attrs;
+      if (!attrs.has("copy_and_original")) continue;
+      const Ints pair = attrs.ints("copy_and_original");
+      const auto original = static_cast<ValueId>(pair[1]);
+      if (input == pair[0] && graph.producer(original) != nullptr) input = original;
+    }
+  }
+  ir::normalize(graph);
+}
+
 // One call of `append_backward` or `gradients`.
 class Differentiation {
  public:
@@ -27,6 +42,7 @@ class Differentiation {
       : graph_(graph), lock_(graph.mutex), scope_(graph, Role::backward) {
     ir::unfuse(graph, [](const Node&) { return true; });
     ir::undo_substitutions(graph);
+    read_originals(graph);
     first_node_ = graph.node_count();
     first_value_ = graph.value_count();
     problem_.nodes = autodiff::nodes_from(graph, 0);

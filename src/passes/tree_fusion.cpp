@@ -92,8 +92,10 @@ void TreeFusion::apply(const Context& pass) const {
 
 Node duplicate(ir::Graph& graph, Node node) {
   const ir::Value& original = graph.values[node.output()];
-  node.outputs = {graph.add_value(original.type, original.name + ".again")};
-  graph.values[node.output()].stop_gradient = original.stop_gradient;
+  const ValueId copy = graph.add_value(original.type, original.name + ".again");
+  graph.values[copy].stop_gradient = original.stop_gradient;
+  node.attrs.set({"copy_and_original", Ints{copy, node.output()}});
+  node.outputs = {copy};
   node.serial = ir::next_serial();
   return node;
 }

@@ -208,6 +208,21 @@ TEST(FuseReluDepthwiseConv, KeepsAGradientThatIsFetched) {
   EXPECT_THAT(outcome.kernels, IsSupersetOf({"clip+conv.depthwise", "conv_grad_input.depthwise"}));
 }
 
+TEST(FuseReluDepthwiseConv, KeepsSecondGradientsByTheHiddenValues) {
+  const auto second_gradients = [](const BuildStrategy& strategy) {
+    const std::string text = norm("z", "x") + clip("a", "z") + depthwise("y", "%a, %k");
+    const Program program = ir::Access::program(ir::parse(kFeeds + text, ops::all_ops()));
+    const Variables first =
+        gradients({program.var("y")}, {program.var("k"), program.var("x")}, {program.var("r")});
+    const Variables sources = {program.var("a"), program.var("z"), program.var("x")};
+    apply_build_strategy(program, Program(), strategy);
+    const Variables second = gradients(first, sources);
+    return Executor(ReferencePlace())
+        .run(program, random_feed(ir::Access::graph(program)), {second.begin(), second.end()});
+  };
+  expect_close(second_gradients({}), second_gradients(BuildStrategy::none()), {"a", "z", "x"});
+}
+
 TEST(FuseReluDepthwiseConv, LeavesOnlyTheStatisticsToABatchNorm) {
   for (const bool training : {true, false}) {
     const std::string text = conv("c", "%x, %w") + norm("z", "c", training) + clip("a", "z") +
