@@ -1,16 +1,36 @@
+function(oarlock_missing package debian_packages)
+  message(FATAL_ERROR "Oarlock needs ${package}, which was not found. "
+                      "On Debian or Ubuntu: apt-get install ${debian_packages}")
+endfunction()
+
 # Finds a library, or stops and names the Debian packages that hold it.
 macro(oarlock_require package debian_packages)
   find_package(${package} QUIET ${ARGN})
   if(NOT ${package}_FOUND)
-    message(FATAL_ERROR "Oarlock needs ${package}, which was not found. "
-                        "On Debian or Ubuntu: apt-get install ${debian_packages}")
+    oarlock_missing(${package} "${debian_packages}")
   endif()
 endmacro()
+
+# The same for a library without a CMake file that works everywhere. The target is oarlock_<name>.
+function(oarlock_require_plain name debian_package)
+  find_path(${name}_INCLUDE_DIR ${name}.h)
+  find_library(${name}_LIBRARY ${name})
+  if(NOT ${name}_INCLUDE_DIR OR NOT ${name}_LIBRARY)
+    oarlock_missing(lib${name} ${debian_package})
+  endif()
+  add_library(oarlock_${name} UNKNOWN IMPORTED GLOBAL)
+  set_target_properties(oarlock_${name} PROPERTIES IMPORTED_LOCATION ${${name}_LIBRARY}
+                        INTERFACE_INCLUDE_DIRECTORIES ${${name}_INCLUDE_DIR})
+endfunction()
 
 oarlock_require(OpenMP "g++ (or libomp-dev for clang)")
 oarlock_require(fmt "libfmt-dev")
 oarlock_require(hwy "libhwy-dev")
 oarlock_require(ZLIB "zlib1g-dev")
+oarlock_require(PNG "libpng-dev")
+oarlock_require(JPEG "libjpeg-dev")
+oarlock_require_plain(zip "libzip-dev")
+oarlock_require_plain(utf8proc "libutf8proc-dev")
 oarlock_require(nlohmann_json "nlohmann-json3-dev")
 # Debian's oneDNN asks for OpenCL in its CMake file.
 oarlock_require(dnnl "libdnnl-dev ocl-icd-opencl-dev")

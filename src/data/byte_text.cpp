@@ -4,13 +4,24 @@
 #include "base/error.h"
 #include "data/indices.h"
 #include "data/input_file.h"
+#include "data/unicode.h"
 #include "oarlock/io.h"
 
 namespace oarlock::io {
+namespace {
+
+std::vector<std::uint8_t> read_bytes(const std::string& path) {
+  std::vector<std::uint8_t> bytes = InputFile(path).read(std::numeric_limits<std::int64_t>::max());
+  const auto text =
+      decode_marked({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, path);
+  if (text) bytes.assign(text->begin(), text->end());
+  return bytes;
+}
+
+}  // namespace
 
 ByteText::ByteText(const std::string& path, std::int64_t length)
-    : bytes_(InputFile(path).read(std::numeric_limits<std::int64_t>::max())),
-      length_(std::min<std::int64_t>(length, std::ssize(bytes_) - 1)) {
+    : bytes_(read_bytes(path)), length_(std::min<std::int64_t>(length, std::ssize(bytes_) - 1)) {
   if (length < 1) fail("a piece of text cannot have length {}", length);
   if (bytes_.size() < 2) fail("{} is too short: it takes two bytes to predict one", path);
 }

@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/ints.h"
-#include "oarlock/io.h"
+#include "data/pixels.h"
 
 namespace oarlock::io {
 namespace {
@@ -23,26 +23,26 @@ Fields checked_fields(const Tensor& images, const Tensor& labels) {
   return {pixels.reshaped(shape), labels.converted(int64).reshaped({shape[0]})};
 }
 
-std::vector<double> per_channel(const char* what, std::vector<double> values,
-                                std::int64_t channels) {
-  if (values.size() == 1) values = std::vector<double>(channels, values.front());
-  if (std::ssize(values) != channels) {
-    fail("the {} has {} numbers, but the images have {} channel(s)", what, values.size(), channels);
+std::vector<double> one_for_each(const char* what, std::vector<double> values, std::int64_t count,
+                                 std::string_view unit) {
+  if (values.size() == 1) values = std::vector<double>(count, values.front());
+  if (std::ssize(values) != count) {
+    fail("the {} has {} numbers, but the data has {} {}(s)", what, values.size(), count, unit);
   }
   for (const double value : values) {
-    if (!std::isfinite(value)) fail("the {} of the pixels cannot be {}", what, value);
+    if (!std::isfinite(value)) fail("the {} of a {} cannot be {}", what, unit, value);
   }
   return values;
 }
 
 template <class Pixel>
-Tensor normalized(const Tensor& images, const Normalization& scaling, double full_scale) {
+Tensor scaled(const Tensor& images, const Normalization& scaling, double full_scale) {
   Tensor result = Tensor::uninitialized(images.shape(), float32);
-  const std::int64_t plane = images.shape()[2] * images.shape()[3];
+  const std::int64_t plane = images.shape().end()[-2] * images.shape().back();
   const Pixel* in = images.span<Pixel>().data();
   float* out = result.span<float>().data();
   for (std::int64_t start = 0; start < images.size(); start += plane) {
-    const std::int64_t channel = start / plane % images.shape()[1];
+    const std::int64_t channel = start / plane % std::ssize(scaling.mean);
     const auto scale = static_cast<float>(1 / (full_scale * scaling.std[channel]));
     const auto shift = static_cast<float>(-scaling.mean[channel] / scaling.std[channel]);
 #pragma omp simd
@@ -55,13 +55,23 @@ Tensor normalized(const Tensor& images, const Normalization& scaling, double ful
 
 }  // namespace
 
+Normalization spread(const Normalization& scaling, std::int64_t count, std::string_view unit) {
+  Normalization result{.mean = one_for_each("mean", scaling.mean, count, unit),
+                       .std = one_for_each("std", scaling.std, count, unit)};
+  if (std::ranges::min(result.std) <= 0) fail("the std of a {} must be positive", unit);
+  return result;
+}
+
+Tensor normalized(const Tensor& images, const Normalization& scaling) {
+  return images.dtype() == uint8 ? scaled<std::uint8_t>(images, scaling, 255)
+                                 : scaled<float>(images, scaling, 1);
+}
+
 LabelledImages::LabelledImages(const Tensor& images, const Tensor& labels,
                                const Normalization& scaling)
     : rows_(checked_fields(images, labels)), image_shape_(rows_.batch({})[0].shape()) {
   image_shape_.erase(image_shape_.begin());
-  scaling_ = {.mean = per_channel("mean", scaling.mean, image_shape_[0]),
-              .std = per_channel("std", scaling.std, image_shape_[0])};
-  if (std::ranges::min(scaling_.std) <= 0) fail("the std of the pixels must be positive");
+  scaling_ = spread(scaling, image_shape_[0], "channel");
   const Tensor wide = labels.converted(int64);
   for (const std::int64_t label : wide.span<std::int64_t>()) {
     if (label < 0) fail("a label cannot be negative, but one is {}", label);
@@ -71,8 +81,7 @@ LabelledImages::LabelledImages(const Tensor& images, const Tensor& labels,
 
 Fields LabelledImages::batch(const Ints& indices) const {
   Fields fields = rows_.batch(indices);
-  fields[0] = fields[0].dtype() == uint8 ? normalized<std::uint8_t>(fields[0], scaling_, 255)
-                                         : normalized<float>(fields[0], scaling_, 1);
+  fields[0] = normalized(fields[0], scaling_);
   return fields;
 }
 

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "oarlock/io.h"
+
+/// Data of any supported format, opened by its path. `docs/data.md` describes the formats.
+namespace oarlock::io {
+
+/// How the training data became numbers. Other data opened with it is read the same way.
+struct Schema {
+  /// A table's input columns, in the order of the model's input, and its label column.
+  std::vector<std::string> columns;
+  std::string label;
+  /// The name of each class. Empty where the labels are numbers already.
+  std::vector<std::string> classes;
+  /// For each column or channel, or one for all.
+  Normalization scaling;
+  /// [C, H, W] of images.
+  Ints image_shape;
+
+  /// To keep with a checkpoint or a model.
+  std::string to_text() const;
+  static Schema from_text(const std::string& text);
+};
+
+enum class Labels : std::uint8_t {
+  classes,  ///< a table gives int64 [N], from whole numbers or names
+  binary,   ///< a table gives float32 [N, 1], from numbers in [0, 1] or two names
+  values,   ///< a table gives float32 [N, 1]
+  none,     ///< for prediction: labels need not be there, and are left out
+};
+
+struct DataOptions {
+  Labels labels = Labels::classes;
+  /// The array or column with the labels: by default `label`, or else a table's only column of
+  /// text, or else its last.
+  std::string label;
+  /// The arrays or columns that are inputs, in order. By default, all but the label.
+  std::vector<std::string> inputs;
+  /// That of the training data. It overrides the options that it covers.
+  std::optional<Schema> schema;
+  /// For images and tables.
+  std::optional<Normalization> scaling;
+
+  /// Folders: the test split, where there is one. Otherwise the folder's only data.
+  Split split = Split::train;
+  /// Image folders: [C, H, W], if the model demands it.
+  Ints image_shape;
+  /// Arrays: the input is images, [N, H, W] or [N, C, H, W], to scale as those of an IDX file.
+  bool as_images = false;
+  /// Text: bytes in a sample.
+  std::int64_t text_length = 256;
+
+  /// Tables: give each input column mean 0 and deviation 1, unless a scaling is given.
+  bool standardize = false;
+  /// Tables: each is found from the file unless given.
+  std::optional<char> delimiter;
+  std::optional<char> decimal;
+  std::optional<bool> header;
+};
+
+struct Data {
+  /// The inputs, then the label unless `Labels::none` was asked for. Floats are float32.
+  DatasetPtr dataset;
+  /// How many classes there are, or 0 where the labels are not classes.
+  std::int64_t classes = 0;
+  Schema schema;
+  /// The file of each sample, where each has its own.
+  std::vector<std::string> sample_names;
+  /// What was skipped or assumed. The library never prints, so show these to the user.
+  std::vector<std::string> notes;
+};
+
+enum class DataKind : std::uint8_t { idx, images, arrays, table, text };
+
+/// By a folder's content or a file's extension. A file of no known extension is text.
+DataKind data_kind(const std::string& path);
+/// Whether it is a folder of IDX files or images that has test data of its own.
+bool has_test_split(const std::string& path);
+
+/// Never without samples.
+Data open_data(const std::string& path, const DataOptions& options = {});
+/// A CSV or TSV file of any name. Its input is one float32 field, [N, columns].
+Data read_table(const std::string& path, const DataOptions& options = {});
+
+struct CsvColumn {
+  std::string name;
+  /// A tensor with K numbers for each row becomes the columns `name_0` to `name_K-1`.
+  std::variant<Tensor, std::vector<std::string>> values;
+};
+
+/// UTF-8. Text that a spreadsheet would run as a formula gets an apostrophe in front.
+void write_csv(const std::string& path, const std::vector<CsvColumn>& columns);
+
+}  // namespace oarlock::io

@@ -1,0 +1,75 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "oarlock/io.h"
+
+namespace oarlock::io {
+
+/// A PNG or JPEG file as uint8 [C, H, W], as a viewer shows it: upright, and on white where it is
+/// transparent. `channels` is 1 for grey, 3 for RGB, or 0 for whichever the file has.
+Tensor read_image(const std::string& path, std::int64_t channels = 0);
+
+/// Those below take an image, uint8 or float32 [C, H, W], and leave it as it is. The random ones
+/// draw from `random_bits`.
+using Transform = std::function<Tensor(const Tensor&)>;
+
+/// Bilinear, and averaging when it shrinks.
+Transform resize(std::int64_t height, std::int64_t width);
+Transform center_crop(std::int64_t height, std::int64_t width);
+/// From the image with `padding` zeros on each side.
+Transform random_crop(std::int64_t height, std::int64_t width, std::int64_t padding = 0);
+Transform random_horizontal_flip(double probability = 0.5);
+Transform random_vertical_flip(double probability = 0.5);
+/// Gives float32.
+Transform normalize(Normalization scaling = {});
+Transform compose(std::vector<Transform> steps);
+
+/// Another data set, with a transform applied to the first field of each sample.
+class Transformed : public SampleDataset {
+ public:
+  Transformed(DatasetPtr dataset, Transform transform);
+  std::int64_t size() const override { return dataset_->size(); }
+  Fields sample(std::int64_t index) const override;
+
+ private:
+  DatasetPtr dataset_;
+  Transform transform_;
+};
+
+struct ImageFolderOptions {
+  /// [C, H, W] of every sample. By default RGB unless all images are grey, and their own size; if
+  /// sizes differ, the commonest, shrunk to at most 224 a side.
+  Ints image_shape;
+  /// Class names in the order of their labels. By default the folders' names, sorted.
+  std::vector<std::string> classes;
+  /// Without labels, the images may lie anywhere in the folder.
+  bool labelled = true;
+};
+
+/// A folder with one folder of images for each class. Fields: a uint8 image and an int64 label.
+/// Each image is decoded when it is asked for.
+class ImageFolder : public SampleDataset {
+ public:
+  explicit ImageFolder(const std::string& folder, ImageFolderOptions options = {});
+  std::int64_t size() const override { return std::ssize(paths_); }
+  Fields sample(std::int64_t index) const override;
+
+  const Ints& image_shape() const { return options_.image_shape; }
+  const std::vector<std::string>& classes() const { return options_.classes; }
+  const std::vector<std::string>& paths() const { return paths_; }
+  /// What was skipped or decided, for the user to see.
+  const std::vector<std::string>& notes() const { return notes_; }
+
+ private:
+  void assign_labels(const std::string& folder, const std::vector<std::string>& names);
+
+  ImageFolderOptions options_;
+  std::vector<std::string> paths_;
+  Ints labels_;
+  std::vector<std::string> notes_;
+};
+
+}  // namespace oarlock::io

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace oarlock::io {
+
+struct Row {
+  /// Unquoted and trimmed.
+  std::vector<std::string> cells;
+  std::int64_t line = 0;
+  /// The first cell whose quotes do not pair up, counted from 1. It is kept as it stands.
+  std::size_t misquoted = 0;
+
+  std::int64_t filled() const;
+};
+
+/// Cuts text into rows, and skips the blank ones. A copy goes on from the same place.
+class RowReader {
+ public:
+  RowReader(std::string_view text, char delimiter) : rest_(text), delimiter_(delimiter) {}
+
+  bool next(Row& row);
+  char delimiter() const { return delimiter_; }
+
+ private:
+  bool read_quoted(std::string& cell);
+  void read_cell(Row& row);
+  bool ends_cell(char c) const { return c == delimiter_ || c == '\n' || c == '\r'; }
+  std::size_t after_spaces(std::size_t at) const;
+
+  std::string_view rest_;
+  char delimiter_;
+  std::int64_t line_ = 1;
+};
+
+}  // namespace oarlock::io

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "oarlock/io.h"
+
+namespace oarlock::io {
+
+bool is_folder(const std::string& path);
+
+/// The subfolder, such as `train` or `val`, that holds a split's classes. Empty if there is none.
+std::string image_split_folder(const std::string& folder, Split split);
+
+}  // namespace oarlock::io

@@ -1,0 +1,181 @@
+#include <algorithm>
+#include <filesystem>
+
+#include "base/error.h"
+#include "base/ints.h"
+#include "data/image_folder.h"
+#include "data/unicode.h"
+#include "oarlock/io/data.h"
+#include "oarlock/io/image.h"
+#include "oarlock/io/npy.h"
+
+namespace oarlock::io {
+namespace {
+
+class WithoutLabel : public Dataset {
+ public:
+  explicit WithoutLabel(DatasetPtr dataset) : dataset_(std::move(dataset)) {}
+  std::int64_t size() const override { return dataset_->size(); }
+  Fields batch(const Ints& indices) const override { return {dataset_->batch(indices).front()}; }
+
+ private:
+  DatasetPtr dataset_;
+};
+
+/// In lower case, and looking through ".gz".
+std::string extension_of(const std::string& path) {
+  const std::filesystem::path name = folded(path);
+  return (name.extension() == ".gz" ? name.stem() : name).extension().string();
+}
+
+void open_idx(const std::string& path, const DataOptions& options, Data& data) {
+  const Split other = options.split == Split::train ? Split::test : Split::train;
+  const Split split = has_idx_split(path, options.split) ? options.split : other;
+  if (split == Split::test && options.split == Split::train) {
+    data.notes.push_back(fmt::format("{} has only test files, so those are read", path));
+  }
+  const auto images =
+      std::make_shared<LabelledImages>(read_idx_folder(path, split, data.schema.scaling));
+  data.dataset = images;
+  data.classes = images->classes();
+  data.schema.image_shape = images->image_shape();
+}
+
+void open_images(const std::string& path, const DataOptions& options, Data& data) {
+  std::string folder = image_split_folder(path, options.split);
+  if (folder.empty()) folder = image_split_folder(path, Split::train);
+  if (!folder.empty()) data.notes.push_back(fmt::format("the images are those of {}", folder));
+  Schema& schema = data.schema;
+  const auto images = std::make_shared<ImageFolder>(
+      folder.empty() ? path : folder,
+      ImageFolderOptions{schema.image_shape.empty() ? options.image_shape : schema.image_shape,
+                         schema.classes, options.labels != Labels::none});
+  schema.image_shape = images->image_shape();
+  schema.classes = images->classes();
+  data.classes = std::ssize(schema.classes);
+  data.notes.insert(data.notes.end(), images->notes().begin(), images->notes().end());
+  data.sample_names = images->paths();
+  data.dataset = std::make_shared<Transformed>(images, normalize(schema.scaling));
+}
+
+Fields read_arrays(const std::string& path, const DataOptions& options,
+                   std::vector<std::string>& notes) {
+  const bool labelled = options.labels != Labels::none;
+  if (extension_of(path) == ".npy") {
+    if (labelled) fail("{} has no labels: save the inputs and 'label' in one .npz", path);
+    return {read_npy(path)};
+  }
+  const std::string label = options.label.empty() ? "label" : options.label;
+  std::vector<std::string> names = npz_names(path);
+  const bool has_label = std::erase(names, label) > 0;
+  if (names.size() == 1 && options.inputs.size() == 1 && (has_label || !labelled)) {
+    if (names != options.inputs) {
+      notes.push_back(fmt::format("{}: the array {} is the input {}", path, listed(names),
+                                  listed(options.inputs)));
+    }
+  } else if (!options.inputs.empty()) {
+    names = options.inputs;
+  }
+  if (names.empty()) fail("{} has no array of inputs", path);
+  if (labelled) names.push_back(label);
+  Fields fields;
+  for (const auto& [name, array] : read_npz(path, names)) {
+    if (array.shape().empty()) fail("the array '{}' of {} has no axis of samples", name, path);
+    if (!fields.empty() && array.shape()[0] != fields[0].shape()[0]) {
+      fail("{}: '{}' has {} samples, but '{}' has {}", path, names[0], fields[0].shape()[0], name,
+           array.shape()[0]);
+    }
+    fields.push_back(array);
+  }
+  return fields;
+}
+
+/// Whole numbers that were saved as floats are classes too. Other floats are left to the loss.
+Tensor as_labels(const Tensor& labels, Labels kind, std::int64_t& classes) {
+  if (kind != Labels::classes) return labels.converted(float32);
+  if (is_floating(labels.dtype()) && labels.size() != labels.shape()[0]) return labels;
+  const Tensor whole = labels.converted(int64);
+  for (const std::int64_t label : whole.span<std::int64_t>()) {
+    classes = std::max(classes, checked_add(label, 1));
+  }
+  return whole;
+}
+
+Tensor as_images(const Tensor& array) {
+  Ints shape = array.shape();
+  if (shape.size() == 3) shape.insert(shape.begin() + 1, 1);
+  if (shape.size() != 4 || (shape[1] > 4 && shape[3] <= 4)) {
+    fail("images must be [N, H, W] or [N, C, H, W], not {}", to_string(array.shape()));
+  }
+  return (array.dtype() == uint8 ? array : array.converted(float32)).reshaped(shape);
+}
+
+void open_arrays(const std::string& path, const DataOptions& options, Data& data) {
+  Fields fields = read_arrays(path, options, data.notes);
+  try {
+    for (Tensor& field : fields) {
+      if (is_floating(field.dtype())) field = field.converted(float32);
+    }
+    if (options.labels != Labels::none) {
+      fields.back() = as_labels(fields.back(), options.labels, data.classes);
+    }
+    if (options.as_images) fields[0] = as_images(fields[0]);
+    data.dataset = std::make_shared<TensorDataset>(fields);
+  } catch (const Error& error) {
+    fail("{}: {}", path, error.what());
+  }
+  if (!options.as_images) return;
+  data.schema.image_shape.assign(fields[0].shape().begin() + 1, fields[0].shape().end());
+  data.dataset = std::make_shared<Transformed>(data.dataset, normalize(data.schema.scaling));
+}
+
+}  // namespace
+
+DataKind data_kind(const std::string& path) {
+  std::error_code error;
+  if (!std::filesystem::exists(std::filesystem::status(path, error))) {
+    fail("cannot open {}: {}", path, error.message());
+  }
+  if (is_folder(path)) {
+    const bool idx = has_idx_split(path, Split::train) || has_idx_split(path, Split::test);
+    return idx ? DataKind::idx : DataKind::images;
+  }
+  const std::string type = extension_of(path);
+  if (type == ".npz" || type == ".npy") return DataKind::arrays;
+  // The table reader tells how to export a workbook.
+  for (const char* table : {".csv", ".tsv", ".tab", ".xlsx", ".xls", ".ods"}) {
+    if (type == table) return DataKind::table;
+  }
+  return DataKind::text;
+}
+
+bool has_test_split(const std::string& path) {
+  if (!is_folder(path)) return false;
+  if (has_idx_split(path, Split::train)) return has_idx_split(path, Split::test);
+  return !image_split_folder(path, Split::test).empty();
+}
+
+Data open_data(const std::string& path, const DataOptions& options) {
+  const DataKind kind = data_kind(path);
+  if (kind == DataKind::table) return read_table(path, options);
+  if (options.scaling &&
+      (kind == DataKind::text || (kind == DataKind::arrays && !options.as_images))) {
+    fail("a mean and std apply to images and tables, but {} is neither", path);
+  }
+  Data data{.schema = options.schema.value_or(
+                Schema{.scaling = options.scaling.value_or(Normalization{})})};
+  if (kind == DataKind::idx) open_idx(path, options, data);
+  if (kind == DataKind::images) open_images(path, options, data);
+  if (kind == DataKind::arrays) open_arrays(path, options, data);
+  if (kind == DataKind::text) {
+    data.dataset = std::make_shared<ByteText>(path, options.text_length);
+    data.classes = 256;
+  }
+  if (options.labels == Labels::none && (kind == DataKind::idx || kind == DataKind::text)) {
+    data.dataset = std::make_shared<WithoutLabel>(data.dataset);
+  }
+  if (data.dataset->size() == 0) fail("{} holds no samples", path);
+  return data;
+}
+
+}  // namespace oarlock::io

@@ -1,0 +1,136 @@
+#include "data/table_layout.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+
+#include "base/error.h"
+#include "data/unicode.h"
+
+namespace oarlock::io {
+namespace {
+
+constexpr std::size_t kRowsToLookAt = 200;
+
+std::vector<Row> first_rows(RowReader reader) {
+  std::vector<Row> rows;
+  for (Row row; rows.size() < kRowsToLookAt && reader.next(row);) rows.push_back(row);
+  return rows;
+}
+
+bool is_number(const std::string& cell) { return read_cell(cell).valid(); }
+
+std::int64_t numbers_in(const Row& row) { return std::ranges::count_if(row.cells, is_number); }
+
+/// How many cells a row of data fills, as the rows with numbers vote.
+std::int64_t usual_width(const std::vector<Row>& rows) {
+  std::map<std::int64_t, std::int64_t> votes;
+  for (const Row& row : rows) votes[row.filled()] += numbers_in(row) > 0 ? kRowsToLookAt : 1;
+  std::pair<std::int64_t, std::int64_t> best;
+  for (const auto& [width, count] : votes) best = std::max(best, {count, width});
+  return best.second;
+}
+
+/// The one that leaves the largest share of cells readable as numbers.
+char find_delimiter(std::string_view text) {
+  std::pair<double, char> best = {-1, ','};
+  for (const char delimiter : {'\t', ';', '|', ','}) {
+    const std::vector<Row> rows = first_rows({text, delimiter});
+    double cells = 0;
+    double numbers = 0;
+    bool splits = false;
+    for (const Row& row : rows) {
+      splits |= row.cells.size() > 1;
+      cells += static_cast<double>(row.filled());
+      numbers += static_cast<double>(numbers_in(row));
+    }
+    if (splits && cells > 0 && numbers / cells > best.first) best = {numbers / cells, delimiter};
+  }
+  return best.second;
+}
+
+/// pandas names columns 0, 1, 2 unless told otherwise.
+bool counts_from_zero(const Row& row) {
+  std::int64_t next = 0;
+  for (const std::string& cell : row.cells) {
+    if (is_number(cell) && cell != std::to_string(next++)) return false;
+  }
+  return next >= 3;
+}
+
+bool is_header(const Row& row, const Row* below, const std::string& label) {
+  if (numbers_in(row) == 0 || counts_from_zero(row)) return true;
+  bool names_numbers = false;
+  for (std::size_t i = 0; i < row.cells.size(); ++i) {
+    const std::string& cell = row.cells[i];
+    if (is_number(cell)) {
+      // Years and positions name columns. Fractions do not.
+      if (cell.find_first_not_of("0123456789") != std::string::npos) return false;
+    } else if (!is_missing(cell)) {
+      names_numbers |= folded(cell) == folded(label) ||
+                       (below != nullptr && i < below->cells.size() && is_number(below->cells[i]));
+    }
+  }
+  return names_numbers;
+}
+
+/// The first row that is as wide as the data. Of several such rows without numbers, a title with
+/// commas in it comes first, and a row of units last, so none of them is skipped.
+std::size_t first_full_row(const std::vector<Row>& rows) {
+  const std::int64_t width = usual_width(rows);
+  const auto is_full = [&](const Row& row) {
+    const bool after_index = row.cells.front().empty() && std::ssize(row.cells) >= width &&
+                             !row.cells[width - 1].empty();
+    const bool remark = row.cells.front().starts_with("# ") || row.cells.front() == "sep=";
+    return !remark && row.filled() + (after_index ? 1 : 0) >= width;
+  };
+  const auto found = std::ranges::find_if(rows, is_full);
+  return found == rows.end() ? 0 : found - rows.begin();
+}
+
+}  // namespace
+
+Number read_cell(std::string_view cell) {
+  if (cell == "true" || cell == "True" || cell == "TRUE") return {1, 1};
+  if (cell == "false" || cell == "False" || cell == "FALSE") return {0, 0};
+  return read_number(cell);
+}
+
+bool is_missing(std::string_view cell) {
+  constexpr std::array<std::string_view, 15> kWords = {
+      "",    "?",    "NA",   "N/A", "n/a",     "#N/A",    "<NA>", "NaN",
+      "nan", "NULL", "null", "\\N", "#DIV/0!", "#VALUE!", "#REF!"};
+  return std::ranges::find(kWords, cell) != kWords.end();
+}
+
+Layout find_layout(std::string_view text, const std::string& path, const DataOptions& options,
+                   std::vector<std::string>& notes) {
+  Layout layout{.rows = {text, options.delimiter ? *options.delimiter : find_delimiter(text)}};
+  const std::vector<Row> rows = first_rows(layout.rows);
+  if (rows.empty()) fail("{} is empty", path);
+  const std::size_t start = first_full_row(rows);
+  const Row& top = rows[start];
+  layout.has_header =
+      options.header.value_or(is_header(top, start + 1 < rows.size() ? &rows[start + 1] : nullptr,
+                                        options.label.empty() ? "label" : options.label));
+  if (start > 0 && !layout.has_header) {
+    fail(
+        "{}, line {}: this row has {} cell(s), but the data from line {} has {}. A header must "
+        "name every column",
+        path, rows[start - 1].line, rows[start - 1].filled(), top.line, top.filled());
+  }
+  if (start > 0) notes.push_back(fmt::format("{}: skipped what is above line {}", path, top.line));
+  if (!options.header && numbers_in(top) > 0) {
+    notes.push_back(fmt::format("{}: line {} is taken for {}", path, top.line,
+                                layout.has_header ? "the header" : "data, as it has numbers"));
+  }
+  for (const std::string& cell : top.cells) {
+    const std::string position = cell.empty() ? "" : std::to_string(layout.names.size() + 1);
+    layout.names.push_back(layout.has_header ? composed(cell) : position);
+  }
+  Row skipped;
+  for (std::size_t i = 0; i < start + (layout.has_header ? 1 : 0); ++i) layout.rows.next(skipped);
+  return layout;
+}
+
+}  // namespace oarlock::io
