@@ -3,7 +3,7 @@
 Its names are those of PaddlePaddle's static-graph API.
 """
 
-from oarlock import models, nn, optimizer, regularizer, static, utils
+from oarlock import io, models, nn, optimizer, regularizer, static, utils
 from oarlock._core import Error, InternalError
 from oarlock._core import version as __version__
 from oarlock._dtypes import bool, float32, float64, int32, int64, uint8
@@ -197,6 +197,7 @@ __all__ = [
     "index_select",
     "int32",
     "int64",
+    "io",
     "is_compiled_with_cuda",
     "isfinite",
     "isinf",

@@ -76,4 +76,6 @@ NB_MODULE(_core, core) {
   bind_layers(module);
   bind_optimizers(module);
   bind_runtime(module);
+  bind_data(module);
+  bind_readers(module);
 }

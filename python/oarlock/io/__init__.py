@@ -1,0 +1,39 @@
+"""Data sets, the DataLoader, readers and image transforms."""
+
+from oarlock.io import transforms
+from oarlock.io.dataset import Dataset, Subset, TensorDataset, Transformed, sample_rng
+from oarlock.io.loader import DataLoader
+from oarlock.io.readers import (
+    Data,
+    DataWarning,
+    open_data,
+    read_idx,
+    read_image,
+    read_npy,
+    read_npz,
+    read_table,
+    write_csv,
+    write_npy,
+    write_npz,
+)
+
+__all__ = [
+    "Data",
+    "DataLoader",
+    "DataWarning",
+    "Dataset",
+    "Subset",
+    "TensorDataset",
+    "Transformed",
+    "open_data",
+    "read_idx",
+    "read_image",
+    "read_npy",
+    "read_npz",
+    "read_table",
+    "sample_rng",
+    "transforms",
+    "write_csv",
+    "write_npy",
+    "write_npz",
+]
