@@ -2,12 +2,14 @@
 
 #include <concepts>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "oarlock/callbacks.h"
+#include "oarlock/checkpoint.h"
 #include "oarlock/executor.h"
 #include "oarlock/io.h"
 #include "oarlock/metric.h"
@@ -139,6 +141,9 @@ struct ModelLoadOptions {
   bool skip_mismatch = false;
   /// Starts the optimizer and the schedule afresh, instead of taking the file's.
   bool reset_optimizer = false;
+  /// For a file that another program wrote: see `LoadOptions`.
+  std::optional<WeightLayout> layout;
+  std::function<std::string(const std::string&)> rename;
 };
 
 struct Summary {
@@ -168,7 +173,7 @@ std::string to_string(const Summary& summary);
 /// Copies of a Model are the same model.
 class Model {
  public:
-  /// Specs that are left out are taken from the first batch, whose last field is then the label.
+  /// Specs that are left out are taken from the batches. With neither, the last field is the label.
   /// The model keeps to the scope that is current now, and draws its random numbers from `seed`.
   explicit Model(const nn::AnyLayer& network, const std::vector<InputSpec>& inputs = {},
                  const std::vector<InputSpec>& labels = {});

@@ -9,6 +9,7 @@
 #include "oarlock/io/image.h"
 #include "oarlock/io/npy.h"
 #include "oarlock/lazy.h"
+#include "oarlock/model.h"
 #include "oarlock/models.h"
 #include "oarlock/nn.h"
 #include "oarlock/ops.h"

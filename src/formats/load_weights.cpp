@@ -27,7 +27,9 @@ WeightLayout settled_layout(const Checkpoint& checkpoint, std::optional<WeightLa
   return *given;
 }
 
-StateDict renamed(const StateDict& tensors, const LoadOptions& options) {
+StateDict renamed(StateDict tensors, const LoadOptions& options) {
+  // What Model saves besides the weights.
+  std::erase_if(tensors, [](const auto& item) { return item.first.starts_with('@'); });
   if (!options.rename) return tensors;
   StateDict values;
   for (const auto& [key, tensor] : tensors) {

@@ -8,6 +8,7 @@
 #include "base/ints.h"
 #include "ir/builder.h"
 #include "ir/location.h"
+#include "nn/call_observer.h"
 
 namespace oarlock::nn {
 namespace {
@@ -141,7 +142,9 @@ Variable Layer::operator()(const Operand& x, const Operand& second, const Operan
 
 Variables Layer::call(const Variables& inputs, CallSite) const {
   const KeepLocation keep;
-  return forward_all(inputs);
+  Variables outputs = forward_all(inputs);
+  CallObserver::tell(*this, outputs);
+  return outputs;
 }
 
 Variables Layer::expect_inputs(const Variables& inputs, std::size_t least, std::size_t most) const {

@@ -1,0 +1,310 @@
+#include <cmath>
+#include <filesystem>
+
+#include "base/error.h"
+#include "train/evaluation.h"
+#include "train/snapshot.h"
+#include "train/state_parts.h"
+
+namespace oarlock {
+namespace train {
+namespace {
+
+using callbacks::Event;
+using callbacks::ScheduleUnit;
+
+/// Where a run stands. It is saved only between groups of batches, so no gradient is pending.
+struct Position {
+  std::int64_t epoch = 0;
+  /// The epoch's batches that are done.
+  std::int64_t batch = 0;
+  std::int64_t updates = 0;
+  /// 1 once `on_epoch_end` has been called for this epoch.
+  std::int64_t closed = 0;
+  /// 1 once a callback has ended the run.
+  std::int64_t stopped = 0;
+  /// What the loader is told for epoch 0.
+  std::int64_t first_epoch = 0;
+};
+
+constexpr std::array<std::pair<const char*, std::int64_t Position::*>, 6> kPositionKeys = {{
+    {"epoch", &Position::epoch},
+    {"batch", &Position::batch},
+    {"updates", &Position::updates},
+    {"closed", &Position::closed},
+    {"stopped", &Position::stopped},
+    {"first_epoch", &Position::first_epoch},
+}};
+
+std::string checkpoint_path(const FitOptions& options) {
+  const std::string& folder =
+      options.checkpoint_dir.empty() ? options.save_dir : options.checkpoint_dir;
+  if (!folder.empty()) return folder + "/last.safetensors";
+  if (options.resume || options.checkpoint_every > 0) {
+    fail("resume and checkpoint_every need a checkpoint_dir or a save_dir");
+  }
+  return "";
+}
+
+const FitOptions& checked(const FitOptions& options) {
+  expect_positive("epochs", options.epochs);
+  expect_positive("eval_freq", options.eval_freq);
+  expect_positive("accumulate_grad_batches", options.accumulate_grad_batches);
+  expect_positive("num_iters", options.num_iters.value_or(1));
+  if (options.checkpoint_every != 0) expect_positive("checkpoint_every", options.checkpoint_every);
+  return options;
+}
+
+Callbacks with_saving(const FitOptions& options) {
+  Callbacks list = options.callbacks;
+  if (!options.save_dir.empty() && !has_kind(list, "ModelCheckpoint")) {
+    list.emplace_back(callbacks::ModelCheckpoint(options.save_freq));
+  }
+  return list;
+}
+
+StateDict as_state(const Logs& logs) {
+  StateDict values;
+  for (const auto& [name, value] : logs) values[name] = number_tensor(value);
+  return values;
+}
+
+Logs as_logs(const StateDict& values) {
+  Logs logs;
+  for (const auto& [name, value] : values) logs[name] = value.item();
+  return logs;
+}
+
+class Fit {
+ public:
+  Fit(const Model& model, Session& session, const Data& train_data, const Data& eval_data,
+      const FitOptions& options)
+      : session_(session),
+        options_(checked(options)),
+        path_(checkpoint_path(options)),
+        loader_(loader_of(train_data, "train_data",
+                          {.batch_size = options.batch_size,
+                           .shuffle = options.shuffle,
+                           .drop_last = options.drop_last,
+                           .num_workers = options.num_workers})),
+        audience_(with_saving(options), {.model = &model,
+                                         .steps = loader_.size(),
+                                         .log_freq = options.log_freq,
+                                         .verbose = options.verbose,
+                                         .save_dir = options.save_dir}) {
+    if (eval_data.defined()) {
+      eval_loader_ =
+          loader_of(eval_data, "eval_data",
+                    {.batch_size = options.batch_size, .num_workers = options.num_workers});
+      run_.eval_steps = eval_loader_->size();
+    }
+    run_.epochs = options.num_iters ? (*options.num_iters - 1) / run_.steps + 1 : options.epochs;
+    at_.first_epoch = session.epochs_begun;
+    session.drop_gradients();
+    session.stop_wanted = false;
+    session.fitting = true;
+  }
+  Fit(const Fit&) = delete;
+  Fit& operator=(const Fit&) = delete;
+
+  ~Fit() {
+    session_.fitting = false;
+    session_.latest.reset();
+    session_.interrupt_wanted = false;
+    session_.drop_gradients();
+  }
+
+  FitResult run() {
+    begin();
+    while (!finished() && train_epoch() && close_epoch()) {
+    }
+    session_.check_health();
+    session_.latest.reset();
+    audience_.tell(Event::train_end, 0, result_.train);
+    result_.updates = at_.updates;
+    result_.interrupted = run_.interrupted;
+    return result_;
+  }
+
+ private:
+  // A run that was stopped inside an epoch has yet to close that epoch.
+  bool finished() const { return at_.epoch >= run_.epochs || (stopped() && at_.batch == 0); }
+  bool stopped() const { return at_.stopped != 0 || session_.stop_wanted; }
+
+  void begin() {
+    std::error_code error;
+    run_.resumed = options_.resume && (std::filesystem::exists(path_, error) || error);
+    if (!run_.resumed) return audience_.tell(Event::train_begin);
+
+    const Checkpoint file = read_checkpoint(path_);
+    const StateDict saved = part_under(file.tensors, kRunPart);
+    if (saved.empty()) fail("cannot resume from {}: fit did not write it", path_);
+    take_position(saved);
+    audience_.tell(Event::train_begin);
+    if (!finished() && at_.batch > 0 && at_.closed == 0)
+      audience_.tell(Event::epoch_begin, at_.epoch);
+    // Last, since the checkpoint already holds the effects of those hooks.
+    restore(session_, file, {});
+    set_metric_state(session_, part_under(saved, "metrics."));
+    audience_.set_state_dict(part_under(saved, "callbacks."));
+    total_.set_state_dict(part_under(saved, "loss."));
+    result_.train = as_logs(part_under(saved, "train_logs."));
+    result_.eval = as_logs(part_under(saved, "eval_logs."));
+  }
+
+  /// What gives a batch's number its meaning.
+  std::map<std::string, std::int64_t> batching() const {
+    return {{"samples", loader_.dataset()->size()},
+            {"batch_size", loader_.options().batch_size},
+            {"batches", run_.steps},
+            {"shuffle", loader_.options().shuffle ? 1 : 0}};
+  }
+
+  void take_position(const StateDict& saved) {
+    for (const auto& [key, member] : kPositionKeys) at_.*member = integer_at(saved, key);
+    for (const auto& [key, value] : batching()) {
+      if (at_.batch == 0 || integer_at(saved, key) == value) continue;
+      fail("cannot resume from {}: it stands inside an epoch with {} = {}, but now that is {}",
+           path_, key, integer_at(saved, key), value);
+    }
+    io::LoaderOptions loading = loader_.options();
+    loading.seed = integer_at(saved, "data_seed");
+    loader_ = io::DataLoader(loader_.dataset(), loading);
+    session_.epochs_begun = at_.first_epoch + at_.epoch;
+    run_.epoch = at_.epoch;
+    run_.updates = at_.updates;
+  }
+
+  void write_checkpoint() {
+    if (path_.empty()) return;
+    at_.stopped = stopped() ? 1 : 0;
+    StateDict saved;
+    for (const auto& [key, member] : kPositionKeys) saved[key] = integer_tensor(at_.*member);
+    for (const auto& [key, value] : batching()) saved[key] = integer_tensor(value);
+    saved["data_seed"] =
+        integer_tensor(static_cast<std::int64_t>(loader_.options().seed.value_or(0)));
+    add_under(saved, "metrics.", metric_state(session_));
+    add_under(saved, "callbacks.", audience_.state_dict());
+    add_under(saved, "loss.", total_.state_dict());
+    add_under(saved, "train_logs.", as_state(result_.train));
+    add_under(saved, "eval_logs.", as_state(result_.eval));
+    StateDict all = snapshot(session_);
+    add_under(all, kRunPart, saved);
+    save(all, path_);
+  }
+
+  bool interrupt() {
+    run_.interrupted = true;
+    write_checkpoint();
+    return false;
+  }
+
+  void advance_schedule(ScheduleUnit unit) const {
+    const auto schedule = session_.optimizer().schedule();
+    if (schedule && run_.schedule == unit) schedule->step();
+  }
+
+  /// False if it was interrupted.
+  bool train_epoch() {
+    run_.epoch = at_.epoch;
+    if (at_.closed != 0) return true;
+    if (at_.batch == 0) {
+      if (session_.interrupt_wanted) return interrupt();
+      session_.reset_metrics();
+      total_ = {};
+      audience_.tell(Event::epoch_begin, at_.epoch);
+    }
+    session_.epochs_begun = at_.first_epoch + at_.epoch + 1;
+    const std::int64_t end =
+        options_.num_iters ? std::min(run_.steps, *options_.num_iters - at_.epoch * run_.steps)
+                           : run_.steps;
+    io::Batches batches = loader_.epoch(at_.first_epoch + at_.epoch, at_.batch);
+    while (at_.batch < end && !stopped()) {
+      train_group(batches, std::min(options_.accumulate_grad_batches, end - at_.batch));
+      if (session_.interrupt_wanted) return interrupt();
+      if (options_.checkpoint_every > 0 && at_.updates % options_.checkpoint_every == 0) {
+        write_checkpoint();
+      }
+    }
+    return true;
+  }
+
+  void train_group(io::Batches& batches, std::int64_t count) {
+    LossTotal group;
+    for (std::int64_t i = 1; i <= count; ++i) {
+      Batch batch = session_.split(next_batch(batches), true);
+      run_.update.reset();
+      audience_.tell(Event::train_batch_begin, at_.batch);
+      const LossValues losses = session_.train(batch, i == count);
+      double loss = 0;
+      for (const LossValue& term : losses) loss += term.value;
+      if (!std::isfinite(loss)) {
+        fail("the loss is {} at step {} (epoch {}, batch {}). {}",
+             std::isnan(loss) ? "NaN" : "infinite", at_.updates + 1, at_.epoch + 1, at_.batch + 1,
+             kAdvice);
+      }
+      run_.batch_size = batch.samples();
+      session_.latest = std::move(batch);
+      group.add(losses, run_.batch_size);
+      total_.add(losses, run_.batch_size);
+      if (i == count) {
+        run_.updates = ++at_.updates;
+        run_.update = {group.whole(), session_.optimizer().get_lr()};
+        advance_schedule(ScheduleUnit::update);
+      }
+      Logs logs = session_.metric_logs();
+      result_.train = logs;
+      result_.train["loss"] = total_.mean();
+      logs["loss"] = loss;
+      audience_.tell(Event::train_batch_end, at_.batch++, logs);
+    }
+  }
+
+  /// False if the run ends here. An epoch that was cut short is saved as it stands, before its
+  /// hooks, so that a run with a larger `num_iters` can take it up.
+  bool close_epoch() {
+    const bool whole = at_.batch == run_.steps;
+    if (!whole) write_checkpoint();
+    if (at_.closed == 0) {
+      if (whole) advance_schedule(ScheduleUnit::epoch);
+      audience_.tell(Event::epoch_end, at_.epoch, result_.train);
+      at_.closed = 1;
+    }
+    if (eval_loader_ && at_.epoch % options_.eval_freq == 0) {
+      session_.check_health();
+      const auto logs = evaluate(session_, *eval_loader_, audience_,
+                                 whole ? &session_.interrupt_wanted : nullptr);
+      if (!logs) return interrupt();
+      result_.eval = *logs;
+    }
+    if (!whole) return false;
+    ++at_.epoch;
+    at_.batch = at_.closed = 0;
+    write_checkpoint();
+    return true;
+  }
+
+  Session& session_;
+  const FitOptions& options_;
+  std::string path_;
+  io::DataLoader loader_;
+  std::optional<io::DataLoader> eval_loader_;
+  Audience audience_;
+  callbacks::Run& run_ = audience_.run();
+  Position at_;
+  LossTotal total_;
+  FitResult result_;
+};
+
+}  // namespace
+}  // namespace train
+
+FitResult Model::fit(const Data& train_data, const Data& eval_data,
+                     const FitOptions& options) const {
+  const train::Session::Entry entry(*session_);
+  if (session_->fitting) fail("a callback cannot call fit");
+  session_->optimizer();
+  return train::Fit(*this, *session_, train_data, eval_data, options).run();
+}
+
+}  // namespace oarlock

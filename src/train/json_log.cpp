@@ -1,0 +1,51 @@
+#include <cmath>
+
+#include "base/error.h"
+#include "oarlock/callbacks.h"
+#include "train/log_file.h"
+#include "train/state_parts.h"
+
+namespace oarlock::callbacks {
+namespace {
+
+std::string json_field(const std::string& name, double value) {
+  std::string key;
+  for (const unsigned char letter : name) {
+    const bool plain = letter >= ' ' && letter != '"' && letter != '\\';
+    key += plain ? std::string(1, static_cast<char>(letter)) : fmt::format("\\u{:04x}", letter);
+  }
+  return std::isfinite(value) ? fmt::format(R"(, "{}": {})", key, value)
+                              : fmt::format(R"(, "{}": null)", key);
+}
+
+}  // namespace
+
+void JsonLog::on(Event event, std::int64_t /*index*/, const Logs& logs) {
+  const Run& now = run();
+  const bool alone = now.epochs == 0;
+  if (event == (alone ? Event::eval_begin : Event::train_begin)) {
+    file_ = std::make_shared<LogFile>(path_, now.resumed || alone);
+  } else if (event == Event::train_batch_end && now.update) {
+    file_->write(fmt::format(R"({{"event": "step", "step": {}{}{}}})"
+                             "\n",
+                             now.updates, json_field("loss", now.update->loss),
+                             json_field("lr", now.update->learning_rate)));
+  } else if (event == Event::eval_end) {
+    std::string line = R"({"event": "eval")";
+    if (!alone) line += fmt::format(R"(, "epoch": {})", now.epoch + 1);
+    for (const auto& [name, value] : logs) line += json_field(name, value);
+    file_->write(line + "}\n");
+  } else if (event == Event::train_end) {
+    file_.reset();
+  }
+}
+
+StateDict JsonLog::state_dict() const {
+  return {{"bytes", train::integer_tensor(file_ ? file_->size() : 0)}};
+}
+
+void JsonLog::set_state_dict(const StateDict& values) {
+  if (file_) file_->cut(train::integer_at(values, "bytes"));
+}
+
+}  // namespace oarlock::callbacks

@@ -1,0 +1,155 @@
+#include "oarlock/model.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+#include "base/ints.h"
+#include "train/evaluation.h"
+#include "train/snapshot.h"
+
+namespace oarlock {
+namespace {
+
+using train::Session;
+
+/// Keeps a callback's own evaluations out of the metrics of the epoch in progress.
+template <class Action>
+auto with_fresh_metrics(const Session& session, Action action) {
+  const StateDict aside = session.fitting ? train::metric_state(session) : StateDict();
+  session.reset_metrics();
+  auto result = action();
+  if (session.fitting) train::set_metric_state(session, aside);
+  return result;
+}
+
+BatchResult result_of(const Session& session, const train::LossValues& losses) {
+  BatchResult result{.metrics = session.metric_logs()};
+  for (const train::LossValue& loss : losses) result.losses.push_back(loss.value);
+  return result;
+}
+
+Tensor stacked(const std::vector<Tensor>& batches) {
+  const auto row_shape = [](const Tensor& batch) {
+    return Ints(batch.shape().begin() + (batch.shape().empty() ? 0 : 1), batch.shape().end());
+  };
+  Ints shape = row_shape(batches.front());
+  std::int64_t rows = 0;
+  for (const Tensor& batch : batches) {
+    if (row_shape(batch) != shape) {
+      fail("stack_outputs: batches of {} and {} cannot be joined",
+           to_string(batches.front().shape()), to_string(batch.shape()));
+    }
+    rows += batch.shape().empty() ? 1 : batch.shape().front();
+  }
+  shape.insert(shape.begin(), rows);
+  Tensor whole = Tensor::uninitialized(shape, batches.front().dtype());
+  auto* next = static_cast<std::byte*>(whole.data());
+  for (const Tensor& batch : batches) {
+    next = std::copy_n(static_cast<const std::byte*>(batch.data()), batch.bytes(), next);
+  }
+  return whole;
+}
+
+std::string file_of(const std::string& path) {
+  if (path.empty() || path.ends_with('/')) fail("'{}' lacks a file name", path);
+  return path.ends_with(".safetensors") ? path : path + ".safetensors";
+}
+
+}  // namespace
+
+Model::Model(const nn::AnyLayer& network, const std::vector<InputSpec>& inputs,
+             const std::vector<InputSpec>& labels)
+    : session_(std::make_shared<Session>(network, inputs, labels)) {}
+
+void Model::prepare(const PrepareOptions& options) const {
+  const Session::Entry entry(*session_);
+  session_->prepare(options);
+}
+
+Logs Model::evaluate(const Data& eval_data, const EvaluateOptions& options) const {
+  const Session::Entry entry(*session_);
+  const io::DataLoader loader =
+      train::loader_of(eval_data, "eval_data",
+                       {.batch_size = options.batch_size, .num_workers = options.num_workers});
+  const std::int64_t steps = std::min(loader.size(), options.num_iters.value_or(loader.size()));
+  train::expect_positive("num_iters", steps);
+  train::Audience audience(options.callbacks, {.model = this,
+                                               .eval_steps = steps,
+                                               .log_freq = options.log_freq,
+                                               .verbose = options.verbose});
+  return with_fresh_metrics(
+      *session_, [&] { return train::evaluate(*session_, loader, audience).value_or(Logs()); });
+}
+
+std::vector<std::vector<Tensor>> Model::predict(const Data& test_data,
+                                                const PredictOptions& options) const {
+  const Session::Entry entry(*session_);
+  const io::DataLoader loader =
+      train::loader_of(test_data, "test_data",
+                       {.batch_size = options.batch_size, .num_workers = options.num_workers});
+  train::Audience audience(
+      options.callbacks, {.model = this, .eval_steps = loader.size(), .verbose = options.verbose});
+  std::vector<std::vector<Tensor>> outputs = train::predict(*session_, loader, audience);
+  if (options.stack_outputs) {
+    for (std::vector<Tensor>& batches : outputs) batches = {stacked(batches)};
+  }
+  return outputs;
+}
+
+BatchResult Model::train_batch(const std::vector<Tensor>& inputs, const std::vector<Tensor>& labels,
+                               bool update) const {
+  const Session::Entry entry(*session_);
+  if (session_->fitting) fail("a callback cannot call train_batch");
+  const auto schedule = optimizer().schedule();
+  session_->reset_metrics();
+  BatchResult result = result_of(*session_, session_->train({inputs, labels}, update));
+  if (update && schedule) schedule->step();
+  return result;
+}
+
+BatchResult Model::eval_batch(const std::vector<Tensor>& inputs,
+                              const std::vector<Tensor>& labels) const {
+  const Session::Entry entry(*session_);
+  return with_fresh_metrics(
+      *session_, [&] { return result_of(*session_, session_->evaluate({inputs, labels})); });
+}
+
+std::vector<Tensor> Model::predict_batch(const std::vector<Tensor>& inputs) const {
+  const Session::Entry entry(*session_);
+  return session_->predict({inputs});
+}
+
+void Model::stop_training() const noexcept { session_->stop_wanted = true; }
+
+void Model::save_and_stop() const noexcept { session_->interrupt_wanted = true; }
+
+void Model::save(const std::string& path, const ModelSaveOptions& options) const {
+  if (!options.training) {
+    fail("save: training=false stands for an ONNX export, which Oarlock cannot write yet");
+  }
+  const Session::Entry entry(*session_);
+  oarlock::save(train::snapshot(*session_), file_of(path));
+}
+
+std::vector<std::string> Model::load(const std::string& path,
+                                     const ModelLoadOptions& options) const {
+  const Session::Entry entry(*session_);
+  return train::restore(*session_, read_checkpoint(file_of(path)), options);
+}
+
+CompileReport Model::train_report() const {
+  const Session::Entry entry(*session_);
+  return session_->train_report();
+}
+
+std::vector<std::string> Model::output_names() const {
+  const Session::Entry entry(*session_);
+  return session_->output_names();
+}
+
+const nn::AnyLayer& Model::network() const { return session_->blueprint().network; }
+
+const optimizer::Optimizer& Model::optimizer() const { return session_->optimizer(); }
+
+}  // namespace oarlock

@@ -1,0 +1,244 @@
+#include "train/session.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <set>
+#include <utility>
+
+#include "base/error.h"
+#include "ir/graph.h"
+#include "train/snapshot.h"
+
+namespace oarlock::train {
+namespace {
+
+bool all_finite(const Tensor& tensor) {
+  const auto finite = [](auto x) { return std::isfinite(x); };
+  if (tensor.dtype() == float32) return std::ranges::all_of(tensor.span<const float>(), finite);
+  if (!is_floating(tensor.dtype())) return true;
+  return std::ranges::all_of(tensor.converted(float64).span<const double>(), finite);
+}
+
+void check_metric_names(const PrepareOptions& options) {
+  std::set<std::string> names = {"loss"};
+  for (const auto& metric : options.metrics) {
+    for (const std::string& name : metric->names()) {
+      if (!names.insert(name).second) fail("two results are called '{}': name the metric", name);
+    }
+  }
+}
+
+}  // namespace
+
+Session::Entry::Entry(Session& session)
+    : lock_(session.mutex_, std::try_to_lock), scope_(session.scope_) {
+  if (!lock_) fail("another thread is using this model");
+}
+
+Session::Session(const nn::AnyLayer& network, const std::vector<InputSpec>& inputs,
+                 const std::vector<InputSpec>& labels)
+    : blueprint_{.network = network,
+                 .inputs = {"input", inputs},
+                 .labels = {"label", labels},
+                 .seed = draw_seed()} {
+  if (!network.defined()) fail("a Model needs a network");
+}
+
+void Session::prepare(const PrepareOptions& options) {
+  if (options.optimizer.defined() && options.loss.layers.empty()) {
+    fail("prepare: an optimizer needs a loss");
+  }
+  check_metric_names(options);
+  executor_ = Executor(options.place);
+  blueprint_.prepared = options;
+  first_rate_ = options.optimizer.defined() ? options.optimizer.get_lr() : 0;
+  has_optimizer_state_ = false;
+  drop_gradients();
+  discard_programs();
+  merge_.reset();
+  if (waiting) restore_settings(*this, waiting->values);
+}
+
+void Session::discard_programs() {
+  for (auto& program : programs_) program.reset();
+}
+
+void Session::set_seed(std::uint64_t seed) {
+  if (std::exchange(blueprint_.seed, seed) != seed) discard_programs();
+}
+
+void Session::drop_gradients() {
+  if (!std::exchange(gradients_pending_, false)) return;
+  programs_[kMerge].reset();
+  merge_.reset();
+}
+
+const optimizer::Optimizer& Session::optimizer() const {
+  if (!blueprint_.prepared.optimizer.defined()) {
+    fail("the model has no optimizer: give one to prepare, with a loss");
+  }
+  return blueprint_.prepared.optimizer;
+}
+
+Batch Session::split(io::Fields fields, bool labelled) const {
+  const Signature& inputs = blueprint_.inputs;
+  const Signature& labels = blueprint_.labels;
+  std::size_t count = inputs.specs().size();
+  if (!inputs.declared() && (labelled || count == 0)) {
+    const std::size_t last = labels.declared() ? labels.specs().size() : 1;
+    count = fields.size() > last ? fields.size() - last : 1;
+  }
+  const auto middle = fields.begin() + static_cast<std::ptrdiff_t>(std::min(count, fields.size()));
+  return {{fields.begin(), middle}, {middle, labelled ? fields.end() : middle}};
+}
+
+void Session::follow(const Batch& batch, bool labelled) {
+  const bool new_inputs = blueprint_.inputs.follow(batch.inputs);
+  const bool new_labels = labelled && blueprint_.labels.follow(batch.labels);
+  if (new_inputs || new_labels) discard_programs();
+}
+
+Stage Session::build(Use use) {
+  switch (use) {
+    case kTrain:
+      return build_train(blueprint_, optimizer());
+    case kMerge:
+      if (!merge_) merge_.emplace(optimizer(), 1);
+      return build_train(blueprint_, *merge_);
+    case kProbe:
+      return without_changes(compiled(trained_).stage);
+    case kEval:
+      return build_eval(blueprint_);
+    default:
+      return build_test(blueprint_);
+  }
+}
+
+Session::Compiled& Session::compiled(Use use) {
+  std::optional<Compiled>& entry = programs_.at(use);
+  if (entry) return *entry;
+  const Stage stage = build(use);
+  if (use == kTrain || use == kMerge) {
+    if (waiting) restore_optimizer(*this, waiting->values, waiting->skip_mismatch);
+    waiting.reset();
+    has_optimizer_state_ = true;
+    for (const ir::SlotPtr& slot : slots_of(stage.program, ir::kWrite)) written_.insert(slot->name);
+  }
+  return entry.emplace(Compiled{
+      stage, CompiledProgram(stage.program, blueprint_.prepared.build_strategy), stage.fetches()});
+}
+
+bool Session::create_optimizer_state() {
+  if (!has_optimizer_state_ && blueprint_.prepared.optimizer.defined() &&
+      blueprint_.inputs.known() && blueprint_.labels.known()) {
+    compiled(kTrain);
+  }
+  return has_optimizer_state_;
+}
+
+std::vector<Tensor> Session::run(Use use, const Batch& batch) {
+  Feed feed;
+  blueprint_.inputs.bind(batch.inputs, feed);
+  if (use != kTest) blueprint_.labels.bind(batch.labels, feed);
+  Compiled& entry = compiled(use);
+  if (!entry.initialized) initialize_missing(slots_of(entry.stage.program, ir::kRead));
+  entry.initialized = true;
+  return executor_.run(entry.program, feed, entry.fetches, scope_);
+}
+
+LossValues Session::measure(Use use, const Batch& batch) {
+  const std::vector<Tensor> results = run(use, batch);
+  const Stage& stage = compiled(use).stage;
+  auto next = results.begin();
+  LossValues losses;
+  for (const LossTerm& term : stage.losses) {
+    losses.push_back({(next++)->item()});
+    if (term.weight.defined()) losses.back().weight = (next++)->item();
+  }
+  for (std::size_t i = 0; i < stage.computed.size(); ++i) {
+    const auto first = std::exchange(next, next + std::ssize(stage.computed[i]));
+    blueprint_.prepared.metrics[i]->update({first, next});
+  }
+  return losses;
+}
+
+LossValues Session::train(const Batch& batch, bool update) {
+  follow(batch, true);
+  const Use use = gradients_pending_ || !update ? kMerge : kTrain;
+  if (use == kMerge) {
+    compiled(use);
+    merge_->set_k_steps(update ? 1 : std::numeric_limits<std::int32_t>::max());
+  }
+  trained_ = use;
+  checked_ = false;
+  // Should the step be refused, what is pending stays so.
+  gradients_pending_ = gradients_pending_ || !update;
+  LossValues losses = measure(use, batch);
+  gradients_pending_ = !update;
+  return losses;
+}
+
+LossValues Session::evaluate(const Batch& batch) {
+  follow(batch, true);
+  return measure(kEval, batch);
+}
+
+std::vector<Tensor> Session::predict(const Batch& batch) {
+  follow(batch, false);
+  return run(kTest, batch);
+}
+
+void Session::check_health() {
+  if (checked_) return;
+  for (const auto& [name, parameter] : trained_state(*this)) {
+    // A buffer that training leaves alone, such as a mask, may well hold infinities.
+    if (!written_.contains(parameter.name())) continue;
+    if (!parameter.is_initialized() || all_finite(stored_value(parameter))) continue;
+    fail("training has diverged: '{}' is no longer finite, so it is not saved. {}", name, kAdvice);
+  }
+  if (latest && blueprint_.prepared.optimizer.defined()) {
+    const Tensor runs = blueprint_.train_runs->get();
+    if (runs.defined()) blueprint_.train_runs->set(runs.clone());
+    const LossValues losses = measure(kProbe, *latest);
+    blueprint_.train_runs->set(runs);
+    if (!std::ranges::all_of(losses, [](const LossValue& x) { return std::isfinite(x.value); })) {
+      fail(
+          "training has diverged: the loss is NaN or infinite after the latest update, so that "
+          "is not saved. {}",
+          kAdvice);
+    }
+  }
+  checked_ = true;
+}
+
+void Session::reset_metrics() const {
+  for (const auto& metric : blueprint_.prepared.metrics) metric->reset();
+}
+
+Logs Session::metric_logs() const {
+  Logs logs;
+  for (const auto& metric : blueprint_.prepared.metrics) {
+    const std::vector<std::string> names = metric->names();
+    const std::vector<double> values = metric->accumulate();
+    if (names.size() != values.size()) {
+      fail("a metric has {} names, but {} values", names.size(), values.size());
+    }
+    for (std::size_t i = 0; i < names.size(); ++i) logs[names[i]] = values[i];
+  }
+  return logs;
+}
+
+CompileReport Session::train_report() const {
+  const std::optional<Compiled>& entry = programs_.at(trained_);
+  if (!entry || !entry->initialized) fail("the model has made no training step since prepare");
+  return entry->program.report();
+}
+
+std::vector<std::string> Session::output_names() {
+  std::vector<std::string> names;
+  for (const Variable& output : compiled(kTest).stage.outputs) names.push_back(output.name());
+  return names;
+}
+
+}  // namespace oarlock::train

@@ -1,0 +1,115 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <set>
+
+#include "oarlock/optimizer/gradient_merge.h"
+#include "train/programs.h"
+
+namespace oarlock::train {
+
+inline constexpr const char* kAdvice =
+    "Try a lower learning rate or gradient clipping, and check the data";
+
+/// The value of one loss in one batch. A loss that is a sum has no weight.
+struct LossValue {
+  double value = 0;
+  std::optional<double> weight;
+};
+using LossValues = std::vector<LossValue>;
+
+/// What a Model is: its programs, and single steps of them.
+class Session {
+ public:
+  Session(const nn::AnyLayer& network, const std::vector<InputSpec>& inputs,
+          const std::vector<InputSpec>& labels);
+
+  /// Held during each call of the model. It refuses a second thread, and enters the model's scope.
+  class Entry {
+   public:
+    explicit Entry(Session& session);
+
+   private:
+    std::unique_lock<std::recursive_mutex> lock_;
+    ScopeGuard scope_;
+  };
+
+  const Blueprint& blueprint() const { return blueprint_; }
+  const Executor& executor() const { return executor_; }
+  void prepare(const PrepareOptions& options);
+  void set_seed(std::uint64_t seed);
+  /// An error if `prepare` was given none.
+  const optimizer::Optimizer& optimizer() const;
+  /// The rate that `prepare` found.
+  double first_rate() const { return first_rate_; }
+
+  /// Parts a data set's fields into inputs and labels. A prediction drops the labels.
+  Batch split(io::Fields fields, bool labelled) const;
+
+  // These two pass their batch to the metrics. The schedule is the caller's to advance.
+  LossValues train(const Batch& batch, bool update);
+  LossValues evaluate(const Batch& batch);
+  std::vector<Tensor> predict(const Batch& batch);
+  /// Forgets the gradients of a group that never came to its update.
+  void drop_gradients();
+  /// An error unless the state that training writes is finite, and so is the loss that it gives
+  /// for `latest`, if that is set. A step's own loss cannot tell: it is from before the update.
+  void check_health();
+
+  void reset_metrics() const;
+  Logs metric_logs() const;
+  CompileReport train_report() const;
+  std::vector<std::string> output_names();
+  /// Makes the optimizer's state exist, if the model knows enough to. Says whether it does.
+  bool create_optimizer_state();
+
+  /// A file's optimizer state, which waits for the train program to make its slots.
+  struct Waiting {
+    StateDict values;
+    bool skip_mismatch = false;
+  };
+  std::optional<Waiting> waiting;
+  /// During `fit`: the latest training batch.
+  std::optional<Batch> latest;
+  bool fitting = false;
+  /// Over all calls of `fit`, so that a second one shuffles in new ways.
+  std::int64_t epochs_begun = 0;
+  std::atomic<bool> stop_wanted{false};
+  std::atomic<bool> interrupt_wanted{false};
+
+ private:
+  enum Use : std::uint8_t { kTrain, kMerge, kProbe, kEval, kTest, kUses };
+  struct Compiled {
+    Stage stage;
+    CompiledProgram program;
+    FetchList fetches;
+    bool initialized = false;
+  };
+
+  Compiled& compiled(Use use);
+  Stage build(Use use);
+  void follow(const Batch& batch, bool labelled);
+  void discard_programs();
+  std::vector<Tensor> run(Use use, const Batch& batch);
+  LossValues measure(Use use, const Batch& batch);
+
+  Blueprint blueprint_;
+  Scope scope_ = global_scope();
+  Executor executor_;
+  std::recursive_mutex mutex_;
+  std::array<std::optional<Compiled>, kUses> programs_;
+  std::optional<optimizer::GradientMerge> merge_;
+  /// Which program made the latest training step.
+  Use trained_ = kTrain;
+  /// The names of the slots that training changes.
+  std::set<std::string> written_;
+  bool gradients_pending_ = false;
+  bool checked_ = true;
+  bool has_optimizer_state_ = false;
+  double first_rate_ = 0;
+};
+
+}  // namespace oarlock::train

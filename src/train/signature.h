@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "oarlock/model.h"
+
+namespace oarlock::train {
+
+struct Batch {
+  std::vector<Tensor> inputs;
+  std::vector<Tensor> labels;
+
+  std::int64_t samples() const;
+};
+
+/// The specs of a model's inputs, or of its labels: declared, or else following the batches.
+class Signature {
+ public:
+  /// `noun` names the fields that have no name, and all of them in messages.
+  Signature(std::string noun, std::vector<InputSpec> specs);
+
+  bool declared() const { return declared_; }
+  /// Declared, or seen in a batch.
+  bool known() const { return known_; }
+  const std::vector<InputSpec>& specs() const { return specs_; }
+
+  /// Makes undeclared specs fit these fields too, and says whether that changed them.
+  bool follow(const std::vector<Tensor>& fields);
+  /// Adds the feeds to the current program.
+  Variables declare() const;
+  /// Adds the fields to `feed`, in the dtypes of the specs.
+  void bind(const std::vector<Tensor>& fields, Feed& feed) const;
+
+ private:
+  void name_specs();
+
+  std::string noun_;
+  std::vector<InputSpec> specs_;
+  bool declared_;
+  bool known_;
+};
+
+}  // namespace oarlock::train

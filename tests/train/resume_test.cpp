@@ -1,0 +1,175 @@
+#include <cmath>
+
+#include "oarlock/lazy.h"
+#include "train/fixtures.h"
+
+namespace oarlock::fixtures {
+namespace {
+
+using callbacks::Event;
+using checks::refused;
+
+class Resume : public Training {
+ protected:
+  struct Outcome {
+    StateDict weights;
+    FitResult result;
+    std::string log;
+  };
+
+  /// A run with all kinds of state. `listener` hears its events.
+  Outcome fit(const std::string& name, std::uint64_t seed_value, bool scheduled,
+              const Listener::Function& listener) {
+    seed(seed_value);
+    const Model model = classifier(
+        noisy_network(), scheduled ? optimizer::Adam(optimizer::lr::ExponentialDecay(0.3, 0.9))
+                                   : optimizer::Adam(0.3));
+    const std::string log = folder + "/" + name + ".jsonl";
+    Callbacks list = {
+        callbacks::JsonLog(log),
+        callbacks::EarlyStopping({.patience = 2, .min_delta = 9, .restore_best_weights = true}),
+        Listener(listener)};
+    if (!scheduled)
+      list.emplace_back(callbacks::ReduceLROnPlateau({.patience = 1, .min_delta = 9}));
+    const FitResult result = model.fit(train, test,
+                                       {.batch_size = 5,
+                                        .epochs = 9,
+                                        .verbose = 0,
+                                        .callbacks = list,
+                                        .accumulate_grad_batches = 2,
+                                        .checkpoint_dir = folder + "/" + name,
+                                        .checkpoint_every = 2,
+                                        .resume = true});
+    return {model.network()->state_dict(), result, contents(log)};
+  }
+
+  void expect_same(const Outcome& actual, const Outcome& expected, const std::string& name) {
+    EXPECT_TRUE(same_state(actual.weights, expected.weights));
+    EXPECT_EQ(actual.log, expected.log);
+    EXPECT_EQ(actual.result.train, expected.result.train);
+    EXPECT_EQ(actual.result.eval, expected.result.eval);
+    EXPECT_TRUE(same_state(load(folder + "/" + name + "/last.safetensors"),
+                           load(folder + "/whole/last.safetensors")));
+  }
+
+  static void ignore(Event, const callbacks::Run&) {}
+};
+
+TEST_F(Resume, ARunThatIsStoppedAgainAndAgainHasTheBitsOfAnUnbrokenOne) {
+  const Outcome whole = fit("whole", 1, false, ignore);
+  ASSERT_EQ(whole.result.updates, 9);
+  const auto stop = [](Event event, const callbacks::Run& run) {
+    if (event == Event::train_batch_end || event == Event::epoch_end) run.model->save_and_stop();
+  };
+  // Only the first run's seed may count.
+  Outcome pieces = fit("pieces", 1, false, stop);
+  int runs = 1;
+  for (; pieces.result.interrupted && runs < 99; ++runs)
+    pieces = fit("pieces", 2 + runs, false, stop);
+  EXPECT_EQ(runs, 9 + 3 + 1);
+  expect_same(pieces, whole, "pieces");
+  expect_same(fit("pieces", 7, false, ignore), whole, "pieces");
+}
+
+TEST_F(Resume, ACrashLosesOnlyWhatCameAfterTheCheckpoint) {
+  const Outcome whole = fit("whole", 1, true, ignore);
+  const auto crash = [](Event event, const callbacks::Run& run) {
+    if (event == Event::train_batch_end && run.updates == 5) throw Error("crash");
+  };
+  EXPECT_TRUE(refused([&] { fit("crashed", 1, true, crash); }, {"crash"}));
+  expect_same(fit("crashed", 2, true, ignore), whole, "crashed");
+}
+
+TEST_F(Resume, MoreIterationsTakeUpAnEpochThatWasCutShort) {
+  const auto trained = [&](const std::string& name, std::int64_t iterations,
+                           std::int64_t size = 5) {
+    seed(1);
+    const Model model = classifier(noisy_network(), optimizer::Adam(0.1));
+    model.fit(train, test,
+              {.batch_size = size,
+               .verbose = 0,
+               .num_iters = iterations,
+               .checkpoint_dir = folder + "/" + name,
+               .resume = true});
+    return model.network()->state_dict();
+  };
+  trained("pieces", 7);
+  EXPECT_TRUE(refused([&] { trained("pieces", 12, 4); }, {"cannot resume", "batch_size = 5"}));
+  EXPECT_TRUE(same_state(trained("pieces", 12), trained("whole", 12)));
+}
+
+TEST_F(Resume, ADivergedUpdateNeverReplacesTheCheckpoint) {
+  // The first rate leaves finite weights whose loss overflows; the second, infinite weights.
+  for (const double rate : {1e25, 3e38}) {
+    const Model model(nn::Linear(1, 1));
+    model.prepare({.optimizer = optimizer::SGD(0.01), .loss = nn::MSELoss()});
+    const io::TensorDataset set({Tensor::full({4, 1}, 1), Tensor::full({4, 1}, 100)});
+    std::string good;
+    const Listener sabotage([&](Event event, const callbacks::Run& run) {
+      if (event != Event::train_batch_begin || run.updates != 2) return;
+      good = contents(folder + "/last.safetensors");
+      model.optimizer().set_lr(rate);
+    });
+    EXPECT_TRUE(refused(
+        [&] {
+          model.fit(set, {},
+                    {.verbose = 0,
+                     .callbacks = {sabotage},
+                     .checkpoint_dir = folder,
+                     .checkpoint_every = 1});
+        },
+        {"diverged"}));
+    EXPECT_FALSE(good.empty());
+    EXPECT_EQ(contents(folder + "/last.safetensors"), good);
+    EXPECT_TRUE(refused([&] { model.fit(set, {}, {.verbose = 0}); }, {"the loss is", "step 1"}));
+  }
+}
+
+TEST_F(Resume, LoadBringsTheOptimizerBeforeOrAfterPrepare) {
+  const auto adam = [] { return optimizer::Adam(optimizer::lr::ExponentialDecay(0.1, 0.5)); };
+  const io::Fields batch = test.batch({0, 1, 2, 3});
+  const auto stepped = [&](const Model& model) {
+    model.train_batch({batch[0]}, {batch[1]});
+    return model.network()->state_dict();
+  };
+  const Model first = classifier(noisy_network(), adam());
+  first.fit(train, {}, {.batch_size = 8, .save_dir = folder, .verbose = 0});
+  EXPECT_TRUE(std::filesystem::exists(folder + "/0.safetensors"));
+  const StateDict expected = stepped(first);
+
+  const LazyGuard guard;
+  const Model after = classifier(noisy_network(), adam());
+  after.load(folder + "/last");
+  EXPECT_TRUE(same_state(stepped(after), expected));
+  EXPECT_EQ(after.fit(train, {}, {.batch_size = 8, .verbose = 0}).updates, 3);
+
+  const Model before(noisy_network());
+  before.load(folder + "/final");
+  before.prepare({.optimizer = adam(),
+                  .loss = nn::CrossEntropyLoss(),
+                  .metrics = {metric::Accuracy()},
+                  .place = CPUPlace(1)});
+  EXPECT_TRUE(same_state(stepped(before), expected));
+
+  before.load(folder + "/final", {.reset_optimizer = true});
+  EXPECT_EQ(before.optimizer().get_lr(), 0.1);
+  EXPECT_EQ(before.optimizer().state_of(before.parameters()[0])[0].second.value().at(0), 0);
+}
+
+TEST_F(Resume, LoadNamesOrSkipsWhatDoesNotFit) {
+  const Model source = classifier(plain_network(), optimizer::Momentum(0.1));
+  source.fit(train, {}, {.batch_size = 8, .save_dir = folder, .verbose = 0});
+  const std::string path = folder + "/final";
+  const Model wider = classifier(nn::Sequential{nn::Linear(4, 8), nn::Tanh(), nn::Linear(8, 5)},
+                                 optimizer::Momentum(0.2));
+  EXPECT_TRUE(refused([&] { wider.load(path); }, {"2.weight", "[8, 5]"}));
+  EXPECT_EQ(wider.load(path, {.skip_mismatch = true}),
+            (std::vector<std::string>{"2.bias", "2.weight"}));
+  EXPECT_TRUE(checks::same_bits(wider.parameters()[0].value(), source.parameters()[0].value()));
+  EXPECT_EQ(wider.optimizer().get_lr(), 0.2);
+  EXPECT_TRUE(refused([&] { classifier(plain_network(), optimizer::Adam()).load(path); },
+                      {"reset_optimizer"}));
+}
+
+}  // namespace
+}  // namespace oarlock::fixtures
