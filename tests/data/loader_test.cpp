@@ -1,6 +1,8 @@
+#include <algorithm>
 #include <atomic>
 #include <set>
 
+#include "oarlock/error.h"
 #include "oarlock/io.h"
 #include "support/checks.h"
 
