@@ -1,5 +1,6 @@
 #pragma once
 
+#include "oarlock/amp.h"
 #include "oarlock/backward.h"
 #include "oarlock/checkpoint.h"
 #include "oarlock/error.h"

@@ -18,11 +18,24 @@ class Cell {
   void set(Tensor tensor) {
     const std::lock_guard lock(mutex_);
     tensor_ = std::move(tensor);
+    narrowed_ = {};
+  }
+
+  /// The value in 16 bits, for mixed precision; undefined if the value has changed since.
+  Tensor narrowed() const {
+    const std::lock_guard lock(mutex_);
+    return narrowed_;
+  }
+  /// Does nothing if `source` has been replaced meanwhile.
+  void set_narrowed(Tensor narrowed, const Tensor& source) {
+    const std::lock_guard lock(mutex_);
+    if (source.data() == tensor_.data()) narrowed_ = std::move(narrowed);
   }
 
  private:
   mutable std::mutex mutex_;
   Tensor tensor_;
+  Tensor narrowed_;
 };
 
 /// Named state that outlasts a run. Within a program, the name is the slot's identity.
@@ -45,6 +58,8 @@ struct Slot {
   Variable first_value;
   /// For a slot that was made under a program guard: the startup program that sets it.
   std::weak_ptr<Graph> startup;
+  /// For a weight's 16-bit copy, which only compiled graphs use: the weight, whose cell holds both.
+  std::shared_ptr<Slot> master;
 };
 
 using SlotPtr = std::shared_ptr<Slot>;

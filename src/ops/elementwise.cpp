@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "base/error.h"
+#include "ir/builder.h"
 #include "oarlock/ops.h"
 #include "ops/movement.h"
 
@@ -73,7 +74,6 @@ Variable sigmoid_rule(V dy, V, V y) { return dy * y * (1 - y); }
 Variable erf_rule(V dy, V x, V) { return dy * (2 * std::numbers::inv_sqrtpi) * exp(-(x * x)); }
 Variable sin_rule(V dy, V x, V) { return dy * cos(x); }
 Variable cos_rule(V dy, V x, V) { return -dy * sin(x); }
-Variable cast_rule(V dy, V x, V) { return cast(dy, x.dtype()); }
 
 Variables unbroadcast(const Backward& op, const Variable& first, const Variable& second) {
   return {sum_to(first, op.in[0]), sum_to(second, op.in[1])};
@@ -121,6 +121,10 @@ Variables where_gradient(const Backward& op) {
       {}, sum_to(where(op.in[0], op.dy, 0), op.in[1]), sum_to(where(op.in[0], 0, op.dy), op.in[2])};
 }
 
+Variables cast_gradient(const Backward& op) {
+  return {ir::emit(kCast, {op.dy}, op.attrs.with({"to", op.in[0].dtype()}))};
+}
+
 Types infer_cast(Inference& op) { return {{op.attrs.dtype("to"), op.shape(0)}}; }
 
 }  // namespace
@@ -162,7 +166,7 @@ constexpr OpDef kOr = elementwise("or", 2, infer_logical, nullptr, ir::kCommutat
 constexpr OpDef kNot = elementwise("not", 1, infer_logical);
 
 constexpr OpDef kWhere = elementwise("where", 3, infer_where, where_gradient);
-constexpr OpDef kCast = unary<cast_rule>("cast", infer_cast);
+constexpr OpDef kCast = elementwise("cast", 1, infer_cast, cast_gradient);
 
 Types infer_floating(Inference& op) {
   op.floating({0});

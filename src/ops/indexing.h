@@ -17,7 +17,8 @@ extern const ir::OpDef kGatherElements;
 /// would read.
 extern const ir::OpDef kScatterAddElements;
 /// check_indices(indices) {bound, [ignored], noun, context}: no outputs. Its kernel calls
-/// `refuse_index` for the first index outside [0, bound) that is not `ignored`.
+/// `refuse_index` for the first index outside [0, bound) that is not `ignored`. With
+/// {message} in place of the noun and the context, it refuses a step for any other reason.
 extern const ir::OpDef kCheckIndices;
 
 [[noreturn]] void refuse_index(const ir::Attrs& attrs, std::int64_t index, std::int64_t position);

@@ -41,10 +41,12 @@ void fuse_gemm_epilogue(const Context& pass);
 void fuse_relu_depthwise_conv(const Context& pass);
 void fuse_resunit(const Context& pass);
 void fusion_group(const Context& pass);
+void narrow_kept_values(const Context& pass);
 void recognize_composites(const Context& pass);
 void recompute_cheap_activations(const Context& pass);
 void simplify(const Context& pass);
 void unify_sizes(const Context& pass);
+void widen_halves(const Context& pass);
 
 // In fuse_optimizer_ops.cpp.
 void fuse_adam_op(const Context& pass);

@@ -21,6 +21,7 @@ struct Pass {
 constexpr std::array kPipeline = {
     Pass{"dead_code_pass", dead_code},
     Pass{"unify_sizes_pass", unify_sizes},
+    Pass{"widen_halves_pass", widen_halves},
     Pass{"fuse_dot_product_attention_pass", fuse_dot_product_attention,
          &BuildStrategy::fuse_dot_product_attention},
     Pass{"recognize_composites_pass", recognize_composites, &BuildStrategy::recognize_composites},
@@ -41,6 +42,7 @@ constexpr std::array kPipeline = {
     Pass{"fuse_bn_act_pass", fuse_bn_act, &BuildStrategy::fuse_bn_act_ops},
     Pass{"recompute_cheap_activations_pass", recompute_cheap_activations,
          &BuildStrategy::recompute_cheap_activations},
+    Pass{"narrow_kept_values_pass", narrow_kept_values},
     Pass{"fuse_elewise_add_act_pass", fuse_elewise_add_act,
          &BuildStrategy::fuse_elewise_add_act_ops},
     Pass{"fusion_group_pass", fusion_group, &BuildStrategy::enable_auto_fusion},

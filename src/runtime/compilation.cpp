@@ -86,7 +86,11 @@ std::vector<SlotSpec> used_slots(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     if (!node.slot) continue;
     SlotSpec& spec = by_name[node.slot->name];
-    spec = {node.slot, spec.read || node.is(ir::kRead)};
+    spec = {node.slot, spec.read || node.is(ir::kRead), spec.written || node.is(ir::kWrite)};
+    if (const ir::SlotPtr& master = node.slot->master) {
+      by_name[master->name].slot = master;
+      by_name[master->name].read = true;
+    }
   }
   std::vector<SlotSpec> slots;
   for (const auto& item : by_name) slots.push_back(item.second);
@@ -129,6 +133,9 @@ Compilation::Compilation(const Graph& program, const std::vector<FetchTarget>& f
   });
   passes.insert(passes.begin(), {.name = "prune_to_fetches", .rewrites = pruned});
   slots = used_slots(*graph);
+  for (SlotSpec& spec : slots) {
+    if (spec.slot->master) spec.master = slot_index(spec.slot->master->name);
+  }
   if (!strategy.debug_graphviz_path.empty()) write_dot(*graph, strategy.debug_graphviz_path);
 }
 

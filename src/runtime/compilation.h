@@ -18,6 +18,9 @@ std::vector<FetchTarget> resolve_fetches(const ir::Graph& program, const FetchLi
 struct SlotSpec {
   ir::SlotPtr slot;
   bool read = false;
+  bool written = false;
+  /// For a weight's 16-bit copy, the position of the weight, which is an earlier one.
+  std::size_t master = 0;
 };
 
 /// A program, pruned to one fetch list and optimised. Its sizes are still symbolic.

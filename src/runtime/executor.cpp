@@ -28,17 +28,26 @@ void bind_cells(PlanCache::Entry& entry, const std::shared_ptr<StateTable>& scop
   if (entry.scope.lock() == scope) return;
   entry.cells.clear();
   for (const SlotSpec& spec : entry.compilation.slots)
-    entry.cells.push_back(scope->bind(*spec.slot));
+    entry.cells.push_back(scope->bind(spec.slot->master ? *spec.slot->master : *spec.slot));
   entry.scope = scope;
+}
+
+// A run that changes a weight either refreshes its 16-bit copy or leaves it without one.
+void settle_narrowed_weights(const PlanCache::Entry& entry, std::span<const Tensor> values) {
+  for (std::size_t i = 0; i < entry.cells.size(); ++i) {
+    const SlotSpec& spec = entry.compilation.slots[i];
+    if (spec.slot->master) {
+      entry.cells[i]->set_narrowed(values[i], values[spec.master]);
+    } else if (spec.written) {
+      entry.cells[i]->set_narrowed({}, values[i]);
+    }
+  }
 }
 
 }  // namespace
 
 Tensor first_value(const ir::Slot& slot, const Scope& scope) {
-  const Tensor value =
-      Executor().run(slot.first_value.program(), {}, {slot.first_value}, scope).front();
-  // Mixed precision may have changed the slot's dtype since.
-  return value.dtype() == slot.dtype ? value : value.converted(slot.dtype);
+  return Executor().run(slot.first_value.program(), {}, {slot.first_value}, scope).front();
 }
 
 class ExecutorState {
@@ -126,6 +135,7 @@ class ExecutorState {
     reserve_arena(plan.report().arena_bytes);
     plan.run(bindings_, addresses_, times);
     for (const auto& [cell, value] : first_values) cell->set(value);
+    settle_narrowed_weights(entry, std::span(held).last(entry.cells.size()));
     return results;
   }
 
@@ -149,12 +159,16 @@ class ExecutorState {
                                                        const Scope& scope,
                                                        std::vector<Tensor>& held) {
     std::vector<std::pair<ir::Cell*, Tensor>> first_values;
+    const std::size_t first = held.size();
     bindings_.slots.clear();
     for (std::size_t i = 0; i < entry.cells.size(); ++i) {
       const SlotSpec& spec = entry.compilation.slots[i];
       const ir::Slot& slot = *spec.slot;
-      Tensor& value = held.emplace_back(entry.cells[i]->get());
-      if (!value.defined() && spec.read && slot.first_value.defined()) {
+      Tensor& value =
+          held.emplace_back(slot.master ? entry.cells[i]->narrowed() : entry.cells[i]->get());
+      if (slot.master) {
+        if (value.dtype() != slot.dtype) value = held[first + spec.master].converted(slot.dtype);
+      } else if (!value.defined() && spec.read && slot.first_value.defined()) {
         value = first_value(slot, scope);
         first_values.emplace_back(entry.cells[i].get(), value);
       } else if (!value.defined() || value.shape() != slot.shape || value.dtype() != slot.dtype) {

@@ -60,6 +60,7 @@ Variable compared_only(const Variable& output);
 Rows attention_rows();
 Rows conv_rows();
 Rows elementwise_rows();
+Rows half_rows();
 Rows indexing_rows();
 Rows matmul_rows();
 Rows movement_rows();

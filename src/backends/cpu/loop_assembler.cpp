@@ -39,6 +39,12 @@ class Assembler {
         emit_move(values_[i].loaded_from, values_[i].stored_to, program_.code[i].dtype);
         continue;
       }
+      if (is_narrowing_store(i)) {
+        const int source = program_.code[i].arguments[0];
+        emit_move(values_[source].slot, values_[i].stored_to, float32);
+        release_if_dead(source, i);
+        continue;
+      }
       program_.code[i].op == LoopOp::load ? emit_load(i) : emit_instruction(i);
       emit_results(i);
       release_if_dead(i, i);
@@ -82,6 +88,13 @@ class Assembler {
     const Value& value = values_[index];
     return values_.size() == 1 && program_.reductions.empty() && value.stored_to >= 0 &&
            dtype_of_stream(value.loaded_from) == dtype_of_stream(value.stored_to);
+  }
+
+  /// The move rounds by itself, so a 16-bit value that is only stored needs no register.
+  bool is_narrowing_store(int index) const {
+    const Instruction& instruction = program_.code[index];
+    return instruction.op == LoopOp::cast && is_half(instruction.dtype) &&
+           values_[index].last_reader == index && values_[index].stored_to >= 0;
   }
 
   int new_register(DType dtype) {

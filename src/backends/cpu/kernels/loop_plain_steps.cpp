@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "backends/cpu/kernels/gemm_tiles.h"
+#include "backends/cpu/kernels/half.h"
 #include "backends/cpu/kernels/loop_steps.h"
 #include "base/dtype.h"
 
@@ -82,6 +83,11 @@ Step::Function cast_to_integer(DType from) {
                           : unary<float, int64_t, saturated<T>>;
 }
 
+template <class Narrow>
+void round_step(const Step& step, const Tile& tile) {
+  round_to(dtype_of<Narrow>(), step.in(tile), step.out(tile), tile.size());
+}
+
 void where_step(const Step& step, const Tile& tile) {
   const float* condition = step.in(tile);
   const auto* x = step.in<int64_t>(tile, 1);
@@ -98,6 +104,8 @@ void move_run(const From* from, int64_t from_stride, To* to, int64_t to_stride, 
     for (int64_t i = 0; i < count; ++i) to[i * to_stride] = static_cast<To>(from[i * from_stride]);
   } else if constexpr (std::is_same_v<From, To>) {
     std::copy_n(from, count, to);
+  } else if constexpr (std::is_class_v<From> || std::is_class_v<To>) {
+    convert(from, to, count);
   } else {
     std::transform(from, from + count, to, [](From x) { return static_cast<To>(x); });
   }
@@ -215,6 +223,10 @@ Step::Function cast_step(DType from, DType to) {
   if (to == int64) return cast_to_integer<int64_t>(from);
   if (to == int32) return cast_to_integer<int32_t>(from);
   if (to == uint8) return cast_to_integer<uint8_t>(from);
+  if (is_half(to)) {
+    ensure(!is_integer(from), "an integer reaches 16 bits by way of float32");
+    return to == bfloat16 ? round_step<BFloat16> : round_step<Float16>;
+  }
   if (to == boolean) {
     return is_integer(from) ? unary<int64_t, float, nonzero> : unary<float, float, nonzero>;
   }
@@ -227,14 +239,26 @@ Step::Function move_step(DType from, DType to) {
     DType to;
     Step::Function function;
   };
-  static constexpr Row kMoves[] = {
-      {float32, float32, move_tile<float, float>},     {int64, int64, move_tile<int64_t, int64_t>},
-      {int32, int32, move_tile<int32_t, int32_t>},     {uint8, uint8, move_tile<uint8_t, uint8_t>},
-      {boolean, boolean, move_tile<uint8_t, uint8_t>}, {int64, float32, move_tile<int64_t, float>},
-      {int32, float32, move_tile<int32_t, float>},     {uint8, float32, move_tile<uint8_t, float>},
-      {boolean, float32, move_tile<uint8_t, float>},   {float32, boolean, move_tile<float, bool>},
-      {int32, int64, move_tile<int32_t, int64_t>},     {uint8, int64, move_tile<uint8_t, int64_t>},
-      {int64, int32, move_tile<int64_t, int32_t>},     {int64, uint8, move_tile<int64_t, uint8_t>}};
+  static constexpr Row kMoves[] = {{float32, float32, move_tile<float, float>},
+                                   {int64, int64, move_tile<int64_t, int64_t>},
+                                   {int32, int32, move_tile<int32_t, int32_t>},
+                                   {uint8, uint8, move_tile<uint8_t, uint8_t>},
+                                   {boolean, boolean, move_tile<uint8_t, uint8_t>},
+                                   {int64, float32, move_tile<int64_t, float>},
+                                   {int32, float32, move_tile<int32_t, float>},
+                                   {uint8, float32, move_tile<uint8_t, float>},
+                                   {boolean, float32, move_tile<uint8_t, float>},
+                                   {float32, boolean, move_tile<float, bool>},
+                                   {int32, int64, move_tile<int32_t, int64_t>},
+                                   {uint8, int64, move_tile<uint8_t, int64_t>},
+                                   {int64, int32, move_tile<int64_t, int32_t>},
+                                   {int64, uint8, move_tile<int64_t, uint8_t>},
+                                   {bfloat16, float32, move_tile<BFloat16, float>},
+                                   {float32, bfloat16, move_tile<float, BFloat16>},
+                                   {float16, float32, move_tile<Float16, float>},
+                                   {float32, float16, move_tile<float, Float16>},
+                                   {bfloat16, bfloat16, move_tile<BFloat16, BFloat16>},
+                                   {float16, float16, move_tile<Float16, Float16>}};
   for (const Row& row : kMoves) {
     if (row.from == from && row.to == to) return row.function;
   }

@@ -8,8 +8,8 @@
 
 #include "device/loop_program.h"
 
-// The instructions of the loop interpreter. Each handles one tile. Floats and bools (as 0 and 1)
-// are computed in float registers, and all integers in int64 registers.
+// The instructions of the loop interpreter. Each handles one tile. Floats, the 16-bit ones
+// too, and bools (as 0 and 1) are computed in float registers, and all integers in int64 registers.
 namespace oarlock::cpu {
 
 inline constexpr std::int64_t kLargestTile = 8192;

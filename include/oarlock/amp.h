@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "oarlock/executor.h"
+#include "oarlock/optimizer.h"
+
+/// Mixed precision. docs/mixed-precision.md says exactly what is rounded, and when.
+namespace oarlock::amp {
+
+enum class Level : std::uint8_t {
+  /// Everything stays in float32.
+  O0,
+  /// Products, and the ops that directly follow them, are 16-bit.
+  O1,
+  /// All but the norms, the sums and the loss are 16-bit, and weights are stored in 16 bits too.
+  O2,
+};
+
+/// "O0", "O1" or "O2".
+Level parse_level(const std::string& name);
+
+struct Config {
+  Level level = Level::O1;
+  DType dtype = bfloat16;
+  /// Ops that are to be 16-bit.
+  std::vector<std::string> custom_white_list;
+  /// Ops that are to stay in float32.
+  std::vector<std::string> custom_black_list;
+  /// Variables whose producers and readers are to stay in float32.
+  std::vector<std::string> custom_black_varnames;
+
+  /// 32768 by default.
+  std::optional<double> init_loss_scaling;
+  /// After this many good updates in a row (1000), the scale is multiplied by `incr_ratio` (2).
+  std::optional<std::int64_t> incr_every_n_steps;
+  std::optional<double> incr_ratio;
+  /// After this many overflows in a row (2), the scale is multiplied by `decr_ratio` (0.8).
+  std::optional<std::int64_t> decr_every_n_nan_or_inf;
+  std::optional<double> decr_ratio;
+  /// By default on for float16, and for bfloat16 only if one of the five above is given.
+  std::optional<bool> use_dynamic_loss_scaling;
+};
+
+using Setting = std::variant<bool, double, std::string, std::vector<std::string>>;
+
+/// A Config from its fields' names. An unknown key, or a value out of range, is an error.
+Config parse_config(const std::map<std::string, Setting>& settings);
+
+/// Adds the casts to the forward ops of `program`. Its variables keep their names and dtypes, and
+/// can still be fetched. A decorated optimizer does this itself; call it for an eval program.
+void auto_cast(const Program& program, const Config& config);
+
+class MixedPrecision;
+
+/// An optimizer whose `minimize` adds the casts and the loss scaling. The gradients that it returns
+/// are those of the scaled loss. A copy of it as a plain Optimizer does the same.
+class DecoratedOptimizer : public optimizer::Optimizer {
+ public:
+  DecoratedOptimizer(const Optimizer& inner, const Config& config);
+
+  /// Under O2, stores the 16-bit weights now, instead of in the first run that reads them; the
+  /// parameters themselves are the float32 master weights. Adds the casts to `test_program`.
+  void amp_init(const std::optional<Scope>& scope = {},
+                const std::optional<Program>& test_program = {}) const;
+
+  /// A float32 scalar, once `minimize` has been called. Undefined if the loss is not scaled.
+  Parameter loss_scaling() const;
+
+ private:
+  DecoratedOptimizer(const Optimizer& inner, const std::shared_ptr<MixedPrecision>& precision);
+
+  std::shared_ptr<MixedPrecision> precision_;
+};
+
+inline DecoratedOptimizer decorate(const optimizer::Optimizer& optimizer,
+                                   const Config& config = {}) {
+  return {optimizer, config};
+}
+
+}  // namespace oarlock::amp

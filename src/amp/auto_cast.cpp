@@ -1,0 +1,179 @@
+// Each 16-bit op gets casts on both sides, and the user's variable becomes the result of the cast
+// behind it. So every variable keeps its dtype, its gradient and its stop_gradient. The casts
+// between two 16-bit ops cost nothing: the compiler drops them.
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "amp/config.h"
+#include "ir/edit.h"
+#include "ops/elementwise.h"
+#include "ops/precision.h"
+
+namespace oarlock::amp {
+namespace {
+
+using ir::Graph;
+using ir::Node;
+using ir::ValueId;
+
+/// Where a float32 value comes from. A node's inputs count as the last of these among them.
+enum class Origin : std::uint8_t {
+  /// A feed, a weight or a constant, or an op that had no reason to be 16-bit.
+  neutral,
+  half,
+  /// An op that needs float32's range or precision, which what follows it must not lose.
+  precise,
+};
+
+struct Lists {
+  explicit Lists(const Config& config)
+      : white(ops_named(config.custom_white_list)), black(ops_named(config.custom_black_list)) {}
+
+  OpSet white;
+  OpSet black;
+  OpSet products = ops_named({"matmul", "conv", "conv_grad_input", "attention"});
+  OpSet precise = ops_named({"sum", "max", "min", "cumsum", "exp", "log", "log1p", "pow", "sqrt",
+                             "rsqrt", "cross_entropy"});
+  /// They are float32 whatever the lists say, and hand on the origin of their first input.
+  OpSet norms = ops_named({"batch_norm", "layer_norm"});
+  /// The same, unless the white list has them. A gather would convert a table to read a few rows.
+  OpSet transparent = ops_named({"softmax", "gather"});
+};
+
+class AutoCast {
+ public:
+  AutoCast(Graph& graph, const Config& config)
+      : graph_(graph),
+        config_(config),
+        lists_(config),
+        origins_(graph.values.size()),
+        feeds_product_(graph.values.size()) {}
+
+  void run() {
+    find_what_feeds_products();
+    std::vector<bool> chosen;
+    for (const Node& node : graph_.nodes) {
+      const bool half = is_convertible(node) && should_convert(node);
+      for (const ValueId output : node.outputs)
+        origins_[output] = half ? Origin::half : origin_of_float32(node);
+      chosen.push_back(half);
+    }
+    ops::rebuild(graph_, [&](Node node, ir::NodeId id) {
+      if (chosen[id]) return append_with_casts(std::move(node));
+      graph_.append(std::move(node));
+    });
+  }
+
+ private:
+  // What follows the last product is the output and the loss.
+  void find_what_feeds_products() {
+    for (auto node = graph_.nodes.rbegin(); node != graph_.nodes.rend(); ++node) {
+      if (node->role != Role::forward) continue;
+      if (!lists_.products.contains(node->op) && !feeds_product(*node)) continue;
+      for (const ValueId input : node->inputs) feeds_product_[input] = true;
+    }
+  }
+
+  bool feeds_product(const Node& node) const {
+    return std::ranges::any_of(node.outputs, [&](ValueId value) { return feeds_product_[value]; });
+  }
+
+  bool is_float32(ValueId value) const { return graph_.type(value).dtype == float32; }
+
+  bool is_convertible(const Node& node) const {
+    if (node.role != Role::forward || node.slot || node.outputs.empty() ||
+        node.op->has(ir::kView) || node.is(ops::kCast) || lists_.norms.contains(node.op)) {
+      return false;
+    }
+    return std::ranges::any_of(node.inputs, [&](ValueId value) { return is_float32(value); });
+  }
+
+  bool is_black(const Node& node) const {
+    const auto is_named = [&](ValueId value) {
+      return std::ranges::count(config_.custom_black_varnames, graph_.values[value].name) > 0;
+    };
+    return lists_.black.contains(node.op) || std::ranges::any_of(node.inputs, is_named) ||
+           std::ranges::any_of(node.outputs, is_named);
+  }
+
+  Origin origin_of_inputs(const Node& node) const {
+    Origin origin = Origin::neutral;
+    for (const ValueId input : node.inputs) {
+      if (is_float32(input)) origin = std::max(origin, origins_[input]);
+    }
+    return origin;
+  }
+
+  bool should_convert(const Node& node) const {
+    if (is_black(node)) return false;
+    if (lists_.white.contains(node.op) || lists_.products.contains(node.op)) return true;
+    if (lists_.precise.contains(node.op) || lists_.transparent.contains(node.op)) return false;
+    const Origin origin = origin_of_inputs(node);
+    // Arithmetic on feeds alone, such as a mask of -1e9 or a table of positions, is left as it is.
+    return feeds_product(node) &&
+           (origin == Origin::half || (origin == Origin::neutral && is_from_weights(node)));
+  }
+
+  bool is_from_weights(const Node& node) const {
+    return config_.level == Level::O2 && std::ranges::any_of(node.inputs, [&](ValueId input) {
+             return ops::is_weight(graph_, input);
+           });
+  }
+
+  Origin origin_of_float32(const Node& node) const {
+    if (node.inputs.empty()) return Origin::neutral;
+    if (is_black(node) || lists_.precise.contains(node.op)) return Origin::precise;
+    if (!lists_.norms.contains(node.op) && !lists_.transparent.contains(node.op)) {
+      return origin_of_inputs(node);
+    }
+    return config_.level == Level::O2 ? Origin::half : Origin::precise;
+  }
+
+  void append_with_casts(Node node) {
+    for (ValueId& input : node.inputs) {
+      if (is_float32(input)) input = narrowed(input, node);
+    }
+    const ir::ValueIds results = node.outputs;
+    for (ValueId& output : node.outputs) {
+      if (is_float32(output)) output = ops::add_twin(graph_, output, config_.dtype);
+    }
+    graph_.append(node);
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (results[i] == node.outputs[i]) continue;
+      graph_.append(
+          ops::cast_node(node.outputs[i], results[i], float32, node, {{ops::kAutomatic, true}}));
+    }
+  }
+
+  ValueId narrowed(ValueId value, const Node& reader) {
+    const auto [entry, is_new] = narrowed_.try_emplace(value);
+    if (!is_new) return entry->second;
+    ir::Attrs flags = {{ops::kAutomatic, true}};
+    if (ops::is_weight(graph_, value)) {
+      flags.set({ops::kOfWeight, true});
+      if (config_.level == Level::O2) flags.set({ops::kStored, true});
+    }
+    return entry->second = ops::append_cast(graph_, value, config_.dtype, reader, flags);
+  }
+
+  Graph& graph_;
+  const Config& config_;
+  Lists lists_;
+  std::vector<Origin> origins_;
+  std::vector<bool> feeds_product_;
+  std::unordered_map<ValueId, ValueId> narrowed_;
+};
+
+}  // namespace
+
+void auto_cast(const Program& program, const Config& config) {
+  check(config);
+  if (config.level == Level::O0) return;
+  Graph& graph = ir::Access::graph(program);
+  const std::lock_guard lock(graph.mutex);
+  ir::unfuse(graph, [](const Node&) { return true; });
+  AutoCast(graph, config).run();
+}
+
+}  // namespace oarlock::amp

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <set>
+
+#include "ir/op.h"
+#include "oarlock/amp.h"
+
+namespace oarlock::amp {
+
+/// Refuses a Config that cannot be followed.
+void check(const Config& config);
+
+using OpSet = std::set<const ir::OpDef*>;
+
+/// The ops that a custom list names, by their own names or by those of the functions behind them.
+OpSet ops_named(const std::vector<std::string>& names);
+
+/// How the loss is scaled, with the defaults filled in.
+struct Scaling {
+  double initial;
+  std::int64_t raise_after;
+  double raise_by;
+  std::int64_t lower_after;
+  double lower_by;
+  bool dynamic;
+};
+
+/// Nothing if the loss is not scaled.
+std::optional<Scaling> scaling_of(const Config& config);
+
+}  // namespace oarlock::amp

@@ -1,0 +1,83 @@
+#include "amp/loss_scaler.h"
+#include "base/error.h"
+#include "ir/graph.h"
+#include "ir/slot.h"
+#include "oarlock/ops.h"
+#include "ops/precision.h"
+#include "runtime/state_table.h"
+
+namespace oarlock::amp {
+
+class MixedPrecision final : public optimizer::Wrapper {
+ public:
+  explicit MixedPrecision(Config config) : config_(std::move(config)) { check(config_); }
+
+  Variable objective(const Variable& loss) override {
+    const Program program = default_main_program();
+    for (const std::string& name : config_.custom_black_varnames) {
+      if (!program.has_var(name)) fail("custom_black_varnames: the program has no '{}'", name);
+    }
+    auto_cast(program, config_);
+    note_stored_weights(ir::Access::graph(program));
+    const std::optional<Scaling> scaling = scaling_of(config_);
+    const std::vector<Parameter> weights = program.all_parameters();
+    if (scaling && !scaler_ && !weights.empty()) {
+      shared_state = scaler_.emplace(*scaling, weights.front()).state();
+    }
+    has_loss_ = true;
+    return scaler_ ? loss * cast(scaler_->scale(), loss.dtype()) : loss;
+  }
+
+  void apply(const optimizer::Update& update,
+             FunctionRef<void(const optimizer::Update&)> inner) override {
+    if (!has_loss_) fail("a decorated optimizer applies only the gradients of its own backward");
+    inner(scaler_ ? scaler_->unscale(update) : update);
+  }
+
+  void initialize(const Scope& scope, const std::optional<Program>& test_program) const {
+    if (!has_loss_) fail("amp_init: call minimize first");
+    if (test_program) auto_cast(*test_program, config_);
+    for (const auto& [name, slot] : stored_weights_) {
+      const std::shared_ptr<ir::Cell> cell = runtime::Access::table(scope)->bind(*slot);
+      const Tensor master = cell->get();
+      // A lazy weight is converted when it gets its value.
+      if (!master.defined() && slot->first_value.defined()) continue;
+      if (!master.defined()) {
+        fail("amp_init: '{}' has no value in this scope; run the startup program first", name);
+      }
+      cell->set_narrowed(master.converted(config_.dtype), master);
+    }
+  }
+
+  Parameter loss_scaling() const { return scaler_ ? scaler_->scale() : Parameter(); }
+
+ private:
+  void note_stored_weights(const ir::Graph& graph) {
+    for (const ir::Node& node : graph.nodes) {
+      if (node.role != Role::forward || !node.attrs.flag(ops::kStored)) continue;
+      const ir::SlotPtr& slot = graph.producer(ops::viewed_value(graph, node.inputs[0]))->slot;
+      if (slot) stored_weights_[slot->name] = slot;
+    }
+  }
+
+  Config config_;
+  bool has_loss_ = false;
+  std::optional<LossScaler> scaler_;
+  std::map<std::string, ir::SlotPtr> stored_weights_;
+};
+
+DecoratedOptimizer::DecoratedOptimizer(const Optimizer& inner, const Config& config)
+    : DecoratedOptimizer(inner, std::make_shared<MixedPrecision>(config)) {}
+
+DecoratedOptimizer::DecoratedOptimizer(const Optimizer& inner,
+                                       const std::shared_ptr<MixedPrecision>& precision)
+    : Optimizer(inner, precision), precision_(precision) {}
+
+void DecoratedOptimizer::amp_init(const std::optional<Scope>& scope,
+                                  const std::optional<Program>& test_program) const {
+  precision_->initialize(scope.value_or(global_scope()), test_program);
+}
+
+Parameter DecoratedOptimizer::loss_scaling() const { return precision_->loss_scaling(); }
+
+}  // namespace oarlock::amp

@@ -1,0 +1,189 @@
+// Runs every 16-bit op in float32, so that no kernel, pattern or fusion needs a 16-bit form. Such
+// an op is marked with its dtype, for narrow_kept_values. What is left in 16 bits is what lies
+// outside the step (feeds, state and fetches), and the results of the casts that must round.
+
+#include <algorithm>
+#include <map>
+
+#include "ir/edit.h"
+#include "ir/op.h"
+#include "ir/slot.h"
+#include "ops/elementwise.h"
+#include "ops/precision.h"
+#include "ops/source.h"
+#include "passes/pass.h"
+
+namespace oarlock::passes {
+namespace {
+
+using ir::Graph;
+using ir::Node;
+using ir::ValueId;
+
+std::optional<DType> half_dtype_of(const Graph& graph, const Node& node) {
+  for (const Node& inner : node.body) {
+    if (const auto dtype = half_dtype_of(graph, inner)) return dtype;
+  }
+  for (const ir::ValueIds* values : {&node.inputs, &node.outputs}) {
+    for (const ValueId value : *values) {
+      if (is_half(graph.type(value).dtype)) return graph.type(value).dtype;
+    }
+  }
+  return std::nullopt;
+}
+
+class Widening {
+ public:
+  explicit Widening(const Context& pass) : pass_(pass), graph_(pass.graph) {
+    for (ValueId value = 0; value < graph_.value_count(); ++value) {
+      wide_.push_back(value);
+      dtypes_.push_back(graph_.type(value).dtype);
+    }
+    rounds_on_exit_.resize(wide_.size());
+    for (const Node& node : graph_.nodes) precisions_.push_back(half_dtype_of(graph_, node));
+  }
+
+  void run() {
+    ops::rebuild(graph_,
+                 [&](Node node, ir::NodeId id) { append(std::move(node), precisions_[id]); });
+    refresh_stored_weights();
+    // Recognition follows these to the gradients of what it replaces.
+    for (ir::GradientRecord& record : graph_.gradient_records) {
+      forward(record.output_gradients);
+      forward(record.input_gradients);
+    }
+    ir::remove_dead_nodes(graph_);
+  }
+
+ private:
+  struct StoredWeight {
+    ir::SlotPtr slot;
+    ValueId widened = ir::kNone;
+  };
+
+  void forward(ir::ValueIds& values) const {
+    for (ValueId& value : values) {
+      if (value != ir::kNone) value = wide_[value];
+    }
+  }
+
+  void append(Node node, std::optional<DType> precision) {
+    if (precision) pass_.rewrote();
+    if (node.is(ir::kWrite) || node.is(ir::kFetch)) return append_exit(std::move(node));
+    if (precision && node.is(ops::kCast)) return replace_cast(node);
+    forward(node.inputs);
+    if (!precision) {
+      graph_.append(std::move(node));
+    } else if (node.is(ir::kRead) && !node.inputs.empty()) {
+      wide_[node.output()] = rounded(node.inputs[0], *precision, node);
+    } else if (node.is(ir::kRead) || node.is(ir::kInput) || node.is(ops::kConstant)) {
+      graph_.append(node);
+      wide_[node.output()] = ops::append_cast(graph_, node.output(), float32, node);
+    } else {
+      append_in_float32(std::move(node), *precision);
+    }
+  }
+
+  void append_in_float32(Node node, DType precision) {
+    for (const ValueId output : node.outputs) {
+      if (is_half(dtypes_[output])) graph_.values[output].type.dtype = float32;
+    }
+    if (node.attrs.has("dtype")) node.attrs.set({"dtype", float32});
+    if (!node.inputs.empty()) node.attrs.set({ops::kPrecision, precision});
+    graph_.append(std::move(node));
+  }
+
+  void append_exit(Node node) {
+    const ValueId value = node.inputs[0];
+    ValueId& input = node.inputs[0] = wide_[value];
+    if (is_half(dtypes_[value])) input = ops::append_cast(graph_, input, dtypes_[value], node);
+    if (const auto dtype = rounds_on_exit_[value]) input = rounded(input, *dtype, node);
+    graph_.append(std::move(node));
+  }
+
+  ValueId converted(ValueId value, DType to, const Node& like) {
+    return graph_.type(value).dtype == to ? value : ops::append_cast(graph_, value, to, like);
+  }
+
+  ValueId rounded(ValueId value, DType dtype, const Node& like) {
+    if (!is_floating(graph_.type(value).dtype)) value = converted(value, float32, like);
+    return converted(converted(value, dtype, like), float32, like);
+  }
+
+  void replace_cast(const Node& cast) {
+    const ValueId source = wide_[cast.inputs[0]];
+    const DType from = dtypes_[cast.inputs[0]];
+    const DType to = dtypes_[cast.output()];
+    ValueId& result = wide_[cast.output()];
+    if (!cast.attrs.flag(ops::kAutomatic)) {
+      result = is_half(to) ? rounded(source, to, cast) : converted(source, to, cast);
+    } else if (!cast.attrs.flag(ops::kOfWeight)) {
+      result = source;
+      if (is_half(from)) rounds_on_exit_[cast.output()] = from;
+    } else if (is_half(from)) {
+      // A scaled gradient waits for the overflow check, and must show there if float16 is too
+      // small.
+      result = from == float16 ? rounded(source, from, cast) : source;
+    } else if (cast.attrs.flag(ops::kStored) && ops::is_weight(graph_, source)) {
+      result = ops::append_views(graph_, source, stored_weight(source, to, cast), cast.role);
+    } else {
+      result = rounded(source, to, cast);
+    }
+  }
+
+  ValueId stored_weight(ValueId weight, DType dtype, const Node& like) {
+    Node read = *graph_.producer(ops::viewed_value(graph_, weight));
+    StoredWeight& stored = stored_[read.slot->name];
+    if (stored.slot) {
+      return stored.slot->dtype == dtype ? stored.widened : rounded(read.output(), dtype, like);
+    }
+    stored.slot = std::make_shared<ir::Slot>(
+        ir::Slot{.name = read.slot->name + "." + std::string(to_string(dtype)),
+                 .shape = read.slot->shape,
+                 .dtype = dtype,
+                 .master = read.slot});
+    read.serial = 0;
+    read.slot = stored.slot;
+    read.outputs = {ops::add_twin(graph_, read.output(), dtype)};
+    graph_.append(read);
+    return stored.widened = ops::append_cast(graph_, read.output(), float32, like);
+  }
+
+  void refresh_stored_weights() {
+    const ir::NodeId count = graph_.node_count();
+    for (ir::NodeId id = 0; id < count; ++id) {
+      if (!graph_.nodes[id].is(ir::kWrite)) continue;
+      Node write = graph_.nodes[id];
+      const auto stored = stored_.find(write.slot->name);
+      if (stored == stored_.end()) continue;
+      write.serial = 0;
+      write.slot = stored->second.slot;
+      write.inputs = {ops::append_cast(graph_, write.inputs[0], write.slot->dtype, write)};
+      graph_.append(std::move(write));
+    }
+  }
+
+  const Context& pass_;
+  Graph& graph_;
+  // Of the values and the nodes as they were before the pass.
+  ir::ValueIds wide_;
+  std::vector<DType> dtypes_;
+  /// For the float32 variable that holds a 16-bit op's result.
+  std::vector<std::optional<DType>> rounds_on_exit_;
+  std::vector<std::optional<DType>> precisions_;
+  /// By the master weight's name.
+  std::map<std::string, StoredWeight> stored_;
+};
+
+}  // namespace
+
+void widen_halves(const Context& pass) {
+  const auto has_half = [&](const Node& node) {
+    return half_dtype_of(pass.graph, node).has_value();
+  };
+  if (std::ranges::none_of(pass.graph.nodes, has_half)) return;
+  ir::unfuse(pass.graph, [](const Node&) { return true; });
+  Widening(pass).run();
+}
+
+}  // namespace oarlock::passes
