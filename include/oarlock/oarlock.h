@@ -17,3 +17,4 @@
 #include "oarlock/optimizer.h"
 #include "oarlock/optimizer/gradient_merge.h"
 #include "oarlock/program.h"
+#include "oarlock/unique_name.h"

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator, Set, ValuesView
+from contextlib import contextmanager
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
@@ -14,6 +15,8 @@ from oarlock._types import Array, ArrayLike, DType
 _classes: dict[str, type["Interned"]] = {}
 _objects: WeakValueDictionary[tuple[str, int, int], "Interned"] = WeakValueDictionary()
 _objects_lock = threading.RLock()
+#: The arrays that layers with weights returned when they ran at once, by `id`.
+layer_results: WeakValueDictionary[int, Array] = WeakValueDictionary()
 _WIDENED_TO_INT64 = ("int8", "int16", "uint16", "uint32", "uint64")
 
 
@@ -43,6 +46,15 @@ def wrap_size(handle: _core.Handle) -> Size:
     size = Size(-1)
     size._handle = handle
     return size
+
+
+@contextmanager
+def guarded(guard: _core.Handle) -> Iterator[None]:
+    """Ends one of the library's guards with the `with` block."""
+    try:
+        yield
+    finally:
+        _core.leave(guard)
 
 
 def is_sequence(value: object) -> bool:
@@ -82,4 +94,9 @@ def to_default_float(value: ArrayLike) -> Array:
 def to_constant(value: Any) -> object:
     if not (isinstance(value, np.ndarray | list | tuple) or hasattr(value, "__dlpack__")):
         raise TypeError(f"expected a variable, a number or an array, not {type(value).__name__}")
+    if id(value) in layer_results or id(getattr(value, "base", None)) in layer_results:
+        raise _core.Error(
+            "this array came from calling a layer on NumPy arrays, so no gradient would reach that "
+            "layer; call it on oarlock.to_tensor(array), or copy() the result to use a constant"
+        )
     return _core.constant(to_default_float(value))

@@ -47,6 +47,9 @@ class Size(int):
     __pow__, __rpow__ = _operators(None, _core.pow)  # type: ignore[assignment]
     __mul__, __rmul__ = _operators(_core.size_multiply, _core.multiply)
 
+    def __divmod__(self, other: int) -> tuple[int, int]:
+        return self // other, self % other
+
     def __neg__(self) -> int:
         return _core.size_subtract(0, self)
 

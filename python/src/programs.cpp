@@ -2,6 +2,7 @@
 #include "ir/slot.h"
 #include "module.h"
 #include "oarlock/nn/initializer.h"
+#include "oarlock/unique_name.h"
 
 namespace oarlock::python {
 
@@ -113,6 +114,7 @@ void bind_programs(const Module& m) {
   m.def("enable_static", enable_static);
   m.def("seed", [](std::int64_t value) { seed(static_cast<std::uint64_t>(value)); });
   m.def("unique_name", unique_name);
+  m.def("enter_unique_names", [] { return std::make_shared<UniqueNameGuard>(); });
 }
 
 }  // namespace oarlock::python

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "ir/edit.h"
+#include "ir/names.h"
 #include "ir/op.h"
 #include "ir/slot.h"
 #include "ir/text.h"
@@ -49,7 +50,7 @@ void drop_training_writes(Graph& graph) {
 void count_runs_apart(Graph& graph) {
   if (!graph.run_counter) return;
   const auto counter = std::make_shared<ir::Slot>(*graph.run_counter);
-  counter->name = unique_name("run_counter");
+  counter->name = ir::process_unique_name("run_counter");
   for (Node& node : graph.nodes) {
     if (node.slot != graph.run_counter) continue;
     node.slot = counter;

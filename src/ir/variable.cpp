@@ -116,11 +116,4 @@ Variable data(const std::string& name, const Shape& shape, DType dtype, CallSite
   return feed;
 }
 
-std::string unique_name(const std::string& stem) {
-  static std::mutex mutex;
-  static std::unordered_map<std::string, std::int64_t> counts;
-  const std::lock_guard lock(mutex);
-  return fmt::format("{}_{}", stem, counts[stem]++);
-}
-
 }  // namespace oarlock

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "ir/builder.h"
 #include "ir/graph.h"
+#include "ir/names.h"
 #include "ir/slot.h"
 #include "oarlock/nn/functional.h"
 #include "oarlock/ops.h"
@@ -32,10 +33,11 @@ Variable current_step() {
   if (context.initializing) return scalar(0, int64);
   ir::Graph& graph = *context.main;
   if (!graph.run_counter) {
-    graph.run_counter = std::make_shared<ir::Slot>(ir::Slot{.name = unique_name("run_counter"),
-                                                            .dtype = int64,
-                                                            .kind = ir::Slot::Kind::run_counter,
-                                                            .attr = {.trainable = false}});
+    graph.run_counter =
+        std::make_shared<ir::Slot>(ir::Slot{.name = ir::process_unique_name("run_counter"),
+                                            .dtype = int64,
+                                            .kind = ir::Slot::Kind::run_counter,
+                                            .attr = {.trainable = false}});
     // So that running startup again repeats the whole training run.
     if (context.startup && context.startup != context.main) {
       const ir::BuildScope in_startup(*context.startup, Role::forward);

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "ir/graph.h"
+#include "ir/names.h"
 #include "ir/slot.h"
 
 namespace oarlock::optimizer {
@@ -17,7 +18,7 @@ double checked_rate(double rate) {
 
 Parameter make_rate_slot(double rate) {
   Parameter slot = ir::Access::parameter(
-      std::make_shared<ir::Slot>(ir::Slot{.name = unique_name("learning_rate"),
+      std::make_shared<ir::Slot>(ir::Slot{.name = ir::process_unique_name("learning_rate"),
                                           .attr = {.trainable = false},
                                           .cell = std::make_shared<ir::Cell>()}));
   write_rate(slot, rate);

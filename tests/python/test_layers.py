@@ -191,6 +191,15 @@ def test_calling_on_arrays_runs_at_once():
     assert 5 < (block(LOGITS)["out"] == 0).sum() < 31
 
 
+def test_a_result_of_running_at_once_cannot_cut_a_gradient_unnoticed():
+    positions = started(nn.Embedding(4, 6))(np.arange(4))
+    x = ol.static.data("x", [None, 4, 6])
+    for constant in (positions, positions[None]):
+        with pytest.raises(ol.Error, match="no gradient would reach"):
+            x + constant
+    assert (x + positions.copy()).shape == (-1, 4, 6)
+
+
 def test_state_dict_round_trip():
     first, second = nn.Linear(6, 2), started(nn.Linear(6, 2))
     assert second.set_state_dict(first.state_dict()) == ([], [])

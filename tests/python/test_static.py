@@ -222,3 +222,22 @@ def test_apply_build_strategy_returns_a_copy():
 def test_what_cannot_be_honoured_is_an_error(call, words):
     with pytest.raises(ol.Error, match=words):
         call()
+
+
+def test_programs_share_weights_through_unique_name_guard():
+    def build():
+        program = static.Program()
+        with static.program_guard(program), ol.utils.unique_name.guard():
+            out = static.nn.fc(static.data("x", [1, 2]), 1)
+            ol.rand([1])
+        return program, out
+
+    before = ol.utils.unique_name.generate("fc")
+    (first, first_out), (second, second_out) = build(), build()
+    assert ol.utils.unique_name.generate("fc") == f"fc_{int(before[3:]) + 1}"
+    state = [{v.name for v in each.list_vars() if v.persistable} for each in (first, second)]
+    assert state[0] != state[1]  # Each counts its own runs, for its random numbers.
+    assert state[0] & state[1] == {"fc_0.w_0", "fc_0.b_0"}
+    executor, feed = static.Executor(), {"x": [[1, 2]]}
+    executor.run(static.default_startup_program())
+    assert executor.run(first, feed, [first_out]) == executor.run(second, feed, [second_out])

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from oarlock import _core
-from oarlock._bridge import to_default_float
+from oarlock._bridge import guarded, layer_results, to_default_float
 from oarlock._types import Array
 from oarlock._variable import Variable
 
@@ -34,15 +34,14 @@ def _run(forward: Callable[..., Any], given: Any) -> Any:
         feed[name] = to_default_float(array)
         return _core.data(name, feed[name].shape, feed[name].dtype)
 
-    guard = _core.enter_program(program, _core.new_program())
-    try:
+    with guarded(_core.enter_program(program, _core.new_program())):
         args, kwargs = _replaced(given, np.ndarray, declare)
         outputs = forward(*args, **kwargs)
-    finally:
-        _core.leave(guard)
     executor = _core.new_executor(False, 0)
-    results = iter(_core.run(executor, program, feed, _leaves(outputs, Variable), None))
-    return _replaced(outputs, Variable, lambda _: next(results))
+    results = _core.run(executor, program, feed, _leaves(outputs, Variable), None)
+    if program.all_parameters():
+        layer_results.update({id(array): array for array in results})
+    return _replaced(outputs, Variable, lambda _: results.pop(0))
 
 
 def _replaced(tree: Any, kind: type, replace: Callable[[Any], Any]) -> Any:

@@ -11,7 +11,7 @@ import numpy as np
 
 from oarlock import _core
 from oarlock._arguments import only
-from oarlock._bridge import Interned
+from oarlock._bridge import Interned, guarded
 from oarlock._types import Array, DType
 from oarlock._variable import Parameter, Variable
 
@@ -146,11 +146,8 @@ def default_startup_program() -> Program:
 @contextmanager
 def program_guard(main_program: Program, startup_program: Program | None = None) -> Iterator[None]:
     """Sends this thread's ops to `main_program`, and initializers to `startup_program`."""
-    guard = _core.enter_program(main_program, startup_program)
-    try:
+    with guarded(_core.enter_program(main_program, startup_program)):
         yield
-    finally:
-        _core.leave(guard)
 
 
 def data(

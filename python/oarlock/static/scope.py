@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from oarlock import _core
+from oarlock._bridge import guarded
 from oarlock._types import Array, ArrayLike, DType
 
 
@@ -72,8 +73,5 @@ def global_scope() -> Scope:
 @contextmanager
 def scope_guard(scope: Scope) -> Iterator[None]:
     """Makes `scope` this thread's global scope."""
-    guard = _core.enter_scope(scope)
-    try:
+    with guarded(_core.enter_scope(scope)):
         yield
-    finally:
-        _core.leave(guard)
