@@ -3,6 +3,7 @@
 import ast
 import gc
 import re
+import tomllib
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -115,3 +116,8 @@ def test_the_stub_matches_the_extension():
 def test_the_manual_runs(python):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     assert "(4, 10, 8)" in python("-c", "".join(blocks))
+
+
+def test_the_package_has_the_librarys_version():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    assert project["version"] == ol.__version__
