@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "data/pixels.h"
-#include "data/table.h"
+#include "data/table_columns.h"
 #include "data/unicode.h"
 
 namespace oarlock::io {
@@ -15,47 +15,6 @@ namespace {
 constexpr double kIgnored = -100;
 /// A larger label is a code, such as a postcode, and not a position among the classes.
 constexpr double kLargestClass = 1 << 20;
-
-/// The column called "label", or else the only one of text, or else the last.
-std::size_t guess_label(const Table& table, std::vector<std::string>& notes) {
-  if (const auto named = table.find("label")) return *named;
-  RowReader rows = table.rows();
-  Row first;
-  table.next(rows, first);
-  std::vector<std::size_t> text = table.columns();
-  std::erase_if(text, [&](std::size_t i) {
-    return read_cell(first.cells[i]).valid() || is_missing(first.cells[i]);
-  });
-  const std::size_t label = text.size() == 1 ? text.front() : table.columns().back();
-  notes.push_back(fmt::format("{}: no label was named, so it is the column {}", table.path(),
-                              excerpt(table.names()[label])));
-  return label;
-}
-
-std::optional<std::size_t> choose_label(const Table& table, const DataOptions& options,
-                                        Data& data) {
-  const std::string name = options.label.empty() ? data.schema.label : options.label;
-  if (options.labels == Labels::none) return table.find(name.empty() ? "label" : name);
-  return name.empty() ? guess_label(table, data.notes) : table.column(name);
-}
-
-std::vector<std::size_t> choose_inputs(const Table& table, std::vector<std::string> names,
-                                       std::optional<std::size_t> label) {
-  if (names.empty()) {
-    for (const std::size_t column : table.columns()) {
-      if (column != label) names.push_back(table.names()[column]);
-    }
-  }
-  if (names.empty())
-    fail("{} has no column besides the label, {}", table.path(), listed(table.names()));
-  std::vector<std::size_t> inputs;
-  for (const std::string& name : names) {
-    if (inputs.emplace_back(table.column(name)) == label) {
-      fail("{}: the column {} cannot be both an input and the label", table.path(), excerpt(name));
-    }
-  }
-  return inputs;
-}
 
 class LabelColumn {
  public:
@@ -120,6 +79,7 @@ class LabelColumn {
     classes = sorted_names(std::move(classes));
   }
 
+  /// A misspelt label would quietly become a class of its own.
   void check_names(const std::vector<std::string>& classes, std::vector<std::string>& notes) const {
     const std::set<std::string> summaries = {"total", "totals",  "grand total",
                                              "sum",   "average", "mean"};
@@ -127,12 +87,23 @@ class LabelColumn {
         std::ranges::count(cells_, cells_.back()) == 1) {
       refuse(cells_.size() - 1, "starts a summary of the rows above: remove that row");
     }
+    std::map<std::string, std::int64_t> rows;
+    for (const std::string& cell : cells_) ++rows[cell];
     std::map<std::string, std::string> spellings;
+    std::vector<std::string> rare;
     for (const std::string& name : classes) {
-      const auto [other, added] = spellings.emplace(folded(name), name);
+      if (rows[name] == 1 && cells_.size() >= 5 * classes.size()) rare.push_back(name);
+      std::string letters = folded(name);
+      std::erase_if(letters, [](char c) {
+        return std::string_view(" .,_*'\"").find(c) != std::string_view::npos;
+      });
+      const auto [other, added] = spellings.emplace(letters, name);
       if (added) continue;
       notes.push_back(fmt::format("{}: {} and {} are two classes", table_.path(),
                                   excerpt(other->second), excerpt(name)));
+    }
+    if (!rare.empty()) {
+      notes.push_back(fmt::format("{}: classes of one row only: {}", table_.path(), listed(rare)));
     }
   }
 
@@ -192,8 +163,8 @@ Data read_table(const std::string& path, const DataOptions& options) {
                 .columns = options.inputs, .scaling = options.scaling.value_or(Normalization{})})};
   Schema& schema = data.schema;
   Table table(path, options, data.notes);
-  const std::optional<std::size_t> label = choose_label(table, options, data);
-  const std::vector<std::size_t> inputs = choose_inputs(table, schema.columns, label);
+  const std::optional<std::size_t> label = choose_label(table, options, schema.label, data.notes);
+  const std::vector<std::size_t> inputs = choose_inputs(table, schema.columns, label, data.notes);
   if (label && schema.label.empty()) schema.label = table.names()[*label];
   if (schema.columns.empty()) {
     for (const std::size_t column : inputs) schema.columns.push_back(table.names()[column]);
