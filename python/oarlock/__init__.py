@@ -4,6 +4,7 @@ Its names are those of PaddlePaddle's static-graph API.
 """
 
 from oarlock import io, models, nn, optimizer, regularizer, static, utils
+from oarlock._checkpoint import load, load_weights, read_checkpoint, save
 from oarlock._core import Error, InternalError
 from oarlock._core import version as __version__
 from oarlock._dtypes import bool, float32, float64, int32, int64, uint8
@@ -16,6 +17,7 @@ from oarlock._framework import (
     is_compiled_with_cuda,
     seed,
 )
+from oarlock._lazy import LazyGuard
 from oarlock._parameters import ParamAttr, create_parameter
 from oarlock._size import Size
 from oarlock._variable import Parameter, Variable
@@ -143,6 +145,7 @@ __all__ = [
     "CUDAPlace",
     "Error",
     "InternalError",
+    "LazyGuard",
     "ParamAttr",
     "Parameter",
     "ReferencePlace",
@@ -204,6 +207,8 @@ __all__ = [
     "isnan",
     "less_equal",
     "less_than",
+    "load",
+    "load_weights",
     "log",
     "log1p",
     "logical_and",
@@ -233,12 +238,14 @@ __all__ = [
     "pow",
     "rand",
     "randn",
+    "read_checkpoint",
     "reciprocal",
     "regularizer",
     "remainder",
     "reshape",
     "round",
     "rsqrt",
+    "save",
     "scale",
     "seed",
     "shape",

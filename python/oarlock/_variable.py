@@ -288,7 +288,7 @@ class Parameter(Variable):
 
     It belongs to no program, and stands for its value in whichever is current. Made under a program
     guard or after `enable_static`, it gets a value in each scope that runs the startup program.
-    Made otherwise, it has one value of its own at once.
+    Made otherwise, it has one value of its own: at once, unless a LazyGuard defers it.
     """
 
     @property
@@ -345,6 +345,14 @@ class Parameter(Variable):
     def set_value(self, value: ArrayLike) -> None:
         """Stores a copy of `value`, which must have its shape."""
         _core.parameter_set_value(self, value)
+
+    def is_initialized(self) -> bool:
+        """Whether it has a value."""
+        return _core.parameter_is_initialized(self)
+
+    def initialize(self) -> None:
+        """Gives a parameter from a LazyGuard its first value, unless it has a value."""
+        _core.parameter_initialize(self)
 
     def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
         return np.asarray(self.numpy(), dtype)

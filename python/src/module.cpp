@@ -75,6 +75,7 @@ NB_MODULE(_core, core) {
   bind_functional(module);
   bind_layers(module);
   bind_optimizers(module);
+  bind_state(module);
   bind_runtime(module);
   bind_data(module);
   bind_readers(module);

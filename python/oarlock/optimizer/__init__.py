@@ -1,6 +1,7 @@
 """Optimizers, and in `lr` their schedules."""
 
 from oarlock.optimizer import lr
+from oarlock.optimizer.gradient_merge import GradientMerge
 from oarlock.optimizer.optimizers import SGD, Adam, AdamW, Momentum, Optimizer
 
-__all__ = ["SGD", "Adam", "AdamW", "Momentum", "Optimizer", "lr"]
+__all__ = ["SGD", "Adam", "AdamW", "GradientMerge", "Momentum", "Optimizer", "lr"]

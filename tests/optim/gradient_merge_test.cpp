@@ -1,0 +1,240 @@
+#include <limits>
+
+#include "oarlock/oarlock.h"
+#include "optim/wrapper.h"
+#include "support/checks.h"
+
+namespace oarlock::checks {
+namespace {
+
+namespace F = nn::functional;
+using optimizer::GradientMerge;
+using optimizer::Optimizer;
+using Loss = std::function<Variable(const Variable& scores, const Variable& labels)>;
+
+/// Of the rows [0, 3), [3, 4), [4, 6) and [6, 12), the second has no valid label.
+const Ints kLabels = {0, -100, 2, -100, 1, 1, 2, -100, -100, 0, 2, 1};
+const Ints kCuts = {0, 3, 4, 6, 12};
+
+Feed rows(std::int64_t begin, std::int64_t end) {
+  const Floats all = random_tensor({12, 4}, 1).to_vector<float>();
+  return {{"x", Tensor({end - begin, 4}, Floats(all.begin() + 4 * begin, all.begin() + 4 * end))},
+          {"y", Tensor({end - begin}, Ints(kLabels.begin() + begin, kLabels.begin() + end))}};
+}
+
+nn::Linear seeded_linear() {
+  seed(3);
+  return {4, 3};
+}
+
+struct Training {
+  Training(const Optimizer& optimizer, const Loss& loss, std::int64_t batch = -1,
+           const BuildStrategy& strategy = checked_strategy())
+      : compiled(program, strategy) {
+    const ProgramGuard guard(program, Program());
+    const Variable scores = layer(data("x", {batch, 4}));
+    optimizer.minimize(loss(scores, data("y", {batch}, int64)));
+  }
+
+  void run(const Ints& cuts) const {
+    for (std::size_t i = 1; i < cuts.size(); ++i)
+      executor.run(compiled, rows(cuts[i - 1], cuts[i]));
+  }
+
+  void expect_same_weights(const Training& other) const {
+    EXPECT_TRUE(close(layer.weight().value(), other.layer.weight().value(), 2e-6));
+    EXPECT_TRUE(close(layer.bias().value(), other.layer.bias().value(), 2e-6));
+  }
+
+  nn::Linear layer = seeded_linear();
+  Program program;
+  CompiledProgram compiled;
+  Executor executor;
+};
+
+/// Unlike Adam, it shows a gradient of the wrong size.
+Optimizer momentum() { return optimizer::Momentum(0.1, {.weight_decay = 0.1}); }
+
+Variable masked(const Variable& scores, const Variable& labels) {
+  return sum(square(scores), {1}) * cast(labels >= 0, float32);
+}
+
+Variable valid(const Variable& labels) { return sum(cast(labels >= 0, float32)); }
+Variable plain_cross_entropy(const Variable& s, const Variable& y) {
+  return F::cross_entropy(s, y);
+}
+Variable penalty() { return sum(square(default_main_program().all_parameters().front())); }
+
+void expect_one_large_batch(const Loss& loss, const Ints& cuts = kCuts, bool fixed_size = false) {
+  const Training whole(momentum(), loss);
+  const Training parts(GradientMerge(momentum(), std::ssize(cuts) - 1), loss,
+                       fixed_size ? cuts[1] : -1);
+  for (int step = 0; step < 2; ++step) {
+    whole.run({0, 12});
+    parts.run(cuts);
+  }
+  parts.expect_same_weights(whole);
+}
+
+TEST(GradientMerge, SumsAndMeansGiveTheUpdateOfOneLargeBatch) {
+  using V = const Variable&;
+  const auto classes = [] { return constant(Tensor({3}, Floats{0.2F, 1, 5})); };
+  const std::map<std::string, Loss> losses = {
+      {"valid labels", plain_cross_entropy},
+      {"class weights", [&](V s, V y) { return F::cross_entropy(s, y, classes()); }},
+      {"nll", [&](V s, V y) { return F::nll_loss(F::log_softmax(s), y, classes()); }},
+      {"sum",
+       [](V s, V y) { return F::cross_entropy(s, y, {}, {.reduction = nn::Reduction::sum}); }},
+      {"sums", [](V s, V y) { return 0 + sum(masked(s, y)) / 3 - sum(s) * 0.5 + 1; }},
+      {"sum of row means", [](V s, V) { return sum(mean(square(s), {1})); }},
+      {"sum of column means", [](V s, V) { return sum(mean(square(s), {0})); }},
+      {"two means", [](V s, V y) { return mean(square(s)) + 2 * mean(masked(s, y)); }},
+      {"two heads",
+       [](V s, V y) { return F::cross_entropy(s, y) + 0.3 * F::cross_entropy(s * s, y); }},
+      {"penalty", [](V s, V y) { return F::cross_entropy(s, y) + 0.1 * penalty(); }},
+      {"unguarded", [](V s, V y) { return sum(masked(s, y)) / valid(y); }},
+      {"epsilon", [](V s, V y) { return sum(masked(s, y)) / (valid(y) + 1e-9); }},
+      {"clipped", [](V s, V y) { return sum(masked(s, y)) / clip(valid(y), 1, {}); }},
+      {"divided first", [](V s, V y) { return sum(masked(s, y) / maximum(valid(y), 1)); }},
+      {"reciprocal", [](V s, V y) { return sum(masked(s, y)) * (1 / valid(y)); }},
+  };
+  for (const auto& [name, loss] : losses) {
+    SCOPED_TRACE(name);
+    expect_one_large_batch(loss);
+  }
+}
+
+TEST(GradientMerge, TellsSumsFromMeansWithAFixedBatchSize) {
+  using V = const Variable&;
+  const std::vector<Loss> losses = {plain_cross_entropy,
+                                    [](V s, V) { return mean(square(s)); },
+                                    [](V s, V) { return mean(sum(square(s), {1})); },
+                                    [](V s, V) { return sum(mean(square(s), {1})); },
+                                    [](V s, V) { return sum(square(s)) / s.dim(0); },
+                                    [](V s, V) { return sum(square(s)) / 5; }};
+  for (const Loss& loss : losses) expect_one_large_batch(loss, {0, 4, 8, 12}, true);
+}
+
+TEST(GradientMerge, WeightsAnyOtherLossBySamples) {
+  using V = const Variable&;
+  const std::vector<Loss> losses = {
+      [](V s, V) { return sqrt(sum(square(s))); },
+      [](V s, V) { return sum(s) / sum(exp(s)); },
+      [](V s, V) { return sum(square(s)) + penalty(); },
+      [](V s, V y) { return F::cross_entropy(s, y) + mean(square(s)); },
+      [](V s, V y) { return F::cross_entropy(s, y) + sum(square(s)); },
+      [](V s, V y) { return sum(masked(s, y)) / (valid(y) + 1); }};
+  for (const Loss& loss : losses) {
+    Floats expected(12);
+    for (std::size_t i = 1; i < kCuts.size(); ++i) {
+      const Training alone(optimizer::SGD(1), loss);
+      alone.run({kCuts[i - 1], kCuts[i]});
+      const Floats after = alone.layer.weight().value().to_vector<float>();
+      for (int j = 0; j < 12; ++j)
+        expected[j] += after[j] * static_cast<float>(kCuts[i] - kCuts[i - 1]) / 12;
+    }
+    const Training merged(GradientMerge(optimizer::SGD(1), 4), loss);
+    merged.run(kCuts);
+    EXPECT_TRUE(close(merged.layer.weight().value(), Tensor({4, 3}, expected), 2e-6));
+  }
+}
+
+Optimizer clipped_adam() {
+  return optimizer::Adam(0.1, {.epsilon = 0.1, .grad_clip = nn::ClipGradByGlobalNorm(0.1)});
+}
+
+TEST(GradientMerge, ClipsTheMergedGradientUnderEverySwitch) {
+  const Training whole(clipped_adam(), plain_cross_entropy);
+  whole.run({0, 12});
+  whole.run({0, 12});
+  for (const auto& [name, member] : BuildStrategy::switches()) {
+    for (BuildStrategy strategy : {BuildStrategy(), BuildStrategy::none()}) {
+      SCOPED_TRACE(name);
+      strategy.*member = !(strategy.*member);
+      strategy.debug_checks = true;
+      const Training parts(GradientMerge(clipped_adam(), 4), plain_cross_entropy, -1, strategy);
+      parts.run(kCuts);
+      parts.run(kCuts);
+      parts.expect_same_weights(whole);
+    }
+  }
+}
+
+TEST(GradientMerge, AppliesAPartialGroup) {
+  const Training whole(clipped_adam(), plain_cross_entropy);
+  const GradientMerge merge(clipped_adam(), 5);
+  const Training parts(merge, plain_cross_entropy);
+  parts.run(kCuts);
+  EXPECT_EQ(merge.pending(), 4);
+  EXPECT_TRUE(same_bits(parts.layer.weight().value(), whole.layer.weight().value()));
+  parts.executor.run(merge.flush_program());
+  parts.executor.run(merge.flush_program());
+  EXPECT_EQ(merge.pending(), 0);
+  whole.run({0, 12});
+  parts.expect_same_weights(whole);
+
+  parts.run({0, 3});
+  merge.set_k_steps(1);
+  parts.run({3, 12});
+  whole.run({0, 12});
+  parts.expect_same_weights(whole);
+}
+
+TEST(GradientMerge, ResumesInTheMiddleOfAGroup) {
+  const GradientMerge merge(momentum(), 4);
+  const Training parts(merge, plain_cross_entropy);
+  parts.run({0, 3, 4});
+  const StateDict weights = parts.layer.state_dict();
+  const StateDict state = merge.state_dict();
+  parts.run({4, 6, 12});
+  const Tensor expected = parts.layer.weight().value();
+  parts.layer.set_state_dict(weights);
+  merge.set_state_dict(state);
+  parts.run({4, 6, 12});
+  EXPECT_TRUE(same_bits(parts.layer.weight().value(), expected));
+}
+
+/// Skips an update whose gradients are not finite, as loss scaling does.
+struct SkipOverflow : optimizer::Wrapper {
+  Variable objective(const Variable& loss) override { return loss; }
+  void apply(const optimizer::Update& update,
+             FunctionRef<void(const optimizer::Update&)> inner) override {
+    optimizer::Update checked = update;
+    checked.condition = all(abs(update.gradients.front().gradient) < 1e30);
+    if (update.condition.defined())
+      checked.condition = logical_and(checked.condition, update.condition);
+    inner(checked);
+  }
+};
+
+TEST(GradientMerge, AnOverflowSkipsTheGroupAndClearsIt) {
+  const Training whole(clipped_adam(), plain_cross_entropy);
+  whole.run({0, 12});
+  const auto skip = std::make_shared<SkipOverflow>();
+  for (const Optimizer& wrapped :
+       std::vector<Optimizer>{GradientMerge(Optimizer(clipped_adam(), skip), 2),
+                              Optimizer(GradientMerge(clipped_adam(), 2), skip)}) {
+    const Training parts(wrapped, plain_cross_entropy);
+    Feed bad = rows(0, 3);
+    bad["x"].span<float>()[0] = std::numeric_limits<float>::infinity();
+    parts.run({3, 12});
+    parts.executor.run(parts.compiled, bad);
+    parts.run({0, 3, 12});
+    parts.expect_same_weights(whole);
+  }
+}
+
+TEST(GradientMerge, RefusesMisuse) {
+  EXPECT_TRUE(refused([] { GradientMerge(momentum(), 0); }, {"at least one batch"}));
+  const GradientMerge merge(momentum(), 2);
+  EXPECT_TRUE(refused([&] { GradientMerge(merge, 2); }, {"already"}));
+  EXPECT_TRUE(refused([&] { merge.flush_program(); }, {"before minimize"}));
+  const ProgramGuard guard{Program(), Program()};
+  const Variable loss = sum(seeded_linear()(data("x", {-1, 4})));
+  EXPECT_TRUE(refused([&] { merge.apply_gradients(append_backward(loss)); }, {"see the loss"}));
+  merge.minimize(loss);
+  EXPECT_TRUE(refused([&] { merge.minimize(loss); }, {"already updates"}));
+}
+
+}  // namespace
+}  // namespace oarlock::checks
