@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/ints.h"
+#include "data/unicode.h"
 
 namespace oarlock::formats {
 namespace {
@@ -93,8 +94,8 @@ class HeaderText {
     if (descr.find_first_of("US") == 0) fail("{} holds text, not numbers", name_);
     header.type = std::ranges::find(kElementTypes, descr, &ElementType::code);
     if (header.type == kElementTypes.end()) {
-      fail("{} has the dtype '{}': only booleans, integers and floats of up to 64 bits are read",
-           name_, descr.substr(0, 20));
+      fail("{} has the dtype {}: only booleans, integers and floats of up to 64 bits are read",
+           name_, io::excerpt(descr));
     }
   }
 

@@ -31,6 +31,7 @@ TEST(Npy, ReadsEitherOrderAndRefusesLies) {
   EXPECT_TRUE(refused([] { parse_npy("<f4", "(1000000000000,)", "abcd"); }, {"truncated"}));
   EXPECT_TRUE(refused([] { parse_npy("<f4", "(0, 4294967296, 4294967296)", ""); }, {"no file"}));
   EXPECT_TRUE(refused([] { parse_npy("<f4", "(-1,)", ""); }, {"'shape'"}));
+  EXPECT_TRUE(refused([] { parse_npy("<c\xAD", "()", ""); }, {"dtype 'c...'"}));
   EXPECT_TRUE(refused([] { parse_npy("<u8", "()", std::string(8, -1)); }, {"too large"}));
 }
 
