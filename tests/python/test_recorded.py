@@ -64,6 +64,8 @@ def test_every_public_layer_function_optimizer_and_schedule_has_a_row():
         if name[0] != "_" and getattr(value, "__module__", "").startswith(home)
     }
     bases = {"nn.Layer", "optimizer.Optimizer", "lr.LRScheduler"}
+    # It wraps an optimizer, and Paddle has no class of this name to run a row with.
+    wrappers = {"optimizer.GradientMerge"}
     # Compared by their distributions, in tests/parity.
     random = {"ol.normal", "ol.rand", "ol.randn", "ol.uniform"}
-    assert public - set(re.findall(r"(\w+\.\w+)\(", text)) == bases | random
+    assert public - set(re.findall(r"(\w+\.\w+)\(", text)) == bases | wrappers | random
