@@ -7,7 +7,7 @@ from oarlock import io, models, nn, optimizer, regularizer, static, utils
 from oarlock._checkpoint import load, load_weights, read_checkpoint, save
 from oarlock._core import Error, InternalError
 from oarlock._core import version as __version__
-from oarlock._dtypes import bool, float32, float64, int32, int64, uint8
+from oarlock._dtypes import bfloat16, bool, float16, float32, float64, int32, int64, uint8
 from oarlock._framework import (
     CPUPlace,
     CUDAPlace,
@@ -163,6 +163,7 @@ __all__ = [
     "argmax",
     "argmin",
     "assign",
+    "bfloat16",
     "bmm",
     "bool",
     "broadcast_to",
@@ -186,6 +187,7 @@ __all__ = [
     "eye",
     "flatten",
     "flip",
+    "float16",
     "float32",
     "float64",
     "floor",

@@ -63,7 +63,7 @@ class Variable(Interned):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """NumPy's dtype, so it also equals its name."""
+        """NumPy's dtype, so it also equals its name. For bfloat16, just the name."""
         return _core.variable_dtype(self)
 
     @property
@@ -307,7 +307,7 @@ class Parameter(Variable):
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """NumPy's dtype, so it also equals its name."""
+        """NumPy's dtype, so it also equals its name. For bfloat16, just the name."""
         return _core.parameter_dtype(self)
 
     @property

@@ -108,9 +108,7 @@ std::string from_python(nb::handle object, As<std::string>) {
 }
 
 DType from_python(nb::handle object, As<DType>) {
-  const DType dtype = parse_dtype(from<std::string>(bridge("dtype_name")(object)));
-  if (dtype == bfloat16) fail("bfloat16 is not available from Python, since NumPy has none");
-  return dtype;
+  return parse_dtype(from<std::string>(bridge("dtype_name")(object)));
 }
 
 Dim from_python(nb::handle object, As<Dim>) {
@@ -166,6 +164,7 @@ nb::object to_python(double value) { return nb::float_(value); }
 nb::object to_python(const std::string& text) { return nb::str(text.data(), text.size()); }
 
 nb::object to_python(DType dtype) {
+  if (dtype == bfloat16) return nb::str("bfloat16");  // NumPy has no such dtype
   return nb::module_::import_("numpy").attr("dtype")(to_python(std::string(to_string(dtype))));
 }
 

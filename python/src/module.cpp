@@ -76,6 +76,7 @@ NB_MODULE(_core, core) {
   bind_layers(module);
   bind_optimizers(module);
   bind_state(module);
+  bind_amp(module);
   bind_runtime(module);
   bind_data(module);
   bind_readers(module);

@@ -74,6 +74,7 @@ void bind_functional(const Module& module);
 void bind_layers(const Module& module);
 void bind_optimizers(const Module& module);
 void bind_state(const Module& module);
+void bind_amp(const Module& module);
 void bind_runtime(const Module& module);
 void bind_data(const Module& module);
 void bind_readers(const Module& module);

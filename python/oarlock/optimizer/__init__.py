@@ -1,5 +1,7 @@
 """Optimizers, and in `lr` their schedules."""
 
+# First, since `static.amp` extends the optimizers, which themselves build on `static`.
+import oarlock.static  # noqa: F401
 from oarlock.optimizer import lr
 from oarlock.optimizer.gradient_merge import GradientMerge
 from oarlock.optimizer.optimizers import SGD, Adam, AdamW, Momentum, Optimizer

@@ -3,7 +3,7 @@
 from oarlock._framework import cpu_places
 from oarlock._parameters import create_global_var, create_parameter
 from oarlock._variable import Variable
-from oarlock.static import nn
+from oarlock.static import amp, nn
 from oarlock.static.backward import append_backward, gradients
 from oarlock.static.compiler import (
     BuildStrategy,
@@ -42,6 +42,7 @@ __all__ = [
     "StoredValue",
     "Variable",
     "accuracy",
+    "amp",
     "append_backward",
     "apply_build_strategy",
     "cpu_places",

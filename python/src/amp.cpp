@@ -1,0 +1,38 @@
+#include "oarlock/amp.h"
+
+#include "module.h"
+
+namespace oarlock::python {
+
+static amp::Setting from_python(nb::handle object, As<amp::Setting>) {
+  if (nb::isinstance<nb::bool_>(object)) return from<bool>(object);
+  if (nb::isinstance<nb::str>(object)) return from<std::string>(object);
+  if (nb::isinstance<nb::list>(object)) return from<std::vector<std::string>>(object);
+  return from<double>(object);
+}
+
+namespace {
+
+amp::DecoratedOptimizer decorated(nb::handle object) {
+  return unwrap<amp::DecoratedOptimizer>(object, "a decorated optimizer");
+}
+
+}  // namespace
+
+void bind_amp(const Module& m) {
+  m.def("amp_config", amp::parse_config);
+  m.def("amp_decorate", [](nb::handle inner, nb::handle config) {
+    return amp::decorate(unwrap<optimizer::Optimizer>(inner, "an optimizer"),
+                         unwrap<amp::Config>(config, "a config"));
+  });
+  m.def("amp_optimizer", [](nb::handle self) -> optimizer::Optimizer { return decorated(self); });
+  m.def("amp_init", [](nb::handle self, nb::handle scope, const std::optional<Program>& test) {
+    decorated(self).amp_init(unwrap<Scope>(scope, "a Scope"), test);
+  });
+  m.def("amp_loss_scaling", [](nb::handle self) {
+    const Parameter scale = decorated(self).loss_scaling();
+    return scale.defined() ? to_python(scale) : nb::none();
+  });
+}
+
+}  // namespace oarlock::python
