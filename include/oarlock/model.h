@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "oarlock/amp.h"
 #include "oarlock/callbacks.h"
 #include "oarlock/checkpoint.h"
 #include "oarlock/executor.h"
@@ -47,6 +48,8 @@ struct PrepareOptions {
   optimizer::Optimizer optimizer;
   Losses loss;
   std::vector<Shared<metric::Metric>> metrics;
+  /// Mixed precision, for all three programs. Give it here, and not a decorated optimizer.
+  std::optional<amp::Config> amp_configs;
   BuildStrategy build_strategy;
   Place place;
 };

@@ -124,6 +124,7 @@ Stage build_without_training(const Blueprint& blueprint, Purpose purpose) {
   const EvalMode mode(blueprint.network);
   Stage stage = build_forward(blueprint, purpose);
   stage.program = stage.program.clone(/*for_test=*/true);
+  if (const auto& config = blueprint.prepared.amp_configs) amp::auto_cast(stage.program, *config);
   count_runs_in(stage.program,
                 purpose == Purpose::eval ? blueprint.eval_runs : blueprint.test_runs);
   return stage;

@@ -51,7 +51,11 @@ void Session::prepare(const PrepareOptions& options) {
   }
   check_metric_names(options);
   executor_ = Executor(options.place);
-  blueprint_.prepared = options;
+  PrepareOptions prepared = options;
+  if (options.amp_configs && options.optimizer.defined()) {
+    prepared.optimizer = amp::decorate(options.optimizer, *options.amp_configs);
+  }
+  blueprint_.prepared = prepared;
   first_rate_ = options.optimizer.defined() ? options.optimizer.get_lr() : 0;
   has_optimizer_state_ = false;
   drop_gradients();
