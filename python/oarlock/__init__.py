@@ -3,7 +3,7 @@
 Its names are those of PaddlePaddle's static-graph API.
 """
 
-from oarlock import io, models, nn, optimizer, regularizer, static, utils
+from oarlock import callbacks, io, metric, models, nn, optimizer, regularizer, static, utils
 from oarlock._checkpoint import load, load_weights, read_checkpoint, save
 from oarlock._core import Error, InternalError
 from oarlock._core import version as __version__
@@ -18,6 +18,7 @@ from oarlock._framework import (
     seed,
 )
 from oarlock._lazy import LazyGuard
+from oarlock._model import Model
 from oarlock._parameters import ParamAttr, create_parameter
 from oarlock._size import Size
 from oarlock._variable import Parameter, Variable
@@ -146,6 +147,7 @@ __all__ = [
     "Error",
     "InternalError",
     "LazyGuard",
+    "Model",
     "ParamAttr",
     "Parameter",
     "ReferencePlace",
@@ -167,6 +169,7 @@ __all__ = [
     "bmm",
     "bool",
     "broadcast_to",
+    "callbacks",
     "cast",
     "ceil",
     "chunk",
@@ -223,6 +226,7 @@ __all__ = [
     "max",
     "maximum",
     "mean",
+    "metric",
     "min",
     "minimum",
     "mm",

@@ -36,6 +36,11 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
     return _core.read_checkpoint(os.fspath(path))
 
 
+def renamer(rename: Rename | None) -> Callable[[str], str]:
+    """As the library wants it: a function that gives "" for a key to leave out."""
+    return lambda key: (rename(key) if callable(rename) else (rename or {}).get(key, key)) or ""
+
+
 def load_weights(
     layer: Layer,
     path: Path,
@@ -57,9 +62,5 @@ def load_weights(
     Returns:
         The names that got no value, and the keys that nothing took.
     """
-
-    def new_name(key: str) -> str:
-        return (rename(key) if callable(rename) else (rename or {}).get(key, key)) or ""
-
-    options = {"layout": layout, "rename": new_name, "skip_mismatch": skip_mismatch}
+    options = {"layout": layout, "rename": renamer(rename), "skip_mismatch": skip_mismatch}
     return _core.load_weights(layer, os.fspath(path), options)

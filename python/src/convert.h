@@ -161,6 +161,7 @@ template <class Result, class... Args>
 std::function<Result(Args...)> from_python(nb::handle object, As<std::function<Result(Args...)>>) {
   if (object.is_none()) return {};
   return [callback = Callback(object)](Args... args) {
+    const nb::gil_scoped_acquire gil;  // Model builds and steps without it.
     return from<Result>(callback.function()(to_python(args)...));
   };
 }

@@ -2,6 +2,7 @@
 #include "oarlock/models.h"
 #include "oarlock/nn.h"
 #include "options.h"
+#include "shared_parts.h"
 
 namespace oarlock::python {
 
@@ -42,6 +43,7 @@ class PythonLayer : public Layer {
   explicit PythonLayer(nb::handle layer) : Layer(from<Layer>(layer)), layer_(layer) {}
 
   Variables forward_all(const Variables& inputs) const override {
+    const nb::gil_scoped_acquire gil;
     return from<Variables>(layer_.function()(*to_python(inputs)));
   }
 
@@ -182,6 +184,8 @@ void bind_initializers(const Module& m) {
 }
 
 }  // namespace
+
+AnyLayer python_layer(nb::handle layer) { return PythonLayer(layer); }
 
 void bind_layers(const Module& m) {
   bind_members(m);

@@ -78,6 +78,8 @@ NB_MODULE(_core, core) {
   bind_state(module);
   bind_amp(module);
   bind_runtime(module);
+  bind_training(module);
+  bind_model(module);
   bind_data(module);
   bind_readers(module);
 }

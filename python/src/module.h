@@ -76,6 +76,8 @@ void bind_optimizers(const Module& module);
 void bind_state(const Module& module);
 void bind_amp(const Module& module);
 void bind_runtime(const Module& module);
+void bind_training(const Module& module);
+void bind_model(const Module& module);
 void bind_data(const Module& module);
 void bind_readers(const Module& module);
 

@@ -1,6 +1,7 @@
 #include "base/error.h"
 #include "module.h"
 #include "oarlock/executor.h"
+#include "shared_parts.h"
 #include "without_gil.h"
 
 namespace oarlock::python {
@@ -30,15 +31,13 @@ static void for_each_field(Strategy& strategy, Visit visit) {
   visit("debug_checks", strategy.debug_checks);
 }
 
-static BuildStrategy from_python(nb::handle object, As<BuildStrategy>) {
+BuildStrategy from_python(nb::handle object, As<BuildStrategy>) {
   BuildStrategy strategy;
   for_each_field(strategy, Fields(object));
   return strategy;
 }
 
-namespace {
-
-nb::object fields_of(const BuildStrategy& strategy) {
+static nb::object fields_of(const BuildStrategy& strategy) {
   nb::dict fields;
   for_each_field(strategy,
                  [&](const char* name, const auto& field) { fields[name] = to_python(field); });
@@ -58,6 +57,8 @@ nb::object fields_of(const CompileReport& report) {
   return to_tuple(nb::object(passes), nb::object(kernels), report.arena_bytes, report.live_bytes,
                   report.state_bytes, report.compile_ms, to_string(report));
 }
+
+namespace {
 
 Feed convert_feed(const Program& program, nb::handle given,
                   std::vector<std::shared_ptr<void>>& keep) {

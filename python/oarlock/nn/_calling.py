@@ -17,7 +17,7 @@ _building = ContextVar("building", default=False)
 
 def call(forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     given = (args, kwargs)
-    at_once = not _building.get() and _leaves(given, np.ndarray) and not _leaves(given, Variable)
+    at_once = not _building.get() and leaves(given, np.ndarray) and not leaves(given, Variable)
     token = _building.set(True)
     try:
         return _run(forward, given) if at_once else forward(*args, **kwargs)
@@ -38,7 +38,7 @@ def _run(forward: Callable[..., Any], given: Any) -> Any:
         args, kwargs = _replaced(given, np.ndarray, declare)
         outputs = forward(*args, **kwargs)
     executor = _core.new_executor(False, 0)
-    results = _core.run(executor, program, feed, _leaves(outputs, Variable), None)
+    results = _core.run(executor, program, feed, leaves(outputs, Variable), None)
     if program.all_parameters():
         layer_results.update({id(array): array for array in results})
     return _replaced(outputs, Variable, lambda _: results.pop(0))
@@ -55,7 +55,7 @@ def _replaced(tree: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
     return tree
 
 
-def _leaves(tree: Any, kind: type) -> list[Any]:
+def leaves(tree: Any, kind: type) -> list[Any]:
     found: list[Any] = []
     _replaced(tree, kind, found.append)
     return found

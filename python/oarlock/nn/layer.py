@@ -11,7 +11,7 @@ from oarlock._bridge import to_array
 from oarlock._parameters import Attr, InitializerLike, create_owned
 from oarlock._types import Array, ArrayLike, DType
 from oarlock._variable import Parameter, Variable
-from oarlock.nn._calling import call
+from oarlock.nn._calling import call, leaves
 
 _Sublayer = TypeVar("_Sublayer", bound="Layer")
 
@@ -54,7 +54,10 @@ class Layer:
 
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
         """Builds `forward` on variables, or runs it at once on NumPy arrays."""
-        return call(self.forward, inputs, kwargs)
+        outputs = call(self.forward, inputs, kwargs)
+        if variables := leaves(outputs, Variable):
+            _core.layer_called(self, variables)  # for Model.summary
+        return outputs
 
     def full_name(self) -> str:
         """Unique in the process: `linear_0`."""

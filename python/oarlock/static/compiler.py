@@ -128,10 +128,15 @@ class CompiledProgram:
 
     def report(self) -> CompileReport:
         """The passes, kernels and memory of the latest run."""
-        passes, kernels, *rest = _core.report(self)
-        return CompileReport(
-            [PassReport(*row) for row in passes], [KernelReport(*row) for row in kernels], *rest
-        )
+        return report_of(_core.report(self))
+
+
+def report_of(fields: tuple[Any, ...]) -> CompileReport:
+    """A report from the extension's fields."""
+    passes, kernels, *rest = fields
+    return CompileReport(
+        [PassReport(*row) for row in passes], [KernelReport(*row) for row in kernels], *rest
+    )
 
 
 def apply_build_strategy(
