@@ -1,0 +1,2 @@
+add_executable(lazy_summary EXCLUDE_FROM_ALL lazy_summary.cpp)
+target_link_libraries(lazy_summary PRIVATE oarlock)
