@@ -211,9 +211,7 @@ TEST(GradientMerge, AnOverflowSkipsTheGroupAndClearsIt) {
   const Training whole(clipped_adam(), plain_cross_entropy);
   whole.run({0, 12});
   const auto skip = std::make_shared<SkipOverflow>();
-  for (const Optimizer& wrapped :
-       std::vector<Optimizer>{GradientMerge(Optimizer(clipped_adam(), skip), 2),
-                              Optimizer(GradientMerge(clipped_adam(), 2), skip)}) {
+  const auto check = [&](const Optimizer& wrapped) {
     const Training parts(wrapped, plain_cross_entropy);
     Feed bad = rows(0, 3);
     bad["x"].span<float>()[0] = std::numeric_limits<float>::infinity();
@@ -221,7 +219,9 @@ TEST(GradientMerge, AnOverflowSkipsTheGroupAndClearsIt) {
     parts.executor.run(parts.compiled, bad);
     parts.run({0, 3, 12});
     parts.expect_same_weights(whole);
-  }
+  };
+  check(GradientMerge(Optimizer(clipped_adam(), skip), 2));
+  check(Optimizer(GradientMerge(clipped_adam(), 2), skip));
 }
 
 TEST(GradientMerge, RefusesMisuse) {
