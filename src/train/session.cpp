@@ -53,7 +53,8 @@ void Session::prepare(const PrepareOptions& options) {
   executor_ = Executor(options.place);
   PrepareOptions prepared = options;
   if (options.amp_configs && options.optimizer.defined()) {
-    prepared.optimizer = amp::decorate(options.optimizer, *options.amp_configs);
+    const optimizer::Optimizer& decorated = amp::decorate(options.optimizer, *options.amp_configs);
+    prepared.optimizer = decorated;
   }
   blueprint_.prepared = prepared;
   first_rate_ = options.optimizer.defined() ? options.optimizer.get_lr() : 0;
