@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def index(x: Variable, key: Any) -> Variable:
     given = key if isinstance(key, tuple) else (key,)
-    result = _core.to_variable(x)
+    whole = result = _core.to_variable(x)
     arrays: dict[int, Variable] = {}
     axis = 0
     for item in _without_ellipsis(given, x.ndim):
@@ -29,7 +29,9 @@ def index(x: Variable, key: Any) -> Variable:
             step = 1 if item.step is None else item.step
             result = _core.slice(result, axis, item.start, item.stop, step)
         axis += 1
-    return _take(result, arrays, _stand_together(given)) if arrays else result
+    if arrays:
+        return _take(result, arrays, _stand_together(given))
+    return _core.identity(whole) if result is whole else result
 
 
 def _is_integer(item: object) -> bool:

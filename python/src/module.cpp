@@ -1,6 +1,8 @@
 #include "module.h"
 
 #include "base/error.h"
+#include "ir/builder.h"
+#include "ir/graph.h"
 #include "ir/location.h"
 
 namespace oarlock::python {
@@ -41,14 +43,31 @@ ir::Location python_location() {
   return location;
 }
 
+ir::ValueId next_value() {
+  const ir::GraphPtr graph = ir::build_context().main;
+  const std::lock_guard lock(graph->mutex);
+  return graph->value_count();
+}
+
+nb::object call_for_distinct_result(const std::function<nb::object(const nb::args&)>& call,
+                                    const nb::args& args) {
+  const ir::ValueId first_new = next_value();
+  nb::object result = call(args);
+  const auto* variable = held<Variable>(result);
+  if (variable == nullptr || (ir::Access::id(*variable) >= first_new && !variable->persistable()))
+    return result;
+  return to_python(ir::emit(ir::kIdentity, {*variable}));
+}
+
 }  // namespace
 
 void Module::add(const char* name, std::size_t count,
                  std::function<nb::object(const nb::args&)> function) const {
+  const bool distinct = results_ == Results::distinct;
   nb::module_(module_).def(name, [=, call = std::move(function)](const nb::args& args) {
     try {
       if (args.size() != count) throw WrongType(fmt::format("{} arguments", count), args);
-      return call(args);
+      return distinct ? call_for_distinct_result(call, args) : call(args);
     } catch (const WrongType& error) {
       throw nb::type_error(fmt::format("{}: {}", name, error.what()).c_str());
     }
@@ -71,8 +90,9 @@ NB_MODULE(_core, core) {
 
   const Module module(core);
   bind_programs(module);
-  bind_ops(module);
-  bind_functional(module);
+  const Module builders(core, Module::Results::distinct);
+  bind_ops(builders);
+  bind_functional(builders);
   bind_layers(module);
   bind_optimizers(module);
   bind_state(module);

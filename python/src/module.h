@@ -10,7 +10,12 @@ namespace oarlock::python {
 /// docstrings are the Python package's. A result with no `to_python` comes back as a Handle.
 class Module {
  public:
-  explicit Module(nb::module_ module) : module_(std::move(module)) {}
+  /// A builder of the library returns its operand where it has nothing to do. Under `distinct` the
+  /// result is always a new variable, so that its name and its `stop_gradient` are its own.
+  enum class Results : std::uint8_t { as_returned, distinct };
+
+  explicit Module(nb::module_ module, Results results = Results::as_returned)
+      : module_(std::move(module)), results_(results) {}
 
   template <class Result, class... Args>
   void def(const char* name, Result (*function)(Args...)) const {
@@ -66,6 +71,7 @@ class Module {
            std::function<nb::object(const nb::args&)> function) const;
 
   nb::module_ module_;
+  Results results_;
 };
 
 void bind_programs(const Module& module);

@@ -89,7 +89,7 @@ void bind_ops(const Module& m) {
     const TopK top = topk(x, k, axis, largest);
     return to_tuple(top.values, top.indices);
   });
-  m.def("to_variable", [](const Operand& x) { return x.variable(); });
+  m.def("identity", [](const Operand& x) { return x.variable(); });
   m.def("converted", [](const Tensor& value, DType dtype) { return value.converted(dtype); });
 }
 

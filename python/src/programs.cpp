@@ -59,6 +59,7 @@ void bind_sizes(const Module& m) {
 
 void bind_variables(const Module& m) {
   m.def("data", data);
+  m.def("to_variable", [](const Operand& x) { return x.variable(); });
   m.def("label", label);
   m.def("variable_program", &Variable::program);
   m.def("variable_dtype", &Variable::dtype);

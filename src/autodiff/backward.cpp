@@ -10,6 +10,7 @@
 #include "ir/slot.h"
 #include "ir/substitute.h"
 #include "oarlock/ops.h"
+#include "ops/movement.h"
 
 namespace oarlock {
 namespace {
@@ -92,12 +93,14 @@ class Differentiation {
 
  private:
   // Leaves the sum of the values' gradients with the first of them.
-  static void merge(const ValueIds& values, autodiff::Gradients& gradients) {
+  void merge(const ValueIds& values, autodiff::Gradients& gradients) const {
     Variables terms;
     for (const ValueId value : values) {
       if (auto entry = gradients.extract(value)) terms.push_back(entry.mapped());
     }
-    if (!terms.empty()) gradients[values.front()] = add_n(terms);
+    if (terms.empty()) return;
+    // A rule may spell a size as the free size that its op requires to be equal.
+    gradients[values.front()] = ops::reshape_to(add_n(terms), graph_.type(values.front()).shape);
   }
 
   void name_gradients(autodiff::Gradients& gradients) {

@@ -173,7 +173,8 @@ Variable read_slot(const SlotPtr& slot) {
   node.op = &kRead;
   node.slot = slot;
   Variables assigned;
-  if (use != nullptr) assigned.push_back(Access::variable(*graph, use->written));
+  if (use != nullptr && use->written != kNone)
+    assigned.push_back(Access::variable(*graph, use->written));
   return add_node(std::move(node), assigned).front();
 }
 

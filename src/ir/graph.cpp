@@ -99,8 +99,13 @@ void Graph::index(NodeId id) {
   if (!node.slot) return;
   SlotUse& use = slot_uses_[node.slot->name];
   use.slot = node.slot;
-  use.current = node.is(kRead) ? node.output() : kNone;
-  if (node.is(kWrite)) use.written = node.inputs.front();
+  if (node.is(kWrite)) {
+    use.current = kNone;
+    use.written = node.inputs.front();
+  } else if (node.inputs.empty() || node.inputs.front() == use.written) {
+    // Any other read follows a write that was pruned, and so differs from the slot.
+    use.current = node.output();
+  }
 }
 
 Variable Access::variable(Graph& graph, ValueId id) {

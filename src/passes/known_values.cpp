@@ -57,8 +57,7 @@ std::optional<double> compute(const Node& node, double a, double b, double c) {
 std::optional<double> stored(std::optional<double> number, DType dtype) {
   if (!number || std::isnan(*number)) return std::nullopt;
   if (dtype == boolean) return *number != 0;
-  if (dtype == float32) return static_cast<float>(*number);
-  if (dtype == float64) return number;
+  if (is_floating(dtype)) return Tensor::full({}, *number, dtype).item();
   const bool fits = dtype == uint8 ? *number >= 0 && *number < 256 : std::abs(*number) < 0x1p24;
   return fits ? std::optional(std::trunc(*number)) : std::nullopt;
 }

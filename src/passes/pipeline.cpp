@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "ir/edit.h"
 #include "ir/verify.h"
+#include "passes/drop_aliases.h"
 
 namespace oarlock::passes {
 namespace {
@@ -20,6 +21,7 @@ struct Pass {
 // from the most special kernel to the most general.
 constexpr std::array kPipeline = {
     Pass{"dead_code_pass", dead_code},
+    Pass{"simplify_pass", drop_aliases},
     Pass{"unify_sizes_pass", unify_sizes},
     Pass{"widen_halves_pass", widen_halves},
     Pass{"fuse_dot_product_attention_pass", fuse_dot_product_attention,

@@ -5,8 +5,8 @@
 #include "ops/movement.h"
 #include "ops/random.h"
 #include "ops/source.h"
+#include "passes/drop_aliases.h"
 #include "passes/forwarding.h"
-#include "passes/pass.h"
 
 namespace oarlock::passes {
 namespace {
@@ -45,6 +45,19 @@ ValueId equal_input(const Graph& graph, const Node& node) {
 }
 
 }  // namespace
+
+void drop_aliases(const Context& pass) {
+  Forwarding forwarding(pass.graph);
+  for (ir::NodeId id = 0; id < pass.graph.node_count(); ++id) {
+    Node& node = pass.graph.nodes[id];
+    forwarding.update(node);
+    if (!node.is(ir::kIdentity) || node.role != Role::forward || !node.attrs.all().empty())
+      continue;
+    forwarding.replace(node.output(), node.inputs.front());
+    ir::erase(pass.graph, id);
+    pass.rewrote();
+  }
+}
 
 void simplify(const Context& pass) {
   Graph& graph = pass.graph;

@@ -71,6 +71,23 @@ void append_fetches(Graph& graph, const std::vector<FetchTarget>& fetches) {
   }
 }
 
+// A skipped variable is kept where the run computes it, but is no reason to compute it.
+std::int64_t prune_to_fetches(Graph& graph) {
+  const auto only_keeps = [](const Node& node) {
+    return node.is(ir::kFetch) && !node.attrs.has("position");
+  };
+  std::vector<Node> keepers;
+  std::ranges::copy_if(graph.nodes, std::back_inserter(keepers), only_keeps);
+  std::int64_t pruned = ir::keep_reachable(
+      graph, [&](const Node& node) { return node.op->has(ir::kEffect) && !only_keeps(node); });
+  for (Node& keeper : keepers) {
+    if (graph.producer(keeper.inputs.front()) == nullptr) continue;
+    graph.append(std::move(keeper));
+    --pruned;
+  }
+  return pruned;
+}
+
 std::vector<FeedSpec> declared_feeds(const Graph& graph) {
   std::vector<FeedSpec> feeds;
   for (const Node& node : graph.nodes) {
@@ -124,7 +141,7 @@ Compilation::Compilation(const Graph& program, const std::vector<FetchTarget>& f
       feeds(declared_feeds(*graph)),
       fetch_count(fetches.size()) {
   append_fetches(*graph, fetches);
-  const std::int64_t pruned = ir::remove_dead_nodes(*graph);
+  const std::int64_t pruned = prune_to_fetches(*graph);
   for (const Node& node : graph->nodes) {
     if (node.is(ir::kInput)) feeds[feed_index(node.attrs.text("name"))].needed = true;
   }

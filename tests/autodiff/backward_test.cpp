@@ -27,6 +27,16 @@ TEST_F(Backward, SumsOverBroadcastAxesAndOverEachUse) {
   EXPECT_EQ(fetch(found[0].gradient), (Floats{4 + 2, 6 - 2}));
 }
 
+TEST_F(Backward, AParametersGradientHasItsShapeEvenWhereAFreeSizeMeetsIt) {
+  const Parameter w = create_parameter({2, 1}, float32);
+  const Variable free = data("free", {-1, -1});
+  const Variable gradient = append_backward(sum(matmul(free, w))).at(0).gradient;
+  EXPECT_EQ(gradient.shape(), (Shape{2, 1}));
+  executor.run(startup);
+  const Feed feed = {{"free", Tensor({2, 2}, Floats{1, 2, 3, 4})}};
+  EXPECT_EQ(executor.run(main, feed, {gradient})[0].to_vector<float>(), (Floats{4, 6}));
+}
+
 TEST_F(Backward, SkipsFrozenAndUnusedParameters) {
   const Parameter frozen = weight({2, 3}, {.trainable = false});
   weight({1});

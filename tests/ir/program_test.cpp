@@ -24,6 +24,16 @@ class Clone : public InProgram {
   }
 };
 
+TEST_F(Clone, StateWhoseWriteWasPrunedIsFetchedAsTheScopeHoldsIt) {
+  assign(running_mean + 1, running_mean);
+  const Variable y = running_mean * 2;
+  executor.run(startup);
+  const auto results = executor.run(main.prune({y}), {}, {y, running_mean});
+  EXPECT_EQ(results[0].to_vector<float>(), Floats(3, 3));
+  EXPECT_EQ(results[1].to_vector<float>(), Floats(3, 0.5));
+  EXPECT_TRUE(same_bits(results[1], scope.get(running_mean.name())));
+}
+
 TEST_F(Clone, ForTestKeepsOnlyForwardOpsInEvalMode) {
   const Variable y = F::dropout(normalized(), 0.5);
   optimizer::Adam().minimize(mean(y * y));

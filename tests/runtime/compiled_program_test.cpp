@@ -121,6 +121,13 @@ TEST_F(Compiled, SkippedVariablesAreNeitherFusedAwayNorOverwritten) {
   EXPECT_GE(live_at_end(main), before + 200 * 40 * 4 - 4096);
 }
 
+TEST_F(Compiled, ASkippedVariableAsksForNoFeedThatTheRunCanDoWithout) {
+  const Variable error = hidden - data("target", {-1, 40});
+  const Tensor expected = executor.run(main.clone(true), feed, {hidden})[0];
+  apply_build_strategy(main, startup, {}, {.mem_opt_skip_vars = {error.name()}});
+  EXPECT_TRUE(close(executor.run(main.clone(true), feed, {hidden})[0], expected, 1e-6));
+}
+
 TEST_F(Compiled, ApplyingAStrategyRefusesWhatItCannotDo) {
   const std::string before = to_string(main);
   const auto applying = [&](const PassAttrs& attrs) {

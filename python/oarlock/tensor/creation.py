@@ -137,10 +137,10 @@ def to_tensor(
 def assign(x: ArrayLike, output: Variable | None = None) -> Variable:
     """Makes `x` the value of the parameter or state `output`, for later ops and later runs.
 
-    Without `output`, it gives `x` as a variable.
+    Without `output`, it gives a new variable with the present value of `x`.
     """
     if output is None:
-        return _core.to_variable(x)
+        return _core.identity(x)
     if not output.persistable:
         raise _core.Error(
             f"assign: '{output.name}' is no parameter or state, and other variables never change; "

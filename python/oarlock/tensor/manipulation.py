@@ -90,7 +90,7 @@ def index_add(
 def t(input: Operand, name: str | None = None) -> Variable:
     """The transpose of a matrix. A vector or a scalar stays as it is."""
     x = _core.to_variable(input)
-    return x if x.ndim < 2 else transpose(x, [1, 0], name)
+    return _core.label(_core.identity(x), name) if x.ndim < 2 else transpose(x, [1, 0], name)
 
 
 def squeeze(x: Operand, axis: Axes = None, name: str | None = None) -> Variable:
@@ -99,7 +99,8 @@ def squeeze(x: Operand, axis: Axes = None, name: str | None = None) -> Variable:
     given = axis_list(axis)
     # An axis that does not exist stays in the list, for the library to refuse.
     chosen = [a for a in given if not -x.ndim <= a < x.ndim or x.shape[a] in (1, -1)]
-    return x if given and not chosen else _core.label(_core.squeeze(x, chosen), name)
+    result = _core.identity(x) if given and not chosen else _core.squeeze(x, chosen)
+    return _core.label(result, name)
 
 
 def unsqueeze(x: Operand, axis: Ints, name: str | None = None) -> Variable:
