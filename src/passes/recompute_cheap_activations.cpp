@@ -33,10 +33,12 @@ ValueId append_copy(Graph& graph, const Node& original) {
   Node copy = original;
   copy.serial = 0;
   copy.role = Role::backward;
-  copy.attrs.set({"recomputed", true});  // so that it is no common subexpression of the original
   for (ValueId& output : copy.outputs) {
     output = graph.add_value(graph.type(output), graph.values[output].name + ".again");
   }
+  // Tells autodiff that the two are one, and keeps them from being a common subexpression.
+  copy.attrs.set({"copy_and_original", Ints{copy.output(), original.output()}});
+  graph.values[copy.output()].stop_gradient = graph.values[original.output()].stop_gradient;
   return graph.nodes[graph.append(std::move(copy))].output();
 }
 

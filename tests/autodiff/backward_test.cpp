@@ -28,7 +28,8 @@ TEST_F(Backward, SumsOverBroadcastAxesAndOverEachUse) {
 }
 
 TEST_F(Backward, AParametersGradientHasItsShapeEvenWhereAFreeSizeMeetsIt) {
-  const Parameter w = create_parameter({2, 1}, float32);
+  const Parameter w =
+      create_parameter({2, 1}, float32, {.initializer = nn::initializer::Constant(1)});
   const Variable free = data("free", {-1, -1});
   const Variable gradient = append_backward(sum(matmul(free, w))).at(0).gradient;
   EXPECT_EQ(gradient.shape(), (Shape{2, 1}));
@@ -74,6 +75,17 @@ TEST_F(Backward, GradientsTakeWeightsIntermediatesAndASecondOrder) {
   EXPECT_EQ(fetch(first[1]), (Floats{2, 4, 6, 8}));
   EXPECT_FALSE(first[2].defined());
   EXPECT_EQ(fetch(gradients({first[0]}, {x})[0]), (Floats{10, 20, 30, 40}));
+}
+
+TEST_F(Backward, AGradientByARecomputedActivationCountsTheReadersOfItsCopy) {
+  const Variable hidden = x * x;
+  const Variable w = weight({2, 3}).variable();
+  const Variable by_weight = gradients({hidden * w}, {w}, {x})[0];  // the column sums of x * hidden
+  apply_build_strategy(main, startup, {});
+  ASSERT_NE(to_string(main).find(hidden.name() + ".again"), std::string::npos);
+  const Variable by_hidden = gradients({by_weight}, {hidden})[0];
+  ASSERT_TRUE(by_hidden.defined());
+  EXPECT_EQ(fetch(by_hidden), (Floats{1, 2, 3, 4}));
 }
 
 TEST_F(Backward, AParameterReadAfterItsAssignmentCountsAsItself) {

@@ -39,11 +39,13 @@ def test_the_result_keeps_the_value_that_state_had(run, expression):
 
 
 @pytest.mark.parametrize("stopped", [False, True])
-def test_attention_is_recognised_through_such_ops(rng, stopped):
+def test_attention_is_recognised_through_such_ops_unless_they_stop_a_gradient(rng, stopped):
     x = ol.static.data("x", [2, 5, 4])
     x.stop_gradient = False
-    values = ol.assign(x)
-    values.stop_gradient = stopped
+    values = x
+    if stopped:
+        values = ol.assign(x)
+        values.stop_gradient = True
     weights = ol.nn.functional.softmax(ol.matmul(x, x, transpose_y=True).astype("float32"))
     y = ol.nn.functional.dropout(weights, 0.0) @ values
     fetch = [y, *ol.static.gradients(ol.sin(y), [x])]
