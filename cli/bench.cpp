@@ -58,8 +58,8 @@ std::vector<Feed> random_feeds(const Step& step, const Ints& shape, std::int64_t
 class Runner {
  public:
   Runner(const CompileFlags& flags, const models::Workload& workload)
-      : step_(workload, workload.task, batch_shape_of(flags)),
-        program_(with_optimizer(step_, workload), make_strategy(flags)),
+      : step_(flags),
+        program_(step_.training(), make_strategy(flags)),
         executor_(CPUPlace(flags.threads)),
         feeds_(random_feeds(step_, batch_shape_of(flags), workload.task.classes)),
         fetch_{step_.loss()} {
@@ -79,10 +79,6 @@ class Runner {
   double loss() const { return loss_; }
 
  private:
-  static Program with_optimizer(const Step& step, const models::Workload& workload) {
-    step.add_optimizer(make_optimizer(workload));
-    return step.program();
-  }
   const Feed& next_feed() { return feeds_[steps_++ % feeds_.size()]; }
 
   Step step_;

@@ -27,25 +27,53 @@ struct OptimizerFlags {
   std::int64_t warmup = 0;
 };
 
+struct AmpFlags {
+  std::string level;
+  std::string dtype = "bfloat16";
+};
+
+/// What `train`, `eval` and `predict` run.
+struct ModelFlags {
+  std::string name;
+  std::string weights;
+  std::string layout;
+  std::string loss;
+  std::optional<std::int64_t> batch_size;
+  int threads = 0;
+};
+
 struct DataFlags {
-  std::string train;
-  std::string eval;
-  std::optional<double> eval_split;
+  std::string path;
+  std::string label;
   std::vector<double> mean;
   std::vector<double> std;
 };
 
 struct TrainFlags {
-  std::string model;
+  ModelFlags model;
   DataFlags data;
+  std::string eval_data;
+  std::optional<double> eval_split;
   OptimizerFlags optimizer;
-  std::optional<std::int64_t> batch_size;
+  AmpFlags amp;
+  std::int64_t accumulate = 1;
   std::int64_t epochs = 1;
   bool no_shuffle = false;
   std::int64_t seed = 0;
   std::optional<std::string> freeze;
-  int threads = 0;
+  std::string checkpoint_dir;
+  std::int64_t checkpoint_every = 0;
+  bool resume = false;
   std::string log;
+  std::string report;
+  std::string out;
+};
+
+struct ApplyFlags {
+  ModelFlags model;
+  DataFlags data;
+  bool json = false;
+  std::string out;
 };
 
 /// What `bench` and `inspect` compile.
@@ -55,6 +83,7 @@ struct CompileFlags {
   std::vector<std::string> enable;
   std::vector<std::string> disable;
   std::optional<double> recompute_budget_mib;
+  AmpFlags amp;
   int threads = 0;
 };
 
@@ -74,6 +103,8 @@ struct InspectFlags {
 };
 
 void train(const TrainFlags& flags);
+void eval(const ApplyFlags& flags);
+void predict(const ApplyFlags& flags);
 void bench(const BenchFlags& flags);
 void inspect(const InspectFlags& flags);
 

@@ -44,14 +44,11 @@ void inspect(const InspectFlags& flags) {
   strategy.debug_graphviz_path = flags.dot;
   const models::Workload& workload = models::workload(flags.compile.model);
   const Ints shape = batch_shape_of(flags.compile);
-  const Step step(workload, workload.task, shape);
+  const Step step(flags.compile);
 
   std::map<std::string, Ints> shapes = {{step.input().name(), shape}};
-  if (flags.train) {
-    step.add_optimizer(make_optimizer(workload));
-    shapes[step.label().name()] = step.label_shape(shape);
-  }
-  const CompiledProgram program(step.program().clone(!flags.train), strategy);
+  if (flags.train) shapes[step.label().name()] = step.label_shape(shape);
+  const CompiledProgram program(flags.train ? step.training() : step.prediction(), strategy);
   const CompileReport report =
       Executor(CPUPlace(flags.compile.threads))
           .compile(program, shapes, {flags.train ? step.loss() : step.logits()});

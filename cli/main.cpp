@@ -47,13 +47,53 @@ void add_batch_size(CLI::App& command, std::optional<std::int64_t>& batch_size) 
   command.add_option("--batch-size", batch_size, "Default: the network's own")->check(positive());
 }
 
+void add_weights(CLI::App& command, ModelFlags& flags) {
+  add_model(command, flags.name);
+  auto* weights =
+      command.add_option("--weights", flags.weights, "A safetensors file")->type_name("FILE");
+  command.add_option("--layout", flags.layout, "That of weights which Oarlock did not write")
+      ->check(CLI::IsMember({"paddle", "torch"}))
+      ->needs(weights);
+  add_batch_size(command, flags.batch_size);
+  add_threads(command, flags.threads);
+}
+
+void add_labels(CLI::App& command, ModelFlags& model, DataFlags& data) {
+  command.add_option("--loss", model.loss, "Default: that of the weights, or else cross_entropy")
+      ->check(CLI::IsMember({"cross_entropy", "mse", "bce"}));
+  command.add_option("--label", data.label, "The column or array that holds the labels");
+}
+
+void add_amp(CLI::App& command, AmpFlags& flags) {
+  auto* level = command.add_option("--amp", flags.level, "Mixed precision")
+                    ->check(CLI::IsMember({"O1", "O2"}));
+  command.add_option("--amp-dtype", flags.dtype, "Default: bfloat16")
+      ->check(CLI::IsMember({"bfloat16", "float16"}))
+      ->needs(level);
+}
+
+void add_saving(CLI::App& command, TrainFlags& flags) {
+  auto* folder = command
+                     .add_option("--checkpoint-dir", flags.checkpoint_dir,
+                                 "Keep a checkpoint here, after each epoch")
+                     ->type_name("DIR");
+  command.add_option("--checkpoint-every", flags.checkpoint_every, "And after this many updates")
+      ->check(positive())
+      ->needs(folder);
+  command.add_flag("--resume", flags.resume, "Go on from the checkpoint, if there is one")
+      ->needs(folder);
+  command.add_option("--log", flags.log, "Write a JSON line for each update and evaluation")
+      ->type_name("FILE");
+  command.add_option("--report", flags.report, "Write an HTML page of the run")->type_name("FILE");
+  command.add_option("--out", flags.out, "Write the trained weights")
+      ->type_name("FILE.safetensors");
+}
+
 void add_data(CLI::App& command, DataFlags& flags) {
-  command.add_option("--data", flags.train, "A folder of IDX files, or a text file for gpt")
+  command
+      .add_option("--data", flags.path,
+                  "A folder of IDX files or images, an .npz, a table, or text")
       ->required();
-  auto* eval = command.add_option("--eval-data", flags.eval, "Default: the folder's test split");
-  command.add_option("--eval-split", flags.eval_split, "Hold out this share of --data to evaluate")
-      ->check(number("between 0 and 1", [](double x) { return x > 0 && x < 1; }))
-      ->excludes(eval);
   command.add_option("--mean", flags.mean, "Taken off pixels in [0, 1]: X, or X,Y,Z by channel")
       ->delimiter(',')
       ->allow_extra_args(false)
@@ -82,6 +122,7 @@ void add_compile(CLI::App& command, CompileFlags& flags) {
   add_model(command, flags.model);
   add_batch_size(command, flags.batch_size);
   add_threads(command, flags.threads);
+  add_amp(command, flags.amp);
   std::vector<std::string> switches;
   for (const auto& entry : BuildStrategy::switches()) switches.emplace_back(entry.name);
   const CLI::Validator is_switch = CLI::IsMember(switches).description("");
@@ -104,21 +145,48 @@ void add_compile(CLI::App& command, CompileFlags& flags) {
 
 void add_train(CLI::App& app, TrainFlags& flags) {
   CLI::App& command = *app.add_subcommand("train", "Train a network on a data set");
-  add_model(command, flags.model);
+  add_weights(command, flags.model);
   add_data(command, flags.data);
+  add_labels(command, flags.model, flags.data);
+  auto* eval =
+      command.add_option("--eval-data", flags.eval_data, "Default: the folder's test split");
+  command.add_option("--eval-split", flags.eval_split, "Hold out this share of --data to evaluate")
+      ->check(number("between 0 and 1", [](double x) { return x > 0 && x < 1; }))
+      ->excludes(eval);
   add_optimizer(command, flags.optimizer);
-  add_batch_size(command, flags.batch_size);
+  add_amp(command, flags.amp);
+  command.add_option("--accumulate", flags.accumulate, "Batches for each update")
+      ->check(positive());
   command.add_option("--epochs", flags.epochs, "Default: 1")->check(positive());
   command.add_flag("--no-shuffle", flags.no_shuffle, "Keep the samples in their order");
   command.add_option("--seed", flags.seed, "For weights, dropout and shuffling. Default: 0")
       ->check(not_negative());
   command.add_option("--freeze", flags.freeze, "Keep what has a name that this matches whole")
       ->type_name("REGEX");
-  add_threads(command, flags.threads);
-  command.add_option("--log", flags.log, "Write a JSON line for each update and evaluation")
-      ->type_name("FILE");
-  command.footer("Example:\n  oarlock train lenet --data fashion-mnist --epochs 5 --lr 1e-3");
+  add_saving(command, flags);
+  command.footer(
+      "Example:\n  oarlock train lenet --data fashion-mnist --epochs 5 --out lenet.safetensors");
   command.callback([&flags] { train(flags); });
+}
+
+void add_eval(CLI::App& app, ApplyFlags& flags) {
+  CLI::App& command = *app.add_subcommand("eval", "Measure the loss and accuracy on a data set");
+  add_weights(command, flags.model);
+  add_data(command, flags.data);
+  add_labels(command, flags.model, flags.data);
+  command.add_flag("--json", flags.json, "Print one line of JSON");
+  command.footer("Example:\n  oarlock eval lenet --weights lenet.safetensors --data fashion-mnist");
+  command.callback([&flags] { eval(flags); });
+}
+
+void add_predict(CLI::App& app, ApplyFlags& flags) {
+  CLI::App& command = *app.add_subcommand("predict", "Write a network's outputs for a data set");
+  add_weights(command, flags.model);
+  add_data(command, flags.data);
+  command.add_option("--out", flags.out, "An .npz or .csv file")->required()->type_name("FILE");
+  command.footer(
+      "Example:\n  oarlock predict mlp --weights mlp.safetensors --data new.csv --out guesses.csv");
+  command.callback([&flags] { predict(flags); });
 }
 
 void add_bench(CLI::App& app, BenchFlags& flags) {
@@ -147,9 +215,12 @@ void add_inspect(CLI::App& app, InspectFlags& flags) {
 int run(int argc, char** argv) {
   CLI::App app("Oarlock compiles and runs training steps on the CPU.", "oarlock");
   TrainFlags train_flags;
+  ApplyFlags apply_flags;
   BenchFlags bench_flags;
   InspectFlags inspect_flags;
   add_train(app, train_flags);
+  add_eval(app, apply_flags);
+  add_predict(app, apply_flags);
   add_bench(app, bench_flags);
   add_inspect(app, inspect_flags);
   app.set_version_flag("--version", "oarlock " OARLOCK_VERSION);

@@ -1,11 +1,10 @@
 #include "output.h"
 
 #include <fmt/core.h>
-#include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cerrno>
+#include <filesystem>
 #include <system_error>
 
 #include "oarlock/error.h"
@@ -13,17 +12,8 @@
 namespace oarlock::cli {
 namespace {
 
-constexpr const char* kClearLine = "\r\x1b[K";
-
-std::string clock_time(double seconds) {
-  const auto whole = static_cast<std::int64_t>(std::min(seconds, 1e12));
-  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
-  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
-}
-
-std::size_t terminal_columns() {
-  winsize size{};
-  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+[[noreturn]] void refuse_to_write(const std::string& path) {
+  throw Error(fmt::format("cannot write {}: {}", path, std::generic_category().message(errno)));
 }
 
 }  // namespace
@@ -31,47 +21,28 @@ std::size_t terminal_columns() {
 LineFile::LineFile(std::string path)
     : path_(std::move(path)),
       file_(path_.empty() ? nullptr : std::fopen(path_.c_str(), "w"), std::fclose) {
-  if (!path_.empty() && !is_open()) refuse();
+  if (!path_.empty() && !is_open()) refuse_to_write(path_);
 }
 
 void LineFile::write(const std::string& line) const {
   if (!is_open()) return;
   if (std::fprintf(file_.get(), "%s\n", line.c_str()) < 0 || std::fflush(file_.get()) != 0)
-    refuse();
+    refuse_to_write(path_);
 }
 
-void LineFile::refuse() const {
-  throw Error(fmt::format("cannot write {}: {}", path_, std::generic_category().message(errno)));
+void expect_writable(const std::string& path) {
+  if (path.empty()) return;
+  if (std::filesystem::is_directory(path))
+    throw Error(fmt::format("cannot write {}: it is a folder", path));
+  if (access(std::filesystem::absolute(path).parent_path().c_str(), W_OK) != 0)
+    refuse_to_write(path);
 }
 
-Progress::Progress(std::string title, std::int64_t samples, double later_samples)
-    : title_(std::move(title)),
-      samples_(samples),
-      later_samples_(later_samples),
-      terminal_(isatty(STDERR_FILENO) != 0) {}
-
-Progress::~Progress() {
-  if (terminal_) std::fputs(kClearLine, stderr);
-}
-
-void Progress::show(std::int64_t done, double loss) {
-  const double now = watch_.seconds();
-  if (now - shown_at_ < (terminal_ ? 0.1 : 5) && done < samples_) return;
-  shown_at_ = now;
-  const double rate = static_cast<double>(done) / now;
-  const double left = (static_cast<double>(samples_ - done) + later_samples_) / rate;
-  const std::string status =
-      fmt::format("{:3}%  loss {:.4f}  {:.{}f} samples/s  {} left", 100 * done / samples_, loss,
-                  rate, rate < 100 ? 1 : 0, clock_time(left));
-  if (!terminal_) {
-    fmt::print(stderr, "{} {}\n", title_, status);
-    return;
-  }
-  constexpr std::int64_t kBarWidth = 18;
-  const std::string bar(kBarWidth * done / samples_, '#');
-  // A line that wraps could not be drawn over.
-  const std::string line = fmt::format("{} [{:.<{}}] {}", title_, bar, kBarWidth, status);
-  fmt::print(stderr, "{}{}", kClearLine, line.substr(0, terminal_columns() - 1));
+std::string describe(const std::map<std::string, double>& results) {
+  std::string text = fmt::format("loss {:.4f}", results.at("loss"));
+  if (results.contains("accuracy"))
+    text += fmt::format("  accuracy {:.2f}%", 100 * results.at("accuracy"));
+  return text;
 }
 
 }  // namespace oarlock::cli

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
+#include <map>
 #include <memory>
 #include <string>
 
@@ -25,30 +26,14 @@ class LineFile {
   void write(const std::string& line) const;
 
  private:
-  [[noreturn]] void refuse() const;
   std::string path_;
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
 };
 
-/// One epoch's progress, on standard error: a bar on a terminal, and elsewhere a plain line every
-/// few seconds.
-class Progress {
- public:
-  /// `later_samples` come after this epoch, and count toward the time left.
-  Progress(std::string title, std::int64_t samples, double later_samples);
-  ~Progress();
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
+/// Refuses a path that could not be written, before the work that would be lost.
+void expect_writable(const std::string& path);
 
-  void show(std::int64_t done, double loss);
-
- private:
-  std::string title_;
-  std::int64_t samples_;
-  double later_samples_;
-  bool terminal_;
-  Stopwatch watch_;
-  double shown_at_ = 0;
-};
+/// "loss 0.3121  accuracy 88.54%".
+std::string describe(const std::map<std::string, double>& results);
 
 }  // namespace oarlock::cli

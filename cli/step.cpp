@@ -4,78 +4,21 @@
 
 #include <algorithm>
 #include <cmath>
-#include <regex>
 
-#include "oarlock/error.h"
 #include "oarlock/nn/functional.h"
-#include "oarlock/ops.h"
+#include "optimizers.h"
 
 namespace oarlock::cli {
-namespace {
 
-std::regex parse_pattern(const std::string& pattern) {
-  try {
-    return std::regex(pattern);
-  } catch (const std::regex_error& error) {
-    throw UsageError(
-        fmt::format("--freeze: '{}' is no regular expression: {}", pattern, error.what()));
-  }
-}
-
-/// Weights stop training. A layer whose running statistics match uses them as they are.
-void freeze_matching(const nn::Layer& network, const std::string& pattern) {
-  const std::regex expression = parse_pattern(pattern);
-  const NamedParameters state = network.named_state();
-  const nn::NamedLayers layers = network.named_sublayers();
-  bool matched = false;
-  for (const auto& [name, parameter] : state) {
-    if (!std::regex_match(name, expression)) continue;
-    matched = true;
-    parameter.attr().trainable = false;
-    if (parameter.is_weight()) continue;
-    const std::string owner = name.substr(0, name.rfind('.'));
-    for (const auto& [path, layer] : layers) {
-      if (path == owner) layer->eval();
-    }
-  }
-  if (!matched) {
-    throw Error(fmt::format("--freeze: '{}' matches no whole name, of '{}' to '{}'", pattern,
-                            state.front().first, state.back().first));
-  }
-}
-
-optimizer::LearningRate decaying(const std::string& schedule, double rate, std::int64_t updates) {
-  namespace lr = optimizer::lr;
-  if (schedule == "cosine") return lr::CosineAnnealingDecay(rate, updates);
-  if (schedule == "linear") return lr::PolynomialDecay(rate, updates, 0);
-  if (schedule == "step") return lr::StepDecay(rate, (updates + 2) / 3);
-  if (schedule == "exponential") {
-    return lr::ExponentialDecay(rate, std::pow(0.01, 1 / static_cast<double>(updates)));
-  }
-  return rate;
-}
-
-optimizer::LearningRate scheduled(const OptimizerFlags& flags, double rate, std::int64_t updates) {
-  optimizer::LearningRate after_warmup =
-      decaying(flags.schedule, rate, std::max<std::int64_t>(updates - flags.warmup, 1));
-  if (flags.warmup == 0) return after_warmup;
-  // Starting from 0 would waste the first update.
-  const double first = rate / (static_cast<double>(flags.warmup) + 1);
-  return optimizer::lr::LinearWarmup(after_warmup, flags.warmup, first, rate);
-}
-
-}  // namespace
-
-Step::Step(const models::Workload& workload, const models::ImageTask& task, const Ints& batch_shape,
-           const std::optional<std::string>& freeze) {
+Step::Step(const CompileFlags& flags)
+    : workload_(models::workload(flags.model)), amp_(amp_config(flags.amp)) {
   const ProgramGuard guard(main_, startup_);
-  network_ = workload.network(task);
-  if (freeze) freeze_matching(*network_, *freeze);
-  if (workload.text) {
+  network_ = workload_.network(workload_.task);
+  if (workload_.text) {
     input_ = data("ids", {"B", "T"}, int64);
     label_ = data("label", {"B", "T"}, int64);
   } else {
-    Shape shape(batch_shape.begin(), batch_shape.end());
+    Shape shape(workload_.batch_shape.begin(), workload_.batch_shape.end());
     shape.front() = "B";
     input_ = data("image", shape);
     label_ = data("label", {"B"}, int64);
@@ -84,12 +27,23 @@ Step::Step(const models::Workload& workload, const models::ImageTask& task, cons
   logits_.set_name("logits");
   loss_ = nn::functional::cross_entropy(logits_, label_);
   loss_.set_name("loss");
-  correct_ = sum(equal(argmax(logits_, -1), label_));
 }
 
-void Step::add_optimizer(const optimizer::Optimizer& optimizer) const {
+Program Step::training() const {
   const ProgramGuard guard(main_, startup_);
-  optimizer.minimize(loss_);
+  const optimizer::Optimizer plain = make_optimizer(workload_);
+  if (amp_) {
+    amp::decorate(plain, *amp_).minimize(loss_);
+  } else {
+    plain.minimize(loss_);
+  }
+  return main_;
+}
+
+Program Step::prediction() const {
+  Program test = main_.clone(true);
+  if (amp_) amp::auto_cast(test, *amp_);
+  return test;
 }
 
 void Step::initialize(const Place& place) const { Executor(place).run(startup_); }
@@ -108,22 +62,6 @@ std::int64_t Step::weight_count() const {
     count += element_count(Shape(weight.shape().begin(), weight.shape().end())).value();
   }
   return count;
-}
-
-optimizer::Optimizer make_optimizer(const models::Workload& workload, const OptimizerFlags& flags,
-                                    std::int64_t updates) {
-  const std::string name = flags.name.empty() ? workload.optimizer : flags.name;
-  const double usual_rate = name.starts_with("adam") ? 1e-3 : 0.01;
-  const double base = name == workload.optimizer ? workload.learning_rate : usual_rate;
-  const optimizer::LearningRate rate =
-      scheduled(flags, flags.learning_rate.value_or(base), updates);
-  const double decay =
-      flags.weight_decay.value_or(name == "adamw" ? optimizer::AdamWOptions().weight_decay : 0);
-  const nn::GradientClip clip = flags.clip ? nn::ClipGradByGlobalNorm(*flags.clip) : nullptr;
-  if (name == "sgd") return optimizer::SGD(rate, {.weight_decay = decay, .grad_clip = clip});
-  if (name == "adam") return optimizer::Adam(rate, {.weight_decay = decay, .grad_clip = clip});
-  if (name == "adamw") return optimizer::AdamW(rate, {.weight_decay = decay, .grad_clip = clip});
-  return optimizer::Momentum(rate, {.weight_decay = decay, .grad_clip = clip});
 }
 
 BuildStrategy make_strategy(const CompileFlags& flags) {

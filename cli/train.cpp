@@ -1,132 +1,179 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <atomic>
 #include <cmath>
+#include <csignal>
+#include <limits>
 
-#include "commands.h"
-#include "datasets.h"
+#include "freeze.h"
 #include "oarlock/error.h"
+#include "optimizers.h"
 #include "output.h"
-#include "step.h"
+#include "report.h"
+#include "task.h"
 
 namespace oarlock::cli {
 namespace {
 
-/// Means over all the labels seen, so a short batch counts for less.
-struct Totals {
-  double loss_sum = 0;
-  double correct = 0;
-  double labels = 0;
-
-  void add(const std::vector<Tensor>& batch, double mean_loss, double right = 0) {
-    const auto count = static_cast<double>(batch.at(1).size());
-    loss_sum += mean_loss * count;
-    correct += right;
-    labels += count;
-  }
-  double loss() const { return loss_sum / labels; }
-  double accuracy() const { return correct / labels; }
+struct Datasets {
+  io::DatasetPtr train;
+  /// Null if there is nothing to evaluate on.
+  io::DatasetPtr eval;
 };
 
-void expect_finite(double loss, const std::string& when) {
-  if (std::isfinite(loss)) return;
-  throw Error(fmt::format("the loss is {} {}. Try a lower --lr or --clip, and check the data",
-                          std::isnan(loss) ? "NaN" : "infinite", when));
+Datasets hold_out(const io::DatasetPtr& all, double share, std::uint64_t seed) {
+  const std::int64_t samples = all->size();
+  const std::int64_t held = std::llround(share * static_cast<double>(samples));
+  if (held == 0 || held == samples) {
+    throw Error(fmt::format("--eval-split {} of {} samples leaves none to {} on", share, samples,
+                            held == 0 ? "evaluate" : "train"));
+  }
+  // No epoch has this number, so the choice is unrelated to any epoch's order.
+  Ints order = io::permutation(samples, seed, -1);
+  const auto middle = order.begin() + held;
+  std::sort(middle, order.end());
+  return {std::make_shared<io::Subset>(all, Ints(middle, order.end())),
+          std::make_shared<io::Subset>(all, Ints(order.begin(), middle))};
 }
 
-class Training {
- public:
-  Training(const TrainFlags& flags, const models::Workload& workload)
-      : flags_(flags),
-        batching_{.batch_size = flags.batch_size.value_or(workload.batch_shape.front()),
-                  .shuffle = !flags.no_shuffle,
-                  .seed = static_cast<std::uint64_t>(flags.seed)},
-        sets_(load_datasets(workload, flags.data, batching_.seed)),
-        step_(workload, sets_.task, sets_.train->batch({0}).front().shape(), flags.freeze),
-        eval_program_(step_.program().clone(true)),
-        optimizer_(make_optimizer(workload, flags.optimizer, total_updates())),
-        executor_(CPUPlace(flags.threads)) {
-    step_.add_optimizer(optimizer_);
-    step_.initialize(executor_.place());
-  }
+Datasets open_datasets(Task& task, const TrainFlags& flags) {
+  const bool fits_classes = task.outputs == 0;
+  const io::DatasetPtr train =
+      open_data(task, flags.data.path, flags.data, io::Split::train).dataset;
+  if (flags.eval_split) return hold_out(train, *flags.eval_split, flags.seed);
+  if (flags.eval_data.empty() && !io::has_test_split(flags.data.path)) return {train, nullptr};
+  const io::Data eval = open_data(task, flags.eval_data.empty() ? flags.data.path : flags.eval_data,
+                                  flags.data, io::Split::test);
+  if (fits_classes && task.loss == "cross_entropy")
+    task.outputs = std::max(task.outputs, eval.classes);
+  return {train, eval.dataset};
+}
 
-  void run() {
-    const LineFile log(flags_.log);
-    fmt::print(stderr, "{}: {} weights, {} samples to train on, {} to evaluate on\n", flags_.model,
-               step_.weight_count(), sets_.train->size(), sets_.eval ? sets_.eval->size() : 0);
-    for (std::int64_t epoch = 1; epoch <= flags_.epochs; ++epoch) {
-      const Stopwatch watch;
-      const std::string title = fmt::format("epoch {}/{}", epoch, flags_.epochs);
-      std::string result = fmt::format("train loss {:.4f}", train_epoch(epoch, title, log));
-      if (sets_.eval) {
-        const Totals totals = evaluate();
-        expect_finite(totals.loss(), fmt::format("in the evaluation after epoch {}", epoch));
-        log.write(fmt::format(R"({{"event": "eval", "epoch": {}, "loss": {}, "accuracy": {}}})",
-                              epoch, totals.loss(), totals.accuracy()));
-        result += fmt::format("  eval loss {:.4f}  accuracy {:.2f}%", totals.loss(),
-                              100 * totals.accuracy());
-      }
-      fmt::print("{}  {}  {:.1f} s\n", title, result, watch.seconds());
-      std::fflush(stdout);
-    }
+std::int64_t total_updates(const TrainFlags& flags, std::int64_t samples) {
+  const std::int64_t per_epoch = (samples - 1) / batch_size_of(flags.model) / flags.accumulate + 1;
+  if (flags.epochs > std::numeric_limits<std::int64_t>::max() / per_epoch)
+    throw UsageError("--epochs is too large");
+  return per_epoch * flags.epochs;
+}
+
+/// The results: one line an epoch, on standard output.
+class EpochLines : public callbacks::Callback {
+ public:
+  void on_epoch_begin(std::int64_t, const Logs&) override { watch_ = {}; }
+  void on_epoch_end(std::int64_t, const Logs& logs) override {
+    line_ = fmt::format("  train loss {:.4f}", logs.at("loss"));
+    if (run().eval_steps == 0) print("");
   }
+  void on_eval_end(const Logs& logs) override { print("  eval " + describe(logs)); }
 
  private:
-  std::int64_t total_updates() const {
-    const std::int64_t per_epoch = (sets_.train->size() - 1) / batching_.batch_size + 1;
-    if (flags_.epochs > std::numeric_limits<std::int64_t>::max() / per_epoch) {
-      throw UsageError("--epochs is too large");
-    }
-    return per_epoch * flags_.epochs;
+  void print(const std::string& evaluation) const {
+    fmt::print("epoch {}/{}{}{}  {:.1f} s\n", run().epoch + 1, run().epochs, line_, evaluation,
+               watch_.seconds());
+    std::fflush(stdout);
   }
 
-  double train_epoch(std::int64_t epoch, const std::string& title, const LineFile& log) {
-    const std::int64_t samples = sets_.train->size();
-    Progress progress(title, samples,
-                      static_cast<double>(samples) * static_cast<double>(flags_.epochs - epoch));
-    Totals totals;
-    std::int64_t done = 0;
-    for (const Ints& indices : io::epoch_batches(samples, batching_, epoch)) {
-      const std::vector<Tensor> batch = sets_.train->batch(indices);
-      const double loss =
-          executor_.run(step_.program(), step_.feed(batch), {step_.loss()})[0].item();
-      ++updates_;
-      expect_finite(loss, fmt::format("at step {}", updates_));
-      log.write(fmt::format(R"({{"event": "step", "step": {}, "loss": {}, "lr": {}}})", updates_,
-                            loss, optimizer_.get_lr()));
-      if (const auto schedule = optimizer_.schedule()) schedule->step();
-      totals.add(batch, loss);
-      done += std::ssize(indices);
-      progress.show(done, totals.loss());
-    }
-    return totals.loss();
-  }
-
-  Totals evaluate() const {
-    Totals totals;
-    for (const Ints& indices : io::epoch_batches(sets_.eval->size(), {batching_.batch_size})) {
-      const std::vector<Tensor> batch = sets_.eval->batch(indices);
-      const std::vector<Tensor> results =
-          executor_.run(eval_program_, step_.feed(batch), {step_.loss(), step_.correct()});
-      totals.add(batch, results[0].item(), results[1].item());
-    }
-    return totals;
-  }
-
-  const TrainFlags& flags_;
-  io::BatchOptions batching_;
-  Datasets sets_;
-  Step step_;
-  Program eval_program_;
-  optimizer::Optimizer optimizer_;
-  Executor executor_;
-  std::int64_t updates_ = 0;
+  Stopwatch watch_;
+  std::string line_;
 };
+
+/// While it lives, Ctrl-C and SIGTERM have the model save and stop. A second one ends the process.
+class StopOnSignal {
+ public:
+  explicit StopOnSignal(const Model& model) {
+    target = &model;
+    handle([](int) { target.load()->save_and_stop(); });
+  }
+  ~StopOnSignal() { handle(SIG_DFL); }
+  StopOnSignal(const StopOnSignal&) = delete;
+  StopOnSignal& operator=(const StopOnSignal&) = delete;
+
+ private:
+  static void handle(void (*handler)(int)) {
+    struct sigaction action{};
+    action.sa_handler = handler;
+    action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+    for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+  }
+
+  static inline std::atomic<const Model*> target;
+};
+
+void check_outputs(const TrainFlags& flags) {
+  if (!flags.out.empty() && !flags.out.ends_with(".safetensors")) {
+    throw UsageError("--out must end in .safetensors; Oarlock cannot write ONNX");
+  }
+  for (const std::string& path : {flags.out, flags.report, flags.log}) expect_writable(path);
+}
+
+FitOptions fit_options(const TrainFlags& flags, const Task& task) {
+  FitOptions options{.batch_size = batch_size_of(flags.model),
+                     .epochs = flags.epochs,
+                     .shuffle = !flags.no_shuffle,
+                     .callbacks = {EpochLines()},
+                     .accumulate_grad_batches = flags.accumulate,
+                     .checkpoint_dir = flags.checkpoint_dir,
+                     .checkpoint_every = flags.checkpoint_every,
+                     .resume = flags.resume,
+                     .metadata = task.to_metadata()};
+  // Decoding images is the only reading that is slow enough to be worth a thread.
+  if (io::data_kind(flags.data.path) == io::DataKind::images) options.num_workers = 1;
+  if (!flags.log.empty()) options.callbacks.emplace_back(callbacks::JsonLog(flags.log));
+  return options;
+}
+
+// Of a whole batch: the latest step may have had a short one, or a resumed run none at all.
+CompileReport full_step(const Model& model, const io::Dataset& data, std::int64_t batch_size) {
+  const Tensor sample = data.sample(0).front();
+  Shape shape(sample.shape().begin(), sample.shape().end());
+  shape.insert(shape.begin(), std::min(batch_size, data.size()));
+  return model.summary({{"", shape, sample.dtype()}}).train.value();
+}
+
+void write_report(const TrainFlags& flags, const CompileReport& step, const Curves& curves,
+                  const FitResult& result) {
+  std::string summary =
+      fmt::format("{} updates. Training: {}.", result.updates, describe(result.train));
+  if (!result.eval.empty()) summary += fmt::format(" Evaluation: {}.", describe(result.eval));
+  const std::string title = fmt::format("{} on {}", flags.model.name, flags.data.path);
+  LineFile(flags.report).write(html_report(title, summary, curves, step));
+}
 
 }  // namespace
 
 void train(const TrainFlags& flags) {
+  check_outputs(flags);
   seed(flags.seed);
-  Training(flags, models::workload(flags.model)).run();
+  Task task = Task::of(flags.model);
+  const Datasets sets = open_datasets(task, flags);
+  const Model model = make_model(task, *sets.train, flags.model);
+  if (flags.freeze) freeze_matching(*model.network(), *flags.freeze);
+  PrepareOptions prepared = preparation(task, flags.model);
+  prepared.optimizer = make_optimizer(models::workload(task.network), flags.optimizer,
+                                      total_updates(flags, sets.train->size()));
+  prepared.amp_configs = amp_config(flags.amp);
+  model.prepare(prepared);
+
+  FitOptions options = fit_options(flags, task);
+  const auto curves = std::make_shared<Curves>();
+  if (!flags.report.empty()) options.callbacks.emplace_back(curves);
+  const StopOnSignal stop_on_signal(model);
+  fmt::print(stderr, "{}: {} samples to train on, {} to evaluate on\n", task.network,
+             sets.train->size(), sets.eval ? sets.eval->size() : 0);
+  const FitResult result = model.fit(sets.train, sets.eval ? Data(sets.eval) : Data(), options);
+
+  // An unfinished run replaces --out only if its weights would be lost otherwise.
+  const bool saves = !flags.out.empty() && (!result.interrupted || flags.checkpoint_dir.empty());
+  if (saves) save(model.network()->state_dict(), flags.out, options.metadata);
+  if (!flags.report.empty() && result.updates > 0) {
+    write_report(flags, full_step(model, *sets.train, options.batch_size), *curves, result);
+  }
+  if (!result.interrupted) return;
+  const std::string outcome = !flags.checkpoint_dir.empty() ? "--resume goes on from the checkpoint"
+                              : saves ? "the weights so far are in " + flags.out
+                                      : "without --checkpoint-dir or --out, nothing was saved";
+  throw Error(fmt::format("stopped after {} updates; {}", result.updates, outcome));
 }
 
 }  // namespace oarlock::cli

@@ -12,6 +12,8 @@ if(OARLOCK_QUICK_BUILD)
 endif()
 add_test(NAME oarlock_tests COMMAND oarlock_tests --gtest_brief=1)
 
-add_dependencies(oarlock_tests oarlock_cli)
-set_source_files_properties(cli/command_test.cpp PROPERTIES
-  COMPILE_DEFINITIONS OARLOCK_COMMAND="$<TARGET_FILE:oarlock_cli>")
+add_dependencies(oarlock_tests oarlock_cli image_classifier)
+file(GLOB command_tests CONFIGURE_DEPENDS cli/*.cpp)
+set_property(SOURCE ${command_tests} PROPERTY COMPILE_DEFINITIONS
+  OARLOCK_COMMAND="$<TARGET_FILE:oarlock_cli>"
+  OARLOCK_IMAGE_EXAMPLE="$<TARGET_FILE:image_classifier>")

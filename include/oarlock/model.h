@@ -96,6 +96,8 @@ struct FitOptions {
   std::int64_t checkpoint_every = 0;
   /// Continues from it, or starts afresh if there is none.
   bool resume = false;
+  /// Goes into that file, for `read_checkpoint` to give back.
+  Metadata metadata;
 };
 
 struct FitResult {

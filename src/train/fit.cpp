@@ -190,7 +190,7 @@ class Fit {
     add_under(saved, "eval_logs.", as_state(result_.eval));
     StateDict all = snapshot(session_);
     add_under(all, kRunPart, saved);
-    save(all, path_);
+    save(all, path_, options_.metadata);
   }
 
   bool interrupt() {

@@ -1,70 +1,11 @@
-#include <gtest/gtest.h>
-#include <sys/wait.h>
+#include "cli/command.h"
 
-#include <sstream>
+#include <cmath>
 
-#include "data/files.h"
+#include "oarlock/io/npy.h"
 
 namespace oarlock::io_test {
 namespace {
-
-using Numbers = std::vector<double>;
-
-/// The numbers after each `"key":` in the lines of JSON that hold `filter`.
-Numbers field(const std::string& text, const std::string& key, const std::string& filter = "") {
-  Numbers values;
-  std::istringstream lines(text);
-  for (std::string line; std::getline(lines, line);) {
-    const std::size_t at = line.find('"' + key + "\":");
-    if (at == std::string::npos || line.find(filter) == std::string::npos) continue;
-    values.push_back(std::stod(line.substr(at + key.size() + 3)));
-  }
-  return values;
-}
-
-/// Runs the command in a folder of ten training and five test images. Class c lights up pixel c.
-class Command : public testing::Test {
- protected:
-  Command() {
-    write_split("train", 10);
-    write_split("t10k", 5);
-  }
-
-  void write_split(const std::string& split, std::uint32_t count) const {
-    std::string pixels(std::size_t{count} * 4, 0);
-    std::string labels;
-    for (std::uint32_t i = 0; i < count; ++i) {
-      pixels[i * 4 + i % 3] = static_cast<char>(255 - i * 10);
-      labels += static_cast<char>(i % 3);
-    }
-    folder.write(split + "-images-idx3-ubyte", idx({count, 2, 2}, pixels));
-    folder.write(split + "-labels-idx1-ubyte", idx({count}, labels));
-  }
-
-  int run(const std::string& arguments) {
-    const std::string line =
-        "cd '" + folder.path() + "' && '" OARLOCK_COMMAND "' " + arguments + " >out 2>err";
-    const int status = std::system(line.c_str());
-    out = folder.read("out");
-    err = folder.read("err");
-    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
-  }
-
-  /// The log of a run that must succeed.
-  std::string train(const std::string& flags) {
-    EXPECT_EQ(run("train mlp --data . --threads 1 --log log " + flags), 0) << err;
-    return folder.read("log");
-  }
-
-  void expect_failure(const std::string& arguments, int status, const std::string& words) {
-    EXPECT_EQ(run(arguments), status) << arguments;
-    EXPECT_NE(err.find(words), std::string::npos) << err;
-  }
-
-  Folder folder;
-  std::string out;
-  std::string err;
-};
 
 TEST_F(Command, TrainsOnEveryBatchAndLearns) {
   const std::string log = train("--batch-size 4 --epochs 5 --lr 0.01");
@@ -85,9 +26,10 @@ TEST_F(Command, TheSeedFixesARunAndEachFlagChangesIt) {
   const std::string base = "--batch-size 4 ";
   const std::string log = train(base);
   EXPECT_EQ(train(base), log);
-  for (const char* flag : {"--seed 1", "--no-shuffle", "--optimizer sgd", "--optimizer momentum",
-                           "--optimizer adamw", "--weight-decay 0.1", "--clip 0.001", "--mean 0.5",
-                           "--std 2", "--freeze '0[.].*'", "--eval-split 0.3"}) {
+  for (const char* flag :
+       {"--seed 1", "--no-shuffle", "--optimizer sgd", "--optimizer momentum", "--optimizer adamw",
+        "--weight-decay 0.1", "--clip 0.001", "--mean 0.5", "--std 2", "--freeze '0[.].*'",
+        "--eval-split 0.3", "--accumulate 2", "--amp O1", "--amp O2 --amp-dtype float16"}) {
     EXPECT_NE(field(train(base + flag), "loss"), field(log, "loss")) << flag;
   }
 }
@@ -104,12 +46,95 @@ TEST_F(Command, GptTrainsOnText) {
   EXPECT_LT(losses.at(1), losses.at(0));
 }
 
+TEST_F(Command, AccumulatedBatchesEqualOneLargeBatch) {
+  const Numbers large = field(train("--batch-size 6 --epochs 3"), "loss");
+  const Numbers merged = field(train("--batch-size 2 --accumulate 3 --epochs 3"), "loss");
+  ASSERT_EQ(merged.size(), large.size());
+  for (std::size_t i = 0; i < large.size(); ++i) EXPECT_NEAR(merged[i], large[i], 1e-5);
+}
+
+TEST_F(Command, SavedWeightsEvaluateAndPredictWithTheirScaling) {
+  const std::string log =
+      train("--epochs 3 --mean 0.2 --std 0.5 --checkpoint-dir run --out w.safetensors");
+  const double loss = field(log, "loss", "eval").back();
+  for (const std::string weights : {"w.safetensors", "run/last.safetensors"}) {
+    ASSERT_EQ(run("eval mlp --data . --json --batch-size 2 --weights " + weights), 0) << err;
+    EXPECT_NEAR(field(out, "loss").at(0), loss, 1e-6);
+  }
+  EXPECT_NEAR(field(train("--weights w.safetensors --lr 0"), "loss", "eval").at(0), loss, 1e-6);
+
+  ASSERT_EQ(run("predict mlp --data . --weights w.safetensors --out p.npz"), 0) << err;
+  const Tensor logits = io::read_npz(folder.path() + "/p.npz").at(0).second;
+  ASSERT_EQ(logits.shape(), (Ints{5, 3}));
+  double total = 0;
+  for (int row = 0; row < 5; ++row) {
+    const auto odds = [&](int column) { return std::exp(logits.at(3 * row + column)); };
+    total -= std::log(odds(row % 3) / (odds(0) + odds(1) + odds(2)));
+  }
+  EXPECT_NEAR(total / 5, loss, 1e-5);
+  expect_failure("eval lenet --data . --weights w.safetensors", 1, "weights of mlp");
+  expect_failure("eval mlp --data . --weights w.safetensors --mean 0", 1, "another scaling");
+}
+
+TEST_F(Command, ATableIsLearntAndPredictedByItsColumnsNames) {
+  std::string table = "size,kind,weight\n";
+  for (int i = 0; i < 20; ++i) {
+    table +=
+        std::to_string(i) + (i < 10 ? ",=small," : ",large,") + std::to_string(1000 + i % 3) + "\n";
+  }
+  folder.write("things.csv", table);
+  folder.write("new.csv", "weight;size\r\n1001;18,5\r\n1000;1\r\n");
+  for (const std::string loss : {"cross_entropy", "bce"}) {
+    ASSERT_EQ(run("train mlp --data things.csv --epochs 30 --out w.safetensors --loss " + loss), 0)
+        << err;
+    ASSERT_EQ(run("predict mlp --data new.csv --weights w.safetensors --out p.csv"), 0) << err;
+    const std::string guesses = folder.read("p.csv");
+    EXPECT_LT(guesses.find("large"), guesses.find("'=small")) << guesses;
+    EXPECT_NE(guesses.find("'=small"), std::string::npos) << guesses;
+  }
+}
+
+TEST_F(Command, ARegressionLearnsFromArrays) {
+  const Tensor x({4, 2}, std::vector<double>{0, 1, 1, 0, 1, 1, 0, 0});
+  io::write_npz(folder.path() + "/d.npz",
+                {{"x", x}, {"label", Tensor({4}, std::vector<float>{1, 2, 3, 0})}});
+  ASSERT_EQ(run("train mlp --data d.npz --loss mse --epochs 100 --log log"), 0) << err;
+  EXPECT_LT(field(folder.read("log"), "loss").back(), 0.01);
+}
+
+TEST_F(Command, TheReportStandsAloneAndKeepsNamesAsText) {
+  folder.write("<b>.csv", "x,label\n1,0\n2,1\n");
+  ASSERT_EQ(run("train mlp --data '<b>.csv' --eval-data '<b>.csv' --epochs 2 --report r.html"), 0)
+      << err;
+  const std::string page = folder.read("r.html");
+  for (const char* part :
+       {"&#60;b&#62;.csv", "<polyline", "Memory plan", "fuse_gemm_epilogue_pass"}) {
+    EXPECT_NE(page.find(part), std::string::npos) << part;
+  }
+  for (const char* part : {"<b>", "<script", "http", "nan"})
+    EXPECT_EQ(page.find(part), std::string::npos) << part;
+}
+
+TEST_F(Command, TheImageExampleLearns) {
+  for (const std::string split : {"train", "t10k"}) {
+    folder.write(
+        split + "-images-idx3-ubyte",
+        idx({2, 28, 28}, std::string(392, 127) + std::string(784, 0) + std::string(392, 127)));
+    folder.write(split + "-labels-idx1-ubyte", idx({2}, {3, 7}));
+  }
+  ASSERT_EQ(run(". lenet.safetensors", OARLOCK_IMAGE_EXAMPLE), 0) << err;
+  EXPECT_EQ(out, "accuracy 1\n");
+  EXPECT_FALSE(folder.read("lenet.safetensors").empty());
+}
+
 TEST_F(Command, BadInputIsStatusOne) {
   expect_failure("train mlp --data absent", 1, "absent");
   expect_failure("train lenet --data .", 1, "at least 12x12");
   expect_failure("train gpt --data .", 1, "needs a text file");
   expect_failure("train mlp --data . --freeze weight", 1, "matches no whole name");
   expect_failure("train mlp --data . --log absent/log", 1, "cannot write absent/log");
+  expect_failure("train mlp --data . --out absent/w.safetensors", 1, "cannot write absent/w");
+  EXPECT_EQ(out, "");
   expect_failure("train mlp --data . --optimizer sgd --lr 1e18 --batch-size 2", 1, "the loss is");
   folder.write("t10k-images-idx3-ubyte", idx({5, 1, 1}, "abcde"));
   expect_failure("train mlp --data .", 1, "1x2x2, but those to evaluate on are 1x1x1");
@@ -120,10 +145,12 @@ TEST_F(Command, AWrongCallIsStatusTwo) {
   expect_failure("train mlp", 2, "--data");
   expect_failure("train mlp --data . --lr nan", 2, "--lr");
   expect_failure("train mlp --data . --freeze '('", 2, "regular expression");
+  expect_failure("train mlp --data . --resume", 2, "--checkpoint-dir");
+  expect_failure("train mlp --data . --out net.onnx", 2, ".safetensors");
   expect_failure("bench alexnet", 2, "lenet");
   expect_failure("bench mlp --disable turbo", 2, "fuse_resunit");
   expect_failure("inspect mlp --enable winograd --disable winograd", 2, "both on and off");
-  for (const std::string command : {"", "train", "bench", "inspect"}) {
+  for (const std::string command : {"", "train", "eval", "predict", "bench", "inspect"}) {
     EXPECT_EQ(run(command + " --help"), 0);
     EXPECT_NE(out.find("Example:\n  oarlock " + command), std::string::npos) << out;
   }
