@@ -80,7 +80,18 @@ Variable subtract(const Operand& x, const Operand& y) { return apply(ops::kSub, 
 Variable multiply(const Operand& x, const Operand& y) { return apply(ops::kMul, {x, y}); }
 Variable divide(const Operand& x, const Operand& y) { return apply_floating(ops::kDiv, {x, y}); }
 Variable floor_divide(const Operand& x, const Operand& y) { return apply(ops::kFloorDiv, {x, y}); }
-Variable remainder(const Operand& x, const Operand& y) { return x - floor_divide(x, y) * y; }
+
+Variable remainder(const Operand& x, const Operand& y) {
+  const Variables both = ops::promote({x, y});
+  const DType dtype = both[0].dtype();
+  if (!is_floating(dtype)) return both[0] - floor_divide(both[0], both[1]) * both[1];
+  // In float32, the rounding of a large quotient would swallow the remainder.
+  const Variable a = cast(both[0], float64);
+  const Variable b = cast(both[1], float64);
+  const Variable whole = floor_divide(a, b);
+  return cast(a - where(equal(whole, 0), 0, whole * b), dtype);
+}
+
 Variable maximum(const Operand& x, const Operand& y) { return apply(ops::kMaximum, {x, y}); }
 Variable minimum(const Operand& x, const Operand& y) { return apply(ops::kMinimum, {x, y}); }
 

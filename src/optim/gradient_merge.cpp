@@ -81,7 +81,7 @@ class GradientMerge::Merger : public Wrapper {
     }
     inner(merged);
 
-    last_ = {.masters = update.masters};
+    last_ = {};
     for (const ParameterGradient& entry : update.gradients)
       last_.gradients.push_back({entry.parameter});
     flush_.reset();

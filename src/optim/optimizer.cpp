@@ -59,15 +59,9 @@ std::vector<ParameterGradient> trainable(const std::vector<ParameterGradient>& g
   return kept;
 }
 
-/// The parameter that the update changes: the weight itself, or its master copy.
-const Parameter& target_of(const Update& update, const Parameter& parameter) {
-  const auto master = update.masters.find(parameter.name());
-  return master == update.masters.end() ? parameter : master->second;
-}
-
 void check_dtypes(const Update& update) {
   for (const auto& [parameter, gradient] : update.gradients) {
-    const DType dtype = target_of(update, parameter).dtype();
+    const DType dtype = parameter.dtype();
     if (gradient.dtype() == dtype) continue;
     ir::refuse("apply_gradients", {gradient}, "this is no gradient of '{}', which is {}",
                parameter.name(), ir::describe({dtype, ir::to_shape(parameter.shape())}));
@@ -135,9 +129,8 @@ struct Optimizer::State {
 
   void add_group(const ParameterGroup& group, std::vector<Parameter>& list);
   Settings settings_of(const Parameter& parameter) const;
-  const NamedParameters& moments_of(const Parameter& parameter, DType dtype);
-  void update(const ParameterGradient& entry, const Parameter& target, const Variable& condition,
-              Rates& rates);
+  const NamedParameters& moments_of(const Parameter& parameter);
+  void update(const ParameterGradient& entry, const Variable& condition, Rates& rates);
 };
 
 void Optimizer::State::add_group(const ParameterGroup& group, std::vector<Parameter>& list) {
@@ -160,7 +153,8 @@ Settings Optimizer::State::settings_of(const Parameter& parameter) const {
   return found == settings.end() ? Settings{.weight_decay = recipe.weight_decay} : found->second;
 }
 
-const NamedParameters& Optimizer::State::moments_of(const Parameter& parameter, DType dtype) {
+const NamedParameters& Optimizer::State::moments_of(const Parameter& parameter) {
+  const DType dtype = parameter.dtype();
   const auto found = moments.find(parameter.name());
   if (found != moments.end()) return found->second;
 
@@ -173,8 +167,8 @@ const NamedParameters& Optimizer::State::moments_of(const Parameter& parameter, 
   return moments.emplace(parameter.name(), std::move(made)).first->second;
 }
 
-void Optimizer::State::update(const ParameterGradient& entry, const Parameter& target,
-                              const Variable& condition, Rates& rates) {
+void Optimizer::State::update(const ParameterGradient& entry, const Variable& condition,
+                              Rates& rates) {
   const Parameter& parameter = entry.parameter;
   const Settings own = settings_of(parameter);
   const Regularizer penalty =
@@ -185,11 +179,11 @@ void Optimizer::State::update(const ParameterGradient& entry, const Parameter& t
   }
 
   Variables inputs = {
-      rates.scaled(own.rate_scale * parameter.attr().learning_rate, target.dtype()),
-      target.variable(),
-      penalty.l1 == 0 ? entry.gradient : entry.gradient + sign(target) * penalty.l1};
-  std::vector<Parameter> targets = {target};
-  for (const auto& named : moments_of(parameter, target.dtype())) {
+      rates.scaled(own.rate_scale * parameter.attr().learning_rate, parameter.dtype()),
+      parameter.variable(),
+      penalty.l1 == 0 ? entry.gradient : entry.gradient + sign(parameter) * penalty.l1};
+  std::vector<Parameter> targets = {parameter};
+  for (const auto& named : moments_of(parameter)) {
     inputs.push_back(named.second.variable());
     targets.push_back(named.second);
   }
@@ -276,7 +270,7 @@ void Optimizer::apply(const Update& update, std::size_t first) const {
   if (self.recipe.clip) clip_gradients(self.recipe.clip, gradients);
   Rates rates(self.rate_slot);
   for (const ParameterGradient& entry : gradients) {
-    self.update(entry, target_of(update, entry.parameter), update.condition, rates);
+    self.update(entry, update.condition, rates);
   }
 }
 

@@ -17,8 +17,6 @@ struct Update {
   /// A bool scalar, or undefined for always. Where it is false, no weight, moment or step count
   /// changes, and a wrapper must leave its own state alone too.
   Variable condition;
-  /// By a weight's name, the copy that is updated in its place. Its moments take the copy's dtype.
-  std::map<std::string, Parameter> masters;
 };
 
 /// State by the name of the parameter that it is kept for.

@@ -242,7 +242,15 @@ CompileReport Session::train_report() const {
 
 std::vector<std::string> Session::output_names() {
   std::vector<std::string> names;
-  for (const Variable& output : compiled(kTest).stage.outputs) names.push_back(output.name());
+  const Variables& outputs = compiled(kTest).stage.outputs;
+  for (const Variable& output : outputs) {
+    // A name that the builder made up ends in the value's number, which any edit may change.
+    const std::string name = output.name();
+    const bool made_up = name.ends_with(fmt::format("_{}", ir::Access::id(output)));
+    const std::string plain =
+        outputs.size() == 1 ? "output" : fmt::format("output_{}", names.size());
+    names.push_back(made_up ? plain : name);
+  }
   return names;
 }
 

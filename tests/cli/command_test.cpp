@@ -64,7 +64,7 @@ TEST_F(Command, SavedWeightsEvaluateAndPredictWithTheirScaling) {
   EXPECT_NEAR(field(train("--weights w.safetensors --lr 0"), "loss", "eval").at(0), loss, 1e-6);
 
   ASSERT_EQ(run("predict mlp --data . --weights w.safetensors --out p.npz"), 0) << err;
-  const Tensor logits = io::read_npz(folder.path() + "/p.npz").at(0).second;
+  const Tensor logits = io::read_npz(folder.path() + "/p.npz", {"output"}).at(0).second;
   ASSERT_EQ(logits.shape(), (Ints{5, 3}));
   double total = 0;
   for (int row = 0; row < 5; ++row) {

@@ -159,6 +159,12 @@ TEST_F(Running, SliceBoundsMayBeAsLargeAsIntegersGo) {
   EXPECT_EQ(results[1].to_vector<float>(), (Floats{3}));
 }
 
+TEST_F(Running, ARemainderSurvivesALargeQuotient) {
+  const Variable rest = remainder(data("x", {2}), data("y", {2}));
+  const Feed feed = {{"x", Tensor({2}, Floats{1e8, 5})}, {"y", Tensor({2}, Floats{3, INFINITY})}};
+  EXPECT_EQ(executor.run(main, feed, {rest})[0].to_vector<float>(), (Floats{1, 5}));
+}
+
 TEST_F(Running, OptionsThatWouldBeIgnoredAreRefused) {
   namespace F = nn::functional;
   const Variable x = data("x", {1, 2, 4, 6});
