@@ -49,4 +49,6 @@ class Block(nn.Layer):
 
 def transformer() -> nn.Layer:
     blocks = [Block() for _ in range(BLOCKS)]
-    return nn.Sequential(nn.Embedding(VOCABULARY, WIDTH), *blocks, Norm(), nn.Linear(WIDTH, VOCABULARY))
+    return nn.Sequential(
+        nn.Embedding(VOCABULARY, WIDTH), *blocks, Norm(), nn.Linear(WIDTH, VOCABULARY)
+    )

@@ -45,6 +45,14 @@ Datasets open_datasets(Task& task, const TrainFlags& flags) {
   if (flags.eval_data.empty() && !io::has_test_split(flags.data.path)) return {train, nullptr};
   const io::Data eval = open_data(task, flags.eval_data.empty() ? flags.data.path : flags.eval_data,
                                   flags.data, io::Split::test);
+  const auto sample_shape = [](const io::DatasetPtr& set) {
+    const Ints sizes = set->sample(0).front().shape();
+    return to_string(Shape(sizes.begin(), sizes.end()));
+  };
+  if (!models::workload(task.network).text && sample_shape(train) != sample_shape(eval.dataset)) {
+    throw Error(fmt::format("the training samples are {}, but those to evaluate on are {}",
+                            sample_shape(train), sample_shape(eval.dataset)));
+  }
   if (fits_classes && task.loss == "cross_entropy")
     task.outputs = std::max(task.outputs, eval.classes);
   return {train, eval.dataset};

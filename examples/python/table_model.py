@@ -1,6 +1,6 @@
-"""Learns the last column of a CSV file, or its column of text, from the others.
+"""Learns one column of a CSV file, which holds classes, from the others.
 
-python table_model.py TABLE.csv
+python table_model.py TABLE.csv COLUMN
 """
 
 import sys
@@ -11,12 +11,14 @@ import oarlock as ol
 from oarlock import nn
 
 ol.seed(0)
-table = ol.io.read_table(sys.argv[1], standardize=True)
+table = ol.io.read_table(sys.argv[1], label=sys.argv[2], standardize=True)
 rows = np.random.default_rng(0).permutation(len(table)).tolist()
 held_out = len(rows) // 5
 train, test = ol.io.Subset(table, rows[held_out:]), ol.io.Subset(table, rows[:held_out])
 
-network = nn.Sequential(nn.Linear(len(table.columns), 64), nn.ReLU(), nn.Linear(64, table.num_classes))
+network = nn.Sequential(
+    nn.Linear(len(table.columns), 64), nn.ReLU(), nn.Linear(64, table.num_classes)
+)
 model = ol.Model(network)
 model.prepare(ol.optimizer.Adam(0.01), nn.CrossEntropyLoss(), ol.metric.Accuracy())
 stopping = ol.callbacks.EarlyStopping(patience=10, restore_best_weights=True, verbose=0)

@@ -116,11 +116,15 @@ TEST_F(Command, TheReportStandsAloneAndKeepsNamesAsText) {
 }
 
 TEST_F(Command, TheImageExampleLearns) {
+  std::string pixels;
+  std::string labels;
+  for (int pair = 0; pair < 160; ++pair) {
+    pixels += std::string(392, 127) + std::string(784, 0) + std::string(392, 127);
+    labels += {3, 7};
+  }
   for (const std::string split : {"train", "t10k"}) {
-    folder.write(
-        split + "-images-idx3-ubyte",
-        idx({2, 28, 28}, std::string(392, 127) + std::string(784, 0) + std::string(392, 127)));
-    folder.write(split + "-labels-idx1-ubyte", idx({2}, {3, 7}));
+    folder.write(split + "-images-idx3-ubyte", idx({320, 28, 28}, pixels));
+    folder.write(split + "-labels-idx1-ubyte", idx({320}, labels));
   }
   ASSERT_EQ(run(". lenet.safetensors", OARLOCK_IMAGE_EXAMPLE), 0) << err;
   EXPECT_EQ(out, "accuracy 1\n");
@@ -137,7 +141,7 @@ TEST_F(Command, BadInputIsStatusOne) {
   EXPECT_EQ(out, "");
   expect_failure("train mlp --data . --optimizer sgd --lr 1e18 --batch-size 2", 1, "the loss is");
   folder.write("t10k-images-idx3-ubyte", idx({5, 1, 1}, "abcde"));
-  expect_failure("train mlp --data .", 1, "1x2x2, but those to evaluate on are 1x1x1");
+  expect_failure("train mlp --data .", 1, "[1, 2, 2], but those to evaluate on are [1, 1, 1]");
 }
 
 TEST_F(Command, AWrongCallIsStatusTwo) {

@@ -6,10 +6,13 @@ EXAMPLES = ROOT / "examples/python"
 
 
 def test_the_table_model_learns(python, tmp_path, rng):
-    rows = [f"{x:.3f},{1000 * y:.1f},{'same' if x * y > 0 else 'other'}" for x, y in rng.normal(size=(300, 2))]
+    rows = [
+        f"{x:.3f},{1000 * y:.1f},{'same' if x * y > 0 else 'other'}"
+        for x, y in rng.normal(size=(300, 2))
+    ]
     table = tmp_path / "signs.csv"
     table.write_text("\n".join(["x,y,signs", *rows]))
-    assert float(python(EXAMPLES / "table_model.py", table).split()[-1]) > 0.9
+    assert float(python(EXAMPLES / "table_model.py", table, "signs").split()[-1]) > 0.9
 
 
 def test_the_byte_gpt_continues_its_text(python, tmp_path):
