@@ -1,10 +1,10 @@
 """Prints how compile time grows with a program's size, and attention's memory with its length."""
 
 import numpy as np
-from written_out import transformer
 
 import oarlock as ol
 from oarlock import nn, static
+from written_out import transformer
 
 NODES_IN_A_BLOCK = 40
 

@@ -11,10 +11,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from written_out import transformer
 
 import oarlock as ol
 from oarlock import models, nn, static
+from written_out import transformer
 
 NETWORKS: dict[str, tuple[Callable[[], nn.Layer], tuple[int, ...]]] = {
     "mlp": (models.mlp, (64, 784)),
