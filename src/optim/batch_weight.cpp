@@ -139,6 +139,8 @@ class Analysis {
   Form settled(Form form, const Node& node, ValueId output) const {
     if (!batch_is_free()) return form;
     if (grows_with_batch(output)) {
+      // Positions may count from the batch's size, as negative indices do, and scale nothing.
+      if (!is_floating(graph_.type(output).dtype)) return {Level::samples};
       if (form.level == Level::total) return {};
       if (form.level == Level::fixed) form.level = Level::samples;
     } else if (form.level == Level::samples) {

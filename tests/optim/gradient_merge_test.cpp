@@ -86,6 +86,8 @@ TEST(GradientMerge, SumsAndMeansGiveTheUpdateOfOneLargeBatch) {
       {"sum",
        [](V s, V y) { return F::cross_entropy(s, y, {}, {.reduction = nn::Reduction::sum}); }},
       {"sums", [](V s, V y) { return 0 + sum(masked(s, y)) / 3 - sum(s) * 0.5 + 1; }},
+      {"sum of rows picked from the end",
+       [](V s, V) { return sum(square(gather(s, s.dim(0) - (arange(s.dim(0)) + 1)))); }},
       {"sum of row means", [](V s, V) { return sum(mean(square(s), {1})); }},
       {"sum of column means", [](V s, V) { return sum(mean(square(s), {0})); }},
       {"two means", [](V s, V y) { return mean(square(s)) + 2 * mean(masked(s, y)); }},
