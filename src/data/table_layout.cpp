@@ -31,6 +31,14 @@ std::int64_t usual_width(const std::vector<Row>& rows) {
   return best.second;
 }
 
+/// Cut at its commas, `1,5;cat;2,5` seems to be two numbers in three cells. It is two in five.
+std::int64_t cells_in(const Row& row) {
+  const auto parts_cells = [](char c) { return c == '\t' || c == ';' || c == '|'; };
+  std::int64_t count = row.filled();
+  for (const std::string& cell : row.cells) count += std::ranges::count_if(cell, parts_cells);
+  return count;
+}
+
 /// The one that leaves the largest share of cells readable as numbers.
 char find_delimiter(std::string_view text) {
   std::pair<double, char> best = {-1, ','};
@@ -41,7 +49,7 @@ char find_delimiter(std::string_view text) {
     bool splits = false;
     for (const Row& row : rows) {
       splits |= row.cells.size() > 1;
-      cells += static_cast<double>(row.filled());
+      cells += static_cast<double>(cells_in(row));
       numbers += static_cast<double>(numbers_in(row));
     }
     if (splits && cells > 0 && numbers / cells > best.first) best = {numbers / cells, delimiter};

@@ -51,6 +51,12 @@ TEST(Table, ReadsEverySavedFormAsTheCleanOne) {
   }
 }
 
+TEST(Table, TellsDecimalCommasFromDelimitersBesideText) {
+  EXPECT_EQ(field(parse("a;kind;b\n1,5;cat;2,5\n0,5;cat;3,5\n"), 0), (Floats{1.5, 2.5, 0.5, 3.5}));
+  EXPECT_EQ(field(parse("kind\ta\ncat\t1,5\ncat\t2,5\n"), 0), (Floats{1.5, 2.5}));
+  EXPECT_EQ(field(parse("a,label\n1,x;y\n2,x;y\n"), 0), (Floats{1, 2}));
+}
+
 TEST(Table, NamesTheCellThatItCannotRead) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"a,b,label\n\n1,2,0\n3,,1\n", "t.csv, line 4, column 2 ('b'): the cell is empty"},
