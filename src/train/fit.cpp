@@ -39,6 +39,10 @@ constexpr std::array<std::pair<const char*, std::int64_t Position::*>, 6> kPosit
 std::string checkpoint_path(const FitOptions& options) {
   const std::string& folder =
       options.checkpoint_dir.empty() ? options.save_dir : options.checkpoint_dir;
+  std::error_code error;
+  if (std::filesystem::is_regular_file(folder, error)) {
+    fail("cannot write checkpoints into '{}': it is a file, so name its folder", folder);
+  }
   if (!folder.empty()) return folder + "/last.safetensors";
   if (options.resume || options.checkpoint_every > 0) {
     fail("resume and checkpoint_every need a checkpoint_dir or a save_dir");

@@ -156,6 +156,15 @@ TEST_F(Resume, LoadBringsTheOptimizerBeforeOrAfterPrepare) {
   EXPECT_EQ(before.optimizer().state_of(before.parameters()[0])[0].second.value().at(0), 0);
 }
 
+TEST_F(Resume, AFileInPlaceOfTheFolderIsRefusedBeforeTraining) {
+  const Model model = classifier(plain_network(), optimizer::SGD(0.1));
+  model.fit(train, {}, {.verbose = 0, .checkpoint_dir = folder});
+  const StateDict before = model.network()->state_dict();
+  const FitOptions options{.checkpoint_dir = folder + "/last.safetensors", .resume = true};
+  EXPECT_TRUE(refused([&] { model.fit(train, {}, options); }, {"name its folder"}));
+  EXPECT_TRUE(same_state(model.network()->state_dict(), before));
+}
+
 TEST_F(Resume, LoadNamesOrSkipsWhatDoesNotFit) {
   const Model source = classifier(plain_network(), optimizer::Momentum(0.1));
   source.fit(train, {}, {.batch_size = 8, .save_dir = folder, .verbose = 0});
