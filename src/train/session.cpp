@@ -59,6 +59,7 @@ void Session::prepare(const PrepareOptions& options) {
   blueprint_.prepared = prepared;
   first_rate_ = options.optimizer.defined() ? options.optimizer.get_lr() : 0;
   has_optimizer_state_ = false;
+  trainable_.clear();
   drop_gradients();
   discard_programs();
   merge_.reset();
@@ -102,6 +103,14 @@ void Session::follow(const Batch& batch, bool labelled) {
   const bool new_inputs = blueprint_.inputs.follow(batch.inputs);
   const bool new_labels = labelled && blueprint_.labels.follow(batch.labels);
   if (new_inputs || new_labels) discard_programs();
+}
+
+void Session::follow_freezing() {
+  std::vector<bool> now;
+  for (const auto& entry : blueprint_.named_state()) now.push_back(entry.second.attr().trainable);
+  if (now == trainable_) return;
+  trainable_ = std::move(now);
+  for (const Use use : {kTrain, kMerge, kProbe}) programs_.at(use).reset();
 }
 
 Stage Session::build(Use use) {
@@ -170,6 +179,7 @@ LossValues Session::measure(Use use, const Batch& batch) {
 
 LossValues Session::train(const Batch& batch, bool update) {
   follow(batch, true);
+  if (!gradients_pending_) follow_freezing();
   const Use use = gradients_pending_ || !update ? kMerge : kTrain;
   if (use == kMerge) {
     compiled(use);

@@ -92,6 +92,7 @@ class Session {
   Compiled& compiled(Use use);
   Stage build(Use use);
   void follow(const Batch& batch, bool labelled);
+  void follow_freezing();
   void discard_programs();
   std::vector<Tensor> run(Use use, const Batch& batch);
   LossValues measure(Use use, const Batch& batch);
@@ -106,6 +107,8 @@ class Session {
   Use trained_ = kTrain;
   /// The names of the slots that training changes.
   std::set<std::string> written_;
+  /// Which of the named state was trainable at the latest training step.
+  std::vector<bool> trainable_;
   bool gradients_pending_ = false;
   bool checked_ = true;
   bool has_optimizer_state_ = false;

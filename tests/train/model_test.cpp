@@ -40,6 +40,19 @@ TEST_F(ModelTest, FitMakesTheStepsOfAHandWrittenLoop) {
   EXPECT_FALSE(model.train_report().kernels.empty());
 }
 
+TEST_F(ModelTest, FreezingReachesTheNextUpdate) {
+  const Model model = classifier(plain_network(), optimizer::Momentum(0.1));
+  model.save(folder + "/start");
+  model.load(folder + "/start");
+  const Parameter weight = model.parameters().front();
+  for (const bool trainable : {false, true, false}) {
+    weight.attr().trainable = trainable;
+    const auto before = weight.value().to_vector<float>();
+    model.fit(train, {}, {.batch_size = 8, .verbose = 0, .accumulate_grad_batches = 2});
+    EXPECT_EQ(weight.value().to_vector<float>() != before, trainable);
+  }
+}
+
 TEST_F(ModelTest, EvaluateGivesTheMeanOfAllLabelsAtAnyBatchSize) {
   const Tensor x = checks::random_tensor({7, 4}, 3);
   const Ints labels = {0, -100, -100, -100, 2, 1, -100};
