@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from oarlock import _core
 from oarlock._checkpoint import Layout, Path, Rename, renamer
 from oarlock._framework import CPUPlace, ReferencePlace
@@ -15,7 +17,7 @@ from oarlock.callbacks import Callback, Logs, _to_logs
 from oarlock.io import DataLoader
 from oarlock.metric import Metric
 from oarlock.nn.layer import Lambda, Layer
-from oarlock.optimizer import Optimizer
+from oarlock.optimizer import GradientMerge, Optimizer
 from oarlock.static.amp import to_config
 from oarlock.static.compiler import BuildStrategy, CompileReport, _switches, report_of
 from oarlock.static.executor import Executor
@@ -51,6 +53,8 @@ def _specs(specs: Specs) -> list[dict[str, Any]]:
 
 
 def _loader(data: Any, **options: Any) -> DataLoader | None:
+    if isinstance(data, tuple) and data and all(isinstance(item, np.ndarray) for item in data):
+        raise TypeError("a tuple of arrays is not a data set; use io.TensorDataset([x, y])")
     return data if data is None or isinstance(data, DataLoader) else DataLoader(data, **options)
 
 
@@ -101,6 +105,11 @@ class Model:
             build_strategy: The compiler's switches.
             place: Where the programs run.
         """
+        if isinstance(optimizer, GradientMerge):
+            raise _core.Error(
+                "a Model merges gradients itself: give it the inner optimizer, and give fit "
+                "accumulate_grad_batches"
+            )
         losses = [item if isinstance(item, Layer) else Lambda(item) for item in _listed(loss)]
         options = {
             "metrics": _listed(metrics, Metric),

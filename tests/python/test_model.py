@@ -113,6 +113,15 @@ def test_resume_gives_the_same_bits(tmp_path, amp):
     assert [json.loads(line).get("step") for line in lines[3:6]] == [4, None, 5]
 
 
+def test_habits_from_elsewhere_are_refused_with_advice():
+    model = classifier()
+    with pytest.raises(TypeError, match="TensorDataset"):
+        model.fit((Samples.x, Samples.y))
+    merged = ol.optimizer.GradientMerge(ol.optimizer.SGD(), 4)
+    with pytest.raises(ol.Error, match="accumulate_grad_batches"):
+        model.prepare(merged, nn.CrossEntropyLoss())
+
+
 def test_a_ready_callback_can_be_subclassed():
     class Noisy(ol.callbacks.EarlyStopping):
         def on_eval_end(self, logs=None):
