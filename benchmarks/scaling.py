@@ -6,7 +6,7 @@ import oarlock as ol
 from oarlock import nn, static
 from written_out import transformer
 
-NODES_IN_A_BLOCK = 40
+NODES_IN_A_BLOCK = 32
 
 
 def train_once(network: nn.Layer, batch: np.ndarray) -> tuple[int, static.CompileReport]:

@@ -18,13 +18,15 @@ from written_out import transformer
 
 NETWORKS: dict[str, tuple[Callable[[], nn.Layer], tuple[int, ...]]] = {
     "mlp": (models.mlp, (64, 784)),
+    "mlp-4096": (lambda: models.mlp(height=1, width=32), (4096, 32)),
     "lenet": (models.lenet, (64, 1, 28, 28)),
     "resnet18": (models.resnet18, (32, 3, 32, 32)),
     "mobilenetv2": (models.mobilenetv2, (32, 3, 32, 32)),
     "gpt": (models.gpt, (4, 256)),
     "written-out": (transformer, (8, 256)),
 }
-NORM_FUSIONS = ("fuse_relu_depthwise_conv", "fuse_resunit")
+DEPTHWISE, ADD_ACT = "fuse_relu_depthwise_conv", "fuse_elewise_add_act_ops"
+BATCH_NORM_FUSIONS = ("fuse_bn_act_ops", "fuse_bn_add_act_ops")
 LOOP_FUSIONS = ("enable_auto_fusion", "fuse_gemm_epilogue")
 
 
@@ -38,14 +40,14 @@ class Case:
 
 CASES = [
     Case("fuse_relu_depthwise_conv", "mobilenetv2"),
-    Case("fuse_resunit", "mobilenetv2"),
-    Case("fuse_bn_act_ops", "mobilenetv2", NORM_FUSIONS),
-    Case("fuse_bn_add_act_ops", "resnet18", NORM_FUSIONS),
-    Case("enable_auto_fusion", "written-out", ("recognize_composites",)),
+    Case("fuse_resunit", "mobilenetv2", (DEPTHWISE, *BATCH_NORM_FUSIONS)),
+    Case("fuse_bn_act_ops", "mobilenetv2", (DEPTHWISE, "fuse_resunit")),
+    Case("fuse_bn_add_act_ops", "resnet18", ("fuse_resunit", *LOOP_FUSIONS, ADD_ACT)),
+    Case("enable_auto_fusion", "written-out", ("recognize_composites", "fuse_gemm_epilogue")),
     Case("fuse_gemm_epilogue", "gpt"),
-    Case("fuse_gemm_epilogue", "mlp"),
+    Case("fuse_gemm_epilogue", "mlp-4096"),
     Case("fuse_dot_product_attention", "written-out"),
-    Case("fuse_elewise_add_act_ops", "written-out", LOOP_FUSIONS),
+    Case(ADD_ACT, "mlp-4096", LOOP_FUSIONS),
     Case("fuse_all_optimizer_ops", "lenet"),
     Case("fuse_all_optimizer_ops", "gpt"),
     Case("cache_runtime_context", "mlp"),
@@ -108,7 +110,7 @@ def measure(case: Case, seconds: float, threads: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("switches", nargs="*", help="by default, all")
-    parser.add_argument("--seconds", type=float, default=5)
+    parser.add_argument("--seconds", type=float, default=12)
     parser.add_argument("--threads", type=int, default=2)
     args = parser.parse_args()
     print("| Switch | Network | Time, on over off | Arena, MiB | Kernels |\n|---|---|---|---|---|")

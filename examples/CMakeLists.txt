@@ -6,5 +6,3 @@ foreach(source ${example_sources})
   # An example spends its time in the library, so optimising it only slows the build.
   target_compile_options(${name} PRIVATE -O0)
 endforeach()
-
-add_test(NAME handwritten_transformer COMMAND handwritten_transformer --steps 3 --length 16)

@@ -9,11 +9,14 @@ target_link_libraries(oarlock_tests PRIVATE oarlock oarlock_internals GTest::gmo
 target_compile_options(oarlock_tests PRIVATE -O0)
 if(OARLOCK_QUICK_BUILD)
   target_precompile_headers(oarlock_tests PRIVATE <gtest/gtest.h>)
+  # It holds vector code, whose intrinsics need their constants folded.
+  set_source_files_properties(backends/cpu/math_test.cpp PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
 endif()
 add_test(NAME oarlock_tests COMMAND oarlock_tests --gtest_brief=1)
 
-add_dependencies(oarlock_tests oarlock_cli image_classifier)
+add_dependencies(oarlock_tests oarlock_cli image_classifier handwritten_transformer)
 file(GLOB command_tests CONFIGURE_DEPENDS cli/*.cpp)
 set_property(SOURCE ${command_tests} PROPERTY COMPILE_DEFINITIONS
   OARLOCK_COMMAND="$<TARGET_FILE:oarlock_cli>"
-  OARLOCK_IMAGE_EXAMPLE="$<TARGET_FILE:image_classifier>")
+  OARLOCK_IMAGE_EXAMPLE="$<TARGET_FILE:image_classifier>"
+  OARLOCK_TRANSFORMER_EXAMPLE="$<TARGET_FILE:handwritten_transformer>")

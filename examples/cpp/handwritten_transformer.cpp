@@ -118,7 +118,7 @@ Tensor sequences(std::int64_t length, std::int64_t first) {
   return {{kBatch, length}, tokens};
 }
 
-void train(const Settings& settings) {
+void run(const Settings& settings) {
   const Program main;
   const Program startup;
   const ProgramGuard guard(main, startup);
@@ -152,7 +152,7 @@ void train(const Settings& settings) {
 
 int main(int argc, char** argv) {
   try {
-    train(parse({argv + 1, argv + argc}));
+    run(parse({argv + 1, argv + argc}));
     return 0;
   } catch (const std::exception& error) {
     std::cerr << "handwritten_transformer: " << error.what() << '\n';

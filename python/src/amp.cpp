@@ -25,7 +25,10 @@ void bind_amp(const Module& m) {
     return amp::decorate(unwrap<optimizer::Optimizer>(inner, "an optimizer"),
                          unwrap<amp::Config>(config, "a config"));
   });
-  m.def("amp_optimizer", [](nb::handle self) -> optimizer::Optimizer { return decorated(self); });
+  m.def("amp_optimizer", [](nb::handle self) {
+    const optimizer::Optimizer& plain = decorated(self);
+    return plain;
+  });
   m.def("amp_init", [](nb::handle self, nb::handle scope, const std::optional<Program>& test) {
     decorated(self).amp_init(unwrap<Scope>(scope, "a Scope"), test);
   });

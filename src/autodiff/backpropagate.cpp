@@ -53,7 +53,7 @@ Variables differentiate_decomposition(Graph& graph, const Node& node, const ir::
         ir::complaint(node.op->name, graph.types(node.inputs), "it has no gradient", node.where));
   }
   // Each input becomes a value of its own, even if the op reads one value twice.
-  ir::Call call = op;
+  ir::Call call{op.in, op.out, op.attrs};
   Problem inner;
   for (std::size_t i = 0; i < call.in.size(); ++i) {
     call.in[i] = ir::emit(ir::kIdentity, {call.in[i]});

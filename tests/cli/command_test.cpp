@@ -131,6 +131,11 @@ TEST_F(Command, TheImageExampleLearns) {
   EXPECT_FALSE(folder.read("lenet.safetensors").empty());
 }
 
+TEST_F(Command, TheTransformerExampleLearns) {
+  ASSERT_EQ(run("--steps 3 --length 16", OARLOCK_TRANSFORMER_EXAMPLE), 0) << err;
+  EXPECT_NE(out.find("fuse_dot_product_attention_pass"), std::string::npos);
+}
+
 TEST_F(Command, BadInputIsStatusOne) {
   expect_failure("train mlp --data absent", 1, "absent");
   expect_failure("train lenet --data .", 1, "at least 12x12");
