@@ -34,7 +34,8 @@ add_library(oarlock_internals INTERFACE)
 target_include_directories(oarlock_internals INTERFACE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(oarlock_internals INTERFACE fmt::fmt hwy::hwy DNNL::dnnl ZLIB::ZLIB
                                                   OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json
-                                                  PNG::PNG JPEG::JPEG oarlock_zip oarlock_utf8proc)
+                                                  PNG::PNG JPEG::JPEG oarlock_zip oarlock_utf8proc
+                                                  oarlock_onnx)
 # SSSE3 would add a fifth copy of every kernel, for processors that the baseline also serves.
 target_compile_definitions(oarlock_internals INTERFACE HWY_DISABLED_TARGETS=HWY_SSSE3)
 target_link_libraries(oarlock PRIVATE oarlock_internals)

@@ -32,5 +32,17 @@ oarlock_require(JPEG "libjpeg-dev")
 oarlock_require_plain(zip "libzip-dev")
 oarlock_require_plain(utf8proc "libutf8proc-dev")
 oarlock_require(nlohmann_json "nlohmann-json3-dev")
+oarlock_require(Protobuf "libprotobuf-dev")
+# Only ONNX's protobuf messages are used.
+find_path(onnx_INCLUDE_DIR onnx/onnx_pb.h)
+find_library(onnx_LIBRARY onnx_proto)
+if(NOT onnx_INCLUDE_DIR OR NOT onnx_LIBRARY)
+  oarlock_missing(ONNX "libonnx-dev")
+endif()
+add_library(oarlock_onnx UNKNOWN IMPORTED GLOBAL)
+set_target_properties(oarlock_onnx PROPERTIES IMPORTED_LOCATION ${onnx_LIBRARY}
+                      INTERFACE_INCLUDE_DIRECTORIES ${onnx_INCLUDE_DIR}
+                      INTERFACE_COMPILE_DEFINITIONS "ONNX_NAMESPACE=onnx;ONNX_ML=1"
+                      INTERFACE_LINK_LIBRARIES protobuf::libprotobuf)
 # Debian's oneDNN asks for OpenCL in its CMake file.
 oarlock_require(dnnl "libdnnl-dev ocl-icd-opencl-dev")

@@ -15,7 +15,10 @@ ROWS = [
     ["src/runtime"],
     ["src/nn", "src/optim", "src/amp"],
     ["src/formats", "src/data"],
-    ["src/train", "src/inference", "src/models"],
+    ["src/onnx"],
+    ["src/train", "src/inference", "src/models", "src/distributed"],
+    ["src/fine_tune"],
+    ["src/c_api"],
     ["cli", "python", "examples", "benchmarks", "tests"],
 ]
 PUBLIC_API_ONLY = ("cli/", "examples/")

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -36,6 +37,22 @@ struct BuildStrategy {
   std::int64_t recompute_budget_bytes = 0;
   /// Lets 3×3 convolutions use Winograd's method, whose rounding error is about ten times larger.
   bool winograd = true;
+
+  // These count only in a data-parallel program: see docs/distributed.md.
+  /// Under Reduce each parameter has one owner, which alone keeps its optimizer state.
+  enum class ReduceStrategy : std::uint8_t { AllReduce, Reduce };
+  ReduceStrategy reduce_strategy = ReduceStrategy::AllReduce;
+  /// The gradient that the loss starts with: 1, the replica count, or the feed `<loss>@GRAD`.
+  enum class GradientScaleStrategy : std::uint8_t { CoeffNumDevice, One, Customized };
+  GradientScaleStrategy gradient_scale_strategy = GradientScaleStrategy::CoeffNumDevice;
+  /// Gradients travel in buckets, while the backward pass goes on.
+  bool fuse_all_reduce_ops = true;
+  /// Batch norm takes its statistics over all replicas. This switch does change the meaning.
+  bool sync_batch_norm = false;
+  /// The launcher fills these in. A value that disagrees with it is an error.
+  std::optional<std::int64_t> num_trainers;
+  std::optional<std::int64_t> trainer_id;
+  std::vector<std::string> trainers_endpoints;
 
   /// Writes the optimised graph to this file, for Graphviz.
   std::string debug_graphviz_path;

@@ -15,8 +15,15 @@
 
 namespace oarlock {
 
+struct DataParallelOptions;
+
+namespace inference {
+class Config;
+}  // namespace inference
+
 namespace runtime {
 class ExecutorState;
+struct Internals;
 class PlanCache;
 }  // namespace runtime
 
@@ -48,12 +55,18 @@ class CompiledProgram {
  public:
   explicit CompiledProgram(const Program& program, const BuildStrategy& strategy = {});
 
+  /// Runs it on several replicas: see oarlock/data_parallel.h. Once, and before its first run.
+  CompiledProgram with_data_parallel(const DataParallelOptions& options) const;
+  /// Compiles it as a predictor would: see oarlock/inference.h. Once, and before its first run.
+  CompiledProgram with_inference_optimize(const inference::Config& config) const;
+
   Program program() const;
   /// For the latest run, or `Executor::compile`.
   CompileReport report() const;
 
  private:
   friend class runtime::ExecutorState;
+  friend struct runtime::Internals;
   std::shared_ptr<runtime::PlanCache> plans_;
 };
 
@@ -83,6 +96,7 @@ class Executor {
                                   const std::optional<Scope>& scope = {}) const;
 
  private:
+  friend struct runtime::Internals;
   std::shared_ptr<runtime::ExecutorState> state_;
 };
 

@@ -12,6 +12,7 @@
 #include "oarlock/callbacks.h"
 #include "oarlock/checkpoint.h"
 #include "oarlock/executor.h"
+#include "oarlock/input_spec.h"
 #include "oarlock/io.h"
 #include "oarlock/metric.h"
 #include "oarlock/nn/layer.h"
@@ -23,14 +24,6 @@ namespace oarlock {
 namespace train {
 class Session;
 }  // namespace train
-
-/// An input or a label. -1 is a free size; a name such as "T" is a free size that they can share.
-struct InputSpec {
-  /// Made up if empty.
-  std::string name;
-  Shape shape;
-  DType dtype = float32;
-};
 
 /// One loss takes all outputs and then all labels, and may give several results. Of a list, each
 /// takes the output and the label at its own position. All results are summed.
@@ -52,6 +45,8 @@ struct PrepareOptions {
   std::optional<amp::Config> amp_configs;
   BuildStrategy build_strategy;
   Place place;
+  /// Replicas in this process, which share each batch and the place's threads.
+  int replicas = 1;
 };
 
 /// A data set, or a loader with its own batching. A data set that is given by reference is not
@@ -137,8 +132,10 @@ struct BatchResult {
 };
 
 struct ModelSaveOptions {
-  /// With the optimizer's state. False stands for an ONNX export, which is an error.
+  /// With the optimizer's state. False exports the network for inference, as `<path>.onnx`.
   bool training = true;
+  /// Goes into the file.
+  Metadata metadata;
 };
 
 struct ModelLoadOptions {

@@ -37,6 +37,10 @@ struct CompileReport {
   /// Parameters, optimizer moments and other state, which lie outside the arena.
   std::int64_t state_bytes = 0;
   double compile_ms = 0;
+  /// Of a data-parallel program, over all processes. The other figures are those of one replica.
+  std::int64_t replicas = 1;
+  /// What a reader should know, such as a setting that has nothing to do.
+  std::vector<std::string> notes;
 };
 
 /// A table for people to read.

@@ -86,5 +86,11 @@ void bind_training(const Module& module);
 void bind_model(const Module& module);
 void bind_data(const Module& module);
 void bind_readers(const Module& module);
+void bind_recurrent(const Module& module);
+void bind_onnx_load(const Module& module);
+void bind_inference(const Module& module);
+void bind_text(const Module& module);
+void bind_data_parallel(const Module& module);
+void bind_distributed(const Module& module);
 
 }  // namespace oarlock::python

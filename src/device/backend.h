@@ -13,6 +13,8 @@
 
 namespace oarlock {
 
+class Communicator;
+
 namespace ir {
 class Graph;
 }  // namespace ir
@@ -23,6 +25,8 @@ struct KernelArgs {
   void* const* outputs = nullptr;
   /// `Kernel::scratch_bytes` of undefined content, aligned to 64 bytes.
   void* scratch = nullptr;
+  /// This replica's link to the others; null unless the program is data parallel.
+  Communicator* communicator = nullptr;
 
   template <class T = float>
   const T* in(std::size_t index) const {
@@ -52,6 +56,16 @@ struct Kernel {
   /// planner checks those two conditions, and uses any subset of the pairs.
   std::vector<InPlace> in_place;
 
+  /// An unchanging input that is rearranged once. `run` then gets the packed bytes in its place.
+  struct Packing {
+    int input = 0;
+    /// Names the arrangement: plans share the result for one input and one key.
+    std::string key;
+    std::int64_t bytes = 0;
+    std::function<void(const void* input, void* packed)> pack;
+  };
+  std::vector<Packing> packings;
+
   /// A plain loop in a backend that is otherwise tuned.
   bool fallback = false;
 };
@@ -76,6 +90,8 @@ struct KernelRequest {
   KernelOptions options;
   /// The dtype and shape of any value, for those inside the node's body.
   FunctionRef<TensorDesc(ir::ValueId)> describe;
+  /// The inputs that are the same in every run, and may be packed. Empty if there are none.
+  std::vector<bool> unchanging;
 };
 
 /// The device seam. Code above it reaches device memory only through these.

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "oarlock/dim.h"
+#include "oarlock/dtype.h"
+
+namespace oarlock {
+
+/// An input or a label. -1 is a free size; a name such as "T" is a free size that they can share.
+struct InputSpec {
+  /// Made up if empty.
+  std::string name;
+  Shape shape;
+  DType dtype = float32;
+};
+
+}  // namespace oarlock

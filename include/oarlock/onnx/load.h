@@ -1,0 +1,59 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "oarlock/checkpoint.h"
+#include "oarlock/input_spec.h"
+#include "oarlock/nn/layer.h"
+
+/// ONNX files as layers. docs/onnx.md describes what is trained, and what is refused.
+namespace oarlock::onnx {
+
+struct LoadOptions {
+  /// The values to give instead of the file's outputs. Weights that they do not need are left out.
+  std::vector<std::string> outputs;
+  /// In training, batch norm uses each batch's statistics and updates the stored ones.
+  bool update_statistics = false;
+  /// Makes a batch size that the exporter fixed a free one.
+  bool free_batch = true;
+};
+
+/// The graph of an ONNX file. Its weights and state have the names of the file's initializers.
+class Network : public nn::Layer {
+ public:
+  /// In the order that a call takes them.
+  const std::vector<InputSpec>& inputs() const;
+  const std::vector<std::string>& output_names() const;
+  const Metadata& metadata() const;
+  /// Every value that the network can be cut at, in the order of computing.
+  std::vector<std::string> value_names() const;
+  /// The op that computes a value, and the names of its inputs. For others the op is "".
+  struct Source {
+    std::string op;
+    std::vector<std::string> inputs;
+  };
+  Source source_of(const std::string& value) const;
+  /// What was assumed, such as a batch size that had to stay fixed, and why.
+  const std::vector<std::string>& notes() const;
+
+  /// A network that gives these values, and shares the weights that they need with this one.
+  Network cut(const std::vector<std::string>& outputs) const;
+
+  Variables forward_all(const Variables& inputs) const override;
+  Variable forward(const Variable& x) const final { return (*this)(x); }
+
+  struct Definition;
+  explicit Network(std::shared_ptr<const Definition> definition);
+
+ private:
+  std::shared_ptr<const Definition> definition_;
+};
+
+Network load(const std::filesystem::path& path, const LoadOptions& options = {});
+Network load_bytes(std::string_view bytes, const LoadOptions& options = {});
+
+}  // namespace oarlock::onnx

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "device/communicator.h"
+
+namespace oarlock::comm {
+
+/// The ends for this process's replicas, one thread each. Under a launcher they reach the replicas
+/// of the other processes too, each of which makes this call with the same count. After an abort a
+/// group is of no more use.
+std::vector<std::unique_ptr<Communicator>> make_group(int replicas);
+
+/// This process among those of the job: 0 of 1 without a launcher.
+int process_rank();
+int process_count();
+
+}  // namespace oarlock::comm
