@@ -24,6 +24,7 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
                     $<$<BOOL:${OARLOCK_WERROR}>:-Werror>)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER library_sources EXCLUDE REGEX "/src/comm/mpi/")
 add_library(oarlock STATIC ${library_sources})
 add_library(oarlock::oarlock ALIAS oarlock)
 target_compile_features(oarlock PUBLIC cxx_std_20)
@@ -56,6 +57,7 @@ if(OARLOCK_QUICK_BUILD)
                             <mutex> <optional> <span> <string> <unordered_map> <variant> <fmt/core.h>)
 endif()
 
+include(cmake/MpiPlugin.cmake)
 add_subdirectory(cli)
 
 if(OARLOCK_BUILD_PYTHON)

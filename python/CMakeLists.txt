@@ -22,6 +22,11 @@ set_target_properties(oarlock_python PROPERTIES OUTPUT_NAME _core)
 if(SKBUILD)
   install(TARGETS oarlock_python DESTINATION oarlock COMPONENT wheel)
   install(PROGRAMS $<TARGET_FILE:oarlock_cli> DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
+  if(TARGET oarlock_mpi)
+    # The module looks beside itself, and the command in ../lib.
+    install(TARGETS oarlock_mpi DESTINATION oarlock COMPONENT wheel)
+    install(TARGETS oarlock_mpi DESTINATION ${SKBUILD_DATA_DIR}/lib COMPONENT wheel)
+  endif()
 else()
   # Beside the package's sources, so that PYTHONPATH=python is all that a checkout needs.
   set_target_properties(oarlock_python PROPERTIES LIBRARY_OUTPUT_DIRECTORY

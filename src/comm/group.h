@@ -12,6 +12,10 @@ namespace oarlock::comm {
 /// group is of no more use.
 std::vector<std::unique_ptr<Communicator>> make_group(int replicas);
 
+/// The group of one replica from each process, for what they agree on outside any program. The
+/// first call joins the job.
+Communicator& processes();
+
 /// This process among those of the job: 0 of 1 without a launcher.
 int process_rank();
 int process_count();
