@@ -114,7 +114,7 @@ Tensor Parameter::value() const {
   return stored.clone();
 }
 
-bool Parameter::is_initialized() const { return cell_of(*Access::slot(*this))->get().defined(); }
+bool Parameter::is_initialized() const { return cell_of(*Access::slot(*this))->has_value(); }
 
 void Parameter::initialize() const {
   if (is_initialized()) return;

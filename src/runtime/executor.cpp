@@ -39,7 +39,7 @@ void settle_narrowed_weights(const PlanCache::Entry& entry, std::span<const Tens
     if (spec.slot->master) {
       entry.cells[i]->set_narrowed(values[i], values[spec.master]);
     } else if (spec.written) {
-      entry.cells[i]->set_narrowed({}, values[i]);
+      entry.cells[i]->overwritten(values[i]);
     }
   }
 }

@@ -61,7 +61,7 @@ Scope::Scope() : table_(std::make_shared<runtime::StateTable>()) {}
 
 bool Scope::has(const std::string& name) const {
   const auto cell = table_->find(name);
-  return cell && cell->get().defined();
+  return cell && cell->has_value();
 }
 
 std::vector<std::string> Scope::names() const {
@@ -80,7 +80,7 @@ Tensor Scope::get(const std::string& name) const {
 
 void Scope::set(const std::string& name, const Tensor& value) const {
   auto cell = table_->find(name);
-  const Tensor old = cell ? cell->get() : Tensor();
+  const Tensor old = cell ? cell->own() : Tensor();
   const Tensor& model = old.defined() ? old : value;
   runtime::check_state_type(name, model.shape(), model.dtype(), value);
   if (!cell) cell = table_->bind({.name = name});
