@@ -6,8 +6,11 @@
 #include "base/error.h"
 #include "base/ints.h"
 #include "base/text.h"
+#include "ir/dim_operation.h"
 
 namespace oarlock {
+
+DimOperation take_apart(const Dim& dim);
 
 // A Dim is a polynomial in a normal form, so that equal sizes mostly look equal. What a polynomial
 // cannot express becomes an opaque factor, identified by its text.
@@ -114,6 +117,22 @@ struct Dim::Algebra {
     const Dim right = factor.right.substitute(replacement);
     return factor.kind == Kind::quotient ? left / right : extreme(factor.kind, left, right);
   }
+
+  static DimOperation last_operation(const Dim& dim) {
+    using Operation = DimOperation::Kind;
+    Terms parts = with_constant(dim);
+    Term last = parts.back();
+    parts.pop_back();
+    if (!parts.empty()) return {Operation::sum, sum_of(0, parts), sum_of(0, {last})};
+    const std::shared_ptr<const Factor> factor = last.factors.back();
+    last.factors.pop_back();
+    if (const Dim rest = sum_of(0, {last}); rest != 1)
+      return {Operation::product, rest, of(*factor)};
+    if (factor->kind == Kind::quotient) return {Operation::quotient, factor->left, factor->right};
+    return {factor->kind == Kind::min ? Operation::min : Operation::max, factor->left,
+            factor->right};
+  }
+  friend DimOperation take_apart(const Dim& dim) { return last_operation(dim); }
 
   static std::string unsigned_text(const Term& term) {
     std::string text = std::to_string(term.coefficient).substr(term.coefficient < 0 ? 1 : 0);
@@ -251,6 +270,11 @@ std::string to_string(const Shape& shape) {
   std::string text = "[";
   for (const Dim& dim : shape) text += (text.size() > 1 ? ", " : "") + to_string(dim);
   return text + "]";
+}
+
+DimOperation last_operation(const Dim& dim) {
+  ensure(!dim.is_known() && dim.symbol_name().empty(), "a number or a symbol has no parts");
+  return take_apart(dim);
 }
 
 Dim element_count(const Shape& shape) {

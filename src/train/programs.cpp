@@ -7,6 +7,7 @@
 #include "ir/builder.h"
 #include "ir/edit.h"
 #include "ir/graph.h"
+#include "nn/eval_mode.h"
 #include "oarlock/ops.h"
 #include "ops/random.h"
 #include "optim/batch_weight.h"
@@ -17,34 +18,6 @@ namespace {
 using ir::Access;
 
 enum class Purpose : std::uint8_t { train, eval, test };
-
-/// Puts a network in eval mode, and each of its layers back in the mode that it had.
-class EvalMode {
- public:
-  explicit EvalMode(const nn::AnyLayer& network) : modes_{{network, network->training()}} {
-    for (const auto& entry : network->named_sublayers()) {
-      modes_.emplace_back(entry.second, entry.second->training());
-    }
-    network->eval();
-  }
-  EvalMode(const EvalMode&) = delete;
-  EvalMode& operator=(const EvalMode&) = delete;
-
-  // Setting a layer sets those below it, which another parent may have set already.
-  ~EvalMode() {
-    for (bool changed = true; changed;) {
-      changed = false;
-      for (const auto& [layer, training] : modes_) {
-        if (layer->training() == training) continue;
-        layer->train(training);
-        changed = true;
-      }
-    }
-  }
-
- private:
-  std::vector<std::pair<nn::AnyLayer, bool>> modes_;
-};
 
 Variables loss_results(const Losses& losses, const Variables& outputs, const Variables& labels) {
   const std::vector<nn::AnyLayer>& layers = losses.layers;
@@ -121,7 +94,7 @@ void count_runs_in(const Program& program, const std::shared_ptr<ir::Cell>& cell
 }
 
 Stage build_without_training(const Blueprint& blueprint, Purpose purpose) {
-  const EvalMode mode(blueprint.network);
+  const nn::EvalMode mode(blueprint.network);
   Stage stage = build_forward(blueprint, purpose);
   stage.program = stage.program.clone(/*for_test=*/true);
   if (const auto& config = blueprint.prepared.amp_configs) amp::auto_cast(stage.program, *config);
