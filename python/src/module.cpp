@@ -94,6 +94,7 @@ NB_MODULE(_core, core) {
   bind_ops(builders);
   bind_functional(builders);
   bind_layers(module);
+  bind_recurrent(module);
   bind_optimizers(module);
   bind_state(module);
   bind_amp(module);

@@ -32,7 +32,7 @@ struct Lists {
 
   OpSet white;
   OpSet black;
-  OpSet products = ops_named({"matmul", "conv", "conv_grad_input", "attention"});
+  OpSet products = ops_named({"matmul", "conv", "conv_grad_input", "attention", "lstm", "gru"});
   OpSet precise = ops_named({"sum", "max", "min", "cumsum", "exp", "log", "log1p", "pow", "sqrt",
                              "rsqrt", "cross_entropy"});
   /// They are float32 whatever the lists say, and hand on the origin of their first input.

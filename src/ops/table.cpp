@@ -15,6 +15,7 @@
 #include "ops/norm.h"
 #include "ops/pool.h"
 #include "ops/random.h"
+#include "ops/recurrent.h"
 #include "ops/reduce.h"
 #include "ops/softmax.h"
 #include "ops/source.h"
@@ -56,6 +57,8 @@ std::span<const ir::OpDef* const> all_ops() {
       &kMaxPool, &kMaxPoolGrad, &kAvgPool, &kAvgPoolGrad,
       // random.h
       &kUniform, &kDropout,
+      // recurrent.h
+      &kLstm, &kLstmGrad, &kGru, &kGruGrad,
       // reduce.h
       &kSum, &kMax, &kMin, &kCumsum, &kTopK,
       // softmax.h

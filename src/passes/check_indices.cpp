@@ -32,6 +32,7 @@ void check_indices(const Context& pass) {
     if (node.op->indices == nullptr) continue;
     const ir::Types types = graph.types(node.inputs);
     const ir::IndexUse use = node.op->indices(types, node.attrs);
+    if (use.input >= node.inputs.size()) continue;  // an optional input
     const ir::ValueId indices = node.inputs[use.input];
     if (!checked.emplace(indices, to_string(use.bound), use.ignored).second) continue;
 

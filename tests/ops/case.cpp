@@ -124,9 +124,9 @@ bool Case::is_smooth() const {
 const std::vector<Case>& all_cases() {
   static const std::vector<Case> cases = [] {
     std::vector<Case> result;
-    for (const auto family :
-         {attention_rows, conv_rows, elementwise_rows, half_rows, indexing_rows, matmul_rows,
-          movement_rows, norm_rows, pool_rows, reduce_rows, softmax_rows, state_rows}) {
+    for (const auto family : {attention_rows, conv_rows, elementwise_rows, half_rows, indexing_rows,
+                              matmul_rows, movement_rows, norm_rows, pool_rows, recurrent_rows,
+                              reduce_rows, softmax_rows, state_rows}) {
       for (const Row& row : family()) add_cases(row, result);
     }
     return result;

@@ -49,6 +49,8 @@ struct Row {
   Builder build;
   /// The cpu backend's error, relative to an element plus its tensor's typical size.
   double tolerance = 2e-5;
+  /// If not, asking for it must be an error.
+  bool has_second_gradient = true;
 };
 
 using Rows = std::vector<Row>;
@@ -66,6 +68,7 @@ Rows matmul_rows();
 Rows movement_rows();
 Rows norm_rows();
 Rows pool_rows();
+Rows recurrent_rows();
 Rows reduce_rows();
 Rows softmax_rows();
 Rows state_rows();

@@ -6,6 +6,7 @@
 
 #include "backends/cpu/registry.h"
 #include "ir/graph.h"
+#include "oarlock/error.h"
 #include "ops/table.h"
 #include "ops/trial.h"
 #include "support/simd_targets.h"
@@ -135,7 +136,11 @@ TEST_P(Smooth, GradientMatchesFiniteDifferences) {
 TEST_P(Smooth, SecondGradientMatchesFiniteDifferences) {
   Trial trial(*GetParam(), {.floats = float64});
   const Variables first = trial.differentiate(trial.results).gradients;
-  expect_finite_differences(trial, trial.differentiate(first));
+  if (GetParam()->row.has_second_gradient) {
+    expect_finite_differences(trial, trial.differentiate(first));
+  } else {
+    EXPECT_THROW(trial.differentiate(first), Error);
+  }
 }
 
 auto cases_where(bool (*wanted)(const Case&)) {

@@ -73,10 +73,23 @@ def _leaf(array):
     return tensor.double().requires_grad_() if tensor.is_floating_point() else tensor
 
 
+def _run_recurrent(layer, parameters, x, states, lengths):
+    """The parameters must have the names and shapes of PyTorch's own."""
+    rnn = torch.nn.utils.rnn
+    steps = x.shape[1 if layer.batch_first else 0]
+    if lengths is not None:
+        x = rnn.pack_padded_sequence(x, lengths, layer.batch_first, enforce_sorted=False)
+    y, last = torch.func.functional_call(layer.double(), parameters, (x, states), strict=True)
+    if lengths is not None:
+        y = rnn.pad_packed_sequence(y, layer.batch_first, total_length=steps)[0]
+    return y, last
+
+
 def _torch_row(row):
     state = {key: first_value(key, shape) for key, shape in _parameter_shapes(row).items()}
     values = {name: _leaf(x) for name, x in (row.inputs | state).items()}
-    outputs = as_list(eval(row.torch, {"torch": torch, "F": torch.nn.functional, **values}))
+    names = {"torch": torch, "F": torch.nn.functional, "run_recurrent": _run_recurrent, **values}
+    outputs = as_list(eval(row.torch, names | {"parameters": {key: values[key] for key in state}}))
     results = {f"output {i}": output.detach().numpy() for i, output in enumerate(outputs)}
     terms = [
         (output * torch.tensor(output_weights(i, output.shape))).sum()

@@ -69,12 +69,15 @@ from oarlock.nn.norm import (
     LayerNorm,
     RMSNorm,
 )
+from oarlock.nn.recurrent import GRU, LSTM
 from oarlock.nn.transformer import MultiHeadAttention, TransformerEncoder, TransformerEncoderLayer
 
 __all__ = [
     "ELU",
     "GELU",
     "GLU",
+    "GRU",
+    "LSTM",
     "SELU",
     "AdaptiveAvgPool1D",
     "AdaptiveAvgPool2D",

@@ -19,6 +19,7 @@ Table make_table() {
   add(norm_kernels());
   add(pool_kernels());
   add(random_kernels());
+  add(recurrent_kernels());
   add(softmax_kernels());
   add(update_kernels());
   add(conv_kernels());

@@ -34,6 +34,7 @@ KernelRows movement_kernels();
 KernelRows norm_kernels();
 KernelRows pool_kernels();
 KernelRows random_kernels();
+KernelRows recurrent_kernels();
 KernelRows softmax_kernels();
 KernelRows update_kernels();
 

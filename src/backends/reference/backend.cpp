@@ -11,7 +11,7 @@ class ReferenceBackend final : public HostBackend {
  public:
   ReferenceBackend() {
     for (const auto family : {elementwise_kernels, indexing_kernels, movement_kernels, pool_kernels,
-                              product_kernels, reduce_kernels, source_kernels}) {
+                              product_kernels, recurrent_kernels, reduce_kernels, source_kernels}) {
       for (const KernelRow& row : family()) rows_[row.op] = row;
     }
   }

@@ -41,6 +41,7 @@ KernelRows indexing_kernels();
 KernelRows movement_kernels();
 KernelRows pool_kernels();
 KernelRows product_kernels();
+KernelRows recurrent_kernels();
 KernelRows reduce_kernels();
 KernelRows source_kernels();
 

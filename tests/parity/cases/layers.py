@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from cases import recurrent
 from cases.row import flags, floats, integers, layer, row, uniform
 
 WIDE = uniform(-8, 8, 3, 37)
@@ -331,3 +332,4 @@ LOSSES = [
 ]  # fmt: skip
 
 ROWS = ACTIVATIONS + COMMON + CONVOLUTIONS + POOLS + RESAMPLING + NORMS + ATTENTION + LOSSES
+ROWS += recurrent.ROWS

@@ -23,7 +23,9 @@ def stored(ol, name):
 
 
 def as_list(outputs):
-    return list(outputs) if isinstance(outputs, (list, tuple)) else [outputs]
+    if isinstance(outputs, (list, tuple)):
+        return [leaf for output in outputs for leaf in as_list(output)]
+    return [outputs]
 
 
 def output_weights(index, shape):
