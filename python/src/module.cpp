@@ -103,4 +103,5 @@ NB_MODULE(_core, core) {
   bind_model(module);
   bind_data(module);
   bind_readers(module);
+  bind_text(module);
 }

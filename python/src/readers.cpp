@@ -1,8 +1,10 @@
+#include "readers.h"
+
 #include "base/error.h"
 #include "module.h"
-#include "oarlock/io/data.h"
 #include "oarlock/io/image.h"
 #include "oarlock/io/npy.h"
+#include "options.h"
 #include "without_gil.h"
 
 namespace oarlock::python {
@@ -22,41 +24,10 @@ std::optional<char> character(const std::optional<std::string>& text) {
   return text ? std::optional(text->front()) : std::nullopt;
 }
 
-io::DataOptions data_options(nb::handle dict) {
-  io::DataOptions options;
-  int labels = 0;
-  bool test = false;
-  std::optional<std::string> schema, delimiter, decimal;
-  std::optional<Numbers> mean, deviation;
-  const Fields fields(dict);
-  fields("labels", labels)("label", options.label)("inputs", options.inputs)("schema", schema);
-  fields("mean", mean)("std", deviation)("test", test)("image_shape", options.image_shape);
-  fields("as_images", options.as_images)("text_length", options.text_length);
-  fields("standardize", options.standardize)("header", options.header);
-  fields("delimiter", delimiter)("decimal", decimal);
-  options.labels = static_cast<io::Labels>(labels);
-  options.split = test ? io::Split::test : io::Split::train;
-  if (schema) options.schema = io::Schema::from_text(*schema);
-  if (mean || deviation)
-    options.scaling = {mean.value_or(Numbers{0}), deviation.value_or(Numbers{1})};
-  options.delimiter = character(delimiter);
-  options.decimal = character(decimal);
-  return options;
-}
-
 nb::object open_data(const std::string& path, bool table, nb::handle dict) {
   const io::DataOptions options = data_options(dict);
-  const io::Data data =
-      unlocked([&] { return (table ? io::read_table : io::open_data)(path, options); });
-  // A file's name need not be UTF-8.
-  const auto decoded = [](const Names& texts) {
-    nb::list list;
-    for (const std::string& text : texts)
-      list.append(nb::steal(PyUnicode_DecodeFSDefault(text.c_str())));
-    return list;
-  };
-  return nb::make_tuple(to_handle(data.dataset), data.classes, to_python(data.schema.to_text()),
-                        decoded(data.sample_names), decoded(data.notes));
+  return fields_of(
+      unlocked([&] { return (table ? io::read_table : io::open_data)(path, options); }));
 }
 
 void write_npz(const std::string& path, const Names& names, const std::vector<Tensor>& values) {
@@ -79,6 +50,54 @@ void write_csv(const std::string& path, const Names& names, const std::vector<nb
 }
 
 }  // namespace
+
+static io::TokenField from_python(nb::handle object, As<io::TokenField>) {
+  return choice<io::TokenField>(object, "a field",
+                                {"input_ids", "attention_mask", "token_type_ids"});
+}
+
+io::TextOptions text_options(nb::handle dict) {
+  io::TextOptions options{.tokenizer = from<io::Tokenizer>(dict["tokenizer"])};
+  const Fields read(dict);
+  read("fields", options.fields)("max_length", options.max_length);
+  read("fixed_length", options.fixed_length);
+  return options;
+}
+
+io::DataOptions data_options(nb::handle dict) {
+  io::DataOptions options;
+  int labels = 0;
+  bool test = false;
+  std::optional<std::string> schema, delimiter, decimal;
+  std::optional<Numbers> mean, deviation;
+  const Fields fields(dict);
+  fields("labels", labels)("label", options.label)("inputs", options.inputs)("schema", schema);
+  fields("mean", mean)("std", deviation)("test", test)("image_shape", options.image_shape);
+  fields("as_images", options.as_images)("text_length", options.text_length);
+  fields("standardize", options.standardize)("header", options.header);
+  fields("delimiter", delimiter)("decimal", decimal);
+  options.labels = static_cast<io::Labels>(labels);
+  options.split = test ? io::Split::test : io::Split::train;
+  if (schema) options.schema = io::Schema::from_text(*schema);
+  if (mean || deviation)
+    options.scaling = {mean.value_or(Numbers{0}), deviation.value_or(Numbers{1})};
+  options.delimiter = character(delimiter);
+  options.decimal = character(decimal);
+  if (nb::cast<nb::dict>(dict).contains("tokenizer")) options.text = text_options(dict);
+  return options;
+}
+
+nb::object fields_of(const io::Data& data) {
+  // A file's name need not be UTF-8.
+  const auto decoded = [](const Names& texts) {
+    nb::list list;
+    for (const std::string& text : texts)
+      list.append(nb::steal(PyUnicode_DecodeFSDefault(text.c_str())));
+    return list;
+  };
+  return nb::make_tuple(to_handle(data.dataset), data.classes, to_python(data.schema.to_text()),
+                        decoded(data.sample_names), decoded(data.notes));
+}
 
 void bind_readers(const Module& module) {
   module.def("open_data", open_data);

@@ -86,12 +86,14 @@ void RowReader::read_cell(Row& row) {
   std::string& cell = row.cells.emplace_back();
   const bool quoted = rest_.substr(after_spaces(0)).starts_with('"');
   if (!quoted || !read_quoted(cell)) {
-    if (quoted && row.misquoted == 0) row.misquoted = row.cells.size();
+    const bool plain = !quoted || (prose_ && delimiter_ == '\t');
+    if (!plain && row.misquoted == 0) row.misquoted = row.cells.size();
     std::size_t end = 0;
     while (end < rest_.size() && !ends_cell(rest_[end])) ++end;
     cell = trimmed(rest_.substr(0, end));
     rest_.remove_prefix(end);
   }
+  if (prose_) return;
   if (cell.starts_with('\'') && starts_formula(std::string_view(cell).substr(1))) cell.erase(0, 1);
 }
 
@@ -100,10 +102,11 @@ bool RowReader::next(Row& row) {
     row.cells.clear();
     row.line = line_;
     row.misquoted = 0;
+    const bool kept = prose_ && delimiter_ == kNoDelimiter && rest_.starts_with('"');
     for (read_cell(row); rest_.starts_with(delimiter_); read_cell(row)) rest_.remove_prefix(1);
     if (!rest_.empty()) rest_.remove_prefix(rest_.starts_with("\r\n") ? 2 : 1);
     ++line_;
-    if (!row.cells.front().empty() || row.filled() > 0) return true;
+    if (kept || !row.cells.front().empty() || row.filled() > 0) return true;
   }
   return false;
 }

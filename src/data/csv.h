@@ -17,10 +17,16 @@ struct Row {
   std::int64_t filled() const;
 };
 
+/// The delimiter of a file with one column. No text has it.
+inline constexpr char kNoDelimiter = '\0';
+
 /// Cuts text into rows, and skips the blank ones. A copy goes on from the same place.
 class RowReader {
  public:
-  RowReader(std::string_view text, char delimiter) : rest_(text), delimiter_(delimiter) {}
+  /// In `prose`, no apostrophe is dropped, a row of one cell `""` is not blank, and between tabs
+  /// quotes need not pair up.
+  RowReader(std::string_view text, char delimiter, bool prose = false)
+      : rest_(text), delimiter_(delimiter), prose_(prose) {}
 
   bool next(Row& row);
   char delimiter() const { return delimiter_; }
@@ -33,6 +39,7 @@ class RowReader {
 
   std::string_view rest_;
   char delimiter_;
+  bool prose_;
   std::int64_t line_ = 1;
 };
 

@@ -67,6 +67,16 @@ Tensor normalized(const Tensor& images, const Normalization& scaling) {
                                  : scaled<float>(images, scaling, 1);
 }
 
+Tensor scaled_rows(std::span<const double> values, std::int64_t width, const Normalization& given) {
+  const Normalization scaling = spread(given, width, "column");
+  Tensor rows = Tensor::uninitialized({std::ssize(values) / width, width}, float32);
+  float* out = rows.span<float>().data();
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    out[i] = static_cast<float>((values[i] - scaling.mean[i % width]) / scaling.std[i % width]);
+  }
+  return rows;
+}
+
 LabelledImages::LabelledImages(const Tensor& images, const Tensor& labels,
                                const Normalization& scaling)
     : rows_(checked_fields(images, labels)), image_shape_(rows_.batch({})[0].shape()) {

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/ints.h"
 #include "data/image_folder.h"
+#include "data/pixels.h"
 #include "data/unicode.h"
 #include "oarlock/io/data.h"
 #include "oarlock/io/image.h"
@@ -110,6 +111,16 @@ Tensor as_images(const Tensor& array) {
   return (array.dtype() == uint8 ? array : array.converted(float32)).reshaped(shape);
 }
 
+/// Rows in an array are scaled as they would be in a table.
+Tensor as_rows(const Tensor& array, const Normalization& scaling) {
+  if (scaling.mean == Normalization().mean && scaling.std == Normalization().std) return array;
+  if (array.shape().size() != 2 || array.size() == 0) {
+    fail("a mean and std apply to images and to rows of numbers, not to {}",
+         to_string(array.shape()));
+  }
+  return scaled_rows(array.converted(float64).span<const double>(), array.shape()[1], scaling);
+}
+
 void open_arrays(const std::string& path, const DataOptions& options, Data& data) {
   Fields fields = read_arrays(path, options, data.notes);
   try {
@@ -119,7 +130,7 @@ void open_arrays(const std::string& path, const DataOptions& options, Data& data
     if (options.labels != Labels::none) {
       fields.back() = as_labels(fields.back(), options.labels, data.classes);
     }
-    if (options.as_images) fields[0] = as_images(fields[0]);
+    fields[0] = options.as_images ? as_images(fields[0]) : as_rows(fields[0], data.schema.scaling);
     data.dataset = std::make_shared<TensorDataset>(fields);
   } catch (const Error& error) {
     fail("{}: {}", path, error.what());
@@ -158,8 +169,9 @@ bool has_test_split(const std::string& path) {
 Data open_data(const std::string& path, const DataOptions& options) {
   const DataKind kind = data_kind(path);
   if (kind == DataKind::table) return read_table(path, options);
-  if (options.scaling &&
-      (kind == DataKind::text || (kind == DataKind::arrays && !options.as_images))) {
+  if (options.text)
+    fail("a tokenizer reads a column of a .csv or .tsv table, which {} is not", path);
+  if (options.scaling && kind == DataKind::text) {
     fail("a mean and std apply to images and tables, but {} is neither", path);
   }
   Data data{.schema = options.schema.value_or(

@@ -34,5 +34,7 @@ Ints read_image_shape(const std::string& path);
 Normalization spread(const Normalization& scaling, std::int64_t count, std::string_view unit);
 /// Of uint8 or float32 images whose last axes are C, H and W, by a scaling that has been spread.
 Tensor normalized(const Tensor& images, const Normalization& scaling);
+/// float32 [N, width], from the rows of a table.
+Tensor scaled_rows(std::span<const double> values, std::int64_t width, const Normalization& given);
 
 }  // namespace oarlock::io

@@ -145,15 +145,30 @@ Normalization moments(const std::vector<double>& values, std::size_t width) {
   return scaling;
 }
 
-Tensor scaled_rows(const std::vector<double>& values, std::int64_t width,
-                   const Normalization& given) {
-  const Normalization scaling = spread(given, width, "column");
-  Tensor rows = Tensor::uninitialized({std::ssize(values) / width, width}, float32);
-  float* out = rows.span<float>().data();
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    out[i] = static_cast<float>((values[i] - scaling.mean[i % width]) / scaling.std[i % width]);
+struct Chosen {
+  std::vector<std::size_t> inputs;
+  std::optional<std::size_t> label;
+};
+
+/// Also enters their names into the schema.
+Chosen choose_columns(const Table& table, const DataOptions& options, Data& data) {
+  Schema& schema = data.schema;
+  std::vector<std::size_t> inputs;
+  if (options.text) {
+    if (options.scaling)
+      fail("a mean and std apply to numbers, but {} is read as text", table.path());
+    const std::string& label = options.label.empty() ? schema.label : options.label;
+    inputs = choose_texts(table, schema.columns, label, data.notes);
+    if (schema.columns.empty()) schema.columns = {table.names()[inputs.front()]};
   }
-  return rows;
+  const std::optional<std::size_t> label =
+      choose_label(table, options, schema.label, inputs, data.notes);
+  inputs = choose_inputs(table, schema.columns, label, data.notes);
+  if (label && schema.label.empty()) schema.label = table.names()[*label];
+  if (schema.columns.empty()) {
+    for (const std::size_t column : inputs) schema.columns.push_back(table.names()[column]);
+  }
+  return {inputs, label};
 }
 
 }  // namespace
@@ -163,29 +178,35 @@ Data read_table(const std::string& path, const DataOptions& options) {
                 .columns = options.inputs, .scaling = options.scaling.value_or(Normalization{})})};
   Schema& schema = data.schema;
   Table table(path, options, data.notes);
-  const std::optional<std::size_t> label = choose_label(table, options, schema.label, data.notes);
-  const std::vector<std::size_t> inputs = choose_inputs(table, schema.columns, label, data.notes);
-  if (label && schema.label.empty()) schema.label = table.names()[*label];
-  if (schema.columns.empty()) {
-    for (const std::size_t column : inputs) schema.columns.push_back(table.names()[column]);
-  }
+  const auto [inputs, label] = choose_columns(table, options, data);
 
-  std::optional<LabelColumn> labels;
-  if (options.labels != Labels::none) labels.emplace(table, *label);
+  std::optional<LabelColumn> column_of_labels;
+  if (options.labels != Labels::none) column_of_labels.emplace(table, *label);
   std::vector<double> values;
+  std::vector<std::vector<std::string>> texts(options.text ? inputs.size() : 0);
   RowReader rows = table.rows();
   for (Row row; table.next(rows, row);) {
-    for (const std::size_t column : inputs) {
-      values.push_back(table.number(row.cells[column], row.line, column));
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      std::string& cell = row.cells[inputs[i]];
+      options.text ? texts[i].push_back(std::move(cell))
+                   : values.push_back(table.number(cell, row.line, inputs[i]));
     }
-    if (labels) labels->add(row);
+    if (column_of_labels) column_of_labels->add(row);
+  }
+  Tensor labels;
+  if (column_of_labels) {
+    labels = column_of_labels->read(options.labels, options.schema.has_value(), data);
   }
 
+  if (options.text) {
+    data.dataset = std::make_shared<Texts>(texts, labels, *options.text);
+    return data;
+  }
   if (options.standardize && !options.schema && !options.scaling) {
     schema.scaling = moments(values, inputs.size());
   }
   Fields fields = {scaled_rows(values, std::ssize(inputs), schema.scaling)};
-  if (labels) fields.push_back(labels->read(options.labels, options.schema.has_value(), data));
+  if (labels.defined()) fields.push_back(labels);
   data.dataset = std::make_shared<TensorDataset>(std::move(fields));
   return data;
 }

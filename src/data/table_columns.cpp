@@ -1,5 +1,6 @@
 #include "data/table_columns.h"
 
+#include <algorithm>
 #include <set>
 
 #include "base/error.h"
@@ -43,28 +44,56 @@ bool repeats(const Table& table, std::size_t column) {
   return false;
 }
 
-std::size_t guess_label(const Table& table, Labels kind) {
+std::size_t guess_label(const Table& table, Labels kind, const Columns& inputs) {
+  const auto is_input = [&](std::size_t column) { return std::ranges::count(inputs, column) > 0; };
+  Columns rest = table.columns();
+  std::erase_if(rest, is_input);
+  if (rest.empty()) fail("{} has no column of labels beside its text", table.path());
   Columns text = kind == Labels::values ? Columns() : columns_without(table, is_number);
-  std::erase_if(text, [&](std::size_t column) { return !repeats(table, column); });
+  std::erase_if(text,
+                [&](std::size_t column) { return is_input(column) || !repeats(table, column); });
   if (text.size() > 1) {
     fail("{}: name the label column, which could be any of {}", table.path(),
          listed(names_of(table, text)));
   }
-  return text.empty() ? table.columns().back() : text.front();
+  return text.empty() ? rest.back() : text.front();
 }
 
 }  // namespace
 
 std::optional<std::size_t> choose_label(const Table& table, const DataOptions& options,
-                                        const std::string& known, std::vector<std::string>& notes) {
+                                        const std::string& known, const Columns& texts,
+                                        std::vector<std::string>& notes) {
   const std::string& name = options.label.empty() ? known : options.label;
   if (options.labels == Labels::none) return table.find(name.empty() ? "label" : name);
   if (!name.empty()) return table.column(name);
   if (const auto found = table.find("label")) return found;
-  const std::size_t label = guess_label(table, options.labels);
+  const std::size_t label = guess_label(table, options.labels, texts);
   notes.push_back(fmt::format("{}: no label was named, so it is the column {}", table.path(),
                               excerpt(table.names()[label])));
   return label;
+}
+
+Columns choose_texts(const Table& table, const std::vector<std::string>& names,
+                     const std::string& label, std::vector<std::string>& notes) {
+  Columns texts;
+  for (const std::string& name : names) texts.push_back(table.column(name));
+  if (!texts.empty()) return texts;
+  if (const auto found = table.find("text")) return {*found};
+  Columns columns = table.columns();
+  std::erase(columns, table.find(label.empty() ? "label" : label));
+  std::vector<std::size_t> bytes(table.names().size());
+  RowReader rows = table.rows();
+  for (Row row; table.next(rows, row);) {
+    for (const std::size_t i : columns)
+      bytes[i] += is_number(row.cells[i]) ? 0 : row.cells[i].size();
+  }
+  const std::size_t most = std::ranges::max_element(bytes) - bytes.begin();
+  if (bytes[most] == 0)
+    fail("{} has no column of text among {}", table.path(), listed(table.names()));
+  notes.push_back(fmt::format("{}: no text was named, so it is the column {}", table.path(),
+                              excerpt(table.names()[most])));
+  return {most};
 }
 
 Columns choose_inputs(const Table& table, std::vector<std::string> names,

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "oarlock/io.h"
+#include "oarlock/io/text.h"
 
 /// Data of any supported format, opened by its path. `docs/data.md` describes the formats.
 namespace oarlock::io {
@@ -43,7 +44,7 @@ struct DataOptions {
   std::vector<std::string> inputs;
   /// That of the training data. It overrides the options that it covers.
   std::optional<Schema> schema;
-  /// For images and tables.
+  /// For images, tables, and arrays whose only input is a table's rows.
   std::optional<Normalization> scaling;
 
   /// Folders: the test split, where there is one. Otherwise the folder's only data.
@@ -57,6 +58,9 @@ struct DataOptions {
 
   /// Tables: give each input column mean 0 and deviation 1, unless a scaling is given.
   bool standardize = false;
+  /// Tables: the input is a column of text, or a pair of them. By default it is the column `text`,
+  /// or else that with the most text. The data set is then `Texts`.
+  std::optional<TextOptions> text;
   /// Tables: each is found from the file unless given.
   std::optional<char> delimiter;
   std::optional<char> decimal;
@@ -84,7 +88,7 @@ bool has_test_split(const std::string& path);
 
 /// Never without samples.
 Data open_data(const std::string& path, const DataOptions& options = {});
-/// A CSV or TSV file of any name. Its input is one float32 field, [N, columns].
+/// A CSV or TSV file of any name. Its input is one float32 field, [N, columns], unless it is text.
 Data read_table(const std::string& path, const DataOptions& options = {});
 
 struct CsvColumn {

@@ -16,14 +16,18 @@ from oarlock.io.readers import (
     write_npy,
     write_npz,
 )
+from oarlock.io.text import Encoding, Texts, Tokenizer
 
 __all__ = [
     "Data",
     "DataLoader",
     "DataWarning",
     "Dataset",
+    "Encoding",
     "Subset",
     "TensorDataset",
+    "Texts",
+    "Tokenizer",
     "Transformed",
     "open_data",
     "read_idx",

@@ -3,14 +3,16 @@
 import json
 import os
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Literal, TypeAlias, TypedDict, Unpack
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, Literal, TypeAlias, TypedDict, Unpack
 
 import numpy as np
 
 from oarlock import _core
 from oarlock._types import Array, ArrayLike
 from oarlock.io.dataset import NativeDataset
+from oarlock.io.text import TokenField, Tokenizer
 
 Path: TypeAlias = str | os.PathLike[str]
 # In the order of the library's enum.
@@ -54,12 +56,16 @@ class DataOptions(TypedDict, total=False):
     as_images: bool
     text_length: int
     standardize: bool
+    tokenizer: Tokenizer
+    fields: Sequence[TokenField]
+    max_length: int | None
+    fixed_length: bool
     delimiter: str | None
     decimal: str | None
     header: bool | None
 
 
-def _open(path: Path, table: bool, options: DataOptions) -> Data:
+def _open(reader: Callable[[dict[str, Any]], tuple[Any, ...]], options: DataOptions) -> Data:
     if unknown := options.keys() - DataOptions.__annotations__.keys():
         raise TypeError(f"unknown option(s): {', '.join(sorted(unknown))}")
     labels, split = options.get("labels", "classes"), options.get("split", "train")
@@ -67,10 +73,8 @@ def _open(path: Path, table: bool, options: DataOptions) -> Data:
         raise _core.Error(f"labels must be one of {_LABELS}, not {labels!r}")
     if split not in ("train", "test"):
         raise _core.Error(f"split must be 'train' or 'test', not {split!r}")
-    handle, classes, schema, names, notes = _core.open_data(
-        os.fspath(path),
-        table,
-        {**options, "labels": _LABELS.index(labels), "test": split == "test"},
+    handle, classes, schema, names, notes = reader(
+        {**options, "labels": _LABELS.index(labels), "test": split == "test"}
     )
     for note in notes:
         warnings.warn(note, DataWarning, stacklevel=3)
@@ -79,12 +83,12 @@ def _open(path: Path, table: bool, options: DataOptions) -> Data:
 
 def open_data(path: Path, **options: Unpack[DataOptions]) -> Data:
     """A folder of IDX files or of images, an .npz, a table or a text file, as a data set."""
-    return _open(path, False, options)
+    return _open(partial(_core.open_data, os.fspath(path), False), options)
 
 
 def read_table(path: Path, **options: Unpack[DataOptions]) -> Data:
     """A CSV or TSV file of any name."""
-    return _open(path, True, options)
+    return _open(partial(_core.open_data, os.fspath(path), True), options)
 
 
 def read_idx(path: Path) -> Array:
