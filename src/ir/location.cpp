@@ -36,7 +36,9 @@ Location Location::interned(std::string_view file, int line) {
 }
 
 std::string describe(const Location& location) {
-  return location.file == nullptr ? "" : location.file + (":" + std::to_string(location.line));
+  if (location.file == nullptr) return "";
+  // A node of an imported graph has a name, but no line.
+  return location.file + (location.line == 0 ? "" : ":" + std::to_string(location.line));
 }
 
 Location current_location() {
