@@ -59,8 +59,11 @@ struct File {
   std::int64_t opset = 0;
   Graph graph;
   std::map<std::string, std::string> metadata;
+  /// For each value of a type that Oarlock lacks, that type. Only needing one is an error.
+  std::map<std::string, std::string> foreign_types;
 };
 
+/// Floats of every width are read as float32.
 File read_file(const std::filesystem::path& path);
 /// External data is an error here.
 File read_bytes(std::string_view bytes);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -20,6 +21,10 @@ struct LoadOptions {
   bool update_statistics = false;
   /// Makes a batch size that the exporter fixed a free one.
   bool free_batch = true;
+  /// Inputs to fix to these values, such as one that holds a shape. Calls then leave them out.
+  std::map<std::string, Tensor> fixed_inputs;
+  /// Initializers to train although they look like constants, such as a learnt temperature.
+  std::vector<std::string> trainable;
 };
 
 /// The graph of an ONNX file. Its weights and state have the names of the file's initializers.
@@ -27,7 +32,11 @@ class Network : public nn::Layer {
  public:
   /// In the order that a call takes them.
   const std::vector<InputSpec>& inputs() const;
+  /// The inputs whose values decide a shape or a branch. A call must give constants for them.
+  const std::vector<std::string>& shape_inputs() const;
   const std::vector<std::string>& output_names() const;
+  /// The float initializers that were taken for constants, and so are neither weights nor state.
+  std::vector<std::string> constant_names() const;
   const Metadata& metadata() const;
   /// Every value that the network can be cut at, in the order of computing.
   std::vector<std::string> value_names() const;
@@ -55,5 +64,8 @@ class Network : public nn::Layer {
 
 Network load(const std::filesystem::path& path, const LoadOptions& options = {});
 Network load_bytes(std::string_view bytes, const LoadOptions& options = {});
+
+/// Each op that can be imported, with its limits or "".
+std::map<std::string, std::string> supported_ops();
 
 }  // namespace oarlock::onnx

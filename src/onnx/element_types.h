@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "oarlock/dtype.h"
+
+/// ONNX's numbers for element types.
+namespace oarlock::onnx {
+
+/// The dtype that stores the type, if there is one.
+std::optional<DType> stored_dtype(std::int64_t element_type);
+/// The dtype that an imported graph computes it in: float32 for every float.
+DType computed_dtype(std::int64_t element_type);
+std::string element_type_name(std::int64_t element_type);
+
+}  // namespace oarlock::onnx

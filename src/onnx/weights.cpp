@@ -1,0 +1,220 @@
+#include "onnx/weights.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <utility>
+
+#include "onnx/element_types.h"
+#include "onnx/interpret.h"
+
+namespace oarlock::onnx {
+namespace {
+
+using Kind = Initial::Kind;
+
+bool is_one_of(std::string_view op, std::initializer_list<std::string_view> ops) {
+  return std::ranges::count(ops, op) > 0;
+}
+
+bool is_float(const Tensor& tensor) { return tensor.defined() && is_floating(tensor.dtype()); }
+
+bool is_uniform(const Tensor& tensor) {
+  const auto values = tensor.span<const float>();
+  return std::ranges::adjacent_find(values, std::not_equal_to()) == values.end();
+}
+
+/// Zeros beside ones, or beside a number low enough to hide a score from a softmax.
+bool looks_like_mask(const Tensor& tensor) {
+  constexpr float kHiding = -100;
+  const auto values = tensor.span<const float>();
+  if (std::ranges::any_of(values, [](float x) { return std::isinf(x); })) return true;
+  const auto both = [&](auto is_other) {
+    return std::ranges::all_of(values, [&](float x) { return x == 0 || is_other(x); }) &&
+           std::ranges::any_of(values, is_other);
+  };
+  return both([](float x) { return x <= kHiding; }) ||
+         (both([](float x) { return x == 1; }) && !is_uniform(tensor));
+}
+
+/// How the nodes use each value, looking through those that only rearrange it.
+class Uses {
+ public:
+  enum Use : std::uint8_t {
+    /// Where a layer has its weight or its bias.
+    layer = 1U << 0U,
+    statistic = 1U << 1U,
+    /// Anywhere else that a gradient reaches, and that is no setting.
+    operand = 1U << 2U,
+    /// Added to a matrix product, as a bias is, but also a mask.
+    after_product = 1U << 3U,
+  };
+
+  explicit Uses(const std::vector<Node>& nodes) {
+    std::vector<const Node*> all;
+    for_each_node(nodes, [&](const Node& node) {
+      all.push_back(&node);
+      if (node.op == "MatMul") products_.insert(node.outputs.begin(), node.outputs.end());
+    });
+    std::ranges::reverse(all);
+    for (const Node* node : all) {
+      for (std::size_t i = 0; i < node->inputs.size(); ++i) uses_[node->inputs[i]] |= use(*node, i);
+    }
+  }
+
+  /// Nothing for a value that only nodes without a gradient read.
+  unsigned of(const std::string& name) const {
+    const auto found = uses_.find(name);
+    return found == uses_.end() ? unsigned{operand} : found->second;
+  }
+
+ private:
+  static bool is_setting(const Node& node, std::size_t i) {
+    const Rule* rule = rule_for(node);
+    if (rule != nullptr && among(rule->known | rule->type_only, i)) return true;
+    if (node.op == "Cast") {
+      const auto to = node.attributes.find("to");
+      const auto* type =
+          to == node.attributes.end() ? nullptr : std::get_if<std::int64_t>(&to->second);
+      return type != nullptr && !is_floating(stored_dtype(*type).value_or(int64));
+    }
+    if (is_one_of(node.op, {"LSTM", "GRU"})) return i > 3;
+    if (is_one_of(node.op, {"Clip", "Pad", "Pow", "OneHot", "RotaryEmbedding"})) return i > 0;
+    if (is_one_of(node.op, {"SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss"})) return i > 0;
+    return is_one_of(node.op, {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"});
+  }
+
+  unsigned use(const Node& node, std::size_t i) const {
+    if (is_setting(node, i)) return 0;
+    if (is_one_of(node.op, {"Identity", "Cast", "CastLike", "Transpose", "Reshape", "Squeeze",
+                            "Unsqueeze", "Flatten", "Expand", "Slice", "Split", "Concat"})) {
+      unsigned onward = 0;
+      for (const std::string& output : node.outputs) onward |= of(output);
+      // What is joined to data is not the weight of the layer that reads both.
+      return node.op == "Concat" && onward != 0 ? unsigned{operand} : onward;
+    }
+    if (node.op == "BatchNormalization" && i > 2) return statistic;
+    if (node.op == "Add" && node.inputs.size() == 2 && products_.contains(node.inputs[1 - i])) {
+      return operand | after_product;
+    }
+    const bool is_layer =
+        node.op.ends_with("Normalization") ||
+        is_one_of(node.op, {"Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "LSTM", "GRU"});
+    return is_layer && i > 0 ? layer : operand;
+  }
+
+  std::map<std::string, unsigned> uses_;
+  NameSet products_;
+};
+
+Kind kind_of(const Stored& stored, unsigned uses) {
+  const Tensor& value = stored.value;
+  if (!is_float(value) || value.size() == 0 || uses == 0) return Kind::constant;
+  if ((uses & Uses::statistic) != 0) return Kind::statistic;
+  if ((uses & Uses::layer) != 0) {
+    // PyTorch's newer exporter makes up a scale of ones and a bias of zeros where a layer has none.
+    const bool made_up = stored.name.starts_with("val_") && value.shape().size() == 1 &&
+                         is_uniform(value) && (value.at(0) == 0 || value.at(0) == 1);
+    return made_up ? Kind::constant : Kind::weight;
+  }
+  if (looks_like_mask(value)) return Kind::constant;
+  if (value.size() > 1) return Kind::weight;
+  const bool is_bias = (uses & Uses::after_product) != 0 && !value.shape().empty();
+  const bool named = stored.name.ends_with("bias") || stored.name.ends_with("weight");
+  return is_bias || named ? Kind::weight : Kind::constant;
+}
+
+std::map<std::string, Tensor> floats_by_name(const Graph& graph) {
+  std::map<std::string, Tensor> floats;
+  for (const Stored& stored : graph.initializers) {
+    if (is_float(stored.value)) floats[stored.name] = stored.value;
+  }
+  return floats;
+}
+
+/// Some converters store every weight in a Constant node.
+void lift_constant_nodes(Graph& graph) {
+  const auto is_large = [](const auto& entry) { return entry.second.size() > 1; };
+  if (std::ranges::any_of(floats_by_name(graph), is_large)) return;
+  const Uses uses(graph.nodes);
+  const auto is_float_array = [](const Node& node) {
+    return node.op == "Constant" && node.outputs.size() == 1 && is_float(constant_of(node)) &&
+           !constant_of(node).shape().empty();
+  };
+  if (std::ranges::none_of(graph.nodes, [&](const Node& node) {
+        return is_float_array(node) && (uses.of(node.outputs[0]) & Uses::layer) != 0;
+      })) {
+    return;
+  }
+  for (const Node& node : graph.nodes) {
+    if (is_float_array(node)) graph.initializers.push_back({node.outputs[0], constant_of(node)});
+  }
+  std::erase_if(graph.nodes, is_float_array);
+}
+
+/// PyTorch's older exporter gives equal parameters their own names through Identity nodes.
+void separate_identities(Graph& graph) {
+  auto floats = floats_by_name(graph);
+  std::erase_if(graph.nodes, [&](const Node& node) {
+    if (node.op != "Identity" || node.inputs.size() != 1 || node.outputs.size() != 1 ||
+        !floats.contains(node.inputs[0])) {
+      return false;
+    }
+    floats[node.outputs[0]] = floats.at(node.inputs[0]).clone();
+    graph.initializers.push_back({node.outputs[0], floats.at(node.outputs[0])});
+    return true;
+  });
+}
+
+/// PyTorch's newer exporter, whose nodes are called `node_...`, merges equal parameters without a
+/// trace. Layers that share all ones or all zeros are far more often new than tied. Statistics are
+/// never tied.
+void separate_merged(Graph& graph, Names& notes) {
+  const Uses uses(graph.nodes);
+  const auto floats = floats_by_name(graph);
+  std::map<std::string, int> readers;
+  for (Node& node : graph.nodes) {
+    for (std::string& name : node.inputs) {
+      if (!floats.contains(name)) continue;
+      const Tensor& value = floats.at(name);
+      const Kind kind = kind_of({name, value}, uses.of(name));
+      if (kind == Kind::constant || !is_uniform(value)) continue;
+      if (kind == Kind::weight && !node.name.starts_with("node_")) continue;
+      const int earlier = readers[name]++;
+      if (earlier == 0) continue;
+      name += fmt::format("#{}", earlier);
+      graph.initializers.push_back({name, value.clone()});
+    }
+  }
+  for (const auto& [name, count] : readers) {
+    if (count < 2) continue;
+    notes.push_back(fmt::format(
+        "'{}' holds one number throughout, so the {} places that share it each got their own copy",
+        name, count));
+  }
+}
+
+}  // namespace
+
+std::vector<Initial> take_initializers(Graph& graph, const Names& trainable, Names& notes) {
+  lift_constant_nodes(graph);
+  separate_identities(graph);
+  separate_merged(graph, notes);
+  const NameSet shapes = shape_values(graph.nodes);
+  const auto floats = floats_by_name(graph);
+  for (const std::string& name : trainable) {
+    if (!floats.contains(name)) fail("it has no float initializer '{}' to train", name);
+    if (shapes.contains(name)) fail("'{}' decides a shape, so it cannot be trained", name);
+  }
+  const Uses uses(graph.nodes);
+  std::vector<Initial> initials;
+  for (const Stored& stored : std::exchange(graph.initializers, {})) {
+    Kind kind =
+        shapes.contains(stored.name) ? Kind::constant : kind_of(stored, uses.of(stored.name));
+    if (std::ranges::count(trainable, stored.name) > 0) kind = Kind::weight;
+    initials.push_back({stored.name, stored.value, kind});
+  }
+  return initials;
+}
+
+}  // namespace oarlock::onnx
