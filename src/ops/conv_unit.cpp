@@ -19,6 +19,8 @@ constexpr ir::OpDef kNormalize{
 
 constexpr ir::OpDef kFusedDepthwise{
     .name = "fused_depthwise", .max_inputs = ir::kAnyCount, .traits = ir::kFused};
+constexpr ir::OpDef kFusedConv{
+    .name = "fused_conv", .max_inputs = ir::kAnyCount, .traits = ir::kFused};
 constexpr ir::OpDef kFusedBatchNorm{
     .name = "fused_batch_norm", .max_inputs = ir::kAnyCount, .traits = ir::kFused};
 constexpr ir::OpDef kFusedResUnit{

@@ -14,6 +14,8 @@ extern const ir::OpDef kNormalize;
 /// [normalize] -> clip -> a depthwise conv or conv_grad_weight; or
 /// a depthwise conv_grad_input -> clip_grad.
 extern const ir::OpDef kFusedDepthwise;
+/// conv -> [add] -> [clip], where the add's other operand has the shape of the result.
+extern const ir::OpDef kFusedConv;
 /// batch_norm -> [add] -> [clip]. The add's other operand may be a batch_norm too.
 extern const ir::OpDef kFusedBatchNorm;
 /// The same, where a batch_norm may follow a conv or the forward form of fused_depthwise.

@@ -34,7 +34,8 @@ std::span<const ir::OpDef* const> all_ops() {
       // conv.h
       &kConv, &kConvGradInput, &kConvGradWeight,
       // conv_unit.h
-      &kNormalize, &kFusedDepthwise, &kFusedBatchNorm, &kFusedResUnit, &kFusedBatchNormGrad,
+      &kNormalize, &kFusedDepthwise, &kFusedConv, &kFusedBatchNorm, &kFusedResUnit,
+      &kFusedBatchNormGrad,
       // cross_entropy.h
       &kCrossEntropy, &kCrossEntropyGrad,
       // elementwise.h

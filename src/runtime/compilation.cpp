@@ -9,6 +9,7 @@
 #include "ir/edit.h"
 #include "ir/text.h"
 #include "passes/pipeline.h"
+#include "runtime/inference.h"
 
 namespace oarlock::runtime {
 namespace {
@@ -135,19 +136,23 @@ std::vector<FetchTarget> resolve_fetches(const Graph& program, const FetchList& 
 }
 
 Compilation::Compilation(const Graph& program, const std::vector<FetchTarget>& fetches,
-                         const BuildStrategy& strategy, const Backend& backend)
+                         const BuildStrategy& strategy, const Backend& backend,
+                         std::shared_ptr<Inference> for_inference)
     : graph(program.clone()),
       assumptions(*graph),
       feeds(declared_feeds(*graph)),
-      fetch_count(fetches.size()) {
+      fetch_count(fetches.size()),
+      inference(std::move(for_inference)) {
   append_fetches(*graph, fetches);
   const std::int64_t pruned = prune_to_fetches(*graph);
+  const auto earlier = inference ? inference->prepare(*graph) : std::vector<PassReport>();
   for (const Node& node : graph->nodes) {
     if (node.is(ir::kInput)) feeds[feed_index(node.attrs.text("name"))].needed = true;
   }
   passes = passes::optimize(*graph, strategy, [&](const Graph& in, const Node& node) {
     return backend.supports(in, node);
   });
+  passes.insert(passes.begin(), earlier.begin(), earlier.end());
   passes.insert(passes.begin(), {.name = "prune_to_fetches", .rewrites = pruned});
   slots = used_slots(*graph);
   for (SlotSpec& spec : slots) {

@@ -10,6 +10,8 @@
 
 namespace oarlock::runtime {
 
+class Inference;
+
 /// A fetch, as its program knows it.
 using FetchTarget = std::variant<ir::ValueId, ir::SlotPtr>;
 
@@ -26,7 +28,8 @@ struct SlotSpec {
 /// A program, pruned to one fetch list and optimised. Its sizes are still symbolic.
 struct Compilation {
   Compilation(const ir::Graph& program, const std::vector<FetchTarget>& fetches,
-              const BuildStrategy& strategy, const Backend& backend);
+              const BuildStrategy& strategy, const Backend& backend,
+              std::shared_ptr<Inference> for_inference = {});
 
   ir::GraphPtr graph;
   Assumptions assumptions;
@@ -36,6 +39,8 @@ struct Compilation {
   std::vector<SlotSpec> slots;
   std::size_t fetch_count;
   std::vector<PassReport> passes;
+  /// Null unless the weights are fixed.
+  std::shared_ptr<Inference> inference;
 
   /// A position in `feeds`; an error if the program has no such feed.
   std::size_t feed_index(const std::string& name) const;

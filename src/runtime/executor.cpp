@@ -83,6 +83,7 @@ class ExecutorState {
           "this CompiledProgram belongs to the scope of its first run; compile the program again "
           "for another");
     }
+    if (plans.inference) plans.inference->enter(scope);
     std::vector<Tensor> results =
         step(plans, ir::Access::graph(compiled.program()), feed, fetch, scope, times);
     plans.place = place_;

@@ -36,7 +36,11 @@ void run_now(const Step& step, Draft& draft, const Backend& backend) {
 }  // namespace
 
 void fold_constants(Draft& draft, const Backend& backend) {
-  PassReport report{.name = "constant_folding_pass"};
+  // An inference plan has begun this report, with what depends on the weights alone.
+  constexpr const char* kName = "constant_folding_pass";
+  if (draft.passes.back().name != kName) draft.passes.push_back({.name = kName});
+  PassReport& report = draft.passes.back();
+  if (!report.enabled) return;
   std::int64_t budget = kMostBytesForPlan;
   std::vector<Step> remaining;
   for (Step& step : draft.steps) {
@@ -59,7 +63,6 @@ void fold_constants(Draft& draft, const Backend& backend) {
     remaining.push_back(std::move(step));
   }
   draft.steps = std::move(remaining);
-  draft.passes.push_back(std::move(report));
 }
 
 }  // namespace oarlock::runtime

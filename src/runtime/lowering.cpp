@@ -6,9 +6,11 @@
 #include "base/error.h"
 #include "base/ints.h"
 #include "base/memory.h"
+#include "ir/text.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
 #include "ops/source.h"
+#include "runtime/fixed_values.h"
 #include "runtime/views.h"
 
 namespace oarlock::runtime {
@@ -28,7 +30,8 @@ class Lowering {
         backend_(backend),
         options_(options),
         views_(graph_.values.size()),
-        used_(graph_.values.size()) {
+        used_(graph_.values.size()),
+        fixed_(compilation.inference.get(), graph_, draft_, backend) {
     for (const Node& node : graph_.nodes) {
       for (const ValueId input : node.inputs) used_[input] = true;
       if (node.is(ops::kCheckIndices)) checks_[node.inputs.front()].push_back(&node);
@@ -58,6 +61,7 @@ class Lowering {
       if (node.is(ir::kFetch) && node.attrs.has("position")) lower_fetch(node);
     }
     draft_.passes.push_back(std::move(layout_report_));
+    fixed_.report();
     return std::move(draft_);
   }
 
@@ -85,13 +89,15 @@ class Lowering {
   void lower(const Node& symbolic) {
     const Node node = sizes_.bind(symbolic);
     role_ = node.role;
+    const bool is_fixed = fixed_.determine(symbolic, node);
     if (node.is(ir::kInput)) {
       views_[node.output()] = new_view(describe(node.output()), Home::feed,
                                        compilation_.feed_index(node.attrs.text("name")));
     } else if (node.is(ir::kRead)) {
       views_[node.output()] = slots_[compilation_.slot_index(node.slot->name)];
     } else if (node.is(ops::kScalar)) {
-      views_[node.output()] = constant_view(ops::scalar_tensor(node.attrs));
+      const Tensor value = ops::scalar_tensor(node.attrs);
+      views_[node.output()] = constant_view(is_fixed ? fixed_.intern(value) : value);
     } else if (node.is(ops::kConstant)) {
       views_[node.output()] = constant_view(node.attrs.tensor("value"));
     } else if (node.is(ops::kCoalesce)) {
@@ -99,8 +105,9 @@ class Lowering {
     } else if (node.op->has(ir::kView)) {
       lower_view(node);
     } else {
-      lower_kernel(node);
+      lower_kernel(node, is_fixed);
     }
+    if (is_fixed) fixed_.add(node, views_);
   }
 
   // Straight after the indices, so that no reader can come before their check.
@@ -134,11 +141,14 @@ class Lowering {
     }
   }
 
-  void lower_kernel(const Node& node) {
+  void lower_kernel(const Node& node, bool is_fixed) {
     const auto describe_value = [this](ValueId value) { return describe(value); };
     KernelRequest request{
         .graph = graph_, .node = node, .options = options_, .describe = describe_value};
-    for (const ValueId input : node.inputs) request.inputs.push_back(views_[input].desc);
+    for (const ValueId input : node.inputs) {
+      request.inputs.push_back(views_[input].desc);
+      request.unchanging.push_back(!is_fixed && fixed_.can_pack(input, views_[input]));
+    }
     for (const ValueId output : node.outputs) {
       request.outputs.push_back(describe(output));
       request.used.push_back(used_[output]);
@@ -158,7 +168,11 @@ class Lowering {
     }
     step.label = is_check ? label(node.inputs[0], request.inputs[0])
                           : label(node.output(), request.outputs[0]);
-    if (has_work) draft_.steps.push_back(std::move(step));
+    if (!has_work) return;
+    if (is_fixed && fixed_.should_fold(step.inputs, request.outputs))
+      return fixed_.compute(step, ir::print(graph_, node));
+    fixed_.pack(step);
+    draft_.steps.push_back(std::move(step));
   }
 
   // One copy serves every reader that wants the same layout.
@@ -169,8 +183,14 @@ class Lowering {
     for (const View& existing : copies) {
       if (same_layout(existing.desc, wanted)) return {existing.buffer, 0, wanted};
     }
-    ++layout_report_.declined["copied: " + reason];
-    return copies.emplace_back(copy(value, wanted));
+    const View result = copies.emplace_back(copy(value, wanted));
+    if (wanted.size() > 0 && fixed_.can_rearrange(value, view)) {
+      fixed_.compute(draft_.steps.back(), "copy");
+      draft_.steps.pop_back();
+    } else {
+      ++layout_report_.declined["copied: " + reason];
+    }
+    return result;
   }
 
   View copy(ValueId value, const TensorDesc& layout) {
@@ -222,6 +242,7 @@ class Lowering {
   Draft draft_;
   std::vector<View> views_;
   std::vector<bool> used_;
+  FixedValues fixed_;
   std::vector<View> slots_;
   std::unordered_map<ValueId, std::vector<View>> copies_;
   std::unordered_map<ValueId, std::vector<const Node*>> checks_;

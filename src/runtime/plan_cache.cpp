@@ -48,13 +48,14 @@ PlanCache::Entry& PlanCache::compile(const ir::Graph& source, const FetchList& f
       [&] {
         const Clock::time_point start = Clock::now();
         return Entry{targets, version, target.backend,
-                     Compilation(source, targets, strategy_, backend_of(target)),
+                     Compilation(source, targets, strategy_, backend_of(target), inference),
                      milliseconds_since(start)};
       });
 }
 
 const Plan& PlanCache::plan(Entry& entry, const FeedShapes& shapes, const Place& target) {
-  const int threads = target.threads > 0 ? target.threads : default_thread_count();
+  const int wanted = inference && inference->threads > 0 ? inference->threads : target.threads;
+  const int threads = wanted > 0 ? wanted : default_thread_count();
   if (!strategy_.cache_runtime_context) entry.plans.forget([](const ShapedPlan&) { return true; });
   const ShapedPlan& found = entry.plans.find_or_make(
       [&](const ShapedPlan& known) {

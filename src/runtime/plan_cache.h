@@ -4,6 +4,7 @@
 #include <mutex>
 #include <optional>
 
+#include "runtime/inference.h"
 #include "runtime/plan.h"
 #include "runtime/recent.h"
 #include "runtime/state_table.h"
@@ -44,7 +45,12 @@ class PlanCache {
   /// Of the latest plan.
   CompileReport report() const;
 
+  bool is_compiled() const { return latest_ != nullptr; }
+  BuildStrategy& strategy() { return strategy_; }
+
   std::mutex mutex;
+  /// Set by `with_inference_optimize`.
+  std::shared_ptr<Inference> inference;
 
   /// A CompiledProgram's program, and what its first run bound it to.
   std::optional<Program> program;

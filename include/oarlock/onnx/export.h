@@ -1,12 +1,14 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "oarlock/checkpoint.h"
 #include "oarlock/input_spec.h"
 #include "oarlock/nn/layer.h"
+#include "oarlock/program.h"
 
 namespace oarlock::onnx {
 
@@ -22,3 +24,21 @@ void export_network(const nn::AnyLayer& network, const std::filesystem::path& pa
                     const std::vector<InputSpec>& inputs = {}, const ExportOptions& options = {});
 
 }  // namespace oarlock::onnx
+
+namespace oarlock {
+
+/// Writes `<path_prefix>.onnx`: the eval graph from `feeds` to `fetches`, under the variables'
+/// names, with the weights of `global_scope()`. The program is by default that of the fetches.
+void save_inference_model(const std::string& path_prefix, const Variables& feeds,
+                          const Variables& fetches, const std::optional<Program>& program = {});
+
+struct InferenceModel {
+  Program program;
+  std::vector<std::string> feed_names;
+  Variables fetches;
+};
+
+/// Reads `<path_prefix>.onnx`. The program has its weights, so it needs no startup program.
+InferenceModel load_inference_model(const std::string& path_prefix);
+
+}  // namespace oarlock

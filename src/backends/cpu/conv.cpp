@@ -3,23 +3,70 @@
 #include <string>
 #include <utility>
 
+#include "backends/cpu/fused_conv.h"
+#include "backends/cpu/packing.h"
 #include "backends/cpu/registry.h"
 #include "ops/conv.h"
+#include "ops/conv_unit.h"
+#include "ops/elementwise.h"
+#include "ops/fused.h"
 
 namespace oarlock::cpu {
 namespace {
 
+Kernel kernel_of(const ConvProblem& problem, const std::shared_ptr<const ConvKernel>& kernel,
+                 std::function<ConvOperands(const KernelArgs&)> bind) {
+  const std::string op = problem.pass == ConvPass::kForward        ? "conv."
+                         : problem.pass == ConvPass::kDataGradient ? "conv_grad_input."
+                                                                   : "conv_grad_weight.";
+  return {.name = op + std::string(kernel->algorithm()),
+          .run = [kernel, bind = std::move(bind)](
+                     const KernelArgs& args) { kernel->run(bind(args), args.scratch); },
+          .scratch_bytes = kernel->scratch_bytes(),
+          .flops = static_cast<double>(problem.shape.flops())};
+}
+
+// A conv, or a fused_conv. The convolution's operands are the first inputs of either.
 Kernel prepare_forward(KernelRequest& request) {
-  for (TensorDesc& input : request.inputs) input.set_row_major();
-  request.inputs[0].set_channels_last();
+  const TreeOperands tree(request);
+  const std::span<const ir::Node> nodes = ops::ops_of(request.node);
+  ConvProblem problem = conv_problem(request, nodes.front());
+  problem.may_pack = !request.unchanging.empty() && request.unchanging[1];
+  problem.planar = !request.inputs[0].is_channels_last() && request.inputs[0].is_row_major() &&
+                   reads_planar(problem);
+  if (!problem.planar) request.inputs[0].set_channels_last();
+  request.inputs[1].set_row_major();
+  if (problem.bias) request.inputs[2].set_row_major();
   request.outputs[0].set_channels_last();
-  const ConvProblem problem = conv_problem(request, request.node);
-  return conv_kernel(problem, [biased = problem.bias](const KernelArgs& args) {
-    return ConvOperands{.x = args.in(0),
-                        .weights = args.in(1),
-                        .bias = biased ? args.in(2) : nullptr,
-                        .result = args.out(0)};
+
+  Finish finish;
+  int residual = -1;
+  std::string suffix;
+  for (const ir::Node& node : nodes.subspan(1)) {
+    suffix += "+" + std::string(node.op->name);
+    if (node.is(ops::kAdd)) {
+      residual = tree.channels_last(node, tree.source(node, 0) == nullptr ? 0 : 1);
+    } else {
+      finish = {nullptr, clip_of(node).low, clip_of(node).high};
+    }
+  }
+
+  const std::shared_ptr<const ConvKernel> conv = prepare_conv(problem);
+  Kernel kernel = kernel_of(problem, conv, [=, biased = problem.bias](const KernelArgs& args) {
+    return ConvOperands{
+        .x = args.in(0),
+        .weights = args.in(1),
+        .bias = biased ? args.in(2) : nullptr,
+        .result = args.out(0),
+        .finish = {residual < 0 ? nullptr : args.in(residual), finish.low, finish.high}};
   });
+  kernel.name += suffix;
+  if (residual >= 0 && conv->finishes()) kernel.in_place = {{residual, 0}};
+  if (const WeightPacking packing = conv->packing(); packing.floats > 0) {
+    kernel.packings = {packing_of(1, packing.name, packing.floats,
+                                  [conv](const float* from, float* to) { conv->pack(from, to); })};
+  }
+  return kernel;
 }
 
 Kernel prepare_data_gradient(KernelRequest& request) {
@@ -72,19 +119,12 @@ ConvProblem conv_problem(const KernelRequest& request, const ir::Node& node) {
 
 Kernel conv_kernel(const ConvProblem& problem,
                    std::function<ConvOperands(const KernelArgs&)> bind) {
-  const std::shared_ptr<const ConvKernel> kernel = prepare_conv(problem);
-  const std::string op = problem.pass == ConvPass::kForward        ? "conv."
-                         : problem.pass == ConvPass::kDataGradient ? "conv_grad_input."
-                                                                   : "conv_grad_weight.";
-  return {.name = op + std::string(kernel->algorithm()),
-          .run = [kernel, bind = std::move(bind)](
-                     const KernelArgs& args) { kernel->run(bind(args), args.scratch); },
-          .scratch_bytes = kernel->scratch_bytes(),
-          .flops = static_cast<double>(problem.shape.flops())};
+  return kernel_of(problem, prepare_conv(problem), std::move(bind));
 }
 
 KernelRows conv_kernels() {
   return {{&ops::kConv, prepare_forward},
+          {&ops::kFusedConv, prepare_forward},
           {&ops::kConvGradInput, prepare_data_gradient},
           {&ops::kConvGradWeight, prepare_weight_gradient}};
 }

@@ -45,6 +45,14 @@ int leading_bias(const KernelRequest& request) {
   return is_row && bias.is_row_major() ? input : -1;
 }
 
+// The packed form takes the input's place, so nothing else in the body may read it.
+bool may_pack(const KernelRequest& request, int input) {
+  std::ptrdiff_t reads = 0;
+  for (const ir::Node& op : request.node.body)
+    reads += std::ranges::count(op.inputs, request.node.inputs[input]);
+  return !request.unchanging.empty() && request.unchanging[input] && reads == 1;
+}
+
 std::optional<LoopOperands> as_matrices(const LoopProgram& program, LoopOperands operands) {
   const Ints shape = operands.shape;
   operands.shape = {element_count(shape) / shape.back(), shape.back()};
@@ -74,7 +82,8 @@ class FusedMatmul {
       : a_(position_of(request.node.body[0].inputs[0], request.node.inputs)),
         b_(position_of(request.node.body[0].inputs[1], request.node.inputs)),
         product_(static_cast<int>(request.inputs.size())),
-        matmul_(request.inputs[a_], request.inputs[b_], request.options.threads),
+        matmul_(request.inputs[a_], request.inputs[b_], request.options.threads,
+                may_pack(request, b_)),
         bias_(leading_bias(request)) {
     // The product kernel adds a bias for free, and the loop then starts from that sum.
     const std::size_t skipped = bias_ < 0 ? 0 : 1;
@@ -117,7 +126,8 @@ class FusedMatmul {
             .run = *this,
             .scratch_bytes = scratch_bytes_,
             .flops = matmul_.flops(),
-            .in_place = std::move(pairs)};
+            .in_place = std::move(pairs),
+            .packings = matmul_.packings(b_)};
   }
 
   void operator()(const KernelArgs& args) const {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/packing.h"
 #include "backends/cpu/registry.h"
 #include "ops/matmul.h"
 
@@ -26,20 +27,34 @@ MatrixView strides_of(const TensorDesc& tensor) {
 }
 
 Kernel prepare_matmul(KernelRequest& request) {
-  const Matmul matmul(request.inputs[0], request.inputs[1], request.options.threads);
+  const Matmul matmul(request.inputs[0], request.inputs[1], request.options.threads,
+                      !request.unchanging.empty() && request.unchanging[1]);
   return {.name = matmul.is_batched() ? "matmul.batched" : "matmul",
           .run =
               [matmul](const KernelArgs& args) {
                 matmul.run(args.in(0), args.in(1), args.out(0), args.scratch);
               },
           .scratch_bytes = matmul.scratch_bytes(),
-          .flops = matmul.flops()};
+          .flops = matmul.flops(),
+          .packings = matmul.packings(1)};
 }
 
 }  // namespace
 
-Matmul::Matmul(TensorDesc& a, const TensorDesc& b, int threads) {
+Matmul::Matmul(TensorDesc& a, const TensorDesc& b, int threads, bool may_pack) {
   lay_out(a, b);
+  const bool has_one_b =
+      std::ranges::all_of(axes_, [](BatchAxis axis) { return axis.b_stride == 0; });
+  if (may_pack && has_one_b && product_.k > 0) {
+    if (count_ > 1 || product_.a.column_stride != 1) {
+      a.set_row_major();
+      lay_out(a, b);
+    }
+    if (count_ == 1) {
+      packed_.emplace(product_.m, product_.n, product_.k, threads);
+      return;
+    }
+  }
   // Copying `a` costs less than reading one right side again for every few rows.
   constexpr int64_t kFewRows = 48;
   if (!axes_.empty() && axes_[0].b_stride == 0 && product_.m < kFewRows && product_.n > kFewRows) {
@@ -80,6 +95,28 @@ void Matmul::lay_out(const TensorDesc& a, const TensorDesc& b) {
   }
 }
 
+std::vector<Kernel::Packing> Matmul::packings(int input) const {
+  if (!packed_) return {};
+  return {packing_of(input, "panels", packed_floats(product_.k, product_.n),
+                     [sizes = product_](const float* b, float* packed) {
+                       pack_panels({b, sizes.b.row_stride, sizes.b.column_stride}, sizes.k, sizes.n,
+                                   packed);
+                     })};
+}
+
+void Matmul::run_packed(const PackedProduct& product, GemmEpilogue epilogue) const {
+  const ProductGrid& grid = packed_.value();
+  parallel(grid.tasks(), [&](int task) {
+    const Range rows = grid.rows(task);
+    const Range columns = grid.columns(task);
+    multiply_packed(product.part(rows, columns), [&](Range down, Range across, int) {
+      if (!epilogue) return;
+      epilogue({rows.begin + down.begin, rows.begin + down.end},
+               {columns.begin + across.begin, columns.begin + across.end}, task);
+    });
+  });
+}
+
 double Matmul::flops() const {
   return 2 * static_cast<double>(count_ * product_.m * product_.n) *
          static_cast<double>(product_.k);
@@ -87,6 +124,18 @@ double Matmul::flops() const {
 
 void Matmul::run(const float* a, const float* b, float* c, void* scratch, GemmEpilogue epilogue,
                  const float* bias) const {
+  if (packed_) {
+    return run_packed({.m = product_.m,
+                       .n = product_.n,
+                       .k = product_.k,
+                       .a = a,
+                       .lda = product_.a.row_stride,
+                       .panels = b,
+                       .c = c,
+                       .ldc = product_.n,
+                       .bias = bias},
+                      epilogue);
+  }
   parallel_for(count_, tasks_, [&](Range matrices, int task) {
     for (int64_t index = matrices.begin; index < matrices.end; ++index) {
       const int64_t first_row = index * product_.m;

@@ -1,18 +1,24 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "backends/cpu/kernels/gemm.h"
-#include "device/tensor_desc.h"
+#include "backends/cpu/kernels/packed_product.h"
+#include "device/backend.h"
 
 namespace oarlock::cpu {
 
 /// A batched product for fixed shapes and strides. Its result is row-major.
 class Matmul {
  public:
-  /// May ask for another layout of `a`, as a kernel request does.
-  Matmul(TensorDesc& a, const TensorDesc& b, int threads);
+  /// May ask for another layout of `a`, as a kernel request does. With `may_pack`, `b` is the same
+  /// in every run.
+  Matmul(TensorDesc& a, const TensorDesc& b, int threads, bool may_pack = false);
+
+  /// If there is one, `run` takes its result for `b`, which is this input of the kernel.
+  std::vector<Kernel::Packing> packings(int input) const;
 
   std::int64_t scratch_bytes() const { return scratch_per_task_ * tasks_; }
   double flops() const;
@@ -31,6 +37,7 @@ class Matmul {
   };
 
   void lay_out(const TensorDesc& a, const TensorDesc& b);
+  void run_packed(const PackedProduct& product, GemmEpilogue epilogue) const;
 
   Gemm product_;                 ///< of one matrix, without addresses
   std::vector<BatchAxis> axes_;  ///< from the innermost
@@ -38,6 +45,7 @@ class Matmul {
   int tasks_ = 1;    ///< that share the matrices
   int threads_ = 1;  ///< that share one matrix
   std::int64_t scratch_per_task_ = 0;
+  std::optional<ProductGrid> packed_;
 };
 
 }  // namespace oarlock::cpu

@@ -28,6 +28,11 @@ Kernel pool_kernel(KernelRequest& request, void (*call)(const Pool&, const Kerne
 }
 
 Kernel prepare_max_pool(KernelRequest& request) {
+  if (!request.used[1]) {
+    return pool_kernel(request, [](const Pool& op, const KernelArgs& args, int threads) {
+      max_pool(op, args.in(0), args.out(0), nullptr, threads);
+    });
+  }
   return pool_kernel(request, [](const Pool& op, const KernelArgs& args, int threads) {
     max_pool(op, args.in(0), args.out(0), args.out<std::int32_t>(1), threads);
   });

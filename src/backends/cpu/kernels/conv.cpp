@@ -4,6 +4,7 @@
 
 #include "backends/cpu/kernels/conv_algorithms.h"
 #include "backends/cpu/kernels/conv_moments.h"
+#include "backends/cpu/kernels/packed_product.h"
 #include "base/error.h"
 #include "base/ints.h"
 #include "base/memory.h"
@@ -48,6 +49,7 @@ bool suits_winograd(const ConvAxis& axis) {
 
 // Costs are in multiply-adds. Winograd does 36 of them for 16 outputs, where direct convolution
 // does 144, but it transforms every tile and every filter, and computes whole tiles at the edges.
+// Packed filters cost about as much: they are four times as large, and come from memory.
 bool winograd_pays(const ConvShape& s) {
   constexpr double kTileTransform = 220;
   constexpr double kFilterTransform = 250;
@@ -59,6 +61,19 @@ bool winograd_pays(const ConvShape& s) {
   const double cost =
       tiles * (36 * in * out + kTileTransform * (in + out)) + kFilterTransform * in * out;
   return cost < static_cast<double>(s.flops()) / 2;
+}
+
+bool chooses_winograd(const ConvProblem& problem) {
+  const ConvShape& s = problem.shape;
+  return problem.winograd && s.groups == 1 && suits_winograd(s.rows) && suits_winograd(s.columns) &&
+         winograd_pays(s);
+}
+
+// A group with fewer filters would leave most lanes empty.
+bool chooses_packed(const ConvProblem& problem) {
+  const ConvShape& s = problem.shape;
+  return problem.may_pack && s.flops() > 0 && s.in_pixels() > 0 && !chooses_winograd(problem) &&
+         (s.groups == 1 || s.out_channels >= 4 * s.groups);
 }
 
 // With more, the copy of a patch is a small part of the work on it.
@@ -90,10 +105,21 @@ void ConvKernel::run(const ConvOperands& operands, void* scratch) const {
   auto* floats = static_cast<float*>(scratch);
   ensure(problem_.bias == (operands.bias != nullptr) || shape().out_channels == 0,
          "a convolution has a bias exactly if it was prepared for one");
-  if (!problem_.statistics) return compute(operands, ChannelMoments(), floats);
+  if (!problem_.statistics) {
+    compute(operands, ChannelMoments(), floats);
+    if (finishes() || !operands.finish.does_anything()) return;
+    const int64_t count = shape().out_pixels() * shape().out_channels;
+    return parallel_for(count, threads_for(count, problem_.threads), [&](Range part, int) {
+      finish_floats(operands.result + part.begin, part.size(), operands.finish.from(part.begin));
+    });
+  }
   const ChannelMoments moments(moments_.in(floats), shape().out_channels, tasks_);
   compute(operands, moments, floats);
   moments.finish(shape().out_pixels(), operands.mean, operands.variance);
+}
+
+bool reads_planar(const ConvProblem& problem) {
+  return chooses_packed(problem) && problem.shape.in_channels <= 8;
 }
 
 std::unique_ptr<ConvKernel> prepare_conv(const ConvProblem& problem) {
@@ -102,10 +128,13 @@ std::unique_ptr<ConvKernel> prepare_conv(const ConvProblem& problem) {
          "only a forward convolution has a bias or statistics");
   ensure(!problem.clip || s.is_depthwise(), "only a depthwise convolution clips its input");
   if (s.flops() == 0 || s.in_pixels() == 0) return std::make_unique<EmptyConv>(problem);
+  if (chooses_packed(problem)) return prepare_packed_conv(problem);
+  if (problem.may_pack && s.is_depthwise() && s.groups > 1)
+    return prepare_packed_depthwise_conv(problem);
   if (s.is_depthwise() && (s.groups > 1 || problem.clip)) return prepare_depthwise_conv(problem);
   if (s.groups > 1 || s.columns.dilation > 1) return prepare_onednn_conv(problem);
   if (is_pointwise(s.rows) && is_pointwise(s.columns)) return prepare_pointwise_conv(problem);
-  if (problem.winograd && suits_winograd(s.rows) && suits_winograd(s.columns) && winograd_pays(s)) {
+  if (chooses_winograd(problem)) {
     return problem.pass == ConvPass::kWeightGradient ? prepare_winograd_weight_gradient(problem)
                                                      : prepare_winograd_conv(problem);
   }

@@ -4,7 +4,10 @@
 #include <limits>
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
+
+#include "backends/cpu/kernels/finish.h"
 
 // Two-dimensional convolution. Activations are dense NHWC; weights and their gradients dense OIHW.
 namespace oarlock::cpu {
@@ -64,6 +67,10 @@ struct ConvProblem {
   /// Depthwise only: the convolution is of clip(x), and the data gradient is with respect to x.
   std::optional<InputClip> clip;
   bool winograd = true;  ///< whether it may be chosen
+  /// Forward only, without statistics or a clip: the weights are the same in every run.
+  bool may_pack = false;
+  /// `x` is NCHW. Only where `reads_planar` says so.
+  bool planar = false;
 };
 
 /// Each pass reads two of `x`, `weights` and `dy`, and its result has the shape of the third. With
@@ -78,6 +85,15 @@ struct ConvOperands {
   float* variance = nullptr;  ///< biased
   /// Applied to `x` before a clip, in the forward pass and the weight gradient.
   ChannelAffine affine;
+  /// Forward only, without statistics. The residual may be the result if the kernel `finishes`.
+  Finish finish;
+};
+
+/// How a kernel wants its weights rearranged. No floats means that it takes them as they are.
+struct WeightPacking {
+  /// Equal names mean equal results for one tensor.
+  std::string name;
+  std::int64_t floats = 0;
 };
 
 class ChannelMoments;
@@ -91,6 +107,11 @@ class ConvKernel {
   ConvKernel& operator=(const ConvKernel&) = delete;
 
   virtual std::string_view algorithm() const = 0;
+  /// Whether it applies `ConvOperands::finish` as it stores. Otherwise `run` does, in a sweep.
+  virtual bool finishes() const { return false; }
+  /// If there is one, `run` takes the result of `pack` for the weights. `packed` comes as zeros.
+  virtual WeightPacking packing() const { return {}; }
+  virtual void pack(const float* /*weights*/, float* /*packed*/) const {}
   std::int64_t scratch_bytes() const { return scratch_bytes_; }
 
   /// `scratch` is aligned to 64 bytes. The result overlaps no operand.
@@ -123,6 +144,9 @@ class ConvKernel {
   std::int64_t scratch_bytes_ = 0;
   Buffer moments_;
 };
+
+/// Whether an NCHW input is better read as it lies than copied first.
+bool reads_planar(const ConvProblem& problem);
 
 /// Chooses the algorithm.
 std::unique_ptr<ConvKernel> prepare_conv(const ConvProblem& problem);

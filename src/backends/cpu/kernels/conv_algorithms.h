@@ -23,6 +23,10 @@ std::unique_ptr<ConvKernel> prepare_patch_conv(const ConvProblem& problem);
 std::unique_ptr<ConvKernel> prepare_winograd_conv(const ConvProblem& problem);
 std::unique_ptr<ConvKernel> prepare_winograd_weight_gradient(const ConvProblem& problem);
 
+/// Forward, with weights that may be packed. The second has one group for each channel.
+std::unique_ptr<ConvKernel> prepare_packed_conv(const ConvProblem& problem);
+std::unique_ptr<ConvKernel> prepare_packed_depthwise_conv(const ConvProblem& problem);
+
 /// Any shape.
 std::unique_ptr<ConvKernel> prepare_onednn_conv(const ConvProblem& problem);
 

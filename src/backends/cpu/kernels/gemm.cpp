@@ -110,27 +110,28 @@ void multiply_block(const Gemm& block, const Gemm& next, float* band_buffer, flo
   }
 }
 
-int64_t depth_limit(const Gemm& product) {
+int64_t depth_limit(const Gemm& product, int64_t rows) {
   // A few rows make no use of a block in cache; a shallow one lets them read B as a few streams.
-  if (product.m <= 3 * kTileRows && product.b.column_stride == 1 && product.n >= kNarrowestBlock)
+  if (rows <= 3 * kTileRows && product.b.column_stride == 1 && product.n >= kNarrowestBlock)
     return 16;
   // A transposed A is copied again for each block of columns, so those should be wide.
   if (product.a.column_stride != 1) return kBlockDepth / 3;
   // If C stays in cache, passing over it is cheap, and leaves room to fetch the next block.
-  const bool small_c = product.m * product.n <= kBlockFloats;
+  const bool small_c = rows * product.n <= kBlockFloats;
   return small_c && product.k > kBlockDepth ? kBlockDepth / 2 : kBlockDepth;
 }
 
 // Returns false if the product is not one of a dense vector and a matrix with a unit stride.
-bool multiply_vector(const Gemm& product) {
+bool multiply_vector(const Gemm& product, int64_t rows) {
   Gemm row = product;
-  if (product.n == 1 && product.m > 1 && product.ldc == 1 && product.bias == nullptr) {
+  if (rows > 1) {
+    if (product.n != 1 || product.ldc != 1 || product.bias != nullptr) return false;
     row.m = 1;
     row.n = product.m;
     row.a = product.b.transposed();
     row.b = product.a.transposed();
   }
-  if (row.m != 1 || row.a.column_stride != 1) return false;
+  if (row.a.column_stride != 1) return false;
   if (row.b.row_stride != 1 && row.b.column_stride != 1) return false;
   multiply_row(row);
   return true;
@@ -142,6 +143,41 @@ void write_empty_sum(const Gemm& product) {
   const MatrixView start =
       product.bias != nullptr ? MatrixView{product.bias, 0, 1} : MatrixView{&kZero, 0, 0};
   copy_matrix(start, product.m, product.n, product.c, product.ldc);
+}
+
+// How a sum is cut follows from `most_rows`, which every task shares, so that a row has the same
+// bits wherever it stands.
+void multiply_share(const Gemm& product, int64_t most_rows, void* scratch, GemmEpilogue epilogue) {
+  if (product.m == 0 || product.n == 0) return;
+  if (product.k == 0) write_empty_sum(product);
+  if (product.k == 0 || multiply_vector(product, most_rows)) {
+    if (epilogue) epilogue({0, product.m}, {0, product.n}, 0);
+    return;
+  }
+  auto* band_buffer = static_cast<float*>(scratch);
+  float* panel_buffer = band_buffer + band_floats(product.m, product.k);
+  const int64_t depth_step =
+      round_up(ceil_div(product.k, ceil_div(product.k, depth_limit(product, most_rows))), 4);
+  const int64_t widest = std::min(kBlockFloats / depth_step, kWidestBlock);
+  const int64_t column_blocks =
+      std::clamp<int64_t>(product.n / kNarrowestBlock, 1, ceil_div(product.n, widest));
+  const int64_t depth_blocks = ceil_div(product.k, depth_step);
+  const auto columns_at = [&](int64_t index) {
+    return piece_of(product.n, kWidestPanel, index / depth_blocks, column_blocks);
+  };
+  const auto block_at = [&](int64_t index) {
+    if (index == column_blocks * depth_blocks) return Gemm();
+    const int64_t begin = index % depth_blocks * depth_step;
+    return part_of(product, {0, product.m}, columns_at(index),
+                   {begin, std::min(begin + depth_step, product.k)});
+  };
+  for (int64_t index = 0; index < column_blocks * depth_blocks; ++index) {
+    const bool last = (index + 1) % depth_blocks == 0;
+    multiply_block(block_at(index), block_at(index + 1), band_buffer, panel_buffer,
+                   [&](Range rows) {
+                     if (epilogue && last) epilogue(rows, columns_at(index), 0);
+                   });
+  }
 }
 
 /// How many ways each dimension is cut among the threads. A cut of the depth excludes the others.
@@ -215,36 +251,7 @@ int64_t gemm_scratch_bytes(int64_t m, int64_t n, int64_t k, int threads) {
 }
 
 void gemm_serial(const Gemm& product, void* scratch, GemmEpilogue epilogue) {
-  if (product.m == 0 || product.n == 0) return;
-  if (product.k == 0) write_empty_sum(product);
-  if (product.k == 0 || multiply_vector(product)) {
-    if (epilogue) epilogue({0, product.m}, {0, product.n}, 0);
-    return;
-  }
-  auto* band_buffer = static_cast<float*>(scratch);
-  float* panel_buffer = band_buffer + band_floats(product.m, product.k);
-  const int64_t depth_step =
-      round_up(ceil_div(product.k, ceil_div(product.k, depth_limit(product))), 4);
-  const int64_t widest = std::min(kBlockFloats / depth_step, kWidestBlock);
-  const int64_t column_blocks =
-      std::clamp<int64_t>(product.n / kNarrowestBlock, 1, ceil_div(product.n, widest));
-  const int64_t depth_blocks = ceil_div(product.k, depth_step);
-  const auto columns_at = [&](int64_t index) {
-    return piece_of(product.n, kWidestPanel, index / depth_blocks, column_blocks);
-  };
-  const auto block_at = [&](int64_t index) {
-    if (index == column_blocks * depth_blocks) return Gemm();
-    const int64_t begin = index % depth_blocks * depth_step;
-    return part_of(product, {0, product.m}, columns_at(index),
-                   {begin, std::min(begin + depth_step, product.k)});
-  };
-  for (int64_t index = 0; index < column_blocks * depth_blocks; ++index) {
-    const bool last = (index + 1) % depth_blocks == 0;
-    multiply_block(block_at(index), block_at(index + 1), band_buffer, panel_buffer,
-                   [&](Range rows) {
-                     if (epilogue && last) epilogue(rows, columns_at(index), 0);
-                   });
-  }
+  multiply_share(product, product.m, scratch, epilogue);
 }
 
 void gemm(const Gemm& product, int threads, void* scratch, GemmEpilogue epilogue) {
@@ -256,12 +263,12 @@ void gemm(const Gemm& product, int threads, void* scratch, GemmEpilogue epilogue
   parallel(split.tasks(), [&](int task) {
     const Range rows = share_of(product.m, task / split.columns, split.rows);
     const Range columns = piece_of(product.n, kWidestPanel, task % split.columns, split.columns);
-    gemm_serial(part_of(product, rows, columns, {0, product.k}), floats + task * own_floats,
-                [&](Range block_rows, Range block_columns, int) {
-                  if (!epilogue) return;
-                  epilogue(shifted(block_rows, rows.begin), shifted(block_columns, columns.begin),
-                           task);
-                });
+    multiply_share(part_of(product, rows, columns, {0, product.k}), ceil_div(product.m, split.rows),
+                   floats + task * own_floats, [&](Range block_rows, Range block_columns, int) {
+                     if (!epilogue) return;
+                     epilogue(shifted(block_rows, rows.begin),
+                              shifted(block_columns, columns.begin), task);
+                   });
   });
 }
 

@@ -78,16 +78,6 @@ PrefetchStream stream_over(Region region, const Gemm& product) {
   return stream;
 }
 
-// Left to choose among the three forms of this instruction, GCC moves the sums of an unrolled tile
-// from register to register, and spills some.
-HWY_INLINE void add_product(Floats& sum, Floats a, Floats b) {
-#if HWY_TARGET == HWY_AVX2
-  asm("vfmadd231ps %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
-#else
-  sum = hn::MulAdd(a, b, sum);
-#endif
-}
-
 template <int kRows, int kVectors>
 HWY_INLINE void add_steps(MatrixView a, const float* b, int64_t b_stride, int64_t depth,
                           PrefetchStreams& ahead, Floats (&sums)[kRows][kVectors]) {

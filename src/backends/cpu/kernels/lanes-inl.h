@@ -39,6 +39,25 @@ HWY_INLINE void prefetch(const float* at, std::int64_t ahead) {
   prefetch(reinterpret_cast<std::int64_t>(at) + ahead * std::int64_t{sizeof(float)});
 }
 
+// Left to choose among the three forms of this instruction, GCC moves the sums of an unrolled tile
+// from register to register, and spills some.
+HWY_INLINE void add_product(Floats& sum, Floats a, Floats b) {
+#if HWY_TARGET == HWY_AVX2
+  asm("vfmadd231ps %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
+#else
+  sum = hn::MulAdd(a, b, sum);
+#endif
+}
+
+/// Keeps a NaN. Highway's Min and Max do not promise that, but x86's give their second operand.
+HWY_INLINE Floats clipped(Floats x, Floats low, Floats high) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+  return hn::Min(high, hn::Max(low, x));
+#else
+  return hn::IfThenElse(hn::Lt(x, low), low, hn::IfThenElse(hn::Gt(x, high), high, x));
+#endif
+}
+
 // Partial vectors go by halves: masked moves may fault, and some processors store them slowly.
 template <class D>
 HWY_INLINE hn::Vec<D> load_part(D d, [[maybe_unused]] const float* from,

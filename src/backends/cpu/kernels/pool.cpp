@@ -75,6 +75,22 @@ void max_lines(const Pool& op, const float* x, float* y, std::int32_t* positions
   for_each_output(op, lines, reduce);
 }
 
+void max_values(const Pool& op, const float* x, float* y, Range lines) {
+  const auto reduce = [=, width = op.width, channels = op.channels](
+                          std::int64_t from, std::int64_t to, const PoolWindow& row,
+                          const PoolWindow& column, auto part) HWY_ATTR {
+    Floats best = splat(-kInfinity);
+    Floats nans = zeros();
+    for_each_tap(width, row, column, [&](std::int64_t tap) HWY_ATTR {
+      const Floats value = part.load(x + from + tap * channels);
+      best = hn::Max(best, value);
+      nans = hn::Or(nans, hn::VecFromMask(FloatTag(), hn::IsNaN(value)));
+    });
+    part.store(hn::Or(best, nans), y + to);
+  };
+  for_each_output(op, lines, reduce);
+}
+
 /// For windows that are all 2 by 2, which are too small to pay for two loops.
 void max_lines_2x2(const Pool& op, const float* x, float* y, std::int32_t* positions, Range lines) {
   const auto reduce = [=, width = op.width, channels = op.channels, down = position(op.width)](
@@ -143,6 +159,7 @@ namespace oarlock::cpu {
 
 namespace {
 
+HWY_EXPORT(max_values);
 HWY_EXPORT(max_lines);
 HWY_EXPORT(max_lines_2x2);
 HWY_EXPORT(average_lines);
@@ -187,7 +204,9 @@ void max_pool(const Pool& op, const float* x, float* y, std::int32_t* positions,
   const bool pairs =
       std::ranges::all_of(op.rows, is_pair) && std::ranges::all_of(op.columns, is_pair);
   parallel_for(op.images * std::ssize(op.rows), tasks_for(op, threads), [&](Range lines, int) {
-    if (pairs) {
+    if (positions == nullptr) {
+      HWY_DYNAMIC_DISPATCH(max_values)(op, x, y, lines);
+    } else if (pairs) {
       HWY_DYNAMIC_DISPATCH(max_lines_2x2)(op, x, y, positions, lines);
     } else {
       HWY_DYNAMIC_DISPATCH(max_lines)(op, x, y, positions, lines);

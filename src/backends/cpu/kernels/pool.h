@@ -22,7 +22,8 @@ struct Pool {
   std::span<const PoolWindow> columns;
 };
 
-/// `positions` gets h * width + w of each window's first maximum, or of its first NaN.
+/// `positions` gets h * width + w of each window's first maximum, or of its first NaN. It may be
+/// null.
 void max_pool(const Pool& op, const float* x, float* y, std::int32_t* positions, int threads);
 void max_pool_backward(const Pool& op, const float* dy, const std::int32_t* positions, float* dx,
                        int threads);

@@ -1,7 +1,8 @@
 // The forward pass and the data gradient by Winograd's method. Whichever is smaller, the filters or
 // a group of tiles, is transformed first and shared; each task transforms the other block by block,
-// and uses a block while it is in cache.
+// and uses a block while it is in cache. Filters that never change are transformed only once.
 #include <algorithm>
+#include <vector>
 
 #include "backends/cpu/kernels/conv_algorithms.h"
 #include "backends/cpu/kernels/gemm_tiles.h"
@@ -39,13 +40,31 @@ class WinogradConv final : public ConvKernel {
     filter_layout_ = Spectra::layout(in_.size, out_.size);
     product_layout_ = Spectra::layout(group_, out_.size);
     windows_ = reserve(in_.count() * window_layout_.floats(), shares_filters_ ? tasks() : 1);
+    products_ = reserve(product_layout_.floats(), tasks());
+    if (problem.may_pack) return;
     filters_ =
         reserve(filter_layout_.floats(), shares_filters_ ? in_.count() * out_.count() : tasks());
-    products_ = reserve(product_layout_.floats(), tasks());
     taps_ = reserve(in_.size * kWinogradTaps * filter_layout_.pitch, tasks());
   }
 
-  std::string_view algorithm() const override { return "winograd"; }
+  std::string_view algorithm() const override {
+    return problem().may_pack ? "packed_winograd" : "winograd";
+  }
+  bool finishes() const override { return true; }
+
+  WeightPacking packing() const override {
+    if (!problem().may_pack) return {};
+    return {"spectra of " + std::to_string(out_.size),
+            in_.count() * out_.count() * filter_layout_.floats()};
+  }
+
+  void pack(const float* weights, float* packed) const override {
+    std::vector<float> taps(in_.size * kWinogradTaps * filter_layout_.pitch);
+    for (int64_t o = 0; o < out_.count(); ++o) {
+      for (int64_t i = 0; i < in_.count(); ++i)
+        take_filters(weights, in_[i], out_[o], block_of(packed, i, o), taps.data());
+    }
+  }
 
  private:
   struct Run {
@@ -63,16 +82,22 @@ class WinogradConv final : public ConvKernel {
     for_each_piece({0, grids_.tile_count}, group_, [&](Range tiles) { share_windows(run, tiles); });
   }
 
+  Spectra block_of(float* all_filters, int64_t i, int64_t o) const {
+    return filter_layout_.at(all_filters, o * in_.count() + i);
+  }
+
+  // Spectra serve for writing too, but nothing writes to these.
+  static float* packed_filters(const Run& run) { return const_cast<float*>(run.operands.weights); }
+
   void share_filters(const Run& run) const {
-    const auto filters_at = [&](int64_t i, int64_t o) {
-      return filter_layout_.at(filters_.in(run.scratch, o * in_.count() + i));
-    };
-    parallel(tasks(), [&](int task) {
+    float* all_filters = problem().may_pack ? packed_filters(run) : filters_.in(run.scratch);
+    const auto filters_at = [&](int64_t i, int64_t o) { return block_of(all_filters, i, o); };
+    parallel(problem().may_pack ? 0 : tasks(), [&](int task) {
       for (int64_t i = 0; i < in_.count(); ++i) {
         const Range rows = share_of(in_[i].size(), task, tasks());
         for (int64_t o = 0; o < out_.count(); ++o) {
-          take_filters(run, {in_[i].begin + rows.begin, in_[i].begin + rows.end}, out_[o],
-                       filters_at(i, o).from_row(rows.begin), task);
+          take_filters(run.operands.weights, {in_[i].begin + rows.begin, in_[i].begin + rows.end},
+                       out_[o], filters_at(i, o).from_row(rows.begin), taps_.in(run.scratch, task));
         }
       }
     });
@@ -102,7 +127,13 @@ class WinogradConv final : public ConvKernel {
       const Spectra filters = filter_layout_.at(filters_.in(run.scratch, task));
       for (int64_t o = blocks.begin; o < blocks.end; ++o) {
         for (int64_t i = 0; i < in_.count(); ++i) {
-          take_filters(run, in_[i], out_[o], filters, task);
+          if (problem().may_pack) {
+            SlowFetch nothing({}, {}, kWinogradPoints);
+            multiply(run, {tiles, out_[o]}, i, windows, block_of(packed_filters(run), i, o),
+                     nothing, task);
+            continue;
+          }
+          take_filters(run.operands.weights, in_[i], out_[o], filters, taps_.in(run.scratch, task));
           const Region next = weights_after(run, i, out_[o]);
           const int64_t half = next.runs / 2;
           SlowFetch weights(
@@ -123,14 +154,13 @@ class WinogradConv final : public ConvKernel {
   }
 
   // The weights are first laid out as [in][tap][out], to put the output channels in the lanes.
-  void take_filters(const Run& run, Range in, Range out, const Spectra& to, int task) const {
+  void take_filters(const float* weights, Range in, Range out, const Spectra& to,
+                    float* taps) const {
     const int64_t pitch = to.pitch;
     const int64_t filter_floats = shape().in_channels * kWinogradTaps;
-    float* taps = taps_.in(run.scratch, task);
     if (out.size() < pitch) std::fill_n(taps, in.size() * kWinogradTaps * pitch, 0.0F);
     if (problem().pass == ConvPass::kForward) {
-      const float* first =
-          run.operands.weights + out.begin * filter_floats + in.begin * kWinogradTaps;
+      const float* first = weights + out.begin * filter_floats + in.begin * kWinogradTaps;
       copy_matrix({first, 1, filter_floats}, in.size() * kWinogradTaps, out.size(), taps, pitch);
       for (int64_t i = 0; i < in.size(); ++i) {
         transform_filters(taps + i * kWinogradTaps * pitch, pitch, out.size(), to.from_row(i));
@@ -138,8 +168,7 @@ class WinogradConv final : public ConvKernel {
       return;
     }
     for (int64_t i = 0; i < in.size(); ++i) {
-      const float* first =
-          run.operands.weights + (in.begin + i) * filter_floats + out.begin * kWinogradTaps;
+      const float* first = weights + (in.begin + i) * filter_floats + out.begin * kWinogradTaps;
       copy_matrix({first, 1, kWinogradTaps}, kWinogradTaps, out.size(),
                   taps + i * kWinogradTaps * pitch, pitch);
     }
@@ -180,7 +209,7 @@ class WinogradConv final : public ConvKernel {
     }
     if (i + 1 < in_.count()) return;
     restore_tiles(grids_.tiles, products, block,
-                  {run.operands.result, run.operands.bias, run.moments, task});
+                  {run.operands.result, run.operands.bias, run.moments, task, run.operands.finish});
   }
 
   WinogradGrids grids_;

@@ -186,8 +186,37 @@ void tiles_to_points(const TiledImages& grid, const float* dy, TileBlock block, 
   transform_images<TileToPoints>(grid, dy, block, to);
 }
 
+// Apart from the plain form, which training keeps free of these steps.
+void points_to_finished_tiles(const TiledImages& grid, Spectra from, TileBlock block,
+                              const TileDestination& to) {
+  std::array<float, kWinogradChannels> discarded;
+  static constexpr std::array<float, kWinogradChannels> kZeros{};
+  const Floats low = splat(to.finish.low);
+  const Floats high = splat(to.finish.high);
+  for (int64_t tile = block.tiles.begin; tile < block.tiles.end; ++tile, from = from.from_row(1)) {
+    const auto pixels = pixels_of<4>(grid, to.y + block.channels.begin, tile, discarded.data());
+    std::array<const float*, pixels.size()> residuals;
+    for (std::size_t i = 0; i < pixels.size(); ++i) {
+      const bool adds = to.finish.residual != nullptr && pixels[i] != discarded.data();
+      residuals[i] = adds ? to.finish.residual + (pixels[i] - to.y) : kZeros.data();
+    }
+    for_each_vector(block.channels.size(), [&](int64_t c, auto part) HWY_ATTR {
+      const Floats bias = load_or(part, to.bias, block.channels.begin + c, 0);
+      PointCursor points(from, c);
+      transform_square<PointsToTile>([&](int) HWY_ATTR { return load(points.next()); },
+                                     [&](int i, Floats v) HWY_ATTR {
+                                       prefetch(pixels[i], c + 4 * grid.channels);
+                                       const Floats sum =
+                                           hn::Add(hn::Add(v, bias), part.load(residuals[i] + c));
+                                       part.store(clipped(sum, low, high), pixels[i] + c);
+                                     });
+    });
+  }
+}
+
 void points_to_tiles(const TiledImages& grid, Spectra from, TileBlock block,
                      const TileDestination& to) {
+  if (to.finish.does_anything()) return points_to_finished_tiles(grid, from, block, to);
   std::array<float, kWinogradChannels> discarded;
   std::array<const float*, ChannelMoments::kPiece> unseen;
   std::size_t unseen_count = 0;

@@ -3,6 +3,7 @@
 #include <cstdint>
 
 #include "backends/cpu/kernels/conv_moments.h"
+#include "backends/cpu/kernels/finish.h"
 #include "backends/cpu/kernels/gemm_tiles.h"
 #include "base/ints.h"
 #include "base/parallel.h"
@@ -69,6 +70,7 @@ struct TileDestination {
   const float* bias = nullptr;
   ChannelMoments moments;
   int task = 0;
+  Finish finish;
 };
 
 void restore_tiles(const TiledImages& grid, const Spectra& from, TileBlock block,

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <algorithm>
+#include <string>
+
+#include "backends/cpu/kernels/gemm_tiles.h"
+#include "device/backend.h"
+
+namespace oarlock::cpu {
+
+/// A packing of floats for the current SIMD target. What `pack` does not write is zero.
+inline Kernel::Packing packing_of(int input, const std::string& name, std::int64_t floats,
+                                  std::function<void(const float* from, float* to)> pack) {
+  return {input, name + " for " + std::to_string(panel_width()),
+          floats * std::int64_t{sizeof(float)},
+          [floats, write = std::move(pack)](const void* from, void* to) {
+            std::fill_n(static_cast<float*>(to), floats, 0.0F);
+            write(static_cast<const float*>(from), static_cast<float*>(to));
+          }};
+}
+
+}  // namespace oarlock::cpu

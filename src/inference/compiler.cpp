@@ -1,0 +1,215 @@
+#include "inference/compiler.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "ir/edit.h"
+#include "ir/op.h"
+#include "oarlock/amp.h"
+#include "ops/attention.h"
+#include "ops/random.h"
+#include "ops/source.h"
+#include "passes/inference_passes.h"
+#include "runtime/internals.h"
+#include "runtime/plan_cache.h"
+
+namespace oarlock {
+namespace inference {
+namespace {
+
+using ir::Graph;
+using ir::Node;
+
+constexpr const char* kPrune = "prune_for_inference_pass";
+constexpr const char* kDropDropout = "delete_dropout_op_pass";
+constexpr const char* kFoldBatchNorm = "conv_bn_fuse_pass";
+constexpr const char* kFuseConv = "fuse_conv_epilogue_pass";
+constexpr const char* kFoldConstants = "constant_folding_pass";
+constexpr const char* kPackWeights = "prepack_weights_pass";
+
+// The switches that count without gradients, under their names in the report.
+constexpr std::array<BuildStrategy::Switch, 12> kStrategyPasses = {{
+    {"fuse_dot_product_attention_pass", &BuildStrategy::fuse_dot_product_attention},
+    {"recognize_composites_pass", &BuildStrategy::recognize_composites},
+    {"fuse_relu_depthwise_conv_pass", &BuildStrategy::fuse_relu_depthwise_conv},
+    {"fuse_resunit_pass", &BuildStrategy::fuse_resunit},
+    {"fuse_bn_add_act_pass", &BuildStrategy::fuse_bn_add_act_ops},
+    {"fuse_bn_act_pass", &BuildStrategy::fuse_bn_act_ops},
+    {"fuse_elewise_add_act_pass", &BuildStrategy::fuse_elewise_add_act_ops},
+    {"fusion_group_pass", &BuildStrategy::enable_auto_fusion},
+    {"fuse_gemm_epilogue_pass", &BuildStrategy::fuse_gemm_epilogue},
+    {"inplace_pass", &BuildStrategy::enable_inplace},
+    {"memory_optimize_pass", &BuildStrategy::memory_optimize},
+    {"winograd", &BuildStrategy::winograd},
+}};
+
+// `clone(for_test)` has put them into eval mode, unless their mode was fixed.
+void drop_dropout(const passes::Context& pass) {
+  for (Node& node : pass.graph.nodes) {
+    if (!node.is(ops::kDropout) && !(node.is(ops::kAttention) && node.attrs.number("rate") > 0))
+      continue;
+    if (node.attrs.flag("training")) {
+      pass.decline("its mode was fixed to training");
+      continue;
+    }
+    pass.rewrote();
+    if (node.is(ops::kAttention)) {
+      node.attrs.set({"rate", 0.0});
+    } else {
+      node.op = &ir::kIdentity;
+      node.inputs.resize(1);
+      node.attrs = {};
+    }
+  }
+}
+
+std::int64_t drop_writes(Graph& graph) {
+  return ir::keep_reachable(
+      graph, [](const Node& node) { return node.op->has(ir::kEffect) && !node.is(ir::kWrite); });
+}
+
+}  // namespace
+
+const std::vector<std::string>& pass_names() {
+  static const std::vector<std::string> names = [] {
+    std::vector<std::string> all = {kFoldBatchNorm, kFuseConv, kFoldConstants, kPackWeights};
+    for (const BuildStrategy::Switch& pass : kStrategyPasses) all.emplace_back(pass.name);
+    return all;
+  }();
+  return names;
+}
+
+void check(const Config& config) {
+  if (config.threads < 0) fail("the thread count cannot be {}", config.threads);
+  if (config.precision != float32 && !is_half(config.precision)) {
+    fail("the precision must be float32, bfloat16 or float16, not {}", to_string(config.precision));
+  }
+  for (const auto& [name, on] : config.passes) {
+    if (name == kPrune || name == kDropDropout) {
+      if (!on) fail("{} cannot be turned off: it is what makes the eval graph", name);
+    } else if (std::ranges::count(pass_names(), name) == 0) {
+      std::string known;
+      for (const std::string& pass : pass_names()) known += (known.empty() ? "" : ", ") + pass;
+      fail("there is no pass '{}' to switch; there are {}", name, known);
+    }
+  }
+}
+
+Config NativeConfig(const std::filesystem::path& model) {
+  return {.model = model, .optimize = false};
+}
+
+Compiler::Compiler(const Config& config, const Program& program)
+    : optimize_(config.optimize),
+      passes_(config.passes),
+      precision_(config.precision),
+      program_(program.clone(/*for_test=*/true)),
+      pruned_(std::max(
+          ir::Access::graph(program).node_count() - ir::Access::graph(program_).node_count(), 0)) {
+  check(config);
+  Executor(CPUPlace(config.threads));  // refuses too many
+  threads = config.threads;
+  folds_constants = is_on(kFoldConstants);
+  packs_weights = is_on(kPackWeights);
+}
+
+bool Compiler::is_on(const std::string& pass) const {
+  const auto named = passes_.find(pass);
+  return named == passes_.end() ? optimize_ : named->second;
+}
+
+BuildStrategy Compiler::adjusted(BuildStrategy strategy) const {
+  for (const auto& [name, member] : kStrategyPasses)
+    strategy.*member = is_on(name) && (strategy.*member || passes_.contains(name));
+  return strategy;
+}
+
+void Compiler::enter(const Scope& scope) {
+  const std::lock_guard lock(mutex_);
+  if (!weights_.empty() && scope_ != scope)
+    fail(
+        "this CompiledProgram has taken its weights from another scope; compile the program again");
+  scope_ = scope;
+}
+
+void Compiler::freeze() {
+  freeze(ir::Access::graph(program_));
+  weights_.clear();  // The program has them now, so any scope will do.
+}
+
+void Compiler::freeze(Graph& graph) {
+  const std::lock_guard lock(mutex_);
+  const Scope scope = scope_.value_or(global_scope());
+  const ScopeGuard guard(scope);
+  // A failure leaves nothing taken, so that the run can be tried again.
+  std::map<std::string, Tensor> taken = weights_;
+  for (Node& node : graph.nodes) {
+    if (!node.is(ir::kRead) || !node.inputs.empty() ||
+        node.slot->kind == ir::Slot::Kind::run_counter) {
+      continue;
+    }
+    Tensor& value = taken[node.slot->name];
+    if (!value.defined()) {
+      const Parameter parameter = ir::Access::parameter(node.slot);
+      parameter.initialize();
+      value = parameter.value();
+      runtime::check_state_type(node.slot->name, node.slot->shape, node.slot->dtype, value);
+    }
+    node.op = &ops::kConstant;
+    node.slot = nullptr;
+    node.attrs = {{"value", value}};
+  }
+  graph.reindex();
+  weights_ = std::move(taken);
+  scope_ = scope;
+}
+
+std::vector<PassReport> Compiler::prepare(Graph& graph) {
+  std::vector<PassReport> reports = {{.name = kPrune, .rewrites = pruned_ + drop_writes(graph)}};
+  freeze(graph);
+  const auto run = [&](const char* name, bool enabled, void (*pass)(const passes::Context&)) {
+    const auto supports = [](const Graph& in, const Node& node) {
+      return runtime::backend_of(CPUPlace()).supports(in, node);
+    };
+    PassReport& report = reports.emplace_back(PassReport{.name = name, .enabled = enabled});
+    if (!enabled) return;
+    pass({graph, {}, supports, report});
+    ir::normalize(graph);
+    PassReport unreported;
+    passes::simplify({graph, {}, supports, unreported});
+    ir::normalize(graph);
+    ir::remove_dead_nodes(graph);
+  };
+  run(kDropDropout, true, drop_dropout);
+  run(kFoldBatchNorm, is_on(kFoldBatchNorm), passes::fold_batch_norm);
+  if (is_half(precision_)) {
+    amp::auto_cast(ir::Access::program(graph.shared_from_this()), {.dtype = precision_});
+  }
+  run(kFuseConv, is_on(kFuseConv), passes::fuse_conv_epilogue);
+  return reports;
+}
+
+void attach(const CompiledProgram& compiled, const std::shared_ptr<Compiler>& compiler) {
+  runtime::PlanCache& plans = runtime::Internals::plans(compiled);
+  const std::lock_guard lock(plans.mutex);
+  if (plans.inference) fail("with_inference_optimize was called on this program already");
+  if (plans.is_compiled()) fail("with_inference_optimize must come before the program's first run");
+  plans.inference = compiler;
+  plans.strategy() = compiler->adjusted(plans.strategy());
+  plans.program = compiler->program();
+}
+
+}  // namespace inference
+
+CompiledProgram CompiledProgram::with_inference_optimize(const inference::Config& config) const {
+  if (!config.model.empty() || !config.model_bytes.empty()) {
+    fail(
+        "with_inference_optimize compiles this program, so its Config cannot name a model; use "
+        "create_predictor for that");
+  }
+  inference::attach(*this, std::make_shared<inference::Compiler>(config, program()));
+  return *this;
+}
+
+}  // namespace oarlock

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "oarlock/inference.h"
+#include "runtime/inference.h"
+
+namespace oarlock::inference {
+
+/// The inference passes of one model, as a Config sets them.
+class Compiler final : public runtime::Inference {
+ public:
+  /// Refuses a Config that makes no sense.
+  Compiler(const Config& config, const Program& program);
+
+  /// The program's forward ops, in eval mode.
+  const Program& program() const { return program_; }
+  /// `strategy`, with the Config's switches.
+  BuildStrategy adjusted(BuildStrategy strategy) const;
+  /// Takes all weights from `global_scope()` now, instead of at the first run.
+  void freeze();
+
+  void enter(const Scope& scope) override;
+  std::vector<PassReport> prepare(ir::Graph& graph) override;
+
+ private:
+  bool is_on(const std::string& pass) const;
+  void freeze(ir::Graph& graph);
+
+  bool optimize_;
+  std::map<std::string, bool> passes_;
+  DType precision_;
+  Program program_;
+  std::int64_t pruned_;
+
+  std::mutex mutex_;
+  std::optional<Scope> scope_;
+  /// By the names of their slots, as they were when first needed.
+  std::map<std::string, Tensor> weights_;
+};
+
+/// Refuses a thread count, a precision or a pass that does not exist.
+void check(const Config& config);
+
+/// Has `compiled` use the compiler, which other programs may share.
+void attach(const CompiledProgram& compiled, const std::shared_ptr<Compiler>& compiler);
+
+}  // namespace oarlock::inference
