@@ -67,6 +67,20 @@ std::optional<double> known_factor(const Graph& graph, const Step& step) {
   return step.node->is(ops::kDiv) ? 1 / *number : *number;
 }
 
+// PyTorch's exporters write where(p != p, 0, p), for the zeros that the op gives by itself. Returns
+// those two nodes, or none.
+std::vector<const Node*> guard_against_nan(const Graph& graph, ValueId value) {
+  const Node* choice = written_as(graph, value, ops::kWhere);
+  if (choice == nullptr || known_number(graph, choice->inputs[1]) != 0) return {};
+  const ValueId weights = choice->inputs[2];
+  const Node* test = written_as(graph, choice->inputs[0], ops::kNotEqual);
+  if (test == nullptr || test->inputs != ir::ValueIds{weights, weights} ||
+      graph.type(weights) != graph.type(value)) {
+    return {};
+  }
+  return {choice, test};
+}
+
 Variable with_four_axes(const Variable& x) {
   Shape shape = x.shape();
   shape.insert(shape.begin(), 4 - shape.size(), 1);
@@ -89,6 +103,8 @@ class Attention {
       if (node != nullptr) include(*node);
     }
   }
+
+  void include(const Node& node) { members_.push_back(graph_->values[node.output()].producer); }
 
   /// Takes the next step after the product. Returns why it cannot, or null.
   const char* take(const Step& step) {
@@ -139,8 +155,6 @@ class Attention {
   }
 
  private:
-  void include(const Node& node) { members_.push_back(graph_->values[node.output()].producer); }
-
   Variable variable(ValueId value) const { return ir::Access::variable(*graph_, value); }
 
   ir::ValueIds inputs() const {
@@ -212,14 +226,17 @@ Alternatives match(const Context& pass, const Node& last) {
   Graph& graph = pass.graph;
   if (!last.is(ops::kMatmul)) return {};
   const Node* dropout = written_as(graph, last.inputs[0], ops::kDropout);
+  const ValueId weights = (dropout != nullptr ? *dropout : last).inputs[0];
+  const std::vector<const Node*> guard = guard_against_nan(graph, weights);
   const Node* softmax =
-      written_as(graph, (dropout != nullptr ? *dropout : last).inputs[0], ops::kSoftmax);
+      written_as(graph, guard.empty() ? weights : guard.back()->inputs[0], ops::kSoftmax);
   if (softmax == nullptr || softmax->attrs.flag("log")) return {};
   std::vector<Step> steps;
   const Node* product = find_product(graph, softmax->inputs[0], steps);
   if (product == nullptr) return {};
 
   Attention attention(graph, last, dropout, *softmax, *product);
+  for (const Node* node : guard) attention.include(*node);
   const char* objection = nullptr;
   for (; !steps.empty() && objection == nullptr; steps.pop_back())
     objection = attention.take(steps.back());

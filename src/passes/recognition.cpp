@@ -208,6 +208,7 @@ class Inspection {
                    std::set<ValueId> active) {
     for (const NodeId id : region_.members) {
       const Node& node = graph_.nodes[id];
+      if (!is_floating(graph_.type(node.output()).dtype)) continue;
       const GradientRecord* record = record_of(visit, id);
       for (std::size_t i = 0; i < node.inputs.size(); ++i) {
         if (!active.contains(node.inputs[i])) continue;
