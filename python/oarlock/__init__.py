@@ -3,7 +3,7 @@
 Its names are those of PaddlePaddle's static-graph API.
 """
 
-from oarlock import callbacks, io, metric, models, nn, optimizer, regularizer, static, utils
+from oarlock import callbacks, io, metric, models, nn, onnx, optimizer, regularizer, static, utils
 from oarlock._checkpoint import load, load_weights, read_checkpoint, save
 from oarlock._core import Error, InternalError
 from oarlock._core import version as __version__
@@ -240,6 +240,7 @@ __all__ = [
     "not_equal",
     "ones",
     "ones_like",
+    "onnx",
     "optimizer",
     "pow",
     "rand",

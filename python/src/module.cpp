@@ -95,6 +95,7 @@ NB_MODULE(_core, core) {
   bind_functional(builders);
   bind_layers(module);
   bind_recurrent(module);
+  bind_onnx_load(module);
   bind_optimizers(module);
   bind_state(module);
   bind_amp(module);

@@ -27,9 +27,8 @@ struct Network::Definition {
   // What follows from the above.
   std::vector<InputSpec> inputs;
   Names shape_inputs;
-  /// The batch size that the file fixes, or 0 if that was not freed.
-  std::int64_t freed_batch = 0;
-  std::string batch_stays_because;
+  bool is_freed = false;
+  std::string batch_stays_because = "free_batch is off";
   Names notes;
 };
 
@@ -161,11 +160,18 @@ Variables build(const Definition& network, const NamedParameters& state, const V
   return interpret(network.nodes, std::move(values), network.outputs, mode);
 }
 
-/// Which inputs start with the batch size that the first one fixes.
-std::vector<bool> batched_inputs(const Definition& network, std::int64_t batch) {
+/// The first size of the first input, or 0 if the file does not fix one.
+std::int64_t fixed_batch(const Definition& network) {
+  if (network.declared.empty()) return 0;
+  const Shape shape = spec_of(network.declared.front()).shape;
+  return shape.empty() || !shape[0].is_known() ? 0 : std::max<std::int64_t>(shape[0].value(), 0);
+}
+
+std::vector<bool> batched_inputs(const Definition& network) {
+  const Size batch = fixed_batch(network);
   std::vector<bool> batched;
   for (const ValueInfo& input : network.declared) {
-    batched.push_back(input.shape && !input.shape->empty() && input.shape->front() == Size(batch));
+    batched.push_back(input.shape && !input.shape->empty() && input.shape->front() == batch);
   }
   return batched;
 }
@@ -173,7 +179,7 @@ std::vector<bool> batched_inputs(const Definition& network, std::int64_t batch) 
 Variables build_freed(const Definition& network, const NamedParameters& state,
                       const Variables& inputs, bool training) {
   return with_free_batch(
-      network.freed_batch, inputs, batched_inputs(network, network.freed_batch), network.outputs,
+      fixed_batch(network), inputs, batched_inputs(network), network.outputs,
       [&](const Variables& as_fixed) { return build(network, state, as_fixed, training); });
 }
 
@@ -184,16 +190,13 @@ void build_on_trial(const Definition& network) {
   for (const InputSpec& spec : network.inputs) {
     inputs.push_back(data(spec.name, spec.shape, spec.dtype));
   }
-  (network.freed_batch == 0 ? build : build_freed)(network, network.state, inputs, false);
+  (network.is_freed ? build_freed : build)(network, network.state, inputs, false);
 }
 
 void try_to_free_batch(Definition& network) {
   const std::vector<InputSpec> as_declared = network.inputs;
-  if (as_declared.empty() || as_declared[0].shape.empty()) return;
-  const Dim& first = as_declared[0].shape[0];
-  if (!first.is_known() || first.value() < 1) return;
-  network.freed_batch = first.value();
-  const std::vector<bool> batched = batched_inputs(network, first.value());
+  network.is_freed = true;
+  const std::vector<bool> batched = batched_inputs(network);
   for (std::size_t i = 0; i < batched.size(); ++i) {
     if (batched[i]) network.inputs[i].shape[0] = Dim::symbol("batch");
   }
@@ -204,8 +207,8 @@ void try_to_free_batch(Definition& network) {
   } catch (const Error& error) {
     network.batch_stays_because = error.what();
     network.notes.push_back(fmt::format("the batch size stays fixed at {}, because {}",
-                                        network.freed_batch, error.what()));
-    network.freed_batch = 0;
+                                        fixed_batch(network), error.what()));
+    network.is_freed = false;
     network.inputs = as_declared;
   }
 }
@@ -226,10 +229,12 @@ Network finish(Definition network) {
     if (!input.shape) network.notes.push_back("the input '" + input.name + "' declares no shape");
     can_build = can_build && input.shape && network.shape_inputs.empty();
   }
+  if (!can_build) network.batch_stays_because = "the inputs' shapes do not settle the graph's";
   try {
     if (can_build) build_on_trial(network);
-    if (can_build && network.free_batch) try_to_free_batch(network);
+    if (can_build && network.free_batch && fixed_batch(network) != 0) try_to_free_batch(network);
   } catch (const FreeSizeError& error) {
+    network.batch_stays_because = error.what();
     network.notes.emplace_back(error.what());
   }
   return Network(std::make_shared<const Definition>(std::move(network)));
@@ -332,14 +337,11 @@ Network Network::cut(const Names& outputs) const {
 Variables Network::forward_all(const Variables& inputs) const {
   const Definition& network = *definition_;
   expect_inputs(inputs, network.inputs.size(), network.inputs.size());
-  const bool has_batch = !inputs.empty() && inputs[0].rank() > 0;
-  if (has_batch && network.freed_batch != 0 && inputs[0].dim(0) != network.freed_batch) {
-    return build_freed(network, named_state(), inputs, training());
-  }
-  if (has_batch && !network.batch_stays_because.empty() &&
-      inputs[0].dim(0) != network.inputs[0].shape[0]) {
+  const std::int64_t batch = fixed_batch(network);
+  if (batch != 0 && inputs[0].rank() > 0 && inputs[0].dim(0) != batch) {
+    if (network.is_freed) return build_freed(network, named_state(), inputs, training());
     ir::refuse("Network", inputs, "the batch size must be {}, as the file has it, because {}",
-               to_string(network.inputs[0].shape[0]), network.batch_stays_because);
+               batch, network.batch_stays_because);
   }
   return build(network, named_state(), inputs, training());
 }

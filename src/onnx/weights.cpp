@@ -37,6 +37,19 @@ bool looks_like_mask(const Tensor& tensor) {
          (both([](float x) { return x == 1; }) && !is_uniform(tensor));
 }
 
+/// A table of positions, whose first column is the sine or the cosine of the row's number.
+bool looks_like_waves(const Tensor& tensor) {
+  const std::int64_t width = tensor.shape().size() < 2 ? tensor.size() : tensor.shape().back();
+  const std::int64_t rows = std::min<std::int64_t>(tensor.size() / width, 8);
+  bool sines = rows > 2;
+  bool cosines = sines;
+  for (std::int64_t row = 0; row < rows; ++row) {
+    sines = sines && std::abs(tensor.at(row * width) - std::sin(row)) < 1e-3;
+    cosines = cosines && std::abs(tensor.at(row * width) - std::cos(row)) < 1e-3;
+  }
+  return sines || cosines;
+}
+
 /// How the nodes use each value, looking through those that only rearrange it.
 class Uses {
  public:
@@ -48,12 +61,25 @@ class Uses {
     operand = 1U << 2U,
     /// Added to a matrix product, as a bias is, but also a mask.
     after_product = 1U << 3U,
+    /// Under a sine or a cosine.
+    angle = 1U << 4U,
   };
 
-  explicit Uses(const std::vector<Node>& nodes) {
+  explicit Uses(const Graph& graph) {
+    for (const ValueInfo& input : graph.inputs) {
+      if (is_floating(input.dtype)) signals_.insert(input.name);
+    }
+    for (const Stored& stored : graph.initializers) {
+      if (is_float(stored.value) && stored.value.size() > 1) signals_.insert(stored.name);
+    }
     std::vector<const Node*> all;
-    for_each_node(nodes, [&](const Node& node) {
+    for_each_node(graph.nodes, [&](const Node& node) {
       all.push_back(&node);
+      if (node.op != "Constant") computed_.insert(node.outputs.begin(), node.outputs.end());
+      for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+        if (is_setting(node, i) || !signals_.contains(node.inputs[i])) continue;
+        signals_.insert(node.outputs.begin(), node.outputs.end());
+      }
       if (node.op == "MatMul") products_.insert(node.outputs.begin(), node.outputs.end());
     });
     std::ranges::reverse(all);
@@ -84,6 +110,13 @@ class Uses {
     return is_one_of(node.op, {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"});
   }
 
+  /// Rotary embeddings multiply positions by stored frequencies, and take sines of that.
+  bool is_frequency(const Node& node, std::size_t i) const {
+    return is_one_of(node.op, {"MatMul", "Mul", "Einsum"}) && node.inputs.size() == 2 &&
+           node.outputs.size() == 1 && of(node.outputs[0]) == angle &&
+           computed_.contains(node.inputs[1 - i]) && !signals_.contains(node.inputs[1 - i]);
+  }
+
   unsigned use(const Node& node, std::size_t i) const {
     if (is_setting(node, i)) return 0;
     if (is_one_of(node.op, {"Identity", "Cast", "CastLike", "Transpose", "Reshape", "Squeeze",
@@ -91,8 +124,10 @@ class Uses {
       unsigned onward = 0;
       for (const std::string& output : node.outputs) onward |= of(output);
       // What is joined to data is not the weight of the layer that reads both.
-      return node.op == "Concat" && onward != 0 ? unsigned{operand} : onward;
+      return node.op == "Concat" && onward != 0 && onward != angle ? unsigned{operand} : onward;
     }
+    if (is_one_of(node.op, {"Sin", "Cos"})) return angle;
+    if (is_frequency(node, i)) return 0;
     if (node.op == "BatchNormalization" && i > 2) return statistic;
     if (node.op == "Add" && node.inputs.size() == 2 && products_.contains(node.inputs[1 - i])) {
       return operand | after_product;
@@ -105,6 +140,9 @@ class Uses {
 
   std::map<std::string, unsigned> uses_;
   NameSet products_;
+  NameSet computed_;
+  /// What follows from float inputs or stored arrays, and not just from ids, shapes and numbers.
+  NameSet signals_;
 };
 
 Kind kind_of(const Stored& stored, unsigned uses) {
@@ -117,7 +155,7 @@ Kind kind_of(const Stored& stored, unsigned uses) {
                          is_uniform(value) && (value.at(0) == 0 || value.at(0) == 1);
     return made_up ? Kind::constant : Kind::weight;
   }
-  if (looks_like_mask(value)) return Kind::constant;
+  if (looks_like_mask(value) || looks_like_waves(value)) return Kind::constant;
   if (value.size() > 1) return Kind::weight;
   const bool is_bias = (uses & Uses::after_product) != 0 && !value.shape().empty();
   const bool named = stored.name.ends_with("bias") || stored.name.ends_with("weight");
@@ -136,7 +174,7 @@ std::map<std::string, Tensor> floats_by_name(const Graph& graph) {
 void lift_constant_nodes(Graph& graph) {
   const auto is_large = [](const auto& entry) { return entry.second.size() > 1; };
   if (std::ranges::any_of(floats_by_name(graph), is_large)) return;
-  const Uses uses(graph.nodes);
+  const Uses uses(graph);
   const auto is_float_array = [](const Node& node) {
     return node.op == "Constant" && node.outputs.size() == 1 && is_float(constant_of(node)) &&
            !constant_of(node).shape().empty();
@@ -170,7 +208,7 @@ void separate_identities(Graph& graph) {
 /// trace. Layers that share all ones or all zeros are far more often new than tied. Statistics are
 /// never tied.
 void separate_merged(Graph& graph, Names& notes) {
-  const Uses uses(graph.nodes);
+  const Uses uses(graph);
   const auto floats = floats_by_name(graph);
   std::map<std::string, int> readers;
   for (Node& node : graph.nodes) {
@@ -206,7 +244,7 @@ std::vector<Initial> take_initializers(Graph& graph, const Names& trainable, Nam
     if (!floats.contains(name)) fail("it has no float initializer '{}' to train", name);
     if (shapes.contains(name)) fail("'{}' decides a shape, so it cannot be trained", name);
   }
-  const Uses uses(graph.nodes);
+  const Uses uses(graph);
   std::vector<Initial> initials;
   for (const Stored& stored : std::exchange(graph.initializers, {})) {
     Kind kind =
