@@ -34,7 +34,8 @@ struct DataParallelOptions {
   /// A data-parallel program that has run. This one then uses its scope, and by default as many
   /// replicas.
   std::optional<CompiledProgram> share_vars_from;
-  /// One for each replica in this process. By default `cpu_places()`.
+  /// One for each replica in this process. By default `cpu_places()`. They run on the executor's
+  /// backend, and one that names a thread count gets it.
   std::vector<Place> places;
 };
 

@@ -29,8 +29,11 @@ def is_compiled_with_cuda() -> bool:
 
 
 def cpu_places(device_count: int | None = None) -> list[CPUPlace]:
-    """A list of that many places; one by default."""
-    return [CPUPlace()] * (1 if device_count is None else device_count)
+    """A place for each replica: by default as many as CPU_NUM says, or else the usable cores.
+
+    Under a launcher, which has divided the cores already, it is one without CPU_NUM.
+    """
+    return [CPUPlace()] * _core.count_places(device_count)
 
 
 def enable_static() -> None:

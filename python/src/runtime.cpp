@@ -1,6 +1,7 @@
 #include "base/error.h"
 #include "module.h"
-#include "oarlock/executor.h"
+#include "oarlock/data_parallel.h"
+#include "oarlock/distributed.h"
 #include "shared_parts.h"
 #include "without_gil.h"
 
@@ -22,6 +23,9 @@ static Fetch from_python(nb::handle object, As<Fetch>) {
   return unwrap<Parameter>(object, "a variable or a name to fetch");
 }
 
+using ReduceStrategy = BuildStrategy::ReduceStrategy;
+using GradientScaleStrategy = BuildStrategy::GradientScaleStrategy;
+
 /// Calls `visit(name, field)` for each field.
 template <class Strategy, class Visit>
 static void for_each_field(Strategy& strategy, Visit visit) {
@@ -29,11 +33,21 @@ static void for_each_field(Strategy& strategy, Visit visit) {
   visit("recompute_budget_bytes", strategy.recompute_budget_bytes);
   visit("debug_graphviz_path", strategy.debug_graphviz_path);
   visit("debug_checks", strategy.debug_checks);
+  visit("fuse_all_reduce_ops", strategy.fuse_all_reduce_ops);
+  visit("sync_batch_norm", strategy.sync_batch_norm);
+  visit("trainers_endpoints", strategy.trainers_endpoints);
 }
 
 BuildStrategy from_python(nb::handle object, As<BuildStrategy>) {
   BuildStrategy strategy;
-  for_each_field(strategy, Fields(object));
+  const Fields read(object);
+  for_each_field(strategy, read);
+  read("num_trainers", strategy.num_trainers)("trainer_id", strategy.trainer_id);
+  int reduce = 0;
+  int scale = 0;
+  read("reduce_strategy", reduce)("gradient_scale_strategy", scale);
+  strategy.reduce_strategy = static_cast<ReduceStrategy>(reduce);
+  strategy.gradient_scale_strategy = static_cast<GradientScaleStrategy>(scale);
   return strategy;
 }
 
@@ -41,6 +55,10 @@ static nb::object fields_of(const BuildStrategy& strategy) {
   nb::dict fields;
   for_each_field(strategy,
                  [&](const char* name, const auto& field) { fields[name] = to_python(field); });
+  fields["num_trainers"] = strategy.num_trainers.value_or(distributed::get_world_size());
+  fields["trainer_id"] = strategy.trainer_id.value_or(distributed::get_rank());
+  fields["reduce_strategy"] = static_cast<int>(strategy.reduce_strategy);
+  fields["gradient_scale_strategy"] = static_cast<int>(strategy.gradient_scale_strategy);
   return fields;
 }
 
@@ -55,7 +73,8 @@ nb::object fields_of(const CompileReport& report) {
         to_tuple(kernel.name, kernel.value, kernel.flops, kernel.fallback, kernel.live_bytes));
   }
   return to_tuple(nb::object(passes), nb::object(kernels), report.arena_bytes, report.live_bytes,
-                  report.state_bytes, report.compile_ms, to_string(report));
+                  report.state_bytes, report.compile_ms, report.replicas, report.notes,
+                  to_string(report));
 }
 
 namespace {
@@ -96,6 +115,46 @@ std::vector<Tensor> run(const Executor& executor, nb::handle runnable, nb::handl
   const WithoutGil unlocked;
   return compiled ? executor.run(*compiled, feed, fetch, scope)
                   : executor.run(program, feed, fetch, scope);
+}
+
+nb::object run_on_replicas(const Executor& executor, const CompiledProgram& program,
+                           nb::handle given, const FetchList& fetch,
+                           const std::optional<Scope>& scope, bool merges) {
+  std::vector<std::shared_ptr<void>> keep;
+  ReplicaFeed feed;
+  if (nb::isinstance<nb::list>(given) || nb::isinstance<nb::tuple>(given)) {
+    std::vector<Feed> each;
+    const nb::tuple items = items_of(given);
+    for (const nb::handle item : items) each.push_back(convert_feed(program.program(), item, keep));
+    feed = std::move(each);
+  } else {
+    feed = convert_feed(program.program(), given, keep);
+  }
+  const std::vector<ReplicaFetch> fetched = [&] {
+    const WithoutGil unlocked;
+    return run_replicas(executor, program, feed, fetch, scope);
+  }();
+  nb::list results;
+  for (const ReplicaFetch& one : fetched)
+    results.append(merges ? to_python(one.merged()) : to_python(one.parts));
+  return results;
+}
+
+/// A place is its thread count, or None for the reference backend.
+void make_data_parallel(const CompiledProgram& program, nb::handle given,
+                        const std::vector<std::optional<int>>& places) {
+  DataParallelOptions options;
+  ExecutionStrategy& execution = options.exec_strategy;
+  const Fields read(given);
+  read("loss_name", options.loss_name)("build_strategy", options.build_strategy);
+  read("share_vars_from", options.share_vars_from)("use_cuda", execution.use_cuda);
+  read("num_threads", execution.num_threads);
+  read("num_iteration_per_run", execution.num_iteration_per_run);
+  read("num_iteration_per_drop_scope", execution.num_iteration_per_drop_scope);
+  for (const std::optional<int>& threads : places)
+    options.places.push_back(threads ? CPUPlace(*threads) : ReferencePlace());
+  const WithoutGil unlocked;
+  program.with_data_parallel(options);
 }
 
 CompileReport latest_report(const CompiledProgram& program) {
@@ -141,6 +200,17 @@ void bind_runtime(const Module& m) {
   m.def("default_strategy", [] { return fields_of(BuildStrategy()); });
   m.def("empty_strategy", [] { return fields_of(BuildStrategy::none()); });
   m.def("apply_build_strategy", apply_strategy);
+}
+
+void bind_data_parallel(const Module& m) {
+  m.def("with_data_parallel", make_data_parallel);
+  m.def("run_replicas", run_on_replicas);
+  m.def("count_places",
+        [](std::optional<int> count) -> std::int64_t { return std::ssize(cpu_places(count)); });
+  m.def("gather_state", [](const std::optional<Scope>& scope) {
+    const WithoutGil unlocked;
+    gather_state(scope);
+  });
 }
 
 }  // namespace oarlock::python

@@ -194,6 +194,7 @@ void attach(const CompiledProgram& compiled, const std::shared_ptr<Compiler>& co
   runtime::PlanCache& plans = runtime::Internals::plans(compiled);
   const std::lock_guard lock(plans.mutex);
   if (plans.inference) fail("with_inference_optimize was called on this program already");
+  if (plans.replicas) fail("with_inference_optimize cannot be combined with with_data_parallel");
   if (plans.is_compiled()) fail("with_inference_optimize must come before the program's first run");
   plans.inference = compiler;
   plans.strategy() = compiler->adjusted(plans.strategy());

@@ -89,6 +89,7 @@ const ir::OpDef kCheckIndices{
 
 void refuse_index(const ir::Attrs& attrs, std::int64_t index, std::int64_t position) {
   if (attrs.has("message")) fail("{}", attrs.text("message"));
+  if (attrs.has("first")) position += attrs.integer("first");
   fail("{} {} at position {} is outside [0, {}), {}", attrs.text("noun"), index, position,
        attrs.integer("bound"), attrs.text("context"));
 }

@@ -18,7 +18,8 @@ extern const ir::OpDef kGatherElements;
 extern const ir::OpDef kScatterAddElements;
 /// check_indices(indices) {bound, [ignored], noun, context}: no outputs. Its kernel calls
 /// `refuse_index` for the first index outside [0, bound) that is not `ignored`. With
-/// {message} in place of the noun and the context, it refuses a step for any other reason.
+/// {message} in place of the noun and the context, it refuses a step for any other reason. Replicas
+/// refuse together if it is "agreed"; "first" is then a shard's position in the whole batch.
 extern const ir::OpDef kCheckIndices;
 
 [[noreturn]] void refuse_index(const ir::Attrs& attrs, std::int64_t index, std::int64_t position);

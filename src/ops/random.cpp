@@ -54,11 +54,10 @@ void check_key(ir::Inference& op, std::size_t step) {
 }
 
 Variable draw_uniform(const Variable& step, const ir::Attrs& key, const Shape& shape, DType dtype) {
-  return ir::emit(kUniform, {step},
-                  {{"seed", key.dim("seed")},
-                   {"stream", key.dim("stream")},
-                   {"shape", shape},
-                   {"dtype", dtype}});
+  ir::Attrs attrs = {
+      {"seed", key.dim("seed")}, {"stream", key.dim("stream")}, {"shape", shape}, {"dtype", dtype}};
+  if (key.has("first")) attrs.set({"first", key.dim("first")});
+  return ir::emit(kUniform, {step}, attrs);
 }
 
 Variable new_uniform(const Shape& shape, DType dtype) {
@@ -122,6 +121,10 @@ std::uint64_t current_seed() {
 std::uint64_t next_host_draw() {
   const std::lock_guard lock(streams().mutex);
   return streams().host_draws++;
+}
+
+std::uint64_t first_position(const ir::Attrs& attrs) {
+  return attrs.has("first") ? attrs.integer("first") : 0;
 }
 
 RandomKey random_key(const ir::Attrs& attrs, std::int64_t step) {

@@ -8,6 +8,7 @@
 #include "ops/conv_unit.h"
 #include "ops/cross_entropy.h"
 #include "ops/elementwise.h"
+#include "ops/exchange.h"
 #include "ops/fused.h"
 #include "ops/indexing.h"
 #include "ops/matmul.h"
@@ -43,6 +44,8 @@ std::span<const ir::OpDef* const> all_ops() {
       &kSqrt, &kRsqrt, &kExp, &kLog, &kLog1p, &kTanh, &kSigmoid, &kErf, &kSin, &kCos, &kFloor,
       &kCeil, &kRound, &kEqual, &kNotEqual, &kLess, &kLessEqual, &kAnd, &kOr, &kNot, &kWhere,
       &kCast,
+      // exchange.h
+      &kAllReduce, &kStartExchange, &kFinishExchange,
       // fused.h
       &kFusedLoop, &kFusedMatmul,
       // indexing.h

@@ -6,6 +6,7 @@
 #include "ir/edit.h"
 #include "ir/verify.h"
 #include "passes/drop_aliases.h"
+#include "passes/sharding/sharding.h"
 
 namespace oarlock::passes {
 namespace {
@@ -15,11 +16,19 @@ struct Pass {
   void (*run)(const Context&);
   /// Null for a pass that always runs.
   bool BuildStrategy::* enabled = nullptr;
+  /// In place of `run`, for a pass that only data-parallel programs have.
+  void (*run_for_replicas)(const Context&, Sharding&) = nullptr;
 };
+
+constexpr Pass for_replicas(const char* name, void (*run)(const Context&, Sharding&),
+                            bool BuildStrategy::* enabled = nullptr) {
+  return {name, nullptr, enabled, run};
+}
 
 // Recognition comes first, while each gradient is still as autodiff wrote it. Fusion comes last,
 // from the most special kernel to the most general.
 constexpr std::array kPipeline = {
+    for_replicas("find_batch_pass", find_batch),
     Pass{"dead_code_pass", dead_code},
     Pass{"simplify_pass", drop_aliases},
     Pass{"unify_sizes_pass", unify_sizes},
@@ -33,6 +42,10 @@ constexpr std::array kPipeline = {
     Pass{"dead_code_pass", dead_code},
     Pass{"check_indices_pass", check_indices},
     Pass{"advance_run_counters_pass", advance_run_counters},
+    for_replicas("sync_batch_norm_pass", sync_batch_norm, &BuildStrategy::sync_batch_norm),
+    for_replicas("shard_batch_pass", shard_batch),
+    for_replicas("merge_before_exchange_pass", merge_before_exchange),
+    for_replicas("reduce_strategy_pass", assign_owners),
     Pass{"decompose_pass", decompose},
     Pass{"simplify_pass", simplify},
     Pass{"dead_code_pass", dead_code},
@@ -54,6 +67,7 @@ constexpr std::array kPipeline = {
     Pass{"fuse_sgd_op_pass", fuse_sgd_op, &BuildStrategy::fuse_all_optimizer_ops},
     Pass{"fuse_momentum_op_pass", fuse_momentum_op, &BuildStrategy::fuse_all_optimizer_ops},
     Pass{"dead_code_pass", dead_code},
+    for_replicas("fuse_all_reduce_op_pass", fuse_all_reduce),
 };
 
 // A pass that runs several times has one line.
@@ -64,11 +78,15 @@ PassReport& report_of(const Pass& pass, std::vector<PassReport>& reports) {
   return reports.emplace_back(PassReport{.name = pass.name});
 }
 
-void run(const Pass& pass, const Context& context) {
+void run(const Pass& pass, const Context& context, Sharding* sharding = nullptr) {
   context.report.enabled = pass.enabled == nullptr || context.strategy.*pass.enabled;
   if (!context.report.enabled) return;
   const std::int64_t before = context.report.rewrites;
-  pass.run(context);
+  if (pass.run != nullptr) {
+    pass.run(context);
+  } else {
+    pass.run_for_replicas(context, *sharding);
+  }
   if (context.report.rewrites != before) ir::normalize(context.graph);
   if (!context.strategy.debug_checks) return;
   try {
@@ -80,18 +98,22 @@ void run(const Pass& pass, const Context& context) {
 
 }  // namespace
 
-std::vector<PassReport> optimize(ir::Graph& graph, const BuildStrategy& strategy,
-                                 Supports supports) {
+std::vector<PassReport> optimize(ir::Graph& graph, const BuildStrategy& strategy, Supports supports,
+                                 Sharding* sharding) {
   std::vector<PassReport> reports;
-  for (const Pass& pass : kPipeline)
-    run(pass, {graph, strategy, supports, report_of(pass, reports)});
+  for (const Pass& pass : kPipeline) {
+    if (pass.run != nullptr || sharding != nullptr)
+      run(pass, {graph, strategy, supports, report_of(pass, reports)}, sharding);
+  }
   return reports;
 }
 
-BuildStrategy apply_switches(ir::Graph& graph, const BuildStrategy& strategy, Supports supports) {
+BuildStrategy apply_switches(ir::Graph& graph, const BuildStrategy& strategy, Supports supports,
+                             bool will_shard) {
   BuildStrategy remaining = strategy;
   for (const Pass& pass : kPipeline) {
-    if (pass.enabled == nullptr) continue;
+    if (will_shard && pass.run_for_replicas == shard_batch) break;
+    if (pass.enabled == nullptr || pass.run == nullptr) continue;
     PassReport report;
     run(pass, {graph, strategy, supports, report});
     remaining.*pass.enabled = false;

@@ -8,7 +8,9 @@
 #include "ir/builder.h"
 #include "ir/edit.h"
 #include "ir/text.h"
+#include "ops/exchange.h"
 #include "passes/pipeline.h"
+#include "passes/sharding/sharding.h"
 #include "runtime/inference.h"
 
 namespace oarlock::runtime {
@@ -115,6 +117,22 @@ std::vector<SlotSpec> used_slots(const Graph& graph) {
   return slots;
 }
 
+void find_masters(Compilation& compilation) {
+  for (SlotSpec& spec : compilation.slots) {
+    if (spec.slot->master) spec.master = compilation.slot_index(spec.slot->master->name);
+  }
+}
+
+std::size_t fingerprint_of(const Graph& graph, const BuildStrategy& strategy,
+                           const Backend& backend) {
+  std::string text = ir::print(graph);
+  for (const BuildStrategy::Switch& item : BuildStrategy::switches())
+    text += strategy.*item.member ? '1' : '0';
+  text += fmt::format("{} {} {} {}", backend.name(), static_cast<int>(strategy.reduce_strategy),
+                      strategy.fuse_all_reduce_ops, strategy.sync_batch_norm);
+  return std::hash<std::string>()(text);
+}
+
 void write_dot(const Graph& graph, const std::string& path) {
   std::ofstream file(path);
   file << ir::to_dot(graph);
@@ -137,28 +155,57 @@ std::vector<FetchTarget> resolve_fetches(const Graph& program, const FetchList& 
 
 Compilation::Compilation(const Graph& program, const std::vector<FetchTarget>& fetches,
                          const BuildStrategy& strategy, const Backend& backend,
-                         std::shared_ptr<Inference> for_inference)
+                         std::shared_ptr<Inference> for_inference,
+                         std::shared_ptr<passes::Sharding> replicas)
     : graph(program.clone()),
       assumptions(*graph),
-      feeds(declared_feeds(*graph)),
       fetch_count(fetches.size()),
-      inference(std::move(for_inference)) {
+      inference(std::move(for_inference)),
+      sharding(std::move(replicas)) {
+  if (sharding) passes::scale_loss_gradient(*graph, strategy, *sharding);
+  feeds = declared_feeds(*graph);
   append_fetches(*graph, fetches);
   const std::int64_t pruned = prune_to_fetches(*graph);
   const auto earlier = inference ? inference->prepare(*graph) : std::vector<PassReport>();
   for (const Node& node : graph->nodes) {
     if (node.is(ir::kInput)) feeds[feed_index(node.attrs.text("name"))].needed = true;
   }
-  passes = passes::optimize(*graph, strategy, [&](const Graph& in, const Node& node) {
-    return backend.supports(in, node);
-  });
+  if (sharding) {
+    fingerprint = fingerprint_of(*graph, strategy, backend);
+    sharding->fetch_axes.resize(fetch_count);
+  }
+  const auto supports = [&](const Graph& in, const Node& node) {
+    return ops::is_exchange(*node.op) || backend.supports(in, node);
+  };
+  passes = passes::optimize(*graph, strategy, supports, sharding.get());
+  if (sharding) fetch_count = sharding->fetch_axes.size();
   passes.insert(passes.begin(), earlier.begin(), earlier.end());
   passes.insert(passes.begin(), {.name = "prune_to_fetches", .rewrites = pruned});
   slots = used_slots(*graph);
-  for (SlotSpec& spec : slots) {
-    if (spec.slot->master) spec.master = slot_index(spec.slot->master->name);
-  }
+  find_masters(*this);
   if (!strategy.debug_graphviz_path.empty()) write_dot(*graph, strategy.debug_graphviz_path);
+}
+
+Compilation Compilation::for_replica(int rank) const {
+  Compilation own = *this;
+  if (sharding->owners.empty()) return own;
+  const auto foreign_owner = [&](const ir::Slot& slot) -> const passes::Sharding::Owner* {
+    const auto found = sharding->owners.find(slot.name);
+    return found == sharding->owners.end() || found->second.rank == rank ? nullptr : &found->second;
+  };
+  own.graph = graph->clone();
+  ir::keep_reachable(*own.graph, [&](const Node& node) {
+    if (node.is(ir::kWrite)) return foreign_owner(*node.slot) == nullptr;
+    return node.op->has(ir::kEffect) || ops::is_exchange(*node.op);
+  });
+  std::erase_if(own.slots, [&](const SlotSpec& spec) {
+    const passes::Sharding::Owner* owner = foreign_owner(*spec.slot);
+    if (owner == nullptr || owner->publishes) return false;
+    ensure(own.graph->slot_use(spec.slot->name) == nullptr, "a replica needs another's state");
+    return true;
+  });
+  find_masters(own);
+  return own;
 }
 
 std::size_t Compilation::feed_index(const std::string& name) const {

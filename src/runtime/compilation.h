@@ -8,6 +8,10 @@
 #include "oarlock/executor.h"
 #include "runtime/sizes.h"
 
+namespace oarlock::passes {
+struct Sharding;
+}  // namespace oarlock::passes
+
 namespace oarlock::runtime {
 
 class Inference;
@@ -29,7 +33,11 @@ struct SlotSpec {
 struct Compilation {
   Compilation(const ir::Graph& program, const std::vector<FetchTarget>& fetches,
               const BuildStrategy& strategy, const Backend& backend,
-              std::shared_ptr<Inference> for_inference = {});
+              std::shared_ptr<Inference> for_inference = {},
+              std::shared_ptr<passes::Sharding> replicas = {});
+
+  /// Without the updates that other replicas own, and the state that only those need.
+  Compilation for_replica(int rank) const;
 
   ir::GraphPtr graph;
   Assumptions assumptions;
@@ -41,6 +49,11 @@ struct Compilation {
   std::vector<PassReport> passes;
   /// Null unless the weights are fixed.
   std::shared_ptr<Inference> inference;
+
+  // Of a data-parallel program.
+  std::shared_ptr<passes::Sharding> sharding;
+  /// Equal where the pruned program and the strategy are.
+  std::size_t fingerprint = 0;
 
   /// A position in `feeds`; an error if the program has no such feed.
   std::size_t feed_index(const std::string& name) const;

@@ -7,12 +7,16 @@
 
 namespace oarlock {
 
-CompiledProgram::CompiledProgram(const Program& program, const BuildStrategy& strategy)
-    : plans_(std::make_shared<runtime::PlanCache>(strategy)) {
+void runtime::check_strategy(const BuildStrategy& strategy) {
   if (strategy.recompute_budget_bytes < 0) fail("recompute_budget_bytes cannot be negative");
   if (strategy.recompute_budget_bytes > 0 && !strategy.recompute) {
     fail("recompute_budget_bytes has no effect unless recompute is on");
   }
+}
+
+CompiledProgram::CompiledProgram(const Program& program, const BuildStrategy& strategy)
+    : plans_(std::make_shared<runtime::PlanCache>(strategy)) {
+  runtime::check_strategy(strategy);
   plans_->program = program;
 }
 
@@ -27,7 +31,6 @@ BuildStrategy apply_build_strategy(const Program& main, const Program& startup,
                                    const BuildStrategy& strategy, const PassAttrs& attrs) {
   if (attrs.use_cuda) CUDAPlace();
   if (attrs.nranks < 1) fail("nranks must be at least 1, not {}", attrs.nranks);
-  if (attrs.nranks > 1) fail("nranks is {}, but Oarlock runs one rank only", attrs.nranks);
   if (main == startup) fail("the main and startup programs must be two programs");
 
   ir::Graph& graph = ir::Access::graph(main);
@@ -40,9 +43,10 @@ BuildStrategy apply_build_strategy(const Program& main, const Program& startup,
     ir::emit_all(ir::kFetch, {variable});
   }
   const Backend& backend = runtime::backend_of(CPUPlace());
-  return passes::apply_switches(graph, strategy, [&](const ir::Graph& in, const ir::Node& node) {
+  const auto supports = [&](const ir::Graph& in, const ir::Node& node) {
     return backend.supports(in, node);
-  });
+  };
+  return passes::apply_switches(graph, strategy, supports, attrs.nranks > 1);
 }
 
 }  // namespace oarlock

@@ -55,6 +55,8 @@ struct Step {
   bool is_check = false;
   /// It relies on an earlier check, so it may not be moved up.
   bool is_checked = false;
+  /// It speaks to other replicas, which all keep such steps in program order.
+  bool is_exchange = false;
 
   // Set by the memory planner.
   std::int64_t scratch_offset = 0;

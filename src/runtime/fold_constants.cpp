@@ -48,7 +48,7 @@ void fold_constants(Draft& draft, const Backend& backend) {
       return draft.buffers[view.buffer].home == Buffer::Home::constant;
     };
     const auto is_free = [&](const View& view) { return draft.buffers[view.buffer].is_free(); };
-    if (std::ranges::all_of(step.inputs, is_constant) &&
+    if (!step.is_exchange && std::ranges::all_of(step.inputs, is_constant) &&
         std::ranges::all_of(step.outputs, is_free)) {
       std::int64_t bytes = 0;
       for (const View& output : step.outputs) bytes += output.desc.bytes();

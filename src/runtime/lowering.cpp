@@ -7,9 +7,11 @@
 #include "base/ints.h"
 #include "base/memory.h"
 #include "ir/text.h"
+#include "ops/exchange.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
 #include "ops/source.h"
+#include "runtime/exchanges.h"
 #include "runtime/fixed_values.h"
 #include "runtime/views.h"
 
@@ -102,6 +104,8 @@ class Lowering {
       views_[node.output()] = constant_view(node.attrs.tensor("value"));
     } else if (node.is(ops::kCoalesce)) {
       lower_coalesce(node);
+    } else if (ops::is_exchange(*node.op)) {
+      lower_exchange(node);
     } else if (node.op->has(ir::kView)) {
       lower_view(node);
     } else {
@@ -141,6 +145,13 @@ class Lowering {
     }
   }
 
+  void lower_exchange(const Node& node) {
+    std::vector<View> inputs;
+    for (const ValueId input : node.inputs) inputs.push_back(views_[input]);
+    const std::vector<View> outputs = add_exchange(draft_, node, inputs);
+    for (std::size_t i = 0; i < outputs.size(); ++i) views_[node.outputs[i]] = outputs[i];
+  }
+
   void lower_kernel(const Node& node, bool is_fixed) {
     const auto describe_value = [this](ValueId value) { return describe(value); };
     KernelRequest request{
@@ -168,6 +179,7 @@ class Lowering {
     }
     step.label = is_check ? label(node.inputs[0], request.inputs[0])
                           : label(node.output(), request.outputs[0]);
+    if (is_check && node.attrs.flag("agreed")) agree_on(step);
     if (!has_work) return;
     if (is_fixed && fixed_.should_fold(step.inputs, request.outputs))
       return fixed_.compute(step, ir::print(graph_, node));

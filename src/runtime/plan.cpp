@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "base/error.h"
+#include "device/communicator.h"
 #include "runtime/lowering.h"
 #include "runtime/memory_plan.h"
 #include "runtime/recompute.h"
@@ -110,7 +111,8 @@ void Plan::run(const Bindings& bindings, std::vector<void*>& addresses,
     for (const Launch& launch : launches_) {
       const double start = times != nullptr ? seconds_now() : 0;
       launch.run({addresses.data() + launch.first_input, addresses.data() + launch.first_output,
-                  arena + launch.scratch_offset});
+                  arena + launch.scratch_offset, bindings.communicator});
+      if (bindings.communicator != nullptr) bindings.communicator->progress();
       if (times != nullptr) times->push_back({start - origin, seconds_now() - start});
       for (const Stretch& dead : launch.poison)
         backend_.fill(arena + dead.offset, kPoison, dead.bytes);

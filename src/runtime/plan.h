@@ -14,6 +14,8 @@ struct Bindings {
   std::vector<void*> feeds;
   std::vector<void*> slots;
   std::vector<void*> fetches;
+  /// Null unless the program is data parallel.
+  Communicator* communicator = nullptr;
 };
 
 /// One step for one set of feed shapes: prepared kernels, and where their operands lie.

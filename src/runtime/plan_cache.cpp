@@ -6,7 +6,7 @@
 #include "backends/reference/backend.h"
 #include "base/error.h"
 #include "base/parallel.h"
-#include "ir/builder.h"
+#include "runtime/replicas.h"
 
 namespace oarlock::runtime {
 namespace {
@@ -19,15 +19,6 @@ double milliseconds_since(Clock::time_point start) {
 
 bool same_shape(const std::optional<Ints>& planned, const Ints* given) {
   return planned ? given != nullptr && *planned == *given : given == nullptr;
-}
-
-void require_needed_feeds(const std::vector<FeedSpec>& feeds, const FeedShapes& shapes) {
-  for (std::size_t i = 0; i < feeds.size(); ++i) {
-    if (!feeds[i].needed || shapes[i] != nullptr) continue;
-    throw Error(ir::complaint("feed '" + feeds[i].name + "'", {},
-                              "it is missing; this run needs it, as " + ir::describe(feeds[i].type),
-                              feeds[i].where));
-  }
 }
 
 }  // namespace
@@ -79,6 +70,7 @@ const Plan& PlanCache::plan(Entry& entry, const FeedShapes& shapes, const Place&
 }
 
 CompileReport PlanCache::report() const {
+  if (replicas) return replicas->report();
   if (!latest_) fail("there is no report yet: a CompiledProgram compiles at its first run");
   CompileReport result = latest_->report();
   result.compile_ms = latest_compile_ms_;

@@ -11,7 +11,11 @@
 
 namespace oarlock::runtime {
 
+class Replicas;
+
 const Backend& backend_of(const Place& place);
+/// Refuses settings that contradict each other.
+void check_strategy(const BuildStrategy& strategy);
 
 /// One program's compilations, one for each recent fetch list, and their plans, one for each recent
 /// set of feed shapes. Whoever uses it holds its mutex.
@@ -56,6 +60,8 @@ class PlanCache {
   std::optional<Program> program;
   std::optional<Place> place;
   std::weak_ptr<StateTable> scope;
+  /// A data-parallel program compiles and runs there instead.
+  std::shared_ptr<Replicas> replicas;
 
  private:
   static constexpr std::size_t kMostFetchLists = 8;

@@ -27,8 +27,12 @@ std::string to_string(const CompileReport& report) {
                       std::ranges::count(report.kernels, true, &KernelReport::fallback));
   text += fmt::format("arena     {}, for at most {} alive at one time\n",
                       show_bytes(report.arena_bytes), show_bytes(report.live_bytes));
-  return text + fmt::format("state     {}\ncompiled  in {:.1f} ms\n",
-                            show_bytes(report.state_bytes), report.compile_ms);
+  text += fmt::format("state     {}\ncompiled  in {:.1f} ms\n", show_bytes(report.state_bytes),
+                      report.compile_ms);
+  if (report.replicas > 1)
+    text += fmt::format("replicas  {}; the figures are those of one\n", report.replicas);
+  for (const std::string& note : report.notes) text += fmt::format("note      {}\n", note);
+  return text;
 }
 
 }  // namespace oarlock

@@ -71,7 +71,8 @@ class Scheduler {
 
   bool should_move_up(std::size_t id) const {
     const Step& step = draft_.steps[id];
-    if (steps_[id].placed || steps_[id].missing > 0 || step.is_checked) return false;
+    if (steps_[id].placed || steps_[id].missing > 0 || step.is_checked || step.is_exchange)
+      return false;
     std::int64_t growth = 0;
     for (const View& output : step.outputs) {
       const Buffer& buffer = draft_.buffers[output.buffer];

@@ -35,6 +35,15 @@ std::string violation(const ir::Requirement& requirement, const Sizes& sizes) {
 
 }  // namespace
 
+void require_needed_feeds(const std::vector<FeedSpec>& feeds, const FeedShapes& shapes) {
+  for (std::size_t i = 0; i < feeds.size(); ++i) {
+    if (!feeds[i].needed || shapes[i] != nullptr) continue;
+    throw Error(ir::complaint("feed '" + feeds[i].name + "'", {},
+                              "it is missing; this run needs it, as " + ir::describe(feeds[i].type),
+                              feeds[i].where));
+  }
+}
+
 Sizes::Sizes(const std::vector<FeedSpec>& feeds, const FeedShapes& shapes) {
   for (std::size_t i = 0; i < feeds.size(); ++i) {
     if (shapes[i] == nullptr) continue;

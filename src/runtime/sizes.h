@@ -21,11 +21,16 @@ struct FeedSpec {
 /// The shape of each of a program's feeds, or null for one that was not given.
 using FeedShapes = std::vector<const Ints*>;
 
+void require_needed_feeds(const std::vector<FeedSpec>& feeds, const FeedShapes& shapes);
+
 /// The values of the symbols, for one set of feeds.
 class Sizes {
  public:
   /// Refuses shapes that do not fit their declarations.
   Sizes(const std::vector<FeedSpec>& feeds, const FeedShapes& shapes);
+
+  /// For a symbol that no feed gives.
+  void define(const std::string& symbol, std::int64_t value) { values_[symbol] = value; }
 
   /// Still symbolic if it depends on a feed that was not given.
   Dim bind(const Dim& size) const;

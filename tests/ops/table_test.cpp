@@ -7,6 +7,7 @@
 #include "backends/cpu/registry.h"
 #include "ir/graph.h"
 #include "oarlock/error.h"
+#include "ops/exchange.h"
 #include "ops/table.h"
 #include "ops/trial.h"
 #include "support/simd_targets.h"
@@ -169,7 +170,7 @@ TEST(OpTable, HasARowForEveryOp) {
     for (const Operation& op : with_gradients(source).program.ops()) covered.insert(op.type);
   }
   for (const ir::OpDef* op : ops::all_ops()) {
-    EXPECT_TRUE(op->has(ir::kFused) || covered.contains(op->name))
+    EXPECT_TRUE(op->has(ir::kFused) || ops::is_exchange(*op) || covered.contains(op->name))
         << op->name << " is in no row of tests/ops/rows";
   }
 }

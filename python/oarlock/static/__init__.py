@@ -9,6 +9,7 @@ from oarlock.static.compiler import (
     BuildStrategy,
     CompiledProgram,
     CompileReport,
+    ExecutionStrategy,
     KernelReport,
     PassReport,
     apply_build_strategy,
@@ -25,13 +26,14 @@ from oarlock.static.program import (
     default_startup_program,
     program_guard,
 )
-from oarlock.static.scope import Scope, StoredValue, global_scope, scope_guard
+from oarlock.static.scope import Scope, StoredValue, gather_state, global_scope, scope_guard
 
 __all__ = [
     "Block",
     "BuildStrategy",
     "CompileReport",
     "CompiledProgram",
+    "ExecutionStrategy",
     "Executor",
     "InputSpec",
     "KernelReport",
@@ -51,6 +53,7 @@ __all__ = [
     "data",
     "default_main_program",
     "default_startup_program",
+    "gather_state",
     "global_scope",
     "gradients",
     "nn",

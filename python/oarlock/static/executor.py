@@ -1,11 +1,12 @@
 """Running programs."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from oarlock import _core
 from oarlock._arguments import only
 from oarlock._framework import CPUPlace, ReferencePlace
-from oarlock._types import Array, ArrayLike
+from oarlock._types import ArrayLike
 from oarlock._variable import Variable
 from oarlock.static.compiler import CompiledProgram
 from oarlock.static.program import Program
@@ -27,7 +28,7 @@ class Executor:
     def run(
         self,
         program: Program | CompiledProgram | None = None,
-        feed: dict[str, ArrayLike] | None = None,
+        feed: dict[str, ArrayLike] | Sequence[dict[str, ArrayLike]] | None = None,
         fetch_list: Variable | str | Sequence[Variable | str] | None = None,
         feed_var_name: str = "feed",
         fetch_var_name: str = "fetch",
@@ -35,7 +36,8 @@ class Executor:
         return_numpy: bool = True,
         use_program_cache: bool = False,
         use_prune: bool = False,
-    ) -> list[Array]:
+        return_merged: bool = True,
+    ) -> list[Any]:
         """One step: computes `fetch_list`, and makes every state change in the program.
 
         Other Python threads run meanwhile. A step that is refused changes no state.
@@ -44,6 +46,8 @@ class Executor:
             program: By default `default_main_program()`.
             feed: Arrays, lists or DLPack objects by name. One that is dense and has the declared
                 dtype is not copied. A conversion that would change an integer is an error.
+                A data-parallel program splits it along the batch, or takes a list with one dict
+                for each replica.
             fetch_list: Variables or names. A parameter gives its value after the step.
             feed_var_name: Names nothing here, since feeds need no variable to hold them.
             fetch_var_name: Likewise.
@@ -51,6 +55,8 @@ class Executor:
             return_numpy: The results are NumPy arrays either way.
             use_program_cache: Compiled programs are kept either way.
             use_prune: Not supported; run `program.prune(targets)` instead.
+            return_merged: False gives, for each fetch of a data-parallel program, a list with
+                each replica's array.
 
         Returns:
             An array for each fetch. They are the caller's: no later step changes them.
@@ -59,6 +65,11 @@ class Executor:
             only("use_prune", use_prune, False, "run program.prune(targets) instead")
         if program is None:
             program = _core.default_main_program()
+        if isinstance(program, CompiledProgram):
+            if isinstance(feed, list | tuple) or not return_merged:
+                return _core.run_replicas(self, program, feed, fetch_list, scope, return_merged)
+        else:
+            only("return_merged", return_merged, True, "it needs with_data_parallel")
         return _core.run(self, program, feed, fetch_list, scope)
 
     def __repr__(self) -> str:

@@ -75,3 +75,12 @@ def scope_guard(scope: Scope) -> Iterator[None]:
     """Makes `scope` this thread's global scope."""
     with guarded(_core.enter_scope(scope)):
         yield
+
+
+def gather_state(scope: Scope | None = None) -> None:
+    """Makes state that is spread over several processes readable in each, until the next step.
+
+    That is optimizer state under the Reduce strategy, and merged gradients. Every process must
+    call it. With one process there is no need to.
+    """
+    _core.gather_state(scope)

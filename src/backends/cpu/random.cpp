@@ -8,9 +8,11 @@ namespace oarlock::cpu {
 namespace {
 
 Kernel prepare_uniform(KernelRequest& request) {
-  const auto run = [key = ops::random_key(request.node.attrs, 0), count = request.outputs[0].size(),
+  const auto run = [key = ops::random_key(request.node.attrs, 0),
+                    first = ops::first_position(request.node.attrs),
+                    count = request.outputs[0].size(),
                     threads = request.options.threads](const KernelArgs& args) {
-    fill_uniform(at_step(key, args.in<std::int64_t>(0)), 0, count, args.out(0), threads);
+    fill_uniform(at_step(key, args.in<std::int64_t>(0)), first, count, args.out(0), threads);
   };
   return {.name = "uniform", .run = run};
 }
@@ -19,8 +21,8 @@ Kernel prepare_dropout(KernelRequest& request) {
   want_row_major(request);
   const auto run = [op = dropout_of(request.node.attrs), count = request.outputs[0].size(),
                     threads = request.options.threads](const KernelArgs& args) {
-    dropout({at_step(op.key, args.in<std::int64_t>(1)), op.rate}, 0, count, args.in(0), args.out(0),
-            threads);
+    dropout({at_step(op.key, args.in<std::int64_t>(1)), op.rate, op.origin}, 0, count, args.in(0),
+            args.out(0), threads);
   };
   return {.name = "dropout", .run = run, .in_place = {{0, 0}}};
 }
@@ -29,7 +31,7 @@ Kernel prepare_dropout(KernelRequest& request) {
 
 Dropout dropout_of(const ir::Attrs& attrs) {
   if (!attrs.flag("training") || attrs.number("rate") == 0) return {};
-  return {ops::random_key(attrs, 0), attrs.number("rate")};
+  return {ops::random_key(attrs, 0), attrs.number("rate"), ops::first_position(attrs)};
 }
 
 KernelRows random_kernels() {

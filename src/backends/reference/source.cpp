@@ -17,7 +17,7 @@ Kernel prepare_uniform(const KernelRequest& request) {
   return plain_kernel(request, [attrs = request.node.attrs](const Operands& op) {
     const RandomKey key = ops::random_key(attrs, *op.args.in<std::int64_t>(0));
     const Array y = op.out();
-    std::uint64_t position = 0;
+    std::uint64_t position = ops::first_position(attrs);
     for_each_index(y.shape(), [&](const Index& i) { y[i].set(uniform_at(key, position++)); });
   });
 }

@@ -144,8 +144,9 @@ void fill_uniform(RandomKey key, std::uint64_t first, std::int64_t count, float*
 
 void dropout(const Dropout& op, std::uint64_t first, std::int64_t count, const float* x, float* y,
              int threads) {
-  parallel_for(count, threads_for(kDrawCost * count, threads),
-               [&](Range range, int) { HWY_DYNAMIC_DISPATCH(drop_range)(op, first, range, x, y); });
+  parallel_for(count, threads_for(kDrawCost * count, threads), [&](Range range, int) {
+    HWY_DYNAMIC_DISPATCH(drop_range)(op, op.origin + first, range, x, y);
+  });
 }
 
 }  // namespace oarlock::cpu

@@ -12,6 +12,8 @@ void fill_uniform(RandomKey key, std::uint64_t first, std::int64_t count, float*
 struct Dropout {
   RandomKey key;
   double rate = 0;
+  /// Is added to every position.
+  std::uint64_t origin = 0;
 };
 
 /// y[i] = x[i] / (1 - rate) where the draw of element `first + i` keeps it, and 0 elsewhere. It is

@@ -1,0 +1,603 @@
+"""N replicas must give what one plain program gives on the whole batch."""
+
+import numpy as np
+import pytest
+
+import oarlock as ol
+from oarlock import nn, static
+from oarlock.nn import functional as F
+
+Reduce = static.BuildStrategy.ReduceStrategy.Reduce
+Scale = static.BuildStrategy.GradientScaleStrategy
+# Even, uneven, and fewer samples than replicas.
+BATCHES = (12, 5, 2, 1, 7, 6)
+
+
+def draw(rng, variable, samples):
+    shape = [
+        size if size >= 0 else 6 if axis else samples for axis, size in enumerate(variable.shape)
+    ]
+    if variable.name == "label":
+        return np.where(rng.random(shape) < 0.3, -100, rng.integers(0, 3, shape))
+    if variable.name == "ids":
+        return rng.integers(0, 11, shape)
+    return rng.normal(size=shape).astype("float32")
+
+
+class Job:
+    """A network with its optimizer, in programs of its own. `build` returns the loss, and more."""
+
+    def __init__(self, build, optimizer=lambda: ol.optimizer.Momentum(0.1, 0.9)):
+        self.main, self.startup = static.Program(), static.Program()
+        with static.program_guard(self.main, self.startup):
+            self.fetches = build()
+            self.test = self.main.clone(for_test=True)
+            self.optimizer = optimizer()
+            self.optimizer.minimize(self.fetches[0])
+        self.executor = static.Executor()
+
+    def feeds(self, batches=BATCHES):
+        rng = np.random.default_rng(1)
+        inputs = [variable for variable in self.main.list_vars() if variable.is_data]
+        return [{v.name: draw(rng, v, samples) for v in inputs} for samples in batches]
+
+    def compiled(self, replicas, **switches):
+        program = static.CompiledProgram(
+            self.main, static.BuildStrategy(debug_checks=True, **switches)
+        )
+        if replicas is not None:
+            program.with_data_parallel(self.fetches[0].name, places=static.cpu_places(replicas))
+        return program
+
+    def trajectory(self, program, feeds=None, between=lambda step: None):
+        """Each step's fetches, and all state at the end."""
+        with static.scope_guard(static.Scope()):
+            self.executor.run(self.startup)
+            values = []
+            for step, feed in enumerate(feeds or self.feeds()):
+                values += self.executor.run(program, feed, self.fetches)
+                between(step)
+            return values + self.state()
+
+    def state(self):
+        names = sorted({v.name for v in self.startup.list_vars() if v.persistable} | self.slots())
+        return [np.array(static.global_scope().find_var(name).get_tensor()) for name in names]
+
+    def slots(self):
+        scope = static.global_scope()
+        return {v.name for v in self.main.list_vars() if v.persistable and scope.find_var(v.name)}
+
+    def check(self, counts=(3,), tolerance=2e-4, **switches):
+        """Returns the report of the last count."""
+        expected = self.trajectory(self.compiled(None))
+        for replicas in counts:
+            program = self.compiled(replicas, **switches)
+            assert_same(self.trajectory(program), expected, tolerance)
+        return program.report()
+
+
+def assert_same(actual, expected, tolerance=2e-4):
+    assert [value.shape for value in actual] == [value.shape for value in expected]
+    for ours, theirs in zip(actual, expected, strict=True):
+        assert np.isfinite(theirs).all()
+        np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance / 10)
+
+
+def pass_of(report, name):
+    return next(entry for entry in report.passes if entry.name == name)
+
+
+def count_kernels(report, name):
+    return sum(kernel.name == name for kernel in report.kernels)
+
+
+def features(name="x"):
+    return nn.Linear(8, 3)(F.tanh(nn.Linear(4, 8)(static.data(name, [-1, 4]))))
+
+
+def labels():
+    return static.data("label", [-1], "int64")
+
+
+def classifier(**options):
+    logits = features()
+    return [F.cross_entropy(logits, labels(), **options), logits]
+
+
+def class_weights():
+    return classifier(weight=ol.arange(3, dtype="float32") + 0.5)
+
+
+def masked_mean():
+    mask = ol.abs(static.data("mask", [-1, 3]))
+    return [ol.sum(features() ** 2 * mask) / ol.sum(mask)]
+
+
+def dropped():
+    hidden = F.dropout(nn.Linear(4, 9)(static.data("x", [-1, 4])), 0.4)
+    noise = ol.uniform(ol.shape(hidden))
+    return [ol.mean((hidden + noise) ** 2), hidden, noise]
+
+
+def penalised():
+    layer = nn.Linear(4, 3)
+    loss = F.cross_entropy(layer(static.data("x", [-1, 4])), labels())
+    return [loss + 0.1 * ol.sum(layer.weight**2)]
+
+
+def centred():
+    y = features()
+    spread = y - ol.mean(y, axis=0) + ol.max(y, axis=0) * ol.min(y)
+    return [ol.mean(spread**2), spread]
+
+
+def convolutional(norm=True):
+    x = static.data("x", [-1, 2, 6, 6])
+    y = nn.Conv2D(2, 4, 3, padding=1, bias_attr=False)(x)
+    y = F.relu(nn.BatchNorm2D(4)(y) if norm else y)
+    y = F.max_pool2d(y, 2) + F.avg_pool2d(nn.Conv2D(4, 4, 3, padding=1, groups=4)(y), 2)
+    return [F.cross_entropy(nn.Linear(36, 3)(ol.flatten(y, 1)), labels())]
+
+
+def transformer():
+    ids = static.data("ids", [-1, -1], "int64")
+    table = nn.Embedding(11, 8)
+    x = table(ids) + nn.Embedding(6, 8)(ol.arange(ol.shape(ids)[1]))
+    x = nn.TransformerEncoderLayer(8, 2, 16, dropout=0.2)(x)
+    logits = ol.matmul(x[:, :-1], table.weight, transpose_y=True)
+    return [F.cross_entropy(logits, ids[:, 1:]), logits]
+
+
+def folded_heads():
+    x = nn.Linear(4, 8)(static.data("x", [-1, 5, 4]))
+    heads = x.reshape([0, 0, 2, 4]).transpose([0, 2, 1, 3]).reshape([-1, 5, 4])
+    weights = F.dropout(F.softmax(ol.matmul(heads, heads, transpose_y=True) * 0.5), 0.3)
+    return [ol.mean(ol.matmul(weights, heads) ** 2), weights]
+
+
+def time_major():
+    x = static.data("x", [-1, 5, 4]).transpose([1, 0, 2]).reshape([-1, 4])
+    y = F.dropout(nn.Linear(4, 3)(x), 0.3).reshape([5, -1, 3])
+    return [ol.mean(ol.cumsum(y, axis=0) ** 2), y]
+
+
+def recurrent(layer):
+    lengths = ol.clip(ol.abs(static.data("lengths", [-1])) * 4, 0, 5).astype("int64")
+    network = layer(4, 3, num_layers=2, direction="bidirect", dropout=0.2)
+    y, _ = network(static.data("x", [-1, 5, 4]), sequence_length=lengths)
+    return [ol.mean((y - 1) ** 2), y]
+
+
+def two_views():
+    both = ol.concat([static.data("x", [-1, 4]), static.data("other", [-1, 4])])
+    views = ol.concat([both[:, :2], both[:, 2:]], axis=1)
+    return [ol.mean(nn.Linear(4, 3)(views) ** 2)]
+
+
+def same_for_all():
+    return [ol.mean((features() * static.data("gain", [3])) ** 2)]
+
+
+def contrastive():
+    a, b = features(), features("other")
+    scores = ol.matmul(a, b, transpose_y=True)
+    return [F.cross_entropy(scores, ol.arange(ol.shape(a)[0])), scores]
+
+
+def neighbours():
+    y = features()
+    mixed = ol.cumsum(y, axis=0) * F.softmax(y, axis=0) + ol.flip(y, [0])
+    return [ol.mean(mixed**2) + ol.sum(y[0]), mixed, ol.argmax(y, axis=0)]
+
+
+APART = {
+    "ignored labels": classifier,
+    "summed": lambda: classifier(reduction="sum"),
+    "class weights": class_weights,
+    "masked mean": masked_mean,
+    "dropout": dropped,
+    "weight penalty": penalised,
+    "batch statistics": centred,
+    "convolution": lambda: convolutional(norm=False),
+    "transformer": transformer,
+    "folded heads": folded_heads,
+    "time major": time_major,
+    "lstm": lambda: recurrent(nn.LSTM),
+    "gru": lambda: recurrent(nn.GRU),
+    "a feed without a batch": same_for_all,
+}
+
+
+def gentle():
+    return ol.optimizer.Momentum(0.02, 0.9)
+
+
+@pytest.mark.parametrize("name", APART)
+def test_replicas_follow_the_plain_program_without_gathering(name):
+    report = Job(APART[name], gentle).check((1, 2, 3, 4))
+    assert report.replicas == 4
+    assert pass_of(report, "shard_batch_pass").declined == {}
+
+
+@pytest.mark.parametrize(
+    ("build", "op"), [(contrastive, "matmul"), (neighbours, "cumsum"), (two_views, None)]
+)
+def test_ops_that_mix_samples_are_gathered_and_named(build, op):
+    report = Job(build, gentle).check((2, 3, 4))
+    reasons = " ".join(pass_of(report, "shard_batch_pass").declined)
+    assert op in reasons if op else not reasons
+
+
+def adam(**options):
+    return ol.optimizer.AdamW(0.01, epsilon=1e-3, **options)
+
+
+def clipped():
+    return adam(grad_clip=nn.ClipGradByGlobalNorm(0.1))
+
+
+def scaled(inner, **options):
+    return static.amp.decorate(
+        inner, init_loss_scaling=2.0**19, decr_every_n_nan_or_inf=1, decr_ratio=0.25, **options
+    )
+
+
+OPTIMIZERS = {
+    "sgd": lambda: ol.optimizer.SGD(0.1),
+    "adam": adam,
+    "clipping": clipped,
+    "merge": lambda: ol.optimizer.GradientMerge(clipped(), 4),
+    "float16": lambda: scaled(adam()),
+    "stored float16": lambda: scaled(adam(), use_pure_fp16=True),
+    "float16 in merge": lambda: ol.optimizer.GradientMerge(scaled(adam()), 2),
+    "merge in float16": lambda: scaled(ol.optimizer.GradientMerge(adam(), 2)),
+}
+SWITCHES = {
+    "default": {},
+    "reduce": {"reduce_strategy": Reduce},
+    "reduce, fused updates": {"reduce_strategy": Reduce, "fuse_all_optimizer_ops": True},
+    "no buckets": {"fuse_all_reduce_ops": False},
+}
+
+
+@pytest.mark.parametrize("switches", SWITCHES)
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_optimizers(name, switches):
+    tolerance = 5e-3 if "16" in name else 2e-4
+    report = Job(classifier, OPTIMIZERS[name]).check((2, 3), tolerance, **SWITCHES[switches])
+    assert pass_of(report, "reduce_strategy_pass").rewrites == (4 if "reduce" in switches else 0)
+
+
+def test_the_reference_backend_and_no_optimisation():
+    job = Job(transformer, adam)
+    expected = job.trajectory(job.compiled(None))
+    plain = static.CompiledProgram(job.main, static.BuildStrategy.none())
+    assert_same(job.trajectory(plain.with_data_parallel(places=static.cpu_places(3))), expected)
+    job.executor = static.Executor(ol.ReferencePlace())
+    assert_same(job.trajectory(job.compiled(3, reduce_strategy=Reduce)), expected)
+
+
+def test_recomputation_keeps_the_exchanges_in_order():
+    Job(transformer).check((2, 4), recompute=True)
+    Job(convolutional).check((2, 4), recompute=True, sync_batch_norm=True)
+
+
+def test_a_program_that_was_fused_beforehand():
+    for ranks in (1, 3):
+        job = Job(convolutional)
+        expected = job.trajectory(job.compiled(None))
+        strategy = static.BuildStrategy(sync_batch_norm=True)
+        rest = static.apply_build_strategy(job.main, job.startup, strategy, {"nranks": ranks})
+        assert rest.fuse_resunit == (ranks > 1)
+        program = static.CompiledProgram(job.main, rest)
+        assert_same(job.trajectory(program.with_data_parallel(places=["cpu"] * 3)), expected)
+
+
+def test_gradients_travel_in_buckets_while_backward_goes_on():
+    def wide():
+        x = static.data("x", [-1, 1024])
+        for _ in range(3):
+            x = F.tanh(nn.Linear(1024, 1024)(x))
+        return [ol.mean(x**2)]
+
+    job = Job(wide)
+    program = job.compiled(2)
+    job.trajectory(program, job.feeds([4]))
+    names = [kernel.name for kernel in program.report().kernels]
+    products = [i for i, name in enumerate(names) if "matmul" in name]
+    starts = [i for i, name in enumerate(names) if name == "all_reduce.start"]
+    assert sum(start < products[-1] for start in starts) >= 2
+    assert not any(k.name == "copy" and "1024" in k.value for k in program.report().kernels)
+
+    job = Job(classifier)
+    fused, apart = job.check(), job.check(fuse_all_reduce_ops=False)
+    assert count_kernels(fused, "all_reduce.start") == 2  # the loss's two sums, and the gradients
+    assert count_kernels(apart, "all_reduce.start") == 6
+
+
+def test_merged_gradients_are_exchanged_only_at_an_update():
+    report = Job(transformer, lambda: ol.optimizer.GradientMerge(clipped(), 4)).check()
+    starts = [kernel.value for kernel in report.kernels if kernel.name == "all_reduce.start"]
+    assert ["at an update" in value for value in starts] == [False, True]
+
+
+def test_a_merge_is_flushed():
+    job = Job(classifier, lambda: ol.optimizer.GradientMerge(adam(), 4))
+    flush = job.optimizer.flush_program()
+
+    def flushing(program):
+        return lambda step: job.executor.run(program) if step == 2 else None
+
+    expected = job.trajectory(job.compiled(None), between=flushing(flush))
+    parallel = static.CompiledProgram(flush).with_data_parallel(places=static.cpu_places(3))
+    for program in (flush, parallel):
+        actual = job.trajectory(job.compiled(3, reduce_strategy=Reduce), between=flushing(program))
+        assert_same(actual, expected)
+
+
+def test_reduce_divides_the_optimizer_state():
+    job = Job(transformer, adam)
+    shared, divided = job.check((4,)), job.check((4,), reduce_strategy=Reduce)
+    assert divided.state_bytes < 0.55 * shared.state_bytes
+    assert count_kernels(divided, "reduce.start") == 4
+
+
+def test_gradient_scale_strategies():
+    def build():
+        logits = features()
+        return [ol.mean(logits**2) + ol.mean(logits)]
+
+    job = Job(build, lambda: ol.optimizer.SGD(0.1))
+    one = job.trajectory(job.compiled(3, gradient_scale_strategy=Scale.One))
+    feeds = [feed | {job.fetches[0].name + "@GRAD": 3.0} for feed in job.feeds()]
+    custom = job.trajectory(job.compiled(2, gradient_scale_strategy=Scale.Customized), feeds)
+    job.optimizer.set_lr(0.3)
+    expected = job.trajectory(job.compiled(None))[: len(BATCHES)]
+    assert_same(one[: len(BATCHES)], expected)
+    assert_same(custom[: len(BATCHES)], expected)
+    with pytest.raises(ol.Error, match="@GRAD.*missing"):
+        job.trajectory(job.compiled(2, gradient_scale_strategy=Scale.Customized))
+
+
+def test_synchronised_batch_norm():
+    report = Job(convolutional).check((1, 2, 3, 4), sync_batch_norm=True)
+    assert pass_of(report, "sync_batch_norm_pass").rewrites == 2
+
+
+def normalised():
+    norm = nn.BatchNorm1D(3, momentum=0.5)
+    y = norm(static.data("x", [-1, 3]))
+    return [ol.sum(y**3), y, norm._mean]
+
+
+def test_synchronised_statistics_survive_a_large_mean(rng):
+    job = Job(normalised)
+    x = (1e4 + rng.normal(size=(9, 3))).astype("float32")
+    y = job.trajectory(job.compiled(4, sync_batch_norm=True), [{"x": x}])[1]
+    exact = x.astype("float64")
+    np.testing.assert_allclose(y, (exact - exact.mean(0)) / exact.std(0), atol=5e-3)
+
+
+def test_batch_norm_takes_each_replicas_own_statistics(rng):
+    job = Job(normalised, lambda: ol.optimizer.SGD(0.1))
+    parts = [rng.normal(size=(samples, 3)).astype("float32") for samples in (0, 5, 3)]
+    job.executor.run(job.startup)
+    weight = job.main.all_parameters()[0]
+    feeds = [{"x": part} for part in parts]
+    _, y, mean, scale = job.executor.run(job.compiled(3), feeds, [*job.fetches, weight])
+    expected = np.concatenate([(x - x.mean(0)) / np.sqrt(x.var(0) + 1e-5) for x in parts[1:]])
+    assert_same([y, mean], [expected, 0.5 * np.concatenate(parts).mean(0)])
+    assert_same([scale], [1 - 0.1 * (3 * expected**3).sum(0)], 1e-3)
+
+
+def test_a_list_of_feeds_and_unmerged_results():
+    job = Job(classifier)
+    feed = job.feeds([7])[0]
+    loss, logits = job.trajectory(job.compiled(None), [feed])[:2]
+    cuts = [slice(0, 0), slice(0, 6), slice(6, 7)]
+    feeds = [{name: value[cut] for name, value in feed.items()} for cut in cuts]
+    job.executor.run(job.startup)
+    losses, parts = job.executor.run(job.compiled(3), feeds, job.fetches, return_merged=False)
+    assert_same(losses + parts, [loss] * 3 + [logits[cut] for cut in cuts])
+
+
+def test_no_samples_at_all():
+    job = Job(convolutional)
+    feeds = job.feeds([0])
+    assert_same(job.trajectory(job.compiled(2), feeds), job.trajectory(job.compiled(None), feeds))
+
+
+def test_a_fixed_batch_is_right_and_noted():
+    job = Job(lambda: [ol.mean(nn.Linear(4, 3)(static.data("x", [6, 4])) ** 2)])
+    assert "free batch size" in job.check().notes[0]
+
+
+@pytest.mark.parametrize("switches", ["default", "reduce"])
+def test_the_scope_stays_the_truth(switches):
+    job = Job(classifier, adam)
+    weight = job.main.all_parameters()[0]
+    saved = {}
+    changes = [
+        lambda: saved.update(job.optimizer.state_dict()),
+        lambda: weight.set_value(np.ones(weight.shape, "float32")),
+        lambda: job.executor.run(job.startup),
+        lambda: job.optimizer.set_lr(0.05),
+        lambda: job.executor.run(job.main, job.feeds([3])[0]),
+        lambda: job.optimizer.set_state_dict(saved),
+        lambda: None,
+    ]
+    feeds = job.feeds([*BATCHES, 4])
+    expected = job.trajectory(job.compiled(None), feeds, lambda step: changes[step]())
+    program = job.compiled(3, **SWITCHES[switches])
+    assert_same(job.trajectory(program, feeds, lambda step: changes[step]()), expected)
+
+
+def test_a_refused_step_changes_nothing_and_the_program_runs_on():
+    job = Job(convolutional)
+    program = job.compiled(3, sync_batch_norm=True)
+    bad = job.feeds([6])[0]
+    bad["label"][5] = 3
+
+    def refuse(step):
+        with pytest.raises(ol.Error, match="label 3 at position 5"):
+            job.executor.run(program, bad, job.fetches)
+
+    assert_same(job.trajectory(program, between=refuse), job.trajectory(job.compiled(None)))
+
+
+def test_several_iterations_for_each_run():
+    job = Job(dropped)
+    feeds = job.feeds([5])
+    program = static.CompiledProgram(job.main).with_data_parallel(
+        exec_strategy=static.ExecutionStrategy(num_threads=4, num_iteration_per_run=3),
+        places=static.cpu_places(2),
+    )
+    expected = job.trajectory(job.compiled(None), feeds * 3)[2 * len(job.fetches) :]
+    assert_same(job.trajectory(program, feeds), expected)
+    assert "num_iteration_per_drop_scope" in str(program.report())
+
+
+def test_an_eval_program_shares_the_variables():
+    job = Job(convolutional)
+    feed = job.feeds([5])[0]
+    train = job.compiled(3)
+    test = static.CompiledProgram(job.test).with_data_parallel(share_vars_from=train)
+    with pytest.raises(ol.Error, match="has not run"):
+        job.executor.run(test, feed, job.fetches)
+    with pytest.raises(ol.Error, match="not data parallel"):
+        static.CompiledProgram(job.test).with_data_parallel(share_vars_from=job.compiled(None))
+    scope = static.Scope()
+    job.executor.run(job.startup, scope=scope)
+    for _ in range(2):
+        job.executor.run(train, feed, scope=scope)
+        expected = job.executor.run(job.test, feed, job.fetches, scope=scope)
+        assert_same(job.executor.run(test, feed, job.fetches), expected)
+    assert test.report().replicas == 3
+
+
+def test_the_replica_count_comes_from_cpu_num(monkeypatch):
+    monkeypatch.setenv("CPU_NUM", "3")
+    job = Job(classifier)
+    program = static.CompiledProgram(job.main).with_data_parallel()
+    job.trajectory(program, job.feeds([4]))
+    assert program.report().replicas == 3
+    monkeypatch.setenv("CPU_NUM", "many")
+    with pytest.raises(ol.Error, match="CPU_NUM"):
+        static.cpu_places()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"loss_name": "nothing"}, "no variable 'nothing'"),
+        ({"places": []}, "empty"),
+        ({"places": ["gpu:0"]}, "cannot run on"),
+        ({"exec_strategy": static.ExecutionStrategy(use_cuda=True)}, "CUDA"),
+        ({"exec_strategy": static.ExecutionStrategy(num_iteration_per_run=0)}, "at least 1"),
+        ({"build_strategy": static.BuildStrategy(num_trainers=2)}, "one process"),
+        ({"build_strategy": static.BuildStrategy(trainer_id=1)}, "trainer_id is 1"),
+        ({"build_strategy": static.BuildStrategy(trainers_endpoints=["a", "b"])}, "names 2"),
+    ],
+)
+def test_wrong_options_are_refused(options, message):
+    with pytest.raises(ol.Error, match=message):
+        static.CompiledProgram(static.Program()).with_data_parallel(**options)
+
+
+def test_it_is_made_data_parallel_once_and_before_it_runs():
+    job = Job(classifier)
+    with pytest.raises(ol.Error, match="already"):
+        job.compiled(2).with_data_parallel()
+    plain = job.compiled(None)
+    job.trajectory(plain)
+    with pytest.raises(ol.Error, match="first run"):
+        plain.with_data_parallel()
+
+
+@pytest.mark.parametrize(
+    ("build", "shapes", "message"),
+    [
+        (same_for_all, [{"x": (2, 4), "gain": (3,)}] * 2, "different values"),
+        (same_for_all, [{"x": (2, 4), "gain": (3,)}], "one for each of the 2"),
+        (same_for_all, [{"x": (2, 4), "gain": (3,)}, {"gain": (3,)}], "'x'.*missing"),
+        (masked_mean, [{"x": (2, 4), "mask": (1, 3)}, {"x": (1, 4), "mask": (2, 3)}], "samples"),
+        (masked_mean, {"x": (4, 4), "mask": (3, 3)}, "differ: 4"),
+        (transformer, [{"ids": (2, 4)}, {"ids": (2, 5)}], "do not join"),
+    ],
+)
+def test_feeds_that_make_no_batch_are_refused(rng, build, shapes, message):
+    def filled(each):
+        return {name: rng.integers(0, 9, shape) for name, shape in each.items()}
+
+    job = Job(build)
+    feed = filled(shapes) if isinstance(shapes, dict) else [filled(each) for each in shapes]
+    with pytest.raises(ol.Error, match=message):
+        job.trajectory(job.compiled(2), [feed])
+
+
+def weight_like(*shape):
+    return static.create_parameter(
+        list(shape), "float32", default_initializer=nn.initializer.Normal(0, 0.4)
+    )
+
+
+def batch_positions(x):
+    return ol.arange(ol.shape(x)[0])
+
+
+# Each takes and gives [B, 4, 6].
+BLOCKS = [
+    lambda x, y: ol.matmul(x, weight_like(6, 6)),
+    lambda x, y: x * y + weight_like(4, 1),
+    lambda x, y: F.dropout(x.transpose([1, 0, 2]), 0.3).transpose([1, 0, 2]),
+    lambda x, y: F.dropout(x, 0.2),
+    lambda x, y: (
+        nn.LayerNorm(6)(x.transpose([1, 0, 2]).reshape([-1, 6]))
+        .reshape([4, -1, 6])
+        .transpose([1, 0, 2])
+    ),
+    lambda x, y: x.transpose([1, 0, 2]).reshape([-1, 4, 6]) + y,
+    lambda x, y: x.reshape([4, -1, 6]).transpose([1, 0, 2]) * y,
+    lambda x, y: x - ol.mean(y, axis=0) * weight_like(6),
+    lambda x, y: x * ol.max(y, axis=[0, 2], keepdim=True),
+    lambda x, y: F.softmax(x, axis=0) + F.softmax(y, axis=1),
+    lambda x, y: ol.cumsum(x, axis=0) * 0.3 + ol.cumsum(y, axis=2) * 0.3,
+    lambda x, y: ol.concat([x[:, 1:], y[:, :1]], axis=1),
+    lambda x, y: ol.add_n(ol.split(nn.Linear(6, 6)(ol.concat([x, y])), 2)),
+    lambda x, y: ol.flip(x, [0]) + y[:1],
+    lambda x, y: x + ol.gather(weight_like(12, 6), batch_positions(x)).unsqueeze(1),
+    lambda x, y: x + ol.gather(y, ol.argmax(x[:, :, 0], axis=0))[0],
+    lambda x, y: ol.take_along_axis(x, ol.argmax(y, axis=1, keepdim=True), 1) + y,
+    lambda x, y: ol.matmul(
+        ol.matmul(x.flatten(1), y.flatten(1), transpose_y=True) * 0.1, x.flatten(1)
+    ).reshape([-1, 4, 6]),
+    lambda x, y: ol.matmul(
+        x, ol.matmul(y.reshape([-1, 6]), x.reshape([-1, 6]), transpose_x=True) * 0.1
+    ),
+    lambda x, y: ol.matmul(F.softmax(ol.matmul(x, y, transpose_y=True)), x),
+    lambda x, y: nn.MultiHeadAttention(6, 2, dropout=0.2)(x.transpose([1, 0, 2])).transpose(
+        [1, 0, 2]
+    ),
+    lambda x, y: nn.MultiHeadAttention(6, 2, dropout=0.2)(x, y, y),
+    lambda x, y: ol.concat(
+        [ol.expand(weight_like(1, 1, 6), [ol.shape(x)[0], 1, 6]), x[:, 1:]], axis=1
+    ),
+    lambda x, y: nn.BatchNorm1D(4)(x),
+    lambda x, y: nn.Conv1D(4, 4, 3, padding=1)(x) / ol.shape(x)[0],
+]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_graphs(seed):
+    rng = np.random.default_rng(seed)
+
+    def build():
+        values = [static.data(name, [-1, 4, 6]) for name in ("x", "other")]
+        values = [values[0] + values[1], nn.Linear(6, 6)(values[1])]
+        for block in (seed % len(BLOCKS), *rng.integers(0, len(BLOCKS), 4)):
+            other = values[rng.integers(len(values))]
+            values.append(F.tanh(BLOCKS[block](values[-1], other)))
+        return [ol.mean(values[-1] ** 2), values[-1], values[3]]
+
+    strategy = Reduce if seed % 2 else static.BuildStrategy.ReduceStrategy.AllReduce
+    Job(build, gentle).check((2 + seed % 3,), 2e-3, sync_batch_norm=True, reduce_strategy=strategy)
