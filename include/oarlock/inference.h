@@ -24,8 +24,8 @@ class Config {
   bool optimize = true;
   /// Turns passes on and off. A name that is not in `pass_names()` is an error.
   std::map<std::string, bool> passes;
-  /// With bfloat16 or float16, products and convolutions take operands of that dtype. Inputs and
-  /// outputs keep theirs.
+  /// With bfloat16 or float16, weight matrices and filters are rounded to that dtype. The
+  /// arithmetic stays float32.
   DType precision = float32;
 };
 

@@ -3,7 +3,19 @@
 Its names are those of PaddlePaddle's static-graph API.
 """
 
-from oarlock import callbacks, io, metric, models, nn, onnx, optimizer, regularizer, static, utils
+from oarlock import (
+    callbacks,
+    inference,
+    io,
+    metric,
+    models,
+    nn,
+    onnx,
+    optimizer,
+    regularizer,
+    static,
+    utils,
+)
 from oarlock._checkpoint import load, load_weights, read_checkpoint, save
 from oarlock._core import Error, InternalError
 from oarlock._core import version as __version__
@@ -203,6 +215,7 @@ __all__ = [
     "greater_than",
     "index_add",
     "index_select",
+    "inference",
     "int32",
     "int64",
     "io",

@@ -17,6 +17,7 @@ from oarlock.callbacks import Callback, Logs, _to_logs
 from oarlock.io import DataLoader
 from oarlock.metric import Metric
 from oarlock.nn.layer import Lambda, Layer
+from oarlock.onnx import Network, export
 from oarlock.optimizer import GradientMerge, Optimizer
 from oarlock.static.amp import to_config
 from oarlock.static.compiler import BuildStrategy, CompileReport, _switches, report_of
@@ -227,7 +228,12 @@ class Model:
         _core.model_stop(self, True)
 
     def save(self, path: Path, training: bool = True) -> None:
-        """Writes the weights and the optimizer to `<path>.safetensors`."""
+        """Writes the weights and the optimizer to `<path>.safetensors`.
+
+        Without `training` it exports the network for inference, as `<path>.onnx`.
+        """
+        if not training and isinstance(self._network, Network):
+            return export(self._network, path, self._inputs)
         _core.model_save(self, os.fspath(path), training)
 
     def load(

@@ -101,6 +101,7 @@ NB_MODULE(_core, core) {
   bind_amp(module);
   bind_runtime(module);
   bind_data_parallel(module);
+  bind_inference(module);
   bind_training(module);
   bind_model(module);
   bind_data(module);

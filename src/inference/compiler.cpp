@@ -6,7 +6,6 @@
 #include "base/error.h"
 #include "ir/edit.h"
 #include "ir/op.h"
-#include "oarlock/amp.h"
 #include "ops/attention.h"
 #include "ops/random.h"
 #include "ops/source.h"
@@ -155,6 +154,8 @@ void Compiler::freeze(Graph& graph) {
       parameter.initialize();
       value = parameter.value();
       runtime::check_state_type(node.slot->name, node.slot->shape, node.slot->dtype, value);
+      if (parameter.is_weight() && value.dtype() == float32 && value.shape().size() > 1)
+        value = value.converted(precision_).converted(float32);
     }
     node.op = &ops::kConstant;
     node.slot = nullptr;
@@ -183,9 +184,6 @@ std::vector<PassReport> Compiler::prepare(Graph& graph) {
   };
   run(kDropDropout, true, drop_dropout);
   run(kFoldBatchNorm, is_on(kFoldBatchNorm), passes::fold_batch_norm);
-  if (is_half(precision_)) {
-    amp::auto_cast(ir::Access::program(graph.shared_from_this()), {.dtype = precision_});
-  }
   run(kFuseConv, is_on(kFuseConv), passes::fuse_conv_epilogue);
   return reports;
 }
@@ -197,7 +195,7 @@ void attach(const CompiledProgram& compiled, const std::shared_ptr<Compiler>& co
   if (plans.replicas) fail("with_inference_optimize cannot be combined with with_data_parallel");
   if (plans.is_compiled()) fail("with_inference_optimize must come before the program's first run");
   plans.inference = compiler;
-  plans.strategy() = compiler->adjusted(plans.strategy());
+  plans.set_strategy(compiler->adjusted(plans.strategy()));
   plans.program = compiler->program();
 }
 

@@ -8,6 +8,7 @@
 #include "oarlock/onnx/load.h"
 #include "onnx/eval_graph.h"
 #include "onnx/export_ops.h"
+#include "onnx/marks.h"
 #include "ops/elementwise.h"
 #include "passes/pass.h"
 
@@ -102,7 +103,7 @@ class Exporter {
       const ir::Type& type = graph_.type(outputs_[i]);
       out_.add_output(model_.output_names[i], name_of(outputs_[i]), type.dtype, type.shape);
     }
-    return {.opset = kExportedOpset, .graph = out_.finish(), .metadata = model_.metadata};
+    return {.opset = kExportedOpset, .graph = out_.finish(), .metadata = metadata_};
   }
 
  private:
@@ -135,6 +136,8 @@ class Exporter {
         // Only random ops read a run counter, and ONNX's keep their own.
         if (node.slot->kind != ir::Slot::Kind::run_counter) {
           out_.add_initializer(name, current_value(node.slot));
+          metadata_[node.slot->kind == ir::Slot::Kind::weight ? kWeightsKey : kStateKey] +=
+              name + "\n";
         }
       }
       names_[node.output()] = name;
@@ -174,6 +177,7 @@ class Exporter {
 
   const EvalGraph& model_;
   ir::Graph& graph_;
+  Metadata metadata_ = model_.metadata;
   GraphWriter out_;
   /// The ONNX name of each value that has been written.
   Names names_;

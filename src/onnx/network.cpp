@@ -7,6 +7,7 @@
 #include "oarlock/ops.h"
 #include "onnx/free_batch.h"
 #include "onnx/interpret.h"
+#include "onnx/marks.h"
 #include "onnx/weights.h"
 #include "ops/source.h"
 
@@ -269,8 +270,9 @@ Network network_of(File file, const LoadOptions& options) {
   if (file.opset < 1 && !graph.nodes.empty()) fail("it names no opset, so it may be cut short");
 
   const std::string prefix = unique_name("onnx") + ".";
-  for (const Initial& initial :
-       take_initializers(graph, options.trainable, network.notes_on_weights)) {
+  auto initials = take_initializers(graph, options.trainable, network.notes_on_weights);
+  apply_marks(network.metadata, options.trainable, initials);
+  for (const Initial& initial : initials) {
     if (initial.kind == Initial::Kind::constant) {
       network.constants[initial.name] = initial.value;
     } else {

@@ -50,7 +50,11 @@ class PlanCache {
   CompileReport report() const;
 
   bool is_compiled() const { return latest_ != nullptr; }
-  BuildStrategy& strategy() { return strategy_; }
+  const BuildStrategy& strategy() const { return strategy_; }
+  void set_strategy(const BuildStrategy& strategy) {
+    strategy_ = strategy;
+    entries_.forget([](const Entry&) { return true; });
+  }
 
   std::mutex mutex;
   /// Set by `with_inference_optimize`.

@@ -5,6 +5,8 @@
 
 #include "base/error.h"
 #include "base/ints.h"
+#include "oarlock/onnx/load.h"
+#include "onnx/eval_graph.h"
 #include "train/evaluation.h"
 #include "train/snapshot.h"
 
@@ -49,6 +51,20 @@ Tensor stacked(const std::vector<Tensor>& batches) {
     next = std::copy_n(static_cast<const std::byte*>(batch.data()), batch.bytes(), next);
   }
   return whole;
+}
+
+void export_network(const train::Blueprint& blueprint, const std::string& path,
+                    const Metadata& metadata) {
+  std::vector<ir::SlotPtr> slots;
+  for (const auto& entry : blueprint.network->named_state())
+    slots.push_back(ir::Access::slot(entry.second));
+  train::initialize_missing(slots);
+  // A loaded network knows its inputs better than the batches tell.
+  const bool is_loaded = dynamic_cast<const onnx::Network*>(&*blueprint.network) != nullptr;
+  onnx::export_network(blueprint.network, onnx::file_of(path),
+                       is_loaded && !blueprint.inputs.declared() ? std::vector<InputSpec>()
+                                                                 : blueprint.inputs.specs(),
+                       {.metadata = metadata});
 }
 
 std::string file_of(const std::string& path) {
@@ -125,10 +141,8 @@ void Model::stop_training() const noexcept { session_->stop_wanted = true; }
 void Model::save_and_stop() const noexcept { session_->interrupt_wanted = true; }
 
 void Model::save(const std::string& path, const ModelSaveOptions& options) const {
-  if (!options.training) {
-    fail("save: training=false stands for an ONNX export, which Oarlock cannot write yet");
-  }
   const Session::Entry entry(*session_);
+  if (!options.training) return export_network(session_->blueprint(), path, options.metadata);
   oarlock::save(train::snapshot(*session_), file_of(path));
 }
 

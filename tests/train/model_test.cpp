@@ -224,7 +224,6 @@ TEST_F(ModelTest, MistakesAreNamed) {
   const Model model(plain_network(), {{"x", {-1, 4}}}, {{"y", {-1}, int64}});
   EXPECT_TRUE(refused([&] { model.fit(train); }, {"no optimizer", "prepare"}));
   EXPECT_TRUE(refused([&] { model.evaluate(test, {.verbose = 0}); }, {"a loss or a metric"}));
-  EXPECT_TRUE(refused([&] { model.save(folder + "/m", {.training = false}); }, {"ONNX"}));
   model.prepare({.optimizer = optimizer::SGD(), .loss = nn::CrossEntropyLoss()});
   EXPECT_TRUE(refused([&] { model.fit(train, {}, {.resume = true}); }, {"checkpoint_dir"}));
   EXPECT_TRUE(

@@ -15,6 +15,7 @@ from oarlock.static.compiler import (
     apply_build_strategy,
 )
 from oarlock.static.executor import Executor
+from oarlock.static.io import load_inference_model, save_inference_model
 from oarlock.static.metric import accuracy
 from oarlock.static.program import (
     Block,
@@ -56,7 +57,9 @@ __all__ = [
     "gather_state",
     "global_scope",
     "gradients",
+    "load_inference_model",
     "nn",
     "program_guard",
+    "save_inference_model",
     "scope_guard",
 ]

@@ -5,11 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from difflib import get_close_matches
 from enum import IntEnum
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from oarlock import _core
 from oarlock._framework import CPUPlace, ReferencePlace
 from oarlock.static.program import Program
+
+if TYPE_CHECKING:
+    from oarlock.inference import Config
 
 _DEFAULTS = _core.default_strategy()
 _PASS_ATTRS = ("nranks", "use_cuda", "mem_opt_skip_vars")
@@ -213,6 +216,13 @@ class CompiledProgram:
             "share_vars_from": share_vars_from,
         }
         _core.with_data_parallel(self, options, _threads_of(places))
+        return self
+
+    def with_inference_optimize(self, config: "Config") -> Self:
+        """Compiles the eval graph as a predictor would, with the weights of its first run."""
+        if not isinstance(getattr(config, "_fields", None), dict):
+            raise TypeError(f"expected an inference.Config, not {type(config).__name__}")
+        _core.with_inference_optimize(self, config._fields)
         return self
 
     def report(self) -> CompileReport:

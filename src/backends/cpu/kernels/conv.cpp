@@ -49,24 +49,24 @@ bool suits_winograd(const ConvAxis& axis) {
 
 // Costs are in multiply-adds. Winograd does 36 of them for 16 outputs, where direct convolution
 // does 144, but it transforms every tile and every filter, and computes whole tiles at the edges.
-// Packed filters cost about as much: they are four times as large, and come from memory.
-bool winograd_pays(const ConvShape& s) {
+// Packed filters cost even more: they are four times as large, and come from memory.
+bool winograd_pays(const ConvShape& s, bool packed) {
   constexpr double kTileTransform = 220;
-  constexpr double kFilterTransform = 250;
+  const double filter_cost = packed ? 480 : 250;
   constexpr int64_t kVector = 8;
   const auto tiles =
       static_cast<double>(s.batch * ceil_div(s.rows.output, 4) * ceil_div(s.columns.output, 4));
   const auto in = static_cast<double>(round_up(s.in_channels, kVector));
   const auto out = static_cast<double>(round_up(s.out_channels, kVector));
   const double cost =
-      tiles * (36 * in * out + kTileTransform * (in + out)) + kFilterTransform * in * out;
+      tiles * (36 * in * out + kTileTransform * (in + out)) + filter_cost * in * out;
   return cost < static_cast<double>(s.flops()) / 2;
 }
 
 bool chooses_winograd(const ConvProblem& problem) {
   const ConvShape& s = problem.shape;
   return problem.winograd && s.groups == 1 && suits_winograd(s.rows) && suits_winograd(s.columns) &&
-         winograd_pays(s);
+         winograd_pays(s, problem.may_pack);
 }
 
 // A group with fewer filters would leave most lanes empty.

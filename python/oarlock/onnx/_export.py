@@ -1,0 +1,48 @@
+"""Layers as ONNX files."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+from oarlock import _core
+from oarlock._arguments import only
+from oarlock._variable import Variable
+from oarlock.nn.layer import Layer
+from oarlock.static.program import InputSpec
+
+Specs: TypeAlias = InputSpec | Variable | Sequence[InputSpec | Variable] | None
+
+
+def spec_fields(specs: Specs) -> list[dict[str, Any]]:
+    """As the extension takes them."""
+    fields = []
+    for spec in [] if specs is None else specs if isinstance(specs, list | tuple) else [specs]:
+        if not isinstance(spec, InputSpec | Variable):
+            raise TypeError(f"expected an InputSpec, not {type(spec).__name__}")
+        fields.append({"name": spec.name or "", "shape": spec.shape, "dtype": spec.dtype})
+    return fields
+
+
+def export(
+    layer: Layer,
+    path: str | os.PathLike[str],
+    input_spec: Specs = None,
+    opset_version: int = 17,
+    *,
+    output_names: str | Sequence[str] | None = None,
+    metadata: Mapping[str, str] | None = None,
+) -> None:
+    """Writes the layer's eval graph, with its current weights. Free sizes stay free.
+
+    Args:
+        layer: Its mode does not change.
+        path: Gets the ending `.onnx` unless it has it.
+        input_spec: A loaded network needs none.
+        opset_version: Only 17.
+        output_names: By default a loaded network's own, or else `output`, or `output_0` and so on.
+        metadata: Is added to a loaded network's own.
+    """
+    only("opset_version", opset_version, 17, "convert the file with ONNX's version converter")
+    _core.onnx_export(
+        layer, os.fspath(path), spec_fields(input_spec), output_names, dict(metadata or {})
+    )
