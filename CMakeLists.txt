@@ -58,6 +58,7 @@ if(OARLOCK_QUICK_BUILD)
 endif()
 
 include(cmake/MpiPlugin.cmake)
+include(cmake/CLibrary.cmake)
 add_subdirectory(cli)
 
 if(OARLOCK_BUILD_PYTHON)

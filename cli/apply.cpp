@@ -2,33 +2,34 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <cmath>
 
 #include "oarlock/error.h"
-#include "oarlock/io/npy.h"
 #include "output.h"
 #include "task.h"
 
 namespace oarlock::cli {
 namespace {
 
-io::Data open_test_data(Task& task, const ApplyFlags& flags, bool labelled) {
-  if (flags.model.weights.empty()) fmt::print(stderr, "No --weights: the network is untrained.\n");
+std::unique_ptr<Task> trained_task(const ModelFlags& flags) {
+  if (flags.weights.empty() && is_ready_network(flags.name)) {
+    remark({"No --weights: the network is untrained."});
+  }
+  if (flags.weights.empty() && flags.classes > 0) remark({"No --weights: the head is untrained."});
   seed(0);
-  return open_data(task, flags.data.path, flags.data, io::Split::test, labelled);
+  return make_task(flags);
 }
 
 // The likeliest class of each row, by name where it has one.
-std::vector<std::string> class_column(const Task& task, const Tensor& logits) {
-  const std::vector<std::string>& names = task.schema.value().classes;
-  const std::int64_t width = logits.shape().back();
+std::vector<std::string> class_column(const Task::Classes& classes, const Tensor& scores) {
+  const std::int64_t width = scores.shape().back();
   std::vector<std::string> column;
-  for (std::int64_t first = 0; first < logits.size(); first += width) {
-    const auto row = logits.span<const float>().subspan(first, width);
-    const std::int64_t best =
-        task.loss == "bce" ? (row[0] > 0 ? 1 : 0) : std::ranges::max_element(row) - row.begin();
-    column.push_back(best < std::ssize(names) ? names[best] : std::to_string(best));
+  for (std::int64_t first = 0; first < scores.size(); first += width) {
+    std::int64_t best = classes.threshold && scores.at(first) > *classes.threshold ? 1 : 0;
+    for (std::int64_t i = 1; i < width; ++i) {
+      if (scores.at(first + i) > scores.at(first + best)) best = i;
+    }
+    column.push_back(best < std::ssize(classes.names) ? classes.names[best] : std::to_string(best));
   }
   return column;
 }
@@ -36,13 +37,14 @@ std::vector<std::string> class_column(const Task& task, const Tensor& logits) {
 }  // namespace
 
 void eval(const ApplyFlags& flags) {
-  Task task = Task::of(flags.model);
-  const io::Data data = open_test_data(task, flags, true);
-  const Model model = make_model(task, *data.dataset, flags.model);
-  model.prepare(preparation(task, flags.model));
-  const Logs results = model.evaluate(data.dataset, {.batch_size = batch_size_of(flags.model)});
+  const std::unique_ptr<Task> task = trained_task(flags.model);
+  const io::Data data = task->open_data(flags.data.path, flags.data, io::Split::test, true);
+  const Model model = task->make_model();
+  model.prepare(task->preparation());
+  const Logs results = model.evaluate(data.dataset, {.batch_size = task->batch_size()});
   if (!std::isfinite(results.at("loss")))
     throw Error("the loss is not finite; check the data and the weights");
+  if (!is_first_rank()) return;
   if (!flags.json) return fmt::print("{} samples  {}\n", data.dataset->size(), describe(results));
   fmt::print(R"({{"samples": {})", data.dataset->size());
   for (const auto& [name, value] : results) fmt::print(R"(, "{}": {})", name, value);
@@ -52,22 +54,23 @@ void eval(const ApplyFlags& flags) {
 void predict(const ApplyFlags& flags) {
   const bool as_table = flags.out.ends_with(".csv");
   if (!as_table && !flags.out.ends_with(".npz")) throw UsageError("--out must end in .npz or .csv");
+  if (!is_first_rank()) return;
   expect_writable(flags.out);
-  Task task = Task::of(flags.model);
-  const io::Data data = open_test_data(task, flags, false);
-  if (flags.model.weights.empty()) task.outputs = models::workload(task.network).task.classes;
-  const Model model = make_model(task, *data.dataset, flags.model);
-  model.prepare({.place = CPUPlace(flags.model.threads)});
-  const Tensor output = model.predict(
-      data.dataset, {.batch_size = batch_size_of(flags.model), .stack_outputs = true})[0][0];
-  const std::string name = model.output_names().front();
-  if (!as_table) return io::write_npz(flags.out, {{name, output}});
+  const std::unique_ptr<Task> task = trained_task(flags.model);
+  const io::Data data = task->open_data(flags.data.path, flags.data, io::Split::test, false);
+  task->make_model();
+  const io::NamedTensors outputs = task->predict(*data.dataset);
+  if (!as_table) return io::write_npz(flags.out, outputs);
 
-  std::vector<io::CsvColumn> columns = {{name, output}};
-  const bool has_class = task.loss == "cross_entropy" || (task.loss == "bce" && task.outputs == 1);
-  if (has_class && output.shape().size() == 2)
-    columns.insert(columns.begin(), {"class", class_column(task, output)});
-  if (!data.sample_names.empty()) columns.insert(columns.begin(), {"file", data.sample_names});
+  std::vector<io::CsvColumn> columns;
+  if (!data.sample_names.empty()) columns.push_back({"file", data.sample_names});
+  const std::optional<Task::Classes> classes = task->classes();
+  const Tensor& scores = outputs.front().second;
+  if (classes && is_floating(scores.dtype()) && scores.shape().size() == 2 &&
+      classes->threshold.has_value() == (scores.shape()[1] == 1)) {
+    columns.push_back({"class", class_column(*classes, scores)});
+  }
+  for (const auto& [name, output] : outputs) columns.push_back({name, output});
   io::write_csv(flags.out, columns);
 }
 

@@ -35,33 +35,20 @@ double peak_mib() {
 }
 
 /// On one repeated batch the loss would reach zero, and tiny gradients would distort the time.
-std::vector<Feed> random_feeds(const Step& step, const Ints& shape, std::int64_t classes) {
+std::vector<Feed> random_feeds(const Step& step) {
   std::mt19937 engine;
-  const auto draw = [&](const Ints& sizes, DType dtype) {
-    Tensor tensor = Tensor::uninitialized(sizes, dtype);
-    if (dtype == float32) {
-      std::normal_distribution<float> normal;
-      for (float& value : tensor.span<float>()) value = normal(engine);
-    } else {
-      std::uniform_int_distribution<std::int64_t> any_class(0, classes - 1);
-      for (std::int64_t& value : tensor.span<std::int64_t>()) value = any_class(engine);
-    }
-    return tensor;
-  };
   std::vector<Feed> feeds(16);
-  for (Feed& feed : feeds) {
-    feed = step.feed({draw(shape, step.input().dtype()), draw(step.label_shape(shape), int64)});
-  }
+  for (Feed& feed : feeds) feed = step.random_feed(engine);
   return feeds;
 }
 
 class Runner {
  public:
-  Runner(const CompileFlags& flags, const models::Workload& workload)
+  explicit Runner(const CompileFlags& flags)
       : step_(flags),
         program_(step_.training(), make_strategy(flags)),
-        executor_(CPUPlace(flags.threads)),
-        feeds_(random_feeds(step_, batch_shape_of(flags), workload.task.classes)),
+        executor_(CPUPlace(flags.model.threads)),
+        feeds_(random_feeds(step_)),
         fetch_{step_.loss()} {
     step_.initialize(executor_.place());
   }
@@ -178,8 +165,9 @@ Json chrome_trace(const std::vector<KernelReport>& kernels, const std::vector<Ke
 }  // namespace
 
 void bench(const BenchFlags& flags) {
+  if (!is_first_rank()) return;
   seed(0);
-  Runner runner(flags.compile, models::workload(flags.compile.model));
+  Runner runner(flags.compile);
   const LineFile trace(flags.trace);
   const double first_step = runner.timed_step();
   const CompileReport report = runner.report();
@@ -198,7 +186,7 @@ void bench(const BenchFlags& flags) {
   if (trace.is_open()) trace.write(chrome_trace(report.kernels, runner.profiled_step()).dump());
 
   if (flags.json) {
-    Json result = {{"workload", flags.compile.model},
+    Json result = {{"workload", flags.compile.model.name},
                    {"step_ms", step_ms},
                    {"compile_ms", report.compile_ms},
                    {"first_step_s", first_step},
@@ -208,11 +196,11 @@ void bench(const BenchFlags& flags) {
                    {"steps", times.size()},
                    {"loss", loss}};
     if (flags.profile) result["profile"] = profile_json(report.kernels, seconds);
-    fmt::print("{}\n", result.dump());
+    fmt::print("{}\n", result.dump(-1, ' ', false, Json::error_handler_t::replace));
     return;
   }
-  fmt::print("{}: {:.3f} ms a step (the median of {}), {} kernels\n", flags.compile.model, step_ms,
-             times.size(), report.kernels.size());
+  fmt::print("{}: {:.3f} ms a step (the median of {}), {} kernels\n", flags.compile.model.name,
+             step_ms, times.size(), report.kernels.size());
   fmt::print("compile {:.1f} ms, first step {:.3f} s, arena {:.1f} MiB, peak memory {:.1f} MiB\n",
              report.compile_ms, first_step, static_cast<double>(report.arena_bytes) / kMib, peak);
   if (flags.profile) print_profile(report.kernels, seconds);

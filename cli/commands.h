@@ -17,7 +17,7 @@ class UsageError : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// What is not given is the ready network's own choice.
+/// What is not given is the model's own choice.
 struct OptimizerFlags {
   std::string name;
   std::optional<double> learning_rate;
@@ -32,7 +32,7 @@ struct AmpFlags {
   std::string dtype = "bfloat16";
 };
 
-/// What `train`, `eval` and `predict` run.
+/// What a command runs.
 struct ModelFlags {
   std::string name;
   std::string weights;
@@ -40,6 +40,15 @@ struct ModelFlags {
   std::string loss;
   std::optional<std::int64_t> batch_size;
   int threads = 0;
+
+  // For an ONNX file.
+  std::string output;
+  std::string pool;
+  std::int64_t classes = 0;
+  std::string tokenizer;
+  std::optional<std::int64_t> max_length;
+  bool update_statistics = false;
+  std::vector<std::string> trainable;
 };
 
 struct DataFlags {
@@ -47,6 +56,8 @@ struct DataFlags {
   std::string label;
   std::vector<double> mean;
   std::vector<double> std;
+  bool standardize = false;
+  std::vector<std::string> columns;
 };
 
 struct TrainFlags {
@@ -57,6 +68,7 @@ struct TrainFlags {
   OptimizerFlags optimizer;
   AmpFlags amp;
   std::int64_t accumulate = 1;
+  int replicas = 1;
   std::int64_t epochs = 1;
   bool no_shuffle = false;
   std::int64_t seed = 0;
@@ -78,13 +90,13 @@ struct ApplyFlags {
 
 /// What `bench` and `inspect` compile.
 struct CompileFlags {
-  std::string model;
-  std::optional<std::int64_t> batch_size;
+  ModelFlags model;
+  std::optional<std::int64_t> length;
+  std::optional<std::string> freeze;
   std::vector<std::string> enable;
   std::vector<std::string> disable;
   std::optional<double> recompute_budget_mib;
   AmpFlags amp;
-  int threads = 0;
 };
 
 struct BenchFlags {

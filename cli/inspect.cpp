@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "commands.h"
+#include "output.h"
 #include "step.h"
 
 namespace oarlock::cli {
@@ -37,32 +38,70 @@ Json to_json(const CompileReport& report) {
           {"plan", plan}};
 }
 
+/// "float32[batch, 10]".
+std::string type_of(const Json& entry) {
+  if (!entry.contains("shape")) return "";
+  std::string sizes;
+  for (const Json& size : entry["shape"]) {
+    sizes +=
+        (sizes.empty() ? "" : ", ") + (size.is_string() ? size.get<std::string>() : size.dump());
+  }
+  return fmt::format("{}[{}]", entry["dtype"].get<std::string>(), sizes);
+}
+
+void print_list(const char* title, const Json& entries, const char* detail = "") {
+  std::size_t width = 0;
+  for (const Json& entry : entries) width = std::max(width, entry.value("name", "").size());
+  fmt::print("{} ({})\n", title, entries.size());
+  for (const Json& entry : entries) {
+    std::string line = fmt::format("  {:{}}  {}  {}", entry.value("name", ""), width,
+                                   type_of(entry), entry.value(detail, ""));
+    fmt::print("{}\n", line.erase(line.find_last_not_of(' ') + 1));
+  }
+  fmt::print("\n");
+}
+
+void print_contents(const Json& contents) {
+  Json trained = Json::array();
+  Json kept = Json::array();
+  for (Json entry : contents["initializers"]) {
+    if (entry["kind"] == "weight") entry["kind"] = "frozen";
+    (entry["trained"].get<bool>() ? trained : kept).push_back(entry);
+  }
+  print_list("inputs", contents["inputs"]);
+  print_list("outputs", contents["outputs"]);
+  print_list("trained", trained);
+  print_list("not trained", kept, "kind");
+  print_list("values to cut at, with --output", contents["values"], "op");
+}
+
 }  // namespace
 
 void inspect(const InspectFlags& flags) {
+  if (!is_first_rank()) return;
   BuildStrategy strategy = make_strategy(flags.compile);
   strategy.debug_graphviz_path = flags.dot;
-  const models::Workload& workload = models::workload(flags.compile.model);
-  const Ints shape = batch_shape_of(flags.compile);
-  const Step step(flags.compile);
+  const ModelFlags& model = flags.compile.model;
+  Step step(flags.compile);
+  const Json contents = step.tuner() ? Json::parse(step.tuner()->describe()) : Json::object();
+  if (!flags.json && step.tuner()) print_contents(contents);
 
-  std::map<std::string, Ints> shapes = {{step.input().name(), shape}};
-  if (flags.train) shapes[step.label().name()] = step.label_shape(shape);
   const CompiledProgram program(flags.train ? step.training() : step.prediction(), strategy);
   const CompileReport report =
-      Executor(CPUPlace(flags.compile.threads))
-          .compile(program, shapes, {flags.train ? step.loss() : step.logits()});
+      Executor(CPUPlace(model.threads))
+          .compile(program, step.feed_shapes(), {flags.train ? step.loss() : step.output()});
 
   if (flags.json) {
     Json result = {
-        {"model", workload.name}, {"batch_size", shape[0]}, {"weights", step.weight_count()}};
+        {"model", model.name}, {"batch_size", step.batch_size()}, {"weights", step.weight_count()}};
     result.update(to_json(report));
-    fmt::print("{}\n", result.dump());
+    result.update(contents);
+    fmt::print("{}\n", result.dump(-1, ' ', false, Json::error_handler_t::replace));
     return;
   }
   const std::string table = to_string(report);
-  fmt::print("{}: {} weights; {} at batch size {}\n\n{}{}", workload.name, step.weight_count(),
-             flags.train ? "a training step" : "prediction", shape[0], table,
+  fmt::print("{}: {} weights; {} at batch size {}\n\n{}{}", model.name, step.weight_count(),
+             flags.train ? "a training step" : "prediction", step.batch_size(), table,
              table.ends_with('\n') ? "" : "\n");
 }
 

@@ -1,7 +1,10 @@
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
+#include <filesystem>
 #include <iostream>
+#include <regex>
 
 #include "commands.h"
 #include "oarlock/error.h"
@@ -12,6 +15,7 @@ namespace {
 
 constexpr int kFailure = 1;
 constexpr int kWrongCall = 2;
+constexpr const char* kOnnxOnly = "For an ONNX file";
 
 /// Unlike the parser's own ranges, it refuses NaN and says what is wanted in plain words.
 CLI::Validator number(const std::string& wanted, bool (*allowed)(double)) {
@@ -32,35 +36,97 @@ CLI::Validator not_negative() {
   return number("a number, at least 0", [](double x) { return x >= 0 && x < 0x1p63; });
 }
 
-void add_model(CLI::App& command, std::string& model) {
-  std::vector<std::string> names;
-  for (const models::Workload& workload : models::workloads()) names.push_back(workload.name);
-  command.add_option("MODEL", model, "A ready network")->required()->check(CLI::IsMember(names));
+/// A misspelt name is a wrong call; a missing file is bad input.
+CLI::Validator model_name() {
+  const auto check = [](const std::string& text) -> std::string {
+    std::string names;
+    for (const models::Workload& workload : models::workloads()) {
+      if (workload.name == text) return "";
+      names += (names.empty() ? "" : ", ") + workload.name;
+    }
+    std::error_code error;
+    if (text.find_first_of("./") != std::string::npos || std::filesystem::exists(text, error))
+      return "";
+    return "'" + text + "' is neither an ONNX file nor one of " + names;
+  };
+  return {check, ""};
 }
 
-void add_threads(CLI::App& command, int& threads) {
-  command.add_option("--threads", threads, "Default: the usable cores, or OMP_NUM_THREADS")
-      ->check(number("between 1 and 1024", [](double x) { return x >= 1 && x <= 1024; }));
+CLI::Validator regular_expression() {
+  const auto check = [](const std::string& text) -> std::string {
+    try {
+      const std::regex parsed(text);
+      return "";
+    } catch (const std::regex_error& error) {
+      return "'" + text + "' is no regular expression: " + error.what();
+    }
+  };
+  return {check, ""};
 }
 
-void add_batch_size(CLI::App& command, std::optional<std::int64_t>& batch_size) {
-  command.add_option("--batch-size", batch_size, "Default: the network's own")->check(positive());
+CLI::Validator count() {
+  return number("between 1 and 1024", [](double x) { return x >= 1 && x <= 1024; });
+}
+
+void add_model(CLI::App& command, ModelFlags& flags) {
+  command
+      .add_option("MODEL", flags.name,
+                  "An ONNX file, or mlp, lenet, resnet18, mobilenetv2, gpt or gpt-dropout")
+      ->required()
+      ->check(model_name());
+  command.add_option("--batch-size", flags.batch_size, "Default: the model's own")
+      ->check(positive());
+  command.add_option("--threads", flags.threads, "Default: the usable cores, or OMP_NUM_THREADS")
+      ->check(count());
+  command.add_option("--output", flags.output, "Cut the graph at this value; inspect lists them")
+      ->type_name("NAME")
+      ->group(kOnnxOnly);
+  command.add_option("--pool", flags.pool, "Make one vector of a sequence or an image")
+      ->check(CLI::IsMember({"mean", "first"}))
+      ->group(kOnnxOnly);
+  command
+      .add_option("--classes", flags.classes, "Add a head of this size, or replace the last layer")
+      ->check(positive())
+      ->group(kOnnxOnly);
+}
+
+void refuse_onnx_flags(const CLI::App& command, const ModelFlags& flags) {
+  if (std::ranges::count(models::workloads(), flags.name, &models::Workload::name) == 0) return;
+  for (const CLI::Option* option : command.get_options()) {
+    if (option->get_group() != kOnnxOnly || option->count() == 0) continue;
+    throw UsageError(option->get_name() + " is for ONNX files, not for " + flags.name);
+  }
 }
 
 void add_weights(CLI::App& command, ModelFlags& flags) {
-  add_model(command, flags.name);
+  add_model(command, flags);
   auto* weights =
       command.add_option("--weights", flags.weights, "A safetensors file")->type_name("FILE");
   command.add_option("--layout", flags.layout, "That of weights which Oarlock did not write")
       ->check(CLI::IsMember({"paddle", "torch"}))
       ->needs(weights);
-  add_batch_size(command, flags.batch_size);
-  add_threads(command, flags.threads);
+  command.add_option("--tokenizer", flags.tokenizer, "A tokenizer.json, to read a table's text")
+      ->type_name("FILE")
+      ->group(kOnnxOnly);
+  command.add_option("--max-length", flags.max_length, "The most tokens of a text")
+      ->check(positive())
+      ->group(kOnnxOnly);
+}
+
+CLI::Option* add_loss(CLI::App& command, ModelFlags& flags) {
+  return command
+      .add_option("--loss", flags.loss, "Default: the model's own, or else cross_entropy")
+      ->check(CLI::IsMember({"cross_entropy", "mse", "bce"}));
+}
+
+void add_freeze(CLI::App& command, std::optional<std::string>& pattern) {
+  command.add_option("--freeze", pattern, "Keep what has a name that this matches whole")
+      ->type_name("REGEX")
+      ->check(regular_expression());
 }
 
 void add_labels(CLI::App& command, ModelFlags& model, DataFlags& data) {
-  command.add_option("--loss", model.loss, "Default: that of the weights, or else cross_entropy")
-      ->check(CLI::IsMember({"cross_entropy", "mse", "bce"}));
+  add_loss(command, model);
   command.add_option("--label", data.label, "The column or array that holds the labels");
 }
 
@@ -85,8 +151,8 @@ void add_saving(CLI::App& command, TrainFlags& flags) {
   command.add_option("--log", flags.log, "Write a JSON line for each update and evaluation")
       ->type_name("FILE");
   command.add_option("--report", flags.report, "Write an HTML page of the run")->type_name("FILE");
-  command.add_option("--out", flags.out, "Write the trained weights")
-      ->type_name("FILE.safetensors");
+  command.add_option("--out", flags.out, "Write the trained model, or only its weights")
+      ->type_name("FILE.onnx|FILE.safetensors");
 }
 
 void add_data(CLI::App& command, DataFlags& flags) {
@@ -94,6 +160,9 @@ void add_data(CLI::App& command, DataFlags& flags) {
       .add_option("--data", flags.path,
                   "A folder of IDX files or images, an .npz, a table, or text")
       ->required();
+  command.add_option("--columns", flags.columns, "The input columns of a table: A, or A,B")
+      ->delimiter(',')
+      ->allow_extra_args(false);
   command.add_option("--mean", flags.mean, "Taken off pixels in [0, 1]: X, or X,Y,Z by channel")
       ->delimiter(',')
       ->allow_extra_args(false)
@@ -120,8 +189,12 @@ void add_optimizer(CLI::App& command, OptimizerFlags& flags) {
 
 void add_compile(CLI::App& command, CompileFlags& flags) {
   add_model(command, flags.model);
-  add_batch_size(command, flags.batch_size);
-  add_threads(command, flags.threads);
+  add_loss(command, flags.model)->group(kOnnxOnly);
+  command
+      .add_option("--length", flags.length, "Each free size but the batch's. Default: up to 128")
+      ->check(positive())
+      ->group(kOnnxOnly);
+  add_freeze(command, flags.freeze);
   add_amp(command, flags.amp);
   std::vector<std::string> switches;
   for (const auto& entry : BuildStrategy::switches()) switches.emplace_back(entry.name);
@@ -161,12 +234,30 @@ void add_train(CLI::App& app, TrainFlags& flags) {
   command.add_flag("--no-shuffle", flags.no_shuffle, "Keep the samples in their order");
   command.add_option("--seed", flags.seed, "For weights, dropout and shuffling. Default: 0")
       ->check(not_negative());
-  command.add_option("--freeze", flags.freeze, "Keep what has a name that this matches whole")
-      ->type_name("REGEX");
+  add_freeze(command, flags.freeze);
+  command
+      .add_option("--replicas", flags.replicas, "Copies in this process, which share each batch")
+      ->check(count());
+  command.add_flag("--update-statistics", flags.model.update_statistics, "Of batch norm")
+      ->group(kOnnxOnly);
+  command
+      .add_option("--trainable", flags.model.trainable,
+                  "Train this initializer, which looks like a constant")
+      ->type_name("NAME")
+      ->allow_extra_args(false)
+      ->group(kOnnxOnly);
+  command.add_flag("--standardize", flags.data.standardize, "Give a table's columns mean 0, std 1")
+      ->excludes("--mean", "--std")
+      ->group(kOnnxOnly);
   add_saving(command, flags);
   command.footer(
-      "Example:\n  oarlock train lenet --data fashion-mnist --epochs 5 --out lenet.safetensors");
-  command.callback([&flags] { train(flags); });
+      "Example:\n  oarlock train lenet --data fashion-mnist --epochs 5 --out lenet.onnx\n"
+      "  oarlock train model.onnx --tokenizer tokenizer.json --data reviews.csv \\\n"
+      "    --pool mean --classes 4 --eval-split 0.1 --out tuned.onnx");
+  command.callback([&] {
+    refuse_onnx_flags(command, flags.model);
+    train(flags);
+  });
 }
 
 void add_eval(CLI::App& app, ApplyFlags& flags) {
@@ -175,8 +266,13 @@ void add_eval(CLI::App& app, ApplyFlags& flags) {
   add_data(command, flags.data);
   add_labels(command, flags.model, flags.data);
   command.add_flag("--json", flags.json, "Print one line of JSON");
-  command.footer("Example:\n  oarlock eval lenet --weights lenet.safetensors --data fashion-mnist");
-  command.callback([&flags] { eval(flags); });
+  command.footer(
+      "Example:\n  oarlock eval tuned.onnx --data test.csv\n"
+      "  oarlock eval lenet --weights lenet.safetensors --data fashion-mnist");
+  command.callback([&] {
+    refuse_onnx_flags(command, flags.model);
+    eval(flags);
+  });
 }
 
 void add_predict(CLI::App& app, ApplyFlags& flags) {
@@ -185,8 +281,12 @@ void add_predict(CLI::App& app, ApplyFlags& flags) {
   add_data(command, flags.data);
   command.add_option("--out", flags.out, "An .npz or .csv file")->required()->type_name("FILE");
   command.footer(
-      "Example:\n  oarlock predict mlp --weights mlp.safetensors --data new.csv --out guesses.csv");
-  command.callback([&flags] { predict(flags); });
+      "Example:\n  oarlock predict tuned.onnx --data new.npz --out outputs.npz\n"
+      "  oarlock predict mlp --weights mlp.safetensors --data new.csv --out guesses.csv");
+  command.callback([&] {
+    refuse_onnx_flags(command, flags.model);
+    predict(flags);
+  });
 }
 
 void add_bench(CLI::App& app, BenchFlags& flags) {
@@ -197,19 +297,30 @@ void add_bench(CLI::App& app, BenchFlags& flags) {
   command.add_flag("--profile", flags.profile, "Also give each kernel's time and GFLOP/s");
   command.add_option("--trace", flags.trace, "Write one step as a Chrome trace")->type_name("FILE");
   command.add_flag("--json", flags.json, "Print one line of JSON");
-  command.footer("Example:\n  oarlock bench resnet18 --threads 2 --disable fuse_resunit --profile");
-  command.callback([&flags] { bench(flags); });
+  command.footer(
+      "Example:\n  oarlock bench model.onnx --batch-size 16 --length 64\n"
+      "  oarlock bench resnet18 --threads 2 --disable fuse_resunit --profile");
+  command.callback([&] {
+    refuse_onnx_flags(command, flags.compile.model);
+    bench(flags);
+  });
 }
 
 void add_inspect(CLI::App& app, InspectFlags& flags) {
-  CLI::App& command = *app.add_subcommand("inspect", "Show what the compiler makes of a network");
+  CLI::App& command =
+      *app.add_subcommand("inspect", "Show what a model holds, and how it compiles");
   add_compile(command, flags.compile);
   command.add_flag("--train", flags.train, "The training step, instead of prediction");
   command.add_option("--dot", flags.dot, "Write the optimised graph for Graphviz")
       ->type_name("FILE");
   command.add_flag("--json", flags.json, "Print one line of JSON");
-  command.footer("Example:\n  oarlock inspect gpt --train --recompute-budget 64 --dot gpt.dot");
-  command.callback([&flags] { inspect(flags); });
+  command.footer(
+      "Example:\n  oarlock inspect model.onnx\n"
+      "  oarlock inspect gpt --train --recompute-budget 64 --dot gpt.dot");
+  command.callback([&] {
+    refuse_onnx_flags(command, flags.compile.model);
+    inspect(flags);
+  });
 }
 
 int run(int argc, char** argv) {

@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <system_error>
 
+#include "oarlock/distributed.h"
 #include "oarlock/error.h"
 
 namespace oarlock::cli {
@@ -30,8 +31,20 @@ void LineFile::write(const std::string& line) const {
     refuse_to_write(path_);
 }
 
+bool is_first_rank() { return distributed::get_rank() == 0; }
+
+void remark(const std::vector<std::string>& notes) {
+  if (!is_first_rank()) return;
+  for (const std::string& note : notes) fmt::print(stderr, "{}\n", note);
+}
+
+void expect_exists(const std::string& path) {
+  if (!std::filesystem::exists(path))
+    throw Error(fmt::format("there is no file or folder {}", path));
+}
+
 void expect_writable(const std::string& path) {
-  if (path.empty()) return;
+  if (path.empty() || !is_first_rank()) return;
   if (std::filesystem::is_directory(path))
     throw Error(fmt::format("cannot write {}: it is a folder", path));
   if (access(std::filesystem::absolute(path).parent_path().c_str(), W_OK) != 0)

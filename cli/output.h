@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 namespace oarlock::cli {
 
@@ -30,6 +31,12 @@ class LineFile {
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_;
 };
 
+/// Under a launcher, only the first process prints and writes.
+bool is_first_rank();
+/// To standard error, a line each.
+void remark(const std::vector<std::string>& notes);
+
+void expect_exists(const std::string& path);
 /// Refuses a path that could not be written, before the work that would be lost.
 void expect_writable(const std::string& path);
 

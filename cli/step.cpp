@@ -5,33 +5,98 @@
 #include <algorithm>
 #include <cmath>
 
-#include "oarlock/nn/functional.h"
-#include "optimizers.h"
+#include "oarlock/error.h"
+#include "oarlock/models.h"
+#include "task.h"
 
 namespace oarlock::cli {
+namespace {
 
-Step::Step(const CompileFlags& flags)
-    : workload_(models::workload(flags.model)), amp_(amp_config(flags.amp)) {
-  const ProgramGuard guard(main_, startup_);
-  network_ = workload_.network(workload_.task);
-  if (workload_.text) {
-    input_ = data("ids", {"B", "T"}, int64);
-    label_ = data("label", {"B", "T"}, int64);
-  } else {
-    Shape shape(workload_.batch_shape.begin(), workload_.batch_shape.end());
-    shape.front() = "B";
-    input_ = data("image", shape);
-    label_ = data("label", {"B"}, int64);
-  }
-  logits_ = network_(input_);
-  logits_.set_name("logits");
-  loss_ = nn::functional::cross_entropy(logits_, label_);
-  loss_.set_name("loss");
+constexpr std::int64_t kUsualBatchSize = 8;
+constexpr std::int64_t kUsualLength = 128;
+
+bool has_free_length(const InputSpec& input) {
+  const auto is_free = [](const Dim& size) { return !size.is_known() || size == -1; };
+  return input.shape.size() > 1 && std::any_of(input.shape.begin() + 1, input.shape.end(), is_free);
 }
 
-Program Step::training() const {
+}  // namespace
+
+Step::Step(const CompileFlags& flags) : model_(flags.model), amp_(amp_config(flags.amp)) {
+  if (is_ready_network(model_.name)) {
+    build_ready(flags);
+  } else {
+    build_loaded(flags);
+  }
+}
+
+void Step::build_ready(const CompileFlags& flags) {
+  const models::Workload& workload = models::workload(model_.name);
   const ProgramGuard guard(main_, startup_);
-  const optimizer::Optimizer plain = make_optimizer(workload_);
+  network_ = workload.network(workload.task);
+  if (flags.freeze) fine_tune::freeze(*network_, *flags.freeze);
+  Ints sizes = workload.batch_shape;
+  sizes.front() = batch_size_ = model_.batch_size.value_or(sizes.front());
+  Shape shape(sizes.begin(), sizes.end());
+  shape.front() = "B";
+  inputs_ = {workload.text ? data("ids", {"B", "T"}, int64) : data("image", shape)};
+  fields_ = {{inputs_[0].name(), Tensor(sizes, inputs_[0].dtype()), workload.task.classes}};
+  output_ = network_(inputs_[0]);
+  output_.set_name("logits");
+}
+
+void Step::build_loaded(const CompileFlags& flags) {
+  const fine_tune::Tuner& tuner = tuner_.emplace(open_tuner(model_));
+  network_ = tuner.network();
+  if (flags.freeze) tuner.freeze(*flags.freeze);
+  batch_size_ = batch_size_for(tuner, model_, kUsualBatchSize);
+  std::optional<std::int64_t> length = flags.length;
+  if (std::ranges::any_of(tuner.inputs(), has_free_length)) {
+    if (!length) length = tuner.usable_length(kUsualLength);
+  } else if (length) {
+    throw Error(fmt::format("--length: {} has no free size but its batch's", model_.name));
+  }
+  const std::vector<Tensor> example = tuner.example(batch_size_, length.value_or(0));
+  const ProgramGuard guard(main_, startup_);
+  for (const InputSpec& input : tuner.inputs()) {
+    fields_.push_back({input.name, example[inputs_.size()]});
+    inputs_.push_back(data(input.name, input.shape, input.dtype));
+  }
+  output_ = network_->call(inputs_).front();
+}
+
+Variable Step::add_label() {
+  std::map<std::string, Dim> sizes;
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    for (std::int64_t axis = 0; axis < inputs_[i].rank(); ++axis) {
+      sizes[inputs_[i].dim(axis).symbol_name()] = fields_[i].example.shape()[axis];
+    }
+  }
+  Shape shape;
+  Ints numbers;
+  for (const Dim& size : output_.shape()) {
+    shape.push_back(size.is_known() || !size.symbol_name().empty() ? size : -1);
+    numbers.push_back(
+        size.substitute([&](const std::string& name) { return sizes[name]; }).value());
+  }
+  std::int64_t classes = 2;
+  if ((!tuner_ || tuner_->loss() == "cross_entropy") && shape.size() > 1) {
+    const std::int64_t axis = tuner_ ? tuner_->class_axis() : std::ssize(shape) - 1;
+    classes = numbers[axis];
+    shape.erase(shape.begin() + axis);
+    numbers.erase(numbers.begin() + axis);
+  }
+  fields_.push_back({"label", Tensor(numbers, int64), classes});
+  return data("label", shape, int64);
+}
+
+Program Step::training() {
+  const ProgramGuard guard(main_, startup_);
+  const Losses losses =
+      (tuner_ ? tuner_->preparation() : fine_tune::preparation("cross_entropy")).loss;
+  loss_ = losses.layers.front()(output_, add_label());
+  loss_.set_name("loss");
+  const optimizer::Optimizer plain = make_optimizer(model_.name);
   if (amp_) {
     amp::decorate(plain, *amp_).minimize(loss_);
   } else {
@@ -48,12 +113,26 @@ Program Step::prediction() const {
 
 void Step::initialize(const Place& place) const { Executor(place).run(startup_); }
 
-Feed Step::feed(const std::vector<Tensor>& batch) const {
-  return {{input_.name(), batch.at(0)}, {label_.name(), batch.at(1)}};
+std::map<std::string, Ints> Step::feed_shapes() const {
+  std::map<std::string, Ints> shapes;
+  for (const Field& field : fields_) shapes[field.name] = field.example.shape();
+  return shapes;
 }
 
-Ints Step::label_shape(const Ints& batch_shape) const {
-  return {batch_shape.begin(), batch_shape.begin() + label_.rank()};
+Feed Step::random_feed(std::mt19937& engine) const {
+  Feed feed;
+  for (const auto& [name, example, choices] : fields_) {
+    const Tensor& tensor = feed[name] = example.clone();
+    const bool is_mask = tensor.size() > 0 && tensor.at(0) != 0;
+    if (tensor.dtype() == float32 && !is_mask) {
+      std::normal_distribution<float> normal;
+      for (float& value : tensor.span<float>()) value = normal(engine);
+    } else if (choices > 0) {
+      std::uniform_int_distribution<std::int64_t> any(0, choices - 1);
+      for (std::int64_t& value : tensor.span<std::int64_t>()) value = any(engine);
+    }
+  }
+  return feed;
 }
 
 std::int64_t Step::weight_count() const {
@@ -78,12 +157,6 @@ BuildStrategy make_strategy(const CompileFlags& flags) {
     strategy.recompute_budget_bytes = std::llround(*flags.recompute_budget_mib * (1 << 20));
   }
   return strategy;
-}
-
-Ints batch_shape_of(const CompileFlags& flags) {
-  Ints shape = models::workload(flags.model).batch_shape;
-  shape.front() = flags.batch_size.value_or(shape.front());
-  return shape;
 }
 
 }  // namespace oarlock::cli

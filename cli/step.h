@@ -1,49 +1,60 @@
 #pragma once
 
 #include <cstdint>
+#include <random>
 
 #include "commands.h"
-#include "oarlock/amp.h"
-#include "oarlock/executor.h"
-#include "oarlock/models.h"
+#include "oarlock/fine_tune.h"
 
 namespace oarlock::cli {
 
-/// A ready network with its benchmark's loss, as programs. The feeds have a free batch size.
+/// MODEL and its loss as programs, for batches that are made up. The batch size stays free in them.
 class Step {
  public:
   explicit Step(const CompileFlags& flags);
 
-  /// Adds the network's own optimizer; call it once.
-  Program training() const;
+  /// Adds the loss and the model's own optimizer; call it once.
+  Program training();
   Program prediction() const;
   /// Gives the weights and the optimizer's state their first values, in the global scope.
   void initialize(const Place& place) const;
 
-  const Variable& input() const { return input_; }
-  const Variable& label() const { return label_; }
-  const Variable& logits() const { return logits_; }
+  /// None for a ready network.
+  const std::optional<fine_tune::Tuner>& tuner() const { return tuner_; }
+  const Variable& output() const { return output_; }
   const Variable& loss() const { return loss_; }
 
-  /// From a data set's fields.
-  Feed feed(const std::vector<Tensor>& batch) const;
-  Ints label_shape(const Ints& batch_shape) const;
+  /// Of the inputs and, after `training`, of the label.
+  std::map<std::string, Ints> feed_shapes() const;
+  Feed random_feed(std::mt19937& engine) const;
+  std::int64_t batch_size() const { return batch_size_; }
   std::int64_t weight_count() const;
 
  private:
-  const models::Workload& workload_;
+  struct Field {
+    std::string name;
+    Tensor example;
+    /// Integers are drawn from below it. With 0, they are the example's.
+    std::int64_t choices = 0;
+  };
+
+  void build_ready(const CompileFlags& flags);
+  void build_loaded(const CompileFlags& flags);
+  Variable add_label();
+
+  ModelFlags model_;
   std::optional<amp::Config> amp_;
   Program main_;
   Program startup_;
+  std::optional<fine_tune::Tuner> tuner_;
   nn::AnyLayer network_;
-  Variable input_;
-  Variable label_;
-  Variable logits_;
+  std::int64_t batch_size_ = 0;
+  std::vector<Field> fields_;
+  Variables inputs_;
+  Variable output_;
   Variable loss_;
 };
 
 BuildStrategy make_strategy(const CompileFlags& flags);
-/// The shape of the benchmark's batch, at the size that the flags ask for.
-Ints batch_shape_of(const CompileFlags& flags);
 
 }  // namespace oarlock::cli

@@ -6,9 +6,8 @@
 #include <csignal>
 #include <limits>
 
-#include "freeze.h"
+#include "oarlock/distributed.h"
 #include "oarlock/error.h"
-#include "optimizers.h"
 #include "output.h"
 #include "report.h"
 #include "task.h"
@@ -38,28 +37,17 @@ Datasets hold_out(const io::DatasetPtr& all, double share, std::uint64_t seed) {
 }
 
 Datasets open_datasets(Task& task, const TrainFlags& flags) {
-  const bool fits_classes = task.outputs == 0;
   const io::DatasetPtr train =
-      open_data(task, flags.data.path, flags.data, io::Split::train).dataset;
+      task.open_data(flags.data.path, flags.data, io::Split::train, true).dataset;
   if (flags.eval_split) return hold_out(train, *flags.eval_split, flags.seed);
   if (flags.eval_data.empty() && !io::has_test_split(flags.data.path)) return {train, nullptr};
-  const io::Data eval = open_data(task, flags.eval_data.empty() ? flags.data.path : flags.eval_data,
-                                  flags.data, io::Split::test);
-  const auto sample_shape = [](const io::DatasetPtr& set) {
-    const Ints sizes = set->sample(0).front().shape();
-    return to_string(Shape(sizes.begin(), sizes.end()));
-  };
-  if (!models::workload(task.network).text && sample_shape(train) != sample_shape(eval.dataset)) {
-    throw Error(fmt::format("the training samples are {}, but those to evaluate on are {}",
-                            sample_shape(train), sample_shape(eval.dataset)));
-  }
-  if (fits_classes && task.loss == "cross_entropy")
-    task.outputs = std::max(task.outputs, eval.classes);
-  return {train, eval.dataset};
+  const std::string& path = flags.eval_data.empty() ? flags.data.path : flags.eval_data;
+  return {train, task.open_data(path, flags.data, io::Split::test, true).dataset};
 }
 
-std::int64_t total_updates(const TrainFlags& flags, std::int64_t samples) {
-  const std::int64_t per_epoch = (samples - 1) / batch_size_of(flags.model) / flags.accumulate + 1;
+std::int64_t total_updates(const TrainFlags& flags, std::int64_t samples, std::int64_t batch_size) {
+  const std::int64_t per_epoch =
+      (samples - 1) / batch_size / distributed::get_world_size() / flags.accumulate + 1;
   if (flags.epochs > std::numeric_limits<std::int64_t>::max() / per_epoch)
     throw UsageError("--epochs is too large");
   return per_epoch * flags.epochs;
@@ -77,6 +65,7 @@ class EpochLines : public callbacks::Callback {
 
  private:
   void print(const std::string& evaluation) const {
+    if (!is_first_rank()) return;
     fmt::print("epoch {}/{}{}{}  {:.1f} s\n", run().epoch + 1, run().epochs, line_, evaluation,
                watch_.seconds());
     std::fflush(stdout);
@@ -109,14 +98,14 @@ class StopOnSignal {
 };
 
 void check_outputs(const TrainFlags& flags) {
-  if (!flags.out.empty() && !flags.out.ends_with(".safetensors")) {
-    throw UsageError("--out must end in .safetensors; Oarlock cannot write ONNX");
+  if (!flags.out.empty() && !flags.out.ends_with(".onnx") && !flags.out.ends_with(".safetensors")) {
+    throw UsageError("--out must end in .onnx or .safetensors");
   }
   for (const std::string& path : {flags.out, flags.report, flags.log}) expect_writable(path);
 }
 
 FitOptions fit_options(const TrainFlags& flags, const Task& task) {
-  FitOptions options{.batch_size = batch_size_of(flags.model),
+  FitOptions options{.batch_size = task.batch_size(),
                      .epochs = flags.epochs,
                      .shuffle = !flags.no_shuffle,
                      .callbacks = {EpochLines()},
@@ -124,7 +113,7 @@ FitOptions fit_options(const TrainFlags& flags, const Task& task) {
                      .checkpoint_dir = flags.checkpoint_dir,
                      .checkpoint_every = flags.checkpoint_every,
                      .resume = flags.resume,
-                     .metadata = task.to_metadata()};
+                     .metadata = task.checkpoint_metadata()};
   // Decoding images is the only reading that is slow enough to be worth a thread.
   if (io::data_kind(flags.data.path) == io::DataKind::images) options.num_workers = 1;
   if (!flags.log.empty()) options.callbacks.emplace_back(callbacks::JsonLog(flags.log));
@@ -132,11 +121,33 @@ FitOptions fit_options(const TrainFlags& flags, const Task& task) {
 }
 
 // Of a whole batch: the latest step may have had a short one, or a resumed run none at all.
-CompileReport full_step(const Model& model, const io::Dataset& data, std::int64_t batch_size) {
-  const Tensor sample = data.sample(0).front();
-  Shape shape(sample.shape().begin(), sample.shape().end());
-  shape.insert(shape.begin(), std::min(batch_size, data.size()));
-  return model.summary({{"", shape, sample.dtype()}}).train.value();
+CompileReport full_step(const Model& model, PrepareOptions prepared, const io::Dataset& data,
+                        std::int64_t batch_size) {
+  std::vector<InputSpec> specs;
+  for (const Tensor& field :
+       data.batch(io::epoch_batches(data.size(), {.batch_size = batch_size}).front())) {
+    specs.push_back({"", Shape(field.shape().begin(), field.shape().end()), field.dtype()});
+  }
+  const Model fixed(model.network(), {specs.begin(), specs.end() - 1}, {specs.back()});
+  prepared.replicas = 1;
+  fixed.prepare(prepared);
+  return fixed.summary().train.value();
+}
+
+/// Should the export fail, the training is not lost.
+void write_model(const Task& task, const Model& model, const std::string& path) {
+  const auto save_weights = [&](const std::string& file) {
+    save(model.network()->state_dict(), file, task.checkpoint_metadata());
+  };
+  if (!path.ends_with(".onnx")) return save_weights(path);
+  try {
+    task.export_onnx(path);
+  } catch (const Error& error) {
+    const std::string fallback = path + ".safetensors";
+    remark({error.what()});
+    save_weights(fallback);
+    throw Error(fmt::format("cannot write {}; the weights are in {}", path, fallback));
+  }
 }
 
 void write_report(const TrainFlags& flags, const CompileReport& step, const Curves& curves,
@@ -153,29 +164,32 @@ void write_report(const TrainFlags& flags, const CompileReport& step, const Curv
 void train(const TrainFlags& flags) {
   check_outputs(flags);
   seed(flags.seed);
-  Task task = Task::of(flags.model);
-  const Datasets sets = open_datasets(task, flags);
-  const Model model = make_model(task, *sets.train, flags.model);
-  if (flags.freeze) freeze_matching(*model.network(), *flags.freeze);
-  PrepareOptions prepared = preparation(task, flags.model);
-  prepared.optimizer = make_optimizer(models::workload(task.network), flags.optimizer,
-                                      total_updates(flags, sets.train->size()));
+  const std::unique_ptr<Task> task = make_task(flags.model);
+  const Datasets sets = open_datasets(*task, flags);
+  const Model model = task->make_model();
+  if (flags.freeze) task->freeze(*flags.freeze);
+  PrepareOptions prepared = task->preparation();
+  prepared.optimizer = make_optimizer(flags.model.name, flags.optimizer,
+                                      total_updates(flags, sets.train->size(), task->batch_size()));
   prepared.amp_configs = amp_config(flags.amp);
+  prepared.replicas = flags.replicas;
   model.prepare(prepared);
 
-  FitOptions options = fit_options(flags, task);
+  FitOptions options = fit_options(flags, *task);
   const auto curves = std::make_shared<Curves>();
   if (!flags.report.empty()) options.callbacks.emplace_back(curves);
   const StopOnSignal stop_on_signal(model);
-  fmt::print(stderr, "{}: {} samples to train on, {} to evaluate on\n", task.network,
-             sets.train->size(), sets.eval ? sets.eval->size() : 0);
+  remark({fmt::format("{}: {} samples to train on, {} to evaluate on", flags.model.name,
+                      sets.train->size(), sets.eval ? sets.eval->size() : 0)});
   const FitResult result = model.fit(sets.train, sets.eval ? Data(sets.eval) : Data(), options);
+  if (!is_first_rank()) return;
 
   // An unfinished run replaces --out only if its weights would be lost otherwise.
   const bool saves = !flags.out.empty() && (!result.interrupted || flags.checkpoint_dir.empty());
-  if (saves) save(model.network()->state_dict(), flags.out, options.metadata);
+  if (saves) write_model(*task, model, flags.out);
   if (!flags.report.empty() && result.updates > 0) {
-    write_report(flags, full_step(model, *sets.train, options.batch_size), *curves, result);
+    write_report(flags, full_step(model, prepared, *sets.train, options.batch_size), *curves,
+                 result);
   }
   if (!result.interrupted) return;
   const std::string outcome = !flags.checkpoint_dir.empty() ? "--resume goes on from the checkpoint"

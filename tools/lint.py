@@ -47,7 +47,7 @@ def main() -> int:
         given = [path.resolve() for path in args.files]
         python = [path for path in given if path.suffix in {".py", ".pyi"}]
         for path in set(given) - set(cpp) - set(python):
-            parser.error(f"{path} is not a C++ or Python file of this project")
+            parser.error(f"{path} is not a C, C++ or Python file of this project")
         cpp = [path for path in given if path not in python]
 
     passed = [not python or python_passes(python), not cpp or cpp_passes(cpp, args.jobs)]

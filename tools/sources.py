@@ -1,4 +1,4 @@
-"""The project's C++ files, and which of them include which."""
+"""The project's C and C++ files, and which of them include which."""
 
 import re
 from functools import cache
@@ -12,7 +12,7 @@ INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 
 def all_files() -> list[Path]:
     found = (path for folder in CODE_FOLDERS for path in (ROOT / folder).rglob("*"))
-    return sorted(path for path in found if path.suffix in {".cpp", ".h"})
+    return sorted(path for path in found if path.suffix in {".c", ".cpp", ".h"})
 
 
 def shown(path: Path) -> str:

@@ -29,7 +29,7 @@ class Tidy:
 
     def sources_for(self, files: list[Path]) -> list[Path]:
         """The sources among `files`, and one more for each header that none of them includes."""
-        chosen = [path for path in files if path.suffix == ".cpp"]
+        chosen = [path for path in files if path.suffix != ".h"]
         covered = {included for path in chosen for included in with_includes(path)}
         for header in sorted(set(files) - covered):
             users = [path for path in self.commands if header in with_includes(path)]

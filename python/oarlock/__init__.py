@@ -5,6 +5,7 @@ Its names are those of PaddlePaddle's static-graph API.
 
 from oarlock import (
     callbacks,
+    fine_tune,
     inference,
     io,
     metric,
@@ -200,6 +201,7 @@ __all__ = [
     "expand",
     "expand_as",
     "eye",
+    "fine_tune",
     "flatten",
     "flip",
     "float16",

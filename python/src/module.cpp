@@ -4,6 +4,7 @@
 #include "ir/builder.h"
 #include "ir/graph.h"
 #include "ir/location.h"
+#include "readers.h"
 
 namespace oarlock::python {
 namespace {
@@ -107,4 +108,5 @@ NB_MODULE(_core, core) {
   bind_data(module);
   bind_readers(module);
   bind_text(module);
+  bind_fine_tune(module);
 }

@@ -155,7 +155,8 @@ TEST_F(Command, AWrongCallIsStatusTwo) {
   expect_failure("train mlp --data . --lr nan", 2, "--lr");
   expect_failure("train mlp --data . --freeze '('", 2, "regular expression");
   expect_failure("train mlp --data . --resume", 2, "--checkpoint-dir");
-  expect_failure("train mlp --data . --out net.onnx", 2, ".safetensors");
+  expect_failure("train mlp --data . --out net.pt", 2, ".onnx or .safetensors");
+  expect_failure("train mlp --data . --pool mean", 2, "--pool is for ONNX files");
   expect_failure("bench alexnet", 2, "lenet");
   expect_failure("bench mlp --disable turbo", 2, "fuse_resunit");
   expect_failure("inspect mlp --enable winograd --disable winograd", 2, "both on and off");

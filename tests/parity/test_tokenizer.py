@@ -28,11 +28,9 @@ PHRASES = [
     "   ",
 ]
 # Planes 4 to 13 are empty, and 15 and 16 are private throughout.
-CODE_POINTS = [
-    chr(code)
-    for code in [*range(0xD800), *range(0xE000, 0x32400), *range(0xE0000, 0xE0200)]
-    + [0x40000, 0xF0000, 0xFFFFD, 0xFFFFE, 0x10FFFD, 0x10FFFF]
-]
+EDGES = [0x40000, 0xF0000, 0xFFFFD, 0xFFFFE, 0x10FFFD, 0x10FFFF]
+CODES = [*range(0xD800), *range(0xE000, 0x33480), *range(0xE0000, 0xE0200), *EDGES]
+CODE_POINTS = [chr(code) for code in CODES]
 
 
 @cache

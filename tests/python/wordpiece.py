@@ -2,10 +2,11 @@
 
 import json
 
-TOKENS = (
+VOCABULARY = (
     "[PAD] [UNK] [CLS] [SEP] [MASK] the boat row ##s ##ing ##er oar ##lock cafe café Row "
     "a b , . ! ' \" - ; 水 船 good bad 1 ##2"
-).split()
+)
+TOKENS = VOCABULARY.split()
 
 
 def special(token, **flags):

@@ -1,0 +1,236 @@
+/* Fine-tuning from C, and from any language that can call C. docs/c-api.md is the manual.
+ *
+ * - A call that can fail returns NULL, or else a status that the caller frees.
+ * - Strings are UTF-8. Whatever is passed in is copied before the call returns.
+ * - A struct of options starts with its own size, and 0 or NULL in any other field means its
+ *   default. Later versions only add fields at the end. NULL stands for all the defaults.
+ * - Any thread may use a model, but one at a time. Data and outputs may be shared freely.
+ */
+#ifndef OARLOCK_C_API_H
+#define OARLOCK_C_API_H
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* NOLINTBEGIN(readability-identifier-naming) */
+
+typedef struct oarlock_status oarlock_status;
+typedef struct oarlock_model oarlock_model;
+typedef struct oarlock_data oarlock_data;
+typedef struct oarlock_outputs oarlock_outputs;
+
+/* Such as "0.1.0". */
+const char* oarlock_version(void);
+
+/* Statuses. Each holds its own message, so it does not matter which thread reads it. */
+
+#define OARLOCK_OK 0
+/* The call itself is wrong: a null pointer, a negative count, a struct without its size. */
+#define OARLOCK_INVALID_ARGUMENT 1
+/* A file, a name or the data is wrong, or training has diverged. */
+#define OARLOCK_FAILED 2
+#define OARLOCK_CANCELLED 3
+/* Another call is using the model. */
+#define OARLOCK_BUSY 4
+#define OARLOCK_OUT_OF_MEMORY 5
+/* A fault in Oarlock. */
+#define OARLOCK_INTERNAL 6
+
+/* These three take NULL too, and so does every function that frees. */
+int32_t oarlock_status_code(const oarlock_status* status);
+const char* oarlock_status_message(const oarlock_status* status);
+void oarlock_status_free(oarlock_status* status);
+
+/* Models. */
+
+typedef struct oarlock_model_options {
+  uint64_t size;
+  /* The value to cut the graph at. */
+  const char* output;
+  /* "mean" or "first". */
+  const char* pool;
+  /* The outputs of a new head. Without `output`, it replaces a last linear layer. */
+  int64_t classes;
+  /* "cross_entropy", "mse" or "bce". */
+  const char* loss;
+  /* The path of a tokenizer.json, and the most tokens of a text. */
+  const char* tokenizer;
+  int64_t max_length;
+  /* The path of a checkpoint, to take the weights from. It also supplies the fields above. */
+  const char* weights;
+  /* For the head, dropout and shuffling. */
+  uint64_t seed;
+  /* The most threads that a call on this model uses. By default, the usable cores. */
+  int32_t threads;
+  /* Batch norm updates its statistics. */
+  int32_t update_statistics;
+} oarlock_model_options;
+
+/* From an ONNX file. */
+oarlock_status* oarlock_model_load(const char* path, const oarlock_model_options* options,
+                                   oarlock_model** model);
+void oarlock_model_free(oarlock_model* model);
+
+/* JSON: inputs, outputs, initializers, values, loss, and the schema with the class names. The text
+ * lasts until the next such call on this model. */
+oarlock_status* oarlock_model_describe(oarlock_model* model, const char** json);
+/* What was assumed or skipped since the last such call, a line each. The text lasts as long. */
+oarlock_status* oarlock_model_take_notes(oarlock_model* model, const char** notes);
+
+/* Freezes each weight whose whole name matches the regular expression. */
+oarlock_status* oarlock_model_freeze(oarlock_model* model, const char* pattern);
+
+typedef struct oarlock_optimizer_options {
+  uint64_t size;
+  /* "sgd", "momentum", "adam", or by default "adamw". */
+  const char* name;
+  /* By default 1e-4 for the two Adams, and 1e-3 for the others. */
+  double learning_rate;
+  /* By default none, for AdamW too. */
+  double weight_decay;
+  /* Of the gradients' global norm. */
+  double clip;
+  /* "cosine", "linear", "step" or "exponential", over `updates`. By default "constant". */
+  const char* schedule;
+  int64_t warmup;
+  int64_t updates;
+} oarlock_optimizer_options;
+
+/* Starts a new optimizer. A loaded model has the default one. */
+oarlock_status* oarlock_model_set_optimizer(oarlock_model* model,
+                                            const oarlock_optimizer_options* options);
+
+/* Data. */
+
+/* ONNX's numbers for them. */
+#define OARLOCK_FLOAT32 1
+#define OARLOCK_UINT8 2
+#define OARLOCK_INT32 6
+#define OARLOCK_INT64 7
+#define OARLOCK_BOOL 9
+#define OARLOCK_FLOAT16 10
+#define OARLOCK_FLOAT64 11
+#define OARLOCK_BFLOAT16 16
+
+/* Dense and row-major. This struct will not grow. */
+typedef struct oarlock_tensor {
+  int32_t dtype;
+  int32_t rank;
+  const int64_t* shape;
+  const void* data;
+} oarlock_tensor;
+
+/* The graph's inputs in their order, and then the labels if there are any. Samples lie along the
+ * first axis. They are not scaled. */
+oarlock_status* oarlock_data_from_tensors(const oarlock_tensor* tensors, int64_t count,
+                                          oarlock_data** data);
+/* By the model's tokenizer. `labels` may be NULL. */
+oarlock_status* oarlock_data_from_texts(oarlock_model* model, const char* const* texts,
+                                        int64_t count, const oarlock_tensor* labels,
+                                        oarlock_data** data);
+
+typedef struct oarlock_data_options {
+  uint64_t size;
+  /* The column or array of labels. */
+  const char* label;
+  /* The columns or arrays of inputs. */
+  const char* const* columns;
+  int64_t column_count;
+  /* An input becomes (value - mean) / std, with one number in each list or one for each channel. */
+  const double* mean;
+  const double* std;
+  int64_t scaling_count;
+  /* For prediction: labels need not be there. */
+  int32_t unlabelled;
+  /* Of a folder, read the test split. */
+  int32_t test_split;
+} oarlock_data_options;
+
+/* An .npz, a table, or a folder of images or IDX files. The first labelled data that a model opens
+ * settles its class names and its scaling. */
+oarlock_status* oarlock_data_open(oarlock_model* model, const char* path,
+                                  const oarlock_data_options* options, oarlock_data** data);
+/* 0 for NULL. */
+int64_t oarlock_data_size(const oarlock_data* data);
+void oarlock_data_free(oarlock_data* data);
+
+/* Training. */
+
+/* One update on all of `batch`. `loss`, which may be NULL, is that before the update. */
+oarlock_status* oarlock_model_step(oarlock_model* model, const oarlock_data* batch, double* loss);
+
+typedef struct oarlock_progress {
+  uint64_t size;
+  /* Both count from 1, and go on counting after a resume. */
+  int64_t epoch;
+  int64_t update;
+  /* Of the whole run. */
+  int64_t updates;
+  /* Of the latest update. */
+  double loss;
+  double learning_rate;
+  /* NaN, except in the call that follows an evaluation. */
+  double eval_loss;
+  double eval_accuracy;
+} oarlock_progress;
+
+typedef struct oarlock_fit_options {
+  uint64_t size;
+  /* By default 1 and 32. */
+  int64_t epochs;
+  int64_t batch_size;
+  /* Evaluated after each epoch. */
+  const oarlock_data* eval_data;
+  /* Called on the caller's thread after each update and evaluation. Any result but 0 cancels. */
+  int32_t (*progress)(const oarlock_progress* progress, void* context);
+  void* context;
+  /* Holds last.safetensors, which is replaced after each epoch, after every `checkpoint_every`
+   * updates, and on cancelling. */
+  const char* checkpoint_dir;
+  int64_t checkpoint_every;
+  /* Goes on from that file with the bits of an unbroken run, or starts afresh if there is none. */
+  int32_t resume;
+  int32_t no_shuffle;
+} oarlock_fit_options;
+
+oarlock_status* oarlock_model_fit(oarlock_model* model, const oarlock_data* data,
+                                  const oarlock_fit_options* options);
+/* Has the running fit, or else the next, return OARLOCK_CANCELLED after its current update. Any
+ * thread or signal handler may call it at any time. */
+void oarlock_model_cancel(oarlock_model* model);
+
+/* `batch_size` may be 0, and either result NULL. Only cross_entropy has an accuracy that is not
+ * NaN. */
+oarlock_status* oarlock_model_evaluate(oarlock_model* model, const oarlock_data* data,
+                                       int64_t batch_size, double* loss, double* accuracy);
+
+/* The weights and the optimizer's state. ".safetensors" is added to a path that lacks it. Load
+ * into a model with the same options and the same optimizer. */
+oarlock_status* oarlock_model_save_checkpoint(oarlock_model* model, const char* path);
+oarlock_status* oarlock_model_load_checkpoint(oarlock_model* model, const char* path);
+
+/* Shipping. */
+
+/* Writes an ONNX file. */
+oarlock_status* oarlock_model_export(oarlock_model* model, const char* path);
+
+/* Gives what that file would give. `batch_size` may be 0. */
+oarlock_status* oarlock_model_predict(oarlock_model* model, const oarlock_data* data,
+                                      int64_t batch_size, oarlock_outputs** outputs);
+/* 0 for NULL. */
+int64_t oarlock_outputs_count(const oarlock_outputs* outputs);
+/* `name` may be NULL. Both point into `outputs`. */
+oarlock_status* oarlock_outputs_get(const oarlock_outputs* outputs, int64_t index,
+                                    const char** name, oarlock_tensor* tensor);
+void oarlock_outputs_free(oarlock_outputs* outputs);
+
+/* NOLINTEND(readability-identifier-naming) */
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,144 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "oarlock/inference.h"
+#include "oarlock/io/data.h"
+#include "oarlock/model.h"
+#include "oarlock/onnx/load.h"
+
+/// From an ONNX file to a tuned one. The command and the C API are thin layers over this, and
+/// docs/fine-tuning.md is the manual.
+namespace oarlock::fine_tune {
+
+struct OptimizerOptions {
+  /// "sgd", "momentum", "adam", or by default "adamw".
+  std::string name;
+  /// By default 1e-4 for the two Adams, and 1e-3 for the others.
+  std::optional<double> learning_rate;
+  /// By default 0.01 for AdamW, and 0 for the others.
+  std::optional<double> weight_decay;
+  /// Of the gradients' global norm.
+  std::optional<double> clip;
+  /// "cosine", "linear", "step", "exponential", or by default "constant".
+  std::string schedule;
+  std::int64_t warmup = 0;
+  /// Of the whole run, for a schedule to spread over.
+  std::int64_t updates = 0;
+};
+
+optimizer::Optimizer make_optimizer(const OptimizerOptions& options = {});
+
+/// The loss "cross_entropy", "mse" or "bce", and the metrics that go with it.
+PrepareOptions preparation(const std::string& loss);
+/// How data must be read for that loss.
+io::Labels labels_for(const std::string& loss);
+
+/// Freezes each weight whose whole name matches the regular expression. A layer whose running
+/// statistics match runs in eval mode. No match is an error.
+void freeze(const nn::Layer& network, const std::string& pattern);
+
+/// For an exported network: with it, a Tuner reads data as it was read in training.
+Metadata export_metadata(const std::string& loss, const io::Schema& schema);
+
+/// For each output, all samples. Where batches differ in a size, zeros fill up the smaller.
+std::vector<Tensor> predict(const inference::Predictor& predictor, const io::Dataset& data,
+                            std::int64_t batch_size);
+
+/// What is not given is taken from `weights`, or else from the model's metadata.
+struct Options {
+  /// The value to cut the graph at. By default, its first output.
+  std::string output;
+  /// "mean" or "first": one vector for each sample, from a sequence or an image.
+  std::string pool;
+  /// The outputs of a new linear head. Without `output`, it replaces a last linear layer.
+  std::int64_t classes = 0;
+  /// By default "bce" after a final Sigmoid, and otherwise "cross_entropy".
+  std::string loss;
+  /// With it, the input of a table is its text.
+  std::optional<io::Tokenizer> tokenizer;
+  /// The most tokens of a text. By default the tokenizer's, and never more than the model takes.
+  std::optional<std::int64_t> max_length;
+  /// Batch norm uses each batch's statistics, and updates the stored ones.
+  bool update_statistics = false;
+  /// Initializers to train although they look like constants.
+  std::vector<std::string> trainable;
+  /// A safetensors file to take the weights from.
+  std::filesystem::path weights;
+  std::optional<WeightLayout> layout;
+  /// For `preparation` and `predictor`. 0 is OpenMP's default.
+  int threads = 0;
+};
+
+/// An ONNX model, made ready to train. Copies are the same tuner; one thread may use it at a time.
+///
+///     fine_tune::Tuner tuner("model.onnx", {.pool = "mean", .classes = 4});
+///     const io::Data data = tuner.open_data("train.npz");
+///     Model model(tuner.network(), tuner.inputs());
+///     model.prepare(tuner.preparation(fine_tune::make_optimizer()));
+///     model.fit(data.dataset, {}, {.batch_size = 32});
+///     tuner.export_onnx("tuned.onnx");
+class Tuner {
+ public:
+  explicit Tuner(const std::filesystem::path& model, const Options& options = {});
+
+  /// The graph as the file has it. It shares its weights with `network`.
+  const onnx::Network& original() const;
+  /// Gives what the loss takes, so it ends before a final Softmax or Sigmoid.
+  const nn::AnyLayer& network() const;
+  const std::vector<InputSpec>& inputs() const;
+  /// Where the file's batch size could not be freed.
+  std::optional<std::int64_t> fixed_batch_size() const;
+  /// Of the export and of `predictor`.
+  const std::vector<std::string>& output_names() const;
+  /// The one of those that the loss is about.
+  const std::string& trained_output() const;
+  const std::string& loss() const;
+  /// The final "Softmax", "LogSoftmax" or "Sigmoid" that those two have beyond `network`, or "".
+  const std::string& activation() const;
+  /// The model's own, or else that of the first labelled data.
+  const std::optional<io::Schema>& schema() const;
+  /// Where `network` has its classes, unless the shape of the labels says otherwise.
+  std::int64_t class_axis() const;
+  /// JSON: `inputs`, `outputs`, `initializers` (each with `trained`), the `values` to cut at, the
+  /// `loss` and the `schema`.
+  std::string describe() const;
+  /// What was assumed or changed since the last call, for the user to see.
+  std::vector<std::string> take_notes() const;
+
+  /// As the function above. The names are those of the file's initializers, and `head.*`.
+  void freeze(const std::string& pattern) const;
+
+  /// Reads data into the shapes and dtypes of the inputs, and checks the labels against the output.
+  /// Of `options.labels`, only `none` counts.
+  io::Data open_data(const std::string& path, io::DataOptions options = {}) const;
+  /// The same for texts in memory: see `io::Texts`.
+  io::DatasetPtr texts(const std::vector<std::vector<std::string>>& columns,
+                       const Tensor& labels = {}) const;
+  /// Inputs that the model takes, of ones and zeros. Each free size but the first is `length`.
+  std::vector<Tensor> example(std::int64_t batch_size, std::int64_t length) const;
+  /// The greatest such length up to `wanted` that the model runs on, as found by running it.
+  std::int64_t usable_length(std::int64_t wanted) const;
+
+  /// The loss, the metrics and the place, for `Model::prepare`.
+  PrepareOptions preparation(const optimizer::Optimizer& optimizer = {}) const;
+  /// To save with the weights, so that `Options::weights` needs no other option.
+  Metadata checkpoint_metadata() const;
+
+  /// Runs what `export_onnx` would write now.
+  inference::Predictor predictor() const;
+  /// The graph takes what it always took: the scaling of `schema` is in its metadata, not its ops.
+  void export_onnx(const std::filesystem::path& path) const;
+
+  struct State;
+
+ private:
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace oarlock::fine_tune

@@ -1,0 +1,127 @@
+"""From an ONNX file to a tuned one. `docs/fine-tuning.md` is the manual."""
+
+import json
+import os
+import warnings
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, Literal, Unpack
+
+from oarlock import _core
+from oarlock._checkpoint import Layout, Path, save
+from oarlock._framework import CPUPlace
+from oarlock._model import Model
+from oarlock._types import Array, ArrayLike
+from oarlock.io.dataset import NativeDataset
+from oarlock.io.readers import Data, DataOptions, _open
+from oarlock.io.text import Tokenizer, text_columns
+from oarlock.metric import _Ready
+from oarlock.nn.layer import NativeLayer
+from oarlock.optimizer import Optimizer
+from oarlock.static.program import InputSpec
+
+__all__ = ["Tuner"]
+
+
+class _NativeMetric(_Ready):
+    def __init__(self, handle: _core.Handle) -> None:
+        self._handle = handle
+
+
+class Tuner:
+    """An ONNX model, made ready to train. What is not given comes from `weights`, or from the file.
+
+    Args:
+        model: The ONNX file.
+        output: The value to cut the graph at. By default, its first output.
+        pool: Makes one vector for each sample, from a sequence or an image.
+        classes: The outputs of a new head. Without `output`, it replaces a last linear layer.
+        loss: By default "bce" after a final Sigmoid, and otherwise "cross_entropy".
+        tokenizer: A tokenizer or its file. With it, the input of a table is its text.
+        max_length: The most tokens of a text.
+        update_statistics: Batch norm uses each batch's statistics, and updates the stored ones.
+        trainable: Initializers to train although they look like constants.
+        weights: A safetensors file to take the weights from.
+        layout: That of weights which Oarlock did not write.
+        threads: 0 is OpenMP's default.
+
+    Attributes:
+        network: Gives what the loss takes, so it ends before a final Softmax or Sigmoid.
+        notes: What was assumed or changed.
+    """
+
+    def __init__(
+        self,
+        model: Path,
+        *,
+        output: str = "",
+        pool: Literal["", "mean", "first"] = "",
+        classes: int = 0,
+        loss: Literal["", "cross_entropy", "mse", "bce"] = "",
+        tokenizer: Tokenizer | Path | None = None,
+        max_length: int | None = None,
+        update_statistics: bool = False,
+        trainable: Sequence[str] = (),
+        weights: Path = "",
+        layout: Layout | None = None,
+        threads: int = 0,
+    ) -> None:
+        if isinstance(tokenizer, str | os.PathLike):
+            tokenizer = Tokenizer.from_file(tokenizer)
+        ending = {"output": output, "pool": pool, "classes": classes, "loss": loss}
+        text = {"tokenizer": tokenizer, "max_length": max_length}
+        state = {"weights": os.fspath(weights), "layout": layout, "trainable": trainable}
+        running = {"update_statistics": update_statistics, "threads": threads}
+        self._handle = _core.new_tuner(os.fspath(model), {**ending, **text, **state, **running})
+        network, inputs, _, _ = _core.tuner_parts(self)
+        self.network = NativeLayer(network)
+        self.inputs = [InputSpec(*spec) for spec in inputs]
+        self.output_names = _core.tuner_output_names(self)
+        self.notes = _core.tuner_take_notes(self)
+        self._threads = threads
+
+    def describe(self) -> dict[str, Any]:
+        """`inputs`, `outputs`, `initializers`, the `values` to cut at, `loss` and `schema`."""
+        described: dict[str, Any] = json.loads(_core.tuner_describe(self))
+        return described
+
+    def freeze(self, pattern: str) -> None:
+        """Freezes each weight whose whole name matches: the file's own names, and `head.*`."""
+        _core.tuner_freeze(self, pattern)
+        for note in _core.tuner_take_notes(self):
+            warnings.warn(note, stacklevel=2)
+
+    def open_data(self, path: Path, **options: Unpack[DataOptions]) -> Data:
+        """As `io.open_data`, fitted to the model. The first labelled data settles the schema."""
+        return _open(partial(_core.tuner_open_data, self, os.fspath(path)), options)
+
+    def texts(
+        self,
+        texts: Sequence[str],
+        labels: ArrayLike | None = None,
+        *,
+        pairs: Sequence[str] | None = None,
+    ) -> NativeDataset:
+        """Texts as the model's inputs, and then their labels."""
+        return NativeDataset(_core.tuner_texts(self, text_columns(texts, pairs), labels))
+
+    def model(self, optimizer: Optimizer | None = None, **options: Any) -> Model:
+        """The network, prepared with its loss and metrics. The options go to `Model.prepare`."""
+        _, _, loss, metrics = _core.tuner_parts(self)
+        model = Model(self.network, self.inputs)
+        options.setdefault("place", CPUPlace(self._threads))
+        model.prepare(optimizer, NativeLayer(loss), list(map(_NativeMetric, metrics)), **options)
+        return model
+
+    def predict(self, data: NativeDataset, batch_size: int = 32) -> dict[str, Array]:
+        """What the export would give. Where batches differ in a size, zeros fill up the smaller."""
+        outputs = _core.tuner_predict(self, data, batch_size)
+        return dict(zip(self.output_names, outputs, strict=True))
+
+    def save_weights(self, path: Path) -> None:
+        """A safetensors file that `weights` takes without any other option."""
+        save(self.network.state_dict(), path, metadata=_core.tuner_checkpoint_metadata(self))
+
+    def export_onnx(self, path: Path) -> None:
+        """The class names, the scaling and the tokenizer go into the file's metadata."""
+        _core.tuner_export(self, os.fspath(path))

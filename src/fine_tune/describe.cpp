@@ -1,0 +1,89 @@
+// Tells what a model holds.
+
+#include <nlohmann/json.hpp>
+
+#include "fine_tune/state.h"
+#include "oarlock/error.h"
+
+namespace oarlock::fine_tune {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json entry(const std::string& name, DType dtype, const Shape& shape) {
+  Json sizes = Json::array();
+  for (const Dim& size : shape) {
+    sizes.push_back(size.is_known() ? Json(size.value()) : Json(to_string(size)));
+  }
+  return {{"name", name}, {"dtype", to_string(dtype)}, {"shape", sizes}};
+}
+
+Variables results_of(const nn::Layer& network, const std::vector<InputSpec>& inputs) {
+  const ProgramGuard guard(Program(), Program{});
+  return network.call(declare(inputs));
+}
+
+Json weights_of(const Tuner& tuner) {
+  Json weights = Json::array();
+  for (const auto& [name, parameter] : tuner.network()->named_state()) {
+    const Ints& shape = parameter.shape();
+    weights.push_back(entry(name, parameter.dtype(), {shape.begin(), shape.end()}));
+    weights.back()["trained"] = parameter.is_weight() && parameter.attr().trainable;
+    weights.back()["kind"] = parameter.is_weight() ? "weight" : "statistics";
+  }
+  for (const std::string& name : tuner.original().constant_names()) {
+    weights.push_back({{"name", name}, {"trained", false}, {"kind", "constant"}});
+  }
+  return weights;
+}
+
+/// Those that a head could take: floats with a row for each sample.
+Json values_of(const onnx::Network& graph) {
+  const std::vector<std::string> names = graph.value_names();
+  Variables results;
+  try {
+    results = results_of(graph.cut(names), graph.inputs());
+  } catch (const Error&) {
+    // One that cannot be an output must not hide the others, which then go without their shapes.
+    results.clear();
+  }
+  Json values = Json::array();
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    Json value = {{"name", names[i]}};
+    if (!results.empty()) {
+      const Variable& x = results[i];
+      if (!is_floating(x.dtype()) || x.rank() < 2) continue;
+      if (element_count(x.shape()).is_known() && !results[0].dim(0).is_known()) continue;
+      value = entry(names[i], x.dtype(), x.shape());
+    }
+    value["op"] = graph.source_of(names[i]).op;
+    if (value["op"] != "") values.push_back(value);
+  }
+  return values;
+}
+
+}  // namespace
+
+std::int64_t Tuner::class_axis() const {
+  const Variable scores = results_of(*network(), inputs()).front();
+  const std::int64_t axis = state_->ending.class_axis.likely.value_or(scores.rank() - 1);
+  return scores.rank() < 3 || scores.dim(axis).is_known() ? axis : 1;
+}
+
+std::string Tuner::describe() const {
+  Json all = {{"inputs", Json::array()}, {"outputs", Json::array()}};
+  for (const InputSpec& input : inputs()) {
+    all["inputs"].push_back(entry(input.name, input.dtype, input.shape));
+  }
+  for (const Variable& output : results_of(*state_->ending.shipped, inputs())) {
+    const std::string& name = output_names()[all["outputs"].size()];
+    all["outputs"].push_back(entry(name, output.dtype(), output.shape()));
+  }
+  all["initializers"] = weights_of(*this);
+  all["values"] = values_of(original());
+  all["loss"] = loss();
+  all["schema"] = schema() ? Json::parse(schema()->to_text()) : Json();
+  return all.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace oarlock::fine_tune

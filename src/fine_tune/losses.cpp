@@ -1,0 +1,164 @@
+// Losses and optimizers by name.
+
+#include "fine_tune/losses.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "oarlock/fine_tune.h"
+#include "oarlock/nn/loss.h"
+#include "oarlock/ops.h"
+
+namespace oarlock::fine_tune {
+namespace {
+
+bool may_match(const Shape& a, const Shape& b) {
+  return std::ranges::equal(
+      a, b, [](const Dim& x, const Dim& y) { return !x.is_known() || !y.is_known() || x == y; });
+}
+
+bool has_classes_at(const Variable& scores, const Variable& labels, std::int64_t axis) {
+  Shape positions = scores.shape();
+  if (is_floating(labels.dtype())) return may_match(positions, labels.shape());
+  if (labels.rank() == scores.rank()) {
+    if (labels.dim(axis) != 1) return false;
+    positions[axis] = 1;
+  } else {
+    positions.erase(positions.begin() + axis);
+  }
+  return may_match(positions, labels.shape());
+}
+
+/// [N, C, 1, 1] and [N, 1, C] are rows of scores, too.
+bool is_one_row(const Variable& scores) {
+  const Shape shape = scores.shape();
+  return scores.rank() > 2 && std::count(shape.begin() + 1, shape.end(), 1) == scores.rank() - 2;
+}
+
+[[noreturn]] void refuse_labels(const Variable& scores, const Variable& labels) {
+  const char* advice =
+      labels.rank() == 1 && scores.rank() > 2
+          ? "for one label a sample, pool the output (--pool mean or --pool first)"
+          : "class numbers must be integers in the output's shape without its classes, which are "
+            "on the last axis or on axis 1";
+  const auto per_sample = [](Shape shape) {
+    if (!shape.empty()) shape.front() = "N";
+    return to_string(shape);
+  };
+  fail("the output is {}, but the labels are {}{}: {}", per_sample(scores.shape()),
+       to_string(labels.dtype()), per_sample(labels.shape()), advice);
+}
+
+class ClassAccuracy : public metric::Accuracy {
+ public:
+  explicit ClassAccuracy(const ClassAxis& hint) : Accuracy({1}, "accuracy"), hint_(hint) {}
+
+  Variables compute(const Variables& outputs, const Variables& labels) const override {
+    if (outputs.empty() || labels.empty()) fail("accuracy needs an output and a label");
+    const Scored pair = with_classes_last(outputs.front(), labels.front(), hint_);
+    return Accuracy::compute({pair.scores}, {pair.labels});
+  }
+
+ private:
+  ClassAxis hint_;
+};
+
+// The labels of a regression come as [N] or [N, K], in any dtype.
+nn::Lambda with_label_like_output(const nn::AnyLayer& loss) {
+  return {"Loss", [loss](const Variable& output, const Variable& label) {
+            const auto without_ones = [](Shape shape) {
+              std::erase(shape, 1);
+              return shape;
+            };
+            const bool flat = output.rank() == 2 || label.rank() == 2;
+            if (!flat && !may_match(without_ones(output.shape()), without_ones(label.shape()))) {
+              fail("the output is {}, but the labels are {}", to_string(output.shape()),
+                   to_string(label.shape()));
+            }
+            return loss(output, reshape(cast(label, output.dtype()), output.shape()));
+          }};
+}
+
+optimizer::LearningRate decaying(const std::string& schedule, double rate, std::int64_t updates) {
+  namespace lr = optimizer::lr;
+  if (schedule == "cosine") return lr::CosineAnnealingDecay(rate, updates);
+  if (schedule == "linear") return lr::PolynomialDecay(rate, updates, 0);
+  if (schedule == "step") return lr::StepDecay(rate, (updates + 2) / 3);
+  if (schedule == "exponential") {
+    return lr::ExponentialDecay(rate, std::pow(0.01, 1 / static_cast<double>(updates)));
+  }
+  fail("the schedule must be constant, cosine, linear, step or exponential, not '{}'", schedule);
+}
+
+optimizer::LearningRate scheduled(const OptimizerOptions& options, double rate) {
+  if (options.warmup < 0) fail("the warm-up cannot take {} updates", options.warmup);
+  optimizer::LearningRate after_warmup = rate;
+  if (!options.schedule.empty() && options.schedule != "constant") {
+    const std::int64_t updates = std::max(options.updates, options.warmup) - options.warmup;
+    after_warmup = decaying(options.schedule, rate, std::max<std::int64_t>(updates, 1));
+    if (options.updates < 1) fail("a schedule needs the number of updates to spread over");
+  }
+  if (options.warmup == 0) return after_warmup;
+  // Starting from 0 would waste the first update.
+  const double first = rate / (static_cast<double>(options.warmup) + 1);
+  return optimizer::lr::LinearWarmup(after_warmup, options.warmup, first, rate);
+}
+
+}  // namespace
+
+Scored with_classes_last(Variable scores, Variable labels, const ClassAxis& hint) {
+  if (scores.rank() < 2 || labels.rank() < 1) refuse_labels(scores, labels);
+  if (is_one_row(scores) && labels.rank() == 1) return {flatten(scores, 1), labels};
+  const std::int64_t last = scores.rank() - 1;
+  Ints axes = {hint.likely.value_or(last)};
+  if (!hint.certain) axes.insert(axes.end(), {last, 1});
+  // The number of classes is seldom a free size.
+  std::ranges::stable_partition(axes, [&](auto axis) { return scores.dim(axis).is_known(); });
+  for (const std::int64_t axis : axes) {
+    if (!has_classes_at(scores, labels, axis)) continue;
+    if (labels.rank() == scores.rank()) {
+      labels = is_floating(labels.dtype()) ? move_axis(labels, axis, -1) : squeeze(labels, {axis});
+    }
+    return {move_axis(scores, axis, -1), labels};
+  }
+  refuse_labels(scores, labels);
+}
+
+io::Labels labels_for(const std::string& loss) {
+  if (loss == "cross_entropy") return io::Labels::classes;
+  if (loss == "bce") return io::Labels::binary;
+  if (loss == "mse") return io::Labels::values;
+  fail("the loss must be cross_entropy, mse or bce, not '{}'", loss);
+}
+
+PrepareOptions preparation(const std::string& loss, const ClassAxis& hint) {
+  const io::Labels labels = labels_for(loss);
+  if (labels == io::Labels::values) return {.loss = with_label_like_output(nn::MSELoss())};
+  if (labels == io::Labels::binary)
+    return {.loss = with_label_like_output(nn::BCEWithLogitsLoss())};
+  const auto cross_entropy = [hint](const Variable& output, const Variable& label) {
+    const Scored pair = with_classes_last(output, label, hint);
+    return nn::functional::cross_entropy(pair.scores, pair.labels);
+  };
+  return {.loss = nn::Lambda("CrossEntropyLoss", cross_entropy), .metrics = {ClassAccuracy(hint)}};
+}
+
+PrepareOptions preparation(const std::string& loss) { return preparation(loss, ClassAxis{}); }
+
+optimizer::Optimizer make_optimizer(const OptimizerOptions& options) {
+  const std::string name = options.name.empty() ? "adamw" : options.name;
+  const optimizer::LearningRate rate =
+      scheduled(options, options.learning_rate.value_or(name.starts_with("adam") ? 1e-4 : 1e-3));
+  const double decay =
+      options.weight_decay.value_or(name == "adamw" ? optimizer::AdamWOptions().weight_decay : 0);
+  const nn::GradientClip clip = options.clip ? nn::ClipGradByGlobalNorm(*options.clip) : nullptr;
+  if (name == "sgd") return optimizer::SGD(rate, {.weight_decay = decay, .grad_clip = clip});
+  if (name == "adam") return optimizer::Adam(rate, {.weight_decay = decay, .grad_clip = clip});
+  if (name == "adamw") return optimizer::AdamW(rate, {.weight_decay = decay, .grad_clip = clip});
+  if (name != "momentum")
+    fail("the optimizer must be sgd, momentum, adam or adamw, not '{}'", name);
+  return optimizer::Momentum(rate, {.weight_decay = decay, .grad_clip = clip});
+}
+
+}  // namespace oarlock::fine_tune

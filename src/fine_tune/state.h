@@ -1,0 +1,24 @@
+#pragma once
+
+#include "fine_tune/ending.h"
+
+namespace oarlock::fine_tune {
+
+struct Tuner::State {
+  /// With what the files had to add.
+  Options options;
+  onnx::Network original;
+  Ending ending;
+  std::vector<std::string> output_names;
+  std::string trained_output;
+  std::optional<io::Schema> schema;
+  /// The schema from before a new head: its inputs still hold, but not its classes.
+  std::optional<io::Schema> inherited;
+  std::vector<std::string> notes;
+
+  /// What `usable_length` has found: the model runs on the one, and not on the other.
+  std::int64_t good_length = 0;
+  std::optional<std::int64_t> bad_length;
+};
+
+}  // namespace oarlock::fine_tune
