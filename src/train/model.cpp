@@ -143,7 +143,7 @@ void Model::save_and_stop() const noexcept { session_->interrupt_wanted = true; 
 void Model::save(const std::string& path, const ModelSaveOptions& options) const {
   const Session::Entry entry(*session_);
   if (!options.training) return export_network(session_->blueprint(), path, options.metadata);
-  oarlock::save(train::snapshot(*session_), file_of(path));
+  oarlock::save(train::snapshot(*session_), file_of(path), options.metadata);
 }
 
 std::vector<std::string> Model::load(const std::string& path,
