@@ -1,6 +1,7 @@
 // Arithmetic, logic, activations and casts.
 
 #include <cmath>
+#include <numbers>
 
 #include "oarlock/nn/activation.h"
 #include "oarlock/nn/functional.h"
@@ -152,6 +153,39 @@ Variable asinh_of(const Operand& x) {
   return side * log1p(size + size * (size / (1 + sqrt(size * size + 1))));
 }
 
+/// The angle of (across, up), from a guess within 0.1 of it. Each step leaves a third of the cube
+/// of the error, and the last one has the angle's gradient.
+Variable refined_angle(Variable angle, const Variable& across, const Variable& up) {
+  for (int step = 0; step < 2; ++step) {
+    angle = detach(angle);
+    const Variable cosine = cos(angle);
+    const Variable sine = sin(angle);
+    angle = angle + (up * cosine - across * sine) / (across * cosine + up * sine);
+  }
+  return angle;
+}
+
+Variable rough_angle(const Variable& across, const Variable& up) {
+  return up / (abs(up) + across) * (std::numbers::pi / 2);
+}
+
+Variable other_leg(const Operand& x) { return sqrt((1 - x) * (1 + x)); }
+
+Variable atan_of(const Operand& x) {
+  const Variable up = clip(x, -1e18, 1e18);
+  return refined_angle(rough_angle(ones({}), up), ones({}), up);
+}
+
+Variable asin_of(const Operand& x) {
+  const Variable across = other_leg(x);
+  return refined_angle(rough_angle(across, x.variable()), across, x.variable());
+}
+
+Variable acos_of(const Operand& x) {
+  const Variable up = other_leg(x);
+  return refined_angle(std::numbers::pi / 2 - rough_angle(up, x.variable()), x.variable(), up);
+}
+
 Variable erf_of(const Operand& x) { return cast(erf(x), x.variable().dtype()); }
 
 }  // namespace
@@ -160,10 +194,13 @@ Rules elementwise_rules() {
   using O = const Op&;
   return {
       {"Abs", unary<abs>},
+      {"Acos", unary<acos_of>},
       {"Acosh", unary<acosh_of>},
       {"Add", binary<add>},
       {"And", binary<logical_and>},
+      {"Asin", unary<asin_of>},
       {"Asinh", unary<asinh_of>},
+      {"Atan", unary<atan_of>},
       {"Atanh", unary<atanh_of>},
       {"Cast", [](O op) -> Results { return cast(op.input(0), computed_dtype(op.integer("to"))); },
        "to saturate round_mode", 0, "Every float type is float32"},

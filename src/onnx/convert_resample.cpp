@@ -110,12 +110,29 @@ class Resizer {
     Variable x = op_.input(0);
     for (const Stretch& stretch : stretches(op_, is_old_)) {
       if (stretch.from == stretch.to && stretch.scale == 1) continue;
+      if (mapping_ == "align_corners") check_corners(stretch);
       x = mode_ == "nearest" ? nearest(x, stretch) : cast(interpolated(x, stretch), x.dtype());
     }
     return x;
   }
 
  private:
+  /// Where a scale leaves a fraction, ONNX's reference aligns the corners to that fractional size,
+  /// but PyTorch and ONNX Runtime to the whole one. Only for PyTorch's files is the intent clear.
+  void check_corners(const Stretch& stretch) const {
+    const double scale = stretch.scale.value_or(1);
+    if (op_.mode.from_pytorch || scale == std::floor(scale)) return;
+    const double size =
+        scale *
+        static_cast<double>(fixed(stretch.from, "a size that align_corners scales by a fraction"));
+    if (std::abs(size - std::round(size)) > 1e-6 * size) {
+      fail(
+          "runtimes disagree on align_corners where a scale gives the size {:.5}; resize by sizes "
+          "instead",
+          size);
+    }
+  }
+
   /// Where each result lies among the inputs.
   Variable coordinates(const Stretch& stretch) const {
     const Variable i = arange(stretch.to, float32);
@@ -272,18 +289,42 @@ class GridSampler {
   bool align_corners_;
 };
 
+Results convert_affine_grid(const Op& op) {
+  const Shape sizes = op.sizes(1);
+  if (sizes.size() != 4 && sizes.size() != 5) fail("it needs the size of images or volumes");
+  Shape shape(sizes.begin() + 2, sizes.end());
+  Variables coordinates;
+  for (auto axis = std::ssize(shape) - 1; axis >= 0; --axis) {
+    const Dim& size = shape[axis];
+    const Variable i = arange(size, float32);
+    const Variable unit = op.flag("align_corners") ? 2 * i / max(size - 1, 1) : (2 * i + 1) / size;
+    Shape along(shape.size() - axis, 1);
+    along[0] = size;
+    coordinates.push_back(ops::expand_to(ops::reshape_to(unit - 1, along), shape));
+  }
+  coordinates.push_back(ones(shape));
+  const Variable points = flatten(stack(coordinates, -1), 0, -2);
+  const Variable grid = matmul(points, op.input(0), false, true);
+  shape.insert(shape.begin(), grid.dim(0));
+  shape.push_back(grid.dim(-1));
+  return ops::reshape_to(grid, shape);
+}
+
 Results convert_resize(const Op& op) { return Resizer(op).run(); }
 
 }  // namespace
 
 Rules resample_rules() {
   return {
+      {"AffineGrid", convert_affine_grid, "align_corners", kInputs<1>},
       {"GridSample", [](const Op& op) -> Results { return GridSampler(op).run(); },
        "align_corners mode padding_mode"},
       {"Resize", convert_resize,
        "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
        "extrapolation_value keep_aspect_ratio_policy mode nearest_mode",
-       kInputs<1, 2, 3>, "Not tf_crop_and_resize"},
+       kInputs<1, 2, 3>,
+       "Not tf_crop_and_resize. With align_corners, scales must give whole sizes, except in "
+       "PyTorch's files"},
       {"Upsample", convert_resize, "mode scales", kInputs<1>},
   };
 }

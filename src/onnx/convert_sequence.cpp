@@ -21,8 +21,33 @@ Variable reordered(const Variable& gates, const Ints& order) {
   return concat(chosen);
 }
 
+using Texts = std::vector<std::string>;
+
+/// The plain recurrence has no op of its own, so its steps are written out.
+F::RecurrentResult unrolled(const Op& op, const Variable& x, const F::RecurrentWeights& weights,
+                            const Operand& first, const F::RecurrentOptions& options,
+                            const std::string& activation) {
+  constexpr std::int64_t kMostSteps = 10'000;
+  const std::int64_t length = fixed(x.dim(0), "the length of its sequences");
+  if (length < 1 || length > kMostSteps) fail("its length must lie in [1, {}]", kMostSteps);
+  if (activation != "Tanh" && activation != "Relu")
+    fail("the activation {} is not supported", activation);
+  Variable projected = matmul(x, weights.input, false, true);
+  if (op.has(3)) projected = projected + (weights.input_bias + weights.hidden_bias);
+  Variables steps = chunk(projected, length);
+  Variable hidden = first.defined() ? unsqueeze(first, {0}) : full_like(steps[0], 0);
+  for (std::int64_t i = 0; i < length; ++i) {
+    const std::int64_t t = options.reverse ? length - 1 - i : i;
+    const Variable total = steps[t] + matmul(hidden, weights.hidden, false, true);
+    const Variable next = activation == "Tanh" ? tanh(total) : F::relu(total);
+    const Variable runs = op.has(4) ? unsqueeze(options.lengths > t, {1}) : Variable();
+    hidden = runs.defined() ? where(runs, next, hidden) : next;
+    steps[t] = runs.defined() ? where(runs, next, 0) : next;
+  }
+  return {concat(steps), squeeze(hidden, {0})};
+}
+
 void check_recurrent(const Op& op, bool is_lstm) {
-  using Texts = std::vector<std::string>;
   const Texts usual = is_lstm ? Texts{"Sigmoid", "Tanh", "Tanh"} : Texts{"Sigmoid", "Tanh"};
   const auto given = op.get<Texts>("activations", usual);
   for (std::size_t i = 0; i < given.size(); ++i) {
@@ -37,7 +62,8 @@ F::RecurrentResult one_direction(const Op& op, const Variable& x, std::int64_t d
                                  bool reverse) {
   const bool is_lstm = op.node.op == "LSTM";
   // ONNX's gates are input, output, forget, candidate; and update, reset, candidate.
-  const Ints order = is_lstm ? Ints{0, 2, 3, 1} : Ints{1, 0, 2};
+  const bool is_plain = op.node.op == "RNN";
+  const Ints order = is_lstm ? Ints{0, 2, 3, 1} : (is_plain ? Ints{0} : Ints{1, 0, 2});
   const auto own = [&](std::size_t i) { return select(op.input(i), 0, direction); };
   F::RecurrentWeights weights{reordered(own(1), order), reordered(own(2), order)};
   if (op.has(3)) {
@@ -52,12 +78,17 @@ F::RecurrentResult one_direction(const Op& op, const Variable& x, std::int64_t d
   };
   const F::RecurrentOptions options{reverse, op.optional(4), op.flag("linear_before_reset")};
   const Operand hidden = state(5);
+  if (is_plain) {
+    const auto activations = op.get<Texts>("activations", Texts{"Tanh", "Tanh"});
+    if (direction >= std::ssize(activations)) fail("it needs an activation for each direction");
+    return unrolled(op, x, weights, hidden, options, activations[direction]);
+  }
   return is_lstm ? F::lstm(x, weights, hidden, state(6), options)
                  : F::gru(x, weights, hidden, options);
 }
 
 Results convert_recurrent(const Op& op) {
-  check_recurrent(op, op.node.op == "LSTM");
+  if (op.node.op != "RNN") check_recurrent(op, op.node.op == "LSTM");
   const std::string direction = op.choice("direction", {"forward", "reverse", "bidirectional"});
   const bool batch_first = op.flag("layout");
   const Variable x = batch_first ? swap_axes(op.input(0), 0, 1) : op.input(0);
@@ -186,6 +217,8 @@ Rules sequence_rules() {
        "The default activations, and no clip"},
       {"LSTM", convert_recurrent, "activations direction hidden_size input_forget layout", 0,
        "The default activations, and no clip or peepholes"},
+      {"RNN", convert_recurrent, "activations direction hidden_size layout", 0,
+       "Tanh or Relu, over a fixed length, and no clip"},
       {"RotaryEmbedding", convert_rotary_embedding, "interleaved num_heads rotary_embedding_dim"},
   };
 }

@@ -61,6 +61,8 @@ struct File {
   std::map<std::string, std::string> metadata;
   /// For each value of a type that Oarlock lacks, that type. Only needing one is an error.
   std::map<std::string, std::string> foreign_types;
+  /// The program that wrote it. Only the reader sets this.
+  std::string producer;
 };
 
 /// Floats of every width are read as float32.

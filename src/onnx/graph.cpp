@@ -15,7 +15,7 @@ struct ElementType {
   std::optional<DType> dtype;
 };
 
-constexpr std::array<ElementType, 17> kElementTypes = {{{"no type"},
+constexpr std::array<ElementType, 27> kElementTypes = {{{"no type"},
                                                         {"float32", float32},
                                                         {"uint8", uint8},
                                                         {"int8"},
@@ -31,19 +31,19 @@ constexpr std::array<ElementType, 17> kElementTypes = {{{"no type"},
                                                         {"uint64"},
                                                         {"complex64"},
                                                         {"complex128"},
-                                                        {"bfloat16", bfloat16}}};
+                                                        {"bfloat16", bfloat16},
+                                                        {"float8e4m3fn"},
+                                                        {"float8e4m3fnuz"},
+                                                        {"float8e5m2"},
+                                                        {"float8e5m2fnuz"},
+                                                        {"uint4"},
+                                                        {"int4"},
+                                                        {"float4e2m1"},
+                                                        {"float8e8m0"},
+                                                        {"uint2"},
+                                                        {"int2"}}};
 
 bool is_listed(std::int64_t type) { return type >= 0 && type < std::ssize(kElementTypes); }
-
-std::vector<const Graph*> branches(const Node& node) {
-  std::vector<const Graph*> graphs;
-  for (const auto& [name, attribute] : node.attributes) {
-    if (const auto* graph = std::get_if<std::shared_ptr<const Graph>>(&attribute)) {
-      graphs.push_back(graph->get());
-    }
-  }
-  return graphs;
-}
 
 void add_outer_names(const Graph& graph, Names& names) {
   NameSet own;
@@ -87,8 +87,19 @@ std::string element_type_name(std::int64_t element_type) {
 }
 
 std::string describe(const Node& node) {
-  const bool named = !node.name.empty() || node.outputs.empty();
-  return fmt::format("node '{}' ({})", named ? node.name : node.outputs.front(), node.op);
+  std::string name = node.name;
+  for (const std::string& output : node.outputs) name = name.empty() ? output : name;
+  return fmt::format("node '{}' ({})", name, node.op);
+}
+
+std::vector<const Graph*> branches(const Node& node) {
+  std::vector<const Graph*> graphs;
+  for (const auto& [name, attribute] : node.attributes) {
+    if (const auto* graph = std::get_if<std::shared_ptr<const Graph>>(&attribute)) {
+      graphs.push_back(graph->get());
+    }
+  }
+  return graphs;
 }
 
 Names names_read(const Node& node) {

@@ -16,6 +16,9 @@ using NameSet = std::set<std::string>;
 /// "node 'name' (Op)". A node without a name goes by its first output.
 std::string describe(const Node& node);
 
+/// The graphs among the node's attributes.
+std::vector<const Graph*> branches(const Node& node);
+
 /// The node's inputs, and the outer values that its branches read.
 Names names_read(const Node& node);
 

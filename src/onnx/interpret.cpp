@@ -130,6 +130,11 @@ NameSet shape_values(const std::vector<Node>& nodes) {
       const bool needed = among(rule->known, i) || (feeds_a_shape && !among(rule->type_only, i));
       if (needed && !node->inputs[i].empty()) found.insert(node->inputs[i]);
     }
+    for (const Graph* branch : branches(*node)) {
+      for (std::size_t i = 0; i < std::min(branch->outputs.size(), node->outputs.size()); ++i) {
+        if (found.contains(node->outputs[i])) found.insert(branch->outputs[i].name);
+      }
+    }
   }
   return found;
 }

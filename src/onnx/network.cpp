@@ -115,14 +115,15 @@ InputSpec spec_of(const ValueInfo& input) {
   return spec;
 }
 
-std::optional<Known> constant_elements(const Variable& variable) {
+std::optional<Known> constant_elements(const Variable& variable, DType dtype) {
   const ir::Graph& graph = ir::Access::graph(variable);
   const std::lock_guard lock(graph.mutex);
   const ir::Node* node = graph.producer(ir::Access::id(variable));
   while (node != nullptr && node->is(ir::kIdentity)) node = graph.producer(node->inputs[0]);
-  if (node != nullptr && node->is(ops::kConstant)) return Known::of(node->attrs.tensor("value"));
+  if (node != nullptr && node->is(ops::kConstant))
+    return Known::of(node->attrs.tensor("value").converted(dtype));
   if (node == nullptr || !ops::known_scalar(*node)) return {};
-  return Known::of(ops::scalar_tensor(node->attrs));
+  return Known::of(ops::scalar_tensor(node->attrs).converted(dtype));
 }
 
 Value input_value(const Definition& network, std::size_t i, const Variable& given) {
@@ -138,7 +139,7 @@ Value input_value(const Definition& network, std::size_t i, const Variable& give
   if (std::ranges::count(network.shape_inputs, declared.name) == 0) {
     return {cast(given, declared.dtype)};
   }
-  std::optional<Known> known = constant_elements(given);
+  std::optional<Known> known = constant_elements(given, declared.dtype);
   if (!known) {
     fail(
         "the values of the input '{}' decide a shape, so they must be few and constant: fix them "
@@ -254,7 +255,9 @@ Network network_of(File file, const LoadOptions& options) {
   Graph& graph = file.graph;
   Definition network{.outputs = options.outputs,
                      .metadata = file.metadata,
-                     .mode = {.opset = file.opset, .update_statistics = options.update_statistics},
+                     .mode = {.opset = file.opset,
+                              .update_statistics = options.update_statistics,
+                              .from_pytorch = file.producer == "pytorch"},
                      .free_batch = options.free_batch};
   if (options.outputs.empty()) {
     for (const ValueInfo& output : graph.outputs) network.outputs.push_back(output.name);

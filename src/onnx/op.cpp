@@ -15,7 +15,7 @@ const std::map<std::string_view, Rule>& all_rules() {
     std::map<std::string_view, Rule> table;
     for (const Rules& family :
          {elementwise_rules(), shaping_rules(), indexing_rules(), reduction_rules(), window_rules(),
-          resample_rules(), layer_rules(), sequence_rules()}) {
+          resample_rules(), layer_rules(), sequence_rules(), signal_rules()}) {
       for (const Rule& rule : family) table.emplace(rule.op, rule);
     }
     return table;

@@ -33,6 +33,7 @@ struct Mode {
   std::int64_t opset = 0;
   bool training = false;
   bool update_statistics = false;
+  bool from_pytorch = false;
 };
 
 /// The graph needs a number where it has a free size. With fixed sizes it may still build.
@@ -143,6 +144,7 @@ Rules window_rules();
 Rules resample_rules();
 Rules layer_rules();
 Rules sequence_rules();
+Rules signal_rules();
 
 /// Null for an op that is not supported.
 const Rule* rule_for(const Node& node);

@@ -116,6 +116,7 @@ class Reader {
   File read(proto::ModelProto& model) {
     for (const auto& entry : model.metadata_props()) file_.metadata[entry.key()] = entry.value();
     note_opset(model);
+    file_.producer = model.producer_name();
     for (const proto::FunctionProto& function : model.functions()) {
       const Names overload = field_bytes(function, kFunctionOverload);
       functions_[function_key(function.domain(), function.name(), overload)] = &function;

@@ -50,6 +50,14 @@ bool looks_like_waves(const Tensor& tensor) {
   return sines || cosines;
 }
 
+/// PyTorch's newer exporter names a folded `torch.zeros_like(x)` and its kin after the function.
+bool is_filler(const Stored& stored) {
+  const std::string stem = stored.name.substr(0, stored.name.find_last_not_of("0123456789_") + 1);
+  return is_one_of(stem, {"zeros", "ones", "full", "zeros_like", "ones_like", "full_like",
+                          "new_zeros", "new_ones", "new_full"}) &&
+         is_uniform(stored.value);
+}
+
 /// How the nodes use each value, looking through those that only rearrange it.
 class Uses {
  public:
@@ -63,6 +71,8 @@ class Uses {
     after_product = 1U << 3U,
     /// Under a sine or a cosine.
     angle = 1U << 4U,
+    /// One choice of a Where whose other is a mere number, as in the making of a mask.
+    beside_number = 1U << 5U,
   };
 
   explicit Uses(const Graph& graph) {
@@ -104,10 +114,15 @@ class Uses {
           to == node.attributes.end() ? nullptr : std::get_if<std::int64_t>(&to->second);
       return type != nullptr && !is_floating(stored_dtype(*type).value_or(int64));
     }
-    if (is_one_of(node.op, {"LSTM", "GRU"})) return i > 3;
-    if (is_one_of(node.op, {"Clip", "Pad", "Pow", "OneHot", "RotaryEmbedding"})) return i > 0;
+    if (is_one_of(node.op, {"LSTM", "GRU", "RNN"})) return i > 3;
+    if (is_one_of(node.op, {"Clip", "Pad", "Pow", "OneHot", "RotaryEmbedding", "STFT"}))
+      return i > 0;
     if (is_one_of(node.op, {"SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss"})) return i > 0;
     return is_one_of(node.op, {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"});
+  }
+
+  bool is_number(const std::string& name) const {
+    return !signals_.contains(name) && !computed_.contains(name);
   }
 
   /// Rotary embeddings multiply positions by stored frequencies, and take sines of that.
@@ -128,13 +143,16 @@ class Uses {
     }
     if (is_one_of(node.op, {"Sin", "Cos"})) return angle;
     if (is_frequency(node, i)) return 0;
+
+    if (node.op == "Where" && node.inputs.size() == 3 && i > 0 && is_number(node.inputs[3 - i]))
+      return operand | beside_number;
     if (node.op == "BatchNormalization" && i > 2) return statistic;
     if (node.op == "Add" && node.inputs.size() == 2 && products_.contains(node.inputs[1 - i])) {
       return operand | after_product;
     }
-    const bool is_layer =
-        node.op.ends_with("Normalization") ||
-        is_one_of(node.op, {"Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu", "LSTM", "GRU"});
+    const bool is_layer = node.op.ends_with("Normalization") ||
+                          is_one_of(node.op, {"Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu",
+                                              "LSTM", "GRU", "RNN"});
     return is_layer && i > 0 ? layer : operand;
   }
 
@@ -155,7 +173,8 @@ Kind kind_of(const Stored& stored, unsigned uses) {
                          is_uniform(value) && (value.at(0) == 0 || value.at(0) == 1);
     return made_up ? Kind::constant : Kind::weight;
   }
-  if (looks_like_mask(value) || looks_like_waves(value)) return Kind::constant;
+  if (looks_like_mask(value) || looks_like_waves(value) || is_filler(stored)) return Kind::constant;
+  if ((uses & Uses::beside_number) != 0 && is_uniform(value)) return Kind::constant;
   if (value.size() > 1) return Kind::weight;
   const bool is_bias = (uses & Uses::after_product) != 0 && !value.shape().empty();
   const bool named = stored.name.ends_with("bias") || stored.name.ends_with("weight");

@@ -1,0 +1,283 @@
+"""Imported ops against NumPy with free sizes, and their gradients against finite differences."""
+
+import numpy as np
+import pytest
+from onnx_files import field, model, node
+
+import oarlock as ol
+
+RNG = np.random.default_rng(0)
+END = 2**63 - 1
+
+
+def floats(*shape):
+    return RNG.uniform(-1, 1, shape).astype("float32")
+
+
+def free_network(nodes, inputs, stored=None, **options):
+    """A network whose sizes are all free, and its output on variables of those sizes."""
+    declared = {
+        name: ([f"{name}{i}" for i in range(x.ndim)], x.dtype.name) for name, x in inputs.items()
+    }
+    network = ol.onnx.load(model(nodes, declared, stored, **options))
+    return network(*(ol.static.data(spec.name, spec.shape, spec.dtype) for spec in network.inputs))
+
+
+SLICES = [
+    (0, END, 1),
+    (1, -1, 2),
+    (-1, END, 1),
+    (-2, 100, 1),
+    (END, -END, -1),
+    (-2, 0, -2),
+    (3, 1, 1),
+]
+
+
+@pytest.mark.parametrize(("start", "stop", "step"), SLICES)
+def test_slices_of_free_sizes(start, stop, step, run):
+    stored = {"start": [start], "stop": [stop], "axis": [-1], "step": [step]}
+    y = free_network([node("Slice", "x start stop axis step", "y")], {"x": floats(2, 1)}, stored)
+    for length in (2, 3, 6):
+        x = floats(2, length)
+        np.testing.assert_array_equal(run(y, x=x), x[:, start:stop:step])
+
+
+X = floats(2, 6, 5)
+WIDTH = [node("Shape", "x", "s"), node("Gather", "s last", "n")]
+SHAPE_CASES = {
+    "reshape with 0 and -1": (
+        [node("Reshape", "x a", "y")],
+        {"a": [0, -1, 3]},
+        X.reshape(2, -1, 3),
+    ),
+    "a last column broadcasts": (
+        [node("Slice", "x a b a", "t"), node("Mul", "x t", "y")],
+        {"a": [-1], "b": [END]},
+        X * X[..., -1:],
+    ),
+    "expand as exporters wrap it": (
+        [
+            node("Shape", "x", "s"),
+            node("Mul", "s a", "t"),
+            node("Sub", "t b", "u"),
+            node("Equal", "u last", "c"),
+            node("Where", "c one u", "v"),
+            node("Expand", "row v", "y"),
+        ],
+        {"a": [1, 1, 0], "b": [0, 0, 1], "one": 1, "row": X[0, 0]},
+        np.broadcast_to(X[0, 0], X.shape),
+    ),
+    "a range down from a size": (
+        [*WIDTH, node("Range", "n last a", "y")],
+        {"a": -2},
+        np.arange(5, -1, -2),
+    ),
+    "a size scaled in floats": (
+        [
+            *WIDTH,
+            node("Cast", "n", "f", to=1),
+            node("Mul", "f a", "g"),
+            node("Ceil", "g", "h"),
+            node("Cast", "h", "m", to=7),
+            node("Range", "zero m one", "y"),
+        ],
+        {"a": 1.5, "zero": 0, "one": 1},
+        np.arange(8),
+    ),
+    "division of sizes truncates": (
+        [*WIDTH, node("Sub", "a n", "d"), node("Div", "d b", "y")],
+        {"a": [0, 12], "b": 2},
+        np.array([-2, 3]),
+    ),
+    "the root of a size": (
+        [*WIDTH, node("Cast", "n", "f", to=1), node("Sqrt", "f", "r"), node("Div", "x r", "y")],
+        {},
+        X / np.sqrt(5),
+    ),
+    "a product of sizes": (
+        [node("Shape", "x", "s"), node("ReduceProd", "s", "n"), node("Reshape", "x n", "y")],
+        {},
+        X.ravel(),
+    ),
+    "negative indices": (
+        [node("Gather", "x a", "y", axis=1)],
+        {"a": [-1, 0, -6]},
+        X[:, [-1, 0, 0]],
+    ),
+    "an uneven split": ([node("Split", "x", "a y", axis=2, num_outputs=2)], {}, X[..., 3:]),
+    "a crop by padding": (
+        [node("Pad", "x a", "y", mode="reflect")],
+        {"a": [0, -1, 2, 0, 0, 1]},
+        np.pad(X[:, 1:], [(0, 0), (0, 0), (2, 1)], "reflect"),
+    ),
+    "nearest resize": (
+        [node("Resize", "x _ a", "y")],
+        {"a": [1.0, 1.0, 2.0]},
+        X.repeat(2, 2),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SHAPE_CASES)
+def test_shape_arithmetic_on_free_sizes(name, run):
+    nodes, stored, expected = SHAPE_CASES[name]
+    got = run(free_network(nodes, {"x": X}, stored | {"last": -1}), x=X)
+    assert got.shape == expected.shape
+    np.testing.assert_allclose(got, expected, rtol=1e-6)
+
+
+def test_softmax_flattens_before_opset_13():
+    nodes = [node("Softmax", "x", "y", axis=1)]
+    for opset, axes in [(11, (1, 2)), (13, 1)]:
+        got = ol.onnx.load(model(nodes, {"x": list(X.shape)}, opset=opset))(X)
+        np.testing.assert_allclose(got, np.exp(X) / np.exp(X).sum(axes, keepdims=True), rtol=1e-5)
+
+
+def test_inverse_angles_are_exact_to_the_ends():
+    x = np.array([-1, -0.9999, -0.6, -1e-6, 0, 0.3, 0.9999, 1], "float32")
+    wide = np.array([-np.inf, -1e20, -30, -1e-9, 0, 0.4, 2, 1e4], "float32")
+    for op, oracle, given in [
+        ("Asin", np.arcsin, x),
+        ("Acos", np.arccos, x),
+        ("Atan", np.arctan, wide),
+    ]:
+        got = ol.onnx.load(model([node(op, "x", "y")], {"x": [8]}))(given)
+        np.testing.assert_allclose(got, oracle(given.astype("float64")), rtol=1e-6)
+
+
+def test_aligned_corners_of_a_fractional_size_follow_pytorch_or_are_refused():
+    resize = node(
+        "Resize", "x _ a", "y", mode="linear", coordinate_transformation_mode="align_corners"
+    )
+    source = model([resize], {"x": [1, 3]}, {"a": [1.0, 1.5]})
+    with pytest.raises(ol.Error, match="runtimes disagree"):
+        ol.onnx.load(source)
+    got = ol.onnx.load(source + field(2, "pytorch"))(np.array([[0, 3, 6]], "float32"))
+    np.testing.assert_allclose(got, [[0, 2, 4, 6]], rtol=1e-6)
+
+
+def test_an_index_outside_its_own_axis_is_refused():
+    source = model([node("GatherND", "x i", "y")], {"x": list(X.shape)}, {"i": [[0, 6]]})
+    with pytest.raises(ol.Error, match="outside"):
+        ol.onnx.load(source)(X)
+
+
+def test_dropout_follows_the_file_and_the_mode():
+    ones = np.ones((40, 50), "float32")
+    for written_for_training in (False, True):
+        stored = {"rate": 0.25, "on": written_for_training}
+        network = ol.onnx.load(
+            model([node("Dropout", "x rate on", "y mask")], {"x": [40, 50]}, stored, "y mask")
+        )
+        y, mask = network(ones)
+        np.testing.assert_allclose(y, mask / 0.75 if written_for_training else ones)
+        assert mask.mean() == pytest.approx(0.75 if written_for_training else 1, abs=0.05)
+        network.eval()
+        np.testing.assert_array_equal(network(ones)[0], ones)
+
+
+IMAGE = (2, 4, 5, 4)
+HEADS = (1, 2, 3, 4)
+SMOOTH = """Abs Asinh Celu Cos Cosh Elu Erf Exp Gelu HardSigmoid HardSwish LeakyRelu LogSoftmax
+    LpNormalization Mish Neg Relu Selu Shrink Sigmoid Sin Sinh Softmax Softplus Softsign Swish Tan
+    Tanh Transpose Flatten Trilu GlobalAveragePool GlobalMaxPool MeanVarianceNormalization ReduceL1
+    ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceSum ReduceSumSquare"""
+POSITIVE = RNG.uniform(1.2, 2, (2, 3)).astype("float32")
+# An op, its inputs, and its attributes. A tuple is the shape of an input that is differentiated, as
+# is an array; a list or a number is stored.
+GRADIENT_CASES = [
+    *[(op, [(2, 2, 2, 3)], {}) for op in SMOOTH.split()],
+    *[
+        (op, [POSITIVE], {})
+        for op in ["Acosh", "Log", "Reciprocal", "Sqrt", "ReduceLogSum", "ReduceProd"]
+    ],
+    *[
+        (op, [(2, 3), (3,)], {})
+        for op in ["Add", "Sub", "Mul", "Max", "Min", "Mean", "Sum", "PRelu", "MatMul"]
+    ],
+    *[(op, [POSITIVE, POSITIVE[::-1] / 3], {}) for op in ["Div", "Pow", "Mod", "GeGLU", "SwiGLU"]],
+    *[(op, [POSITIVE - 1.5], {}) for op in ("Acos", "Asin", "Atan", "Atanh")],
+    ("AffineGrid", [(2, 2, 3), [2, 1, 2, 3]], {}),
+    ("DFT", [(2, 5, 2), 6], {}),
+    ("STFT", [(2, 9, 1), 2, (4,)], {}),
+    ("RNN", [(3, 2, 2), (1, 2, 2), (1, 2, 2), (1, 4), [2, 3]], {"direction": "reverse"}),
+    ("ThresholdedRelu", [(2, 3)], {"alpha": 0.1}),
+    ("Clip", [(4, 3), -0.5, 0.5], {}),
+    ("Where", [[True, False, True], (2, 3), (3,)], {}),
+    ("Gemm", [(3, 2), (4, 3), (4,)], {"transA": 1, "transB": 1, "alpha": 0.5, "beta": 2.0}),
+    ("Einsum", [(2, 3, 4), (2, 4, 4), (3,)], {"equation": "b...j,bjj,k->k...b"}),
+    ("CumSum", [(2, 3), 1], {"exclusive": 1, "reverse": 1}),
+    ("TopK", [(2, 5), [2]], {}),
+    ("Gather", [(4, 3), [[1, -1], [1, 0]]], {}),
+    ("GatherElements", [(3, 3), [[1, -1], [1, 1]]], {"axis": 1}),
+    ("GatherND", [(2, 3, 2), [[[1], [1]], [[0], [2]]]], {"batch_dims": 1}),
+    ("ScatterND", [(4, 2), [[3], [1]], (2, 2)], {}),
+    ("ScatterElements", [(3, 3), [[1, 1]], (1, 2)], {"axis": 1, "reduction": "add"}),
+    ("ReverseSequence", [(3, 2), [2, 3]], {}),
+    ("Concat", [(2, 3), (1, 3)], {"axis": 0}),
+    ("Tile", [(2, 3), [2, 2]], {}),
+    ("Expand", [(2, 1), [3, 1, 4]], {}),
+    *[("Pad", [(2, 3), [1, 2, 0, 1]], {"mode": mode}) for mode in ("constant", "edge", "wrap")],
+    ("DepthToSpace", [IMAGE], {"blocksize": 2}),
+    ("SpaceToDepth", [(1, 2, 4, 4)], {"blocksize": 2}),
+    (
+        "Conv",
+        [IMAGE, (2, 2, 2, 3), (2,)],
+        {"group": 2, "auto_pad": "SAME_LOWER", "strides": [2, 1]},
+    ),
+    ("ConvTranspose", [(1, 2, 3), (2, 2, 3), (2,)], {"strides": [2], "output_shape": [8]}),
+    ("MaxPool", [(1, 1, 5, 4)], {"kernel_shape": [2, 2], "dilations": [2, 1], "ceil_mode": 1}),
+    ("AveragePool", [(1, *IMAGE)], {"kernel_shape": [2, 2, 2], "pads": [1, 0, 0, 0, 1, 1]}),
+    ("LpPool", [IMAGE], {"kernel_shape": [2, 2]}),
+    ("LRN", [IMAGE], {"size": 3, "alpha": 1.0}),
+    ("BatchNormalization", [(4, 2), (2,), (2,), [0.1, 0.2], [1.0, 2.0]], {}),
+    ("InstanceNormalization", [IMAGE, (4,), (4,)], {}),
+    ("GroupNormalization", [IMAGE, (4,), (4,)], {"num_groups": 2}),
+    ("LayerNormalization", [IMAGE, (5, 4), (4,)], {"axis": 2}),
+    ("RMSNormalization", [IMAGE, (4,)], {}),
+    *[("Resize", [IMAGE, None, [1.0, 1.0, 1.5, 0.5]], {"mode": m}) for m in ("linear", "cubic")],
+    ("GridSample", [(2, 2, 3, 3), (2, 2, 2, 2)], {"mode": "cubic"}),
+    ("Attention", [HEADS, (1, 1, 3, 4), (1, 1, 3, 2), (3, 3)], {"is_causal": 1}),
+    ("Attention", [HEADS, HEADS, HEADS], {"softcap": 1.0}),
+    ("RotaryEmbedding", [HEADS, (1, 3, 2), (1, 3, 2)], {"interleaved": 1}),
+    ("LSTM", [(3, 2, 2), (2, 8, 2), (2, 8, 2), (2, 16), [2, 3]], {"direction": "bidirectional"}),
+    ("GRU", [(3, 2, 2), (1, 6, 2), (1, 6, 2), (1, 12), None, (1, 2, 2)], {}),
+    ("SoftmaxCrossEntropyLoss", [(3, 4), [1, 3, 0]], {"ignore_index": 3}),
+]
+
+
+@pytest.mark.parametrize(
+    ("op", "given", "attributes"), GRADIENT_CASES, ids=lambda x: x if isinstance(x, str) else ""
+)
+def test_gradients_match_finite_differences(op, given, attributes):
+    rng = np.random.default_rng(1)
+    feed, stored = {}, {}
+    for i, item in enumerate(given):
+        if isinstance(item, tuple):
+            # Spaced apart, and away from the kinks at round numbers.
+            count = int(np.prod(item))
+            spaced = (rng.permutation(count) + 0.37) / count * 2 - 1
+            feed[f"x{i}"] = spaced.reshape(item).astype("float32")
+        elif item is not None:
+            (feed if isinstance(item, np.ndarray) else stored)[f"x{i}"] = item
+    names = " ".join("_" if item is None else f"x{i}" for i, item in enumerate(given))
+    declared = {name: list(x.shape) for name, x in feed.items()}
+    network = ol.onnx.load(
+        model([node(op, names, "y", **attributes)], declared, stored), free_batch=False
+    )
+    inputs = [ol.static.data(name, x.shape) for name, x in feed.items()]
+    for variable in inputs:
+        variable.stop_gradient = False
+    y = network(*inputs)
+    weights = rng.normal(size=y.shape).astype("float32")
+    executor = ol.static.Executor()
+    gradients = executor.run(feed=feed, fetch_list=ol.static.gradients(ol.sum(y * weights), inputs))
+    for (name, x), gradient in zip(feed.items(), gradients, strict=True):
+        step = rng.choice([-2e-3, 2e-3], x.shape).astype("float32")
+        high, low = (
+            executor.run(feed=feed | {name: x + s}, fetch_list=[y])[0] for s in (step, -step)
+        )
+        change = ((high - low).astype("float64") * weights).sum() / 2
+        assert np.abs(gradient).max() > 0
+        assert (gradient * step).sum() == pytest.approx(change, rel=5e-3, abs=3e-6), name
