@@ -4,6 +4,7 @@
 
 #include "oarlock/ops.h"
 #include "onnx/op.h"
+#include "onnx/whole_gathers.h"
 #include "ops/movement.h"
 
 namespace oarlock::onnx {
@@ -21,7 +22,14 @@ Results convert_gather(const Op& op) {
   const Variable x = op.input(0);
   const std::optional<Known>& known = op.value(1).known;
   if (known && known->shape.empty()) return select(x, axis, op.size(1));
-  return gather(x, from_start(op.input(1), x.dim(axis)), axis);
+  const Variable indices = op.input(1);
+  if (!counts_through(indices, x.dim(axis))) {
+    return gather(x, from_start(indices, x.dim(axis)), axis);
+  }
+  const Shape counted = indices.shape();
+  Shape shape = x.shape();
+  shape.insert(shape.erase(shape.begin() + axis), counted.begin(), counted.end());
+  return ops::reshape_to(x, shape);
 }
 
 /// The part of `x` that `indices` reach, which may be shorter on the other axes.
@@ -68,6 +76,10 @@ Variable tuple_positions(const Op& op, std::int64_t first) {
 
 Results convert_gather_nd(const Op& op) {
   const std::int64_t batches = op.integer("batch_dims", 0);
+  if (batches == 0) {
+    if (const Variable whole = gathered_whole(op.input(0), op.input(1)); whole.defined())
+      return whole;
+  }
   const Variable positions = tuple_positions(op, batches);
   const Variable x = flatten(op.input(0), batches, batches + op.shape(1).back().value() - 1);
   if (batches == 0) return gather(x, positions);

@@ -115,6 +115,28 @@ Results convert_split(const Op& op) {
   return split(op.input(0), sizes, axis);
 }
 
+/// Its inputs are the tensor that was split, the position, and the sizes of the parts.
+Results convert_sequence_at(const Op& op) {
+  const std::int64_t axis = op.axis(op.integer("axis", 0));
+  const Dim whole = op.shape(0)[axis];
+  Shape sizes = op.has(2) ? op.sizes(2) : Shape{1};
+  std::int64_t position = fixed(op.size(1), "its position");
+  if (!op.has(2) || op.rank(2) == 0) {
+    const Dim each = sizes.front();
+    if (each == 0 || (each.is_known() && each.value() < 0)) fail("its parts need a positive size");
+    const Dim start = each * (position < 0 ? (whole + each - 1) / each + position : position);
+    const Dim length = if_not_empty(min(each, whole - start));
+    if (length.is_known() && length.value() < 1) fail("there is no part {}", position);
+    sizes = {start, length, whole - start - length};
+    position = 1;
+  }
+  if (position < -std::ssize(sizes) || position >= std::ssize(sizes))
+    fail("there is no part {}", position);
+  const Variable part =
+      split(op.input(0), sizes, axis)[position < 0 ? position + sizes.size() : position];
+  return op.has(2) || op.flag("keepdims", true) ? part : squeeze(part, {axis});
+}
+
 /// A bound of a slice, counted from the start and clamped.
 Dim slice_bound(const Dim& given, const Dim& size, const Dim& least, const Dim& most) {
   // Exporters write the largest or smallest int32 or int64 for an open end.
@@ -316,6 +338,8 @@ Rules shaping_rules() {
        0, "", kInputs<0>},
       {"Slice", convert_slice, "starts ends axes", kInputs<1, 2, 3, 4>},
       {"SpaceToDepth", convert_space_to_depth, "blocksize mode"},
+      {"SequenceAt", convert_sequence_at, "axis keepdims", kInputs<1, 2>,
+       "Straight after SplitToSequence"},
       {"Split", convert_split, "axis split num_outputs", kInputs<1>},
       {"Squeeze", convert_squeeze, "axes", kInputs<1>, "With no axes, a free size always stays"},
       {"Tile", convert_tile, "", kInputs<1>},

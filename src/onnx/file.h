@@ -52,6 +52,8 @@ struct Graph {
   std::vector<Stored> initializers;
   /// In topological order, with local functions inlined.
   std::vector<Node> nodes;
+  /// The values that come from no parameter, where the exporter noted that.
+  std::vector<std::string> buffers;
 };
 
 struct File {

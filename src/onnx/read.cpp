@@ -22,6 +22,8 @@ namespace proto = ::onnx;
 constexpr int kNodeOverload = 8;
 constexpr int kFunctionDefaults = 11;
 constexpr int kFunctionOverload = 13;
+constexpr int kValueInfoMetadata = 4;
+constexpr int kGraphMetadata = 16;
 
 // Functions that call each other twice over would otherwise fill the memory.
 constexpr std::size_t kMostNodes = 1'000'000;
@@ -45,6 +47,42 @@ Names field_bytes(const google::protobuf::Message& message, int number) {
     }
   }
   return found;
+}
+
+/// The values that PyTorch's newer exporter notes as buffers, or as folded from no parameter.
+Names noted_buffers(const proto::GraphProto& graph) {
+  const auto note = [](const google::protobuf::Message& message, int field, std::string_view key) {
+    proto::StringStringEntryProto entry;
+    for (const std::string& bytes : field_bytes(message, field)) {
+      if (entry.ParseFromString(bytes) && entry.key() == key) return entry.value();
+    }
+    return std::string();
+  };
+  // It has lines such as: p_fc_weight: PARAMETER target='fc.weight'
+  const std::string signature =
+      note(graph, kGraphMetadata, "pkg.torch.export.ExportedProgram.graph_signature");
+  constexpr std::string_view kMark = "PARAMETER target='";
+  Names parameters;
+  for (auto at = signature.find(kMark); at != std::string::npos; at = signature.find(kMark, at)) {
+    at += kMark.size();
+    parameters.push_back("'" + signature.substr(at, signature.find('\'', at) - at));
+  }
+  Names buffers;
+  if (parameters.empty()) return buffers;
+  for (const proto::ValueInfoProto& info : graph.value_info()) {
+    const std::string kind =
+        note(info, kValueInfoMetadata, "pkg.torch.export.graph_signature.InputSpec.kind");
+    const std::string sources =
+        note(info, kValueInfoMetadata, "pkg.onnxscript.optimizer.folded_from");
+    const auto is_source = [&](const std::string& name) {
+      return sources.find(name) != std::string::npos;
+    };
+    if (kind == "BUFFER" || kind == "CONSTANT_TENSOR" ||
+        (!sources.empty() && std::ranges::none_of(parameters, is_source))) {
+      buffers.push_back(info.name());
+    }
+  }
+  return buffers;
 }
 
 std::string own_or_foreign(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
@@ -95,6 +133,22 @@ Tensor widened_or_narrowed(const Tensor& tensor) {
   return is_floating(tensor.dtype()) ? tensor.converted(float32) : tensor;
 }
 
+/// There are no sequences here, so a SequenceAt that reads a SplitToSequence takes over its inputs
+/// and attributes, and leaves it unused.
+void read_parts_directly(std::vector<Node>& nodes) {
+  std::map<std::string, const Node*> splits;
+  for (Node& node : nodes) {
+    if (!node.domain.empty() || node.inputs.empty() || node.outputs.empty()) continue;
+    if (node.op == "SplitToSequence") splits[node.outputs[0]] = &node;
+    if (node.op != "SequenceAt" || node.inputs.size() != 2 || !splits.contains(node.inputs[0]))
+      continue;
+    const Node& split = *splits.at(node.inputs[0]);
+    node.inputs[0] = split.inputs[0];
+    node.inputs.insert(node.inputs.end(), split.inputs.begin() + 1, split.inputs.end());
+    node.attributes = split.attributes;
+  }
+}
+
 /// Where nodes are being read: in the model's graph, or in one call of a function.
 struct Frame {
   std::string prefix;
@@ -131,6 +185,7 @@ class Reader {
     model.mutable_graph()->clear_initializer();
     file_.graph = graph(model.graph(), {});
     file_.graph.initializers = std::move(initializers);
+    file_.graph.buffers = noted_buffers(model.graph());
     return std::move(file_);
   }
 
@@ -210,6 +265,7 @@ class Reader {
     }
     for (const auto& node : message.node()) add_node(node, frame, result.nodes);
     sort_nodes(result.nodes);
+    read_parts_directly(result.nodes);
     return result;
   }
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <utility>
 
+#include "base/ints.h"
 #include "onnx/element_types.h"
 #include "onnx/interpret.h"
 
@@ -73,11 +74,14 @@ class Uses {
     angle = 1U << 4U,
     /// One choice of a Where whose other is a mere number, as in the making of a mask.
     beside_number = 1U << 5U,
+    /// Its exporter noted that it comes from no parameter.
+    buffer = 1U << 6U,
   };
 
   explicit Uses(const Graph& graph) {
     for (const ValueInfo& input : graph.inputs) {
       if (is_floating(input.dtype)) signals_.insert(input.name);
+      samples_.insert(input.name);
     }
     for (const Stored& stored : graph.initializers) {
       if (is_float(stored.value) && stored.value.size() > 1) signals_.insert(stored.name);
@@ -85,6 +89,7 @@ class Uses {
     std::vector<const Node*> all;
     for_each_node(graph.nodes, [&](const Node& node) {
       all.push_back(&node);
+      if (prepares_samples(node)) samples_.insert(node.outputs.begin(), node.outputs.end());
       if (node.op != "Constant") computed_.insert(node.outputs.begin(), node.outputs.end());
       for (std::size_t i = 0; i < node.inputs.size(); ++i) {
         if (is_setting(node, i) || !signals_.contains(node.inputs[i])) continue;
@@ -96,6 +101,9 @@ class Uses {
     for (const Node* node : all) {
       for (std::size_t i = 0; i < node->inputs.size(); ++i) uses_[node->inputs[i]] |= use(*node, i);
     }
+    for (const std::string& name : graph.buffers) {
+      if (of(name) != 0) uses_[name] |= buffer;
+    }
   }
 
   /// Nothing for a value that only nodes without a gradient read.
@@ -105,6 +113,12 @@ class Uses {
   }
 
  private:
+  /// As in `(x - mean) / std` on an input.
+  bool prepares_samples(const Node& node) const {
+    return is_one_of(node.op, {"Sub", "Div", "Cast", "Transpose"}) && !node.inputs.empty() &&
+           samples_.contains(node.inputs[0]);
+  }
+
   static bool is_setting(const Node& node, std::size_t i) {
     const Rule* rule = rule_for(node);
     if (rule != nullptr && among(rule->known | rule->type_only, i)) return true;
@@ -133,9 +147,10 @@ class Uses {
   }
 
   unsigned use(const Node& node, std::size_t i) const {
-    if (is_setting(node, i)) return 0;
-    if (is_one_of(node.op, {"Identity", "Cast", "CastLike", "Transpose", "Reshape", "Squeeze",
-                            "Unsqueeze", "Flatten", "Expand", "Slice", "Split", "Concat"})) {
+    if (is_setting(node, i) || (i > 0 && prepares_samples(node))) return 0;
+    if (is_one_of(node.op,
+                  {"Identity", "Cast", "CastLike", "Transpose", "Reshape", "Squeeze", "Unsqueeze",
+                   "Flatten", "Expand", "Slice", "Split", "SequenceAt", "Concat"})) {
       unsigned onward = 0;
       for (const std::string& output : node.outputs) onward |= of(output);
       // What is joined to data is not the weight of the layer that reads both.
@@ -158,6 +173,7 @@ class Uses {
 
   std::map<std::string, unsigned> uses_;
   NameSet products_;
+  NameSet samples_;
   NameSet computed_;
   /// What follows from float inputs or stored arrays, and not just from ids, shapes and numbers.
   NameSet signals_;
@@ -167,6 +183,9 @@ Kind kind_of(const Stored& stored, unsigned uses) {
   const Tensor& value = stored.value;
   if (!is_float(value) || value.size() == 0 || uses == 0) return Kind::constant;
   if ((uses & Uses::statistic) != 0) return Kind::statistic;
+  // A vector of one number may also stand for a new scale or bias that was merged into it.
+  const bool may_be_merged = value.shape().size() == 1 && is_uniform(value);
+  if ((uses & Uses::buffer) != 0 && !may_be_merged) return Kind::constant;
   if ((uses & Uses::layer) != 0) {
     // PyTorch's newer exporter makes up a scale of ones and a bias of zeros where a layer has none.
     const bool made_up = stored.name.starts_with("val_") && value.shape().size() == 1 &&
@@ -251,10 +270,49 @@ void separate_merged(Graph& graph, Names& notes) {
   }
 }
 
+/// The first slice along `axis`, if all slices are equal. Otherwise undefined.
+Tensor repeated_slice(const Tensor& tensor, std::size_t axis) {
+  Ints shape = tensor.shape();
+  const std::int64_t count = std::exchange(shape[axis], 1);
+  const std::int64_t run = element_count(Ints(shape.begin() + std::ptrdiff_t(axis), shape.end()));
+  const auto values = tensor.span<const float>();
+  std::vector<float> slice;
+  for (std::int64_t start = 0; start < tensor.size(); start += count * run) {
+    const auto block = values.subspan(start, count * run);
+    if (!std::equal(block.begin() + run, block.end(), block.begin())) return {};
+    slice.insert(slice.end(), block.begin(), block.begin() + run);
+  }
+  return {shape, slice};
+}
+
+/// PyTorch's newer exporter stores a class token once for each sample of a fixed batch, under the
+/// name of the op that it folded. The copies must stay one weight.
+void unfold_expansions(Graph& graph) {
+  if (graph.inputs.empty() || !graph.inputs[0].shape || graph.inputs[0].shape->empty()) return;
+  const auto* batch = std::get_if<std::int64_t>(&graph.inputs[0].shape->front());
+  if (batch == nullptr || *batch < 2) return;
+  std::vector<Node> added;
+  for (Stored& stored : graph.initializers) {
+    const std::string name = stored.name;
+    const std::string_view op =
+        std::string_view(name).substr(0, name.find_last_not_of("_0123456789") + 1);
+    if (!is_float(stored.value) || !is_one_of(op, {"expand", "repeat"})) continue;
+    const Ints shape = stored.value.shape();
+    const std::size_t axis = std::ranges::find(shape, *batch) - shape.begin();
+    const Tensor one = axis < shape.size() ? repeated_slice(stored.value, axis) : Tensor();
+    if (!one.defined() || std::ranges::count(graph.buffers, name) > 0) continue;
+    stored = {name + "#one", one};
+    added.push_back({"Constant", {}, {name + "#shape"}, {{"value_ints", shape}}});
+    added.push_back({"Expand", {stored.name, name + "#shape"}, {name}});
+  }
+  graph.nodes.insert(graph.nodes.begin(), added.begin(), added.end());
+}
+
 }  // namespace
 
 std::vector<Initial> take_initializers(Graph& graph, const Names& trainable, Names& notes) {
   lift_constant_nodes(graph);
+  unfold_expansions(graph);
   separate_identities(graph);
   separate_merged(graph, notes);
   const NameSet shapes = shape_values(graph.nodes);
