@@ -169,7 +169,7 @@ def recurrent(layer):
 
 
 def two_views():
-    both = ol.concat([static.data("x", [-1, 4]), static.data("other", [-1, 4])])
+    both = ol.concat([static.data("x", ["B", 4]), static.data("other", ["B", 4])])
     views = ol.concat([both[:, :2], both[:, 2:]], axis=1)
     return [ol.mean(nn.Linear(4, 3)(views) ** 2)]
 
@@ -311,14 +311,14 @@ def test_gradients_travel_in_buckets_while_backward_goes_on():
 
     job = Job(classifier)
     fused, apart = job.check(), job.check(fuse_all_reduce_ops=False)
-    assert count_kernels(fused, "all_reduce.start") == 2  # the loss's two sums, and the gradients
+    assert count_kernels(fused, "all_reduce.start") == 3  # the count, the loss and the gradients
     assert count_kernels(apart, "all_reduce.start") == 6
 
 
 def test_merged_gradients_are_exchanged_only_at_an_update():
     report = Job(transformer, lambda: ol.optimizer.GradientMerge(clipped(), 4)).check()
     starts = [kernel.value for kernel in report.kernels if kernel.name == "all_reduce.start"]
-    assert ["at an update" in value for value in starts] == [False, True]
+    assert ["at an update" in value for value in starts] == [False, False, True]
 
 
 def test_a_merge_is_flushed():
@@ -388,6 +388,31 @@ def test_batch_norm_takes_each_replicas_own_statistics(rng):
     expected = np.concatenate([(x - x.mean(0)) / np.sqrt(x.var(0) + 1e-5) for x in parts[1:]])
     assert_same([y, mean], [expected, 0.5 * np.concatenate(parts).mean(0)])
     assert_same([scale], [1 - 0.1 * (3 * expected**3).sum(0)], 1e-3)
+
+
+def test_sharding_costs_no_fusion():
+    job = Job(convolutional)
+    names = []
+    for program in (job.compiled(None), job.compiled(2)):
+        job.trajectory(program, job.feeds([4]))
+        names.append({kernel.name for kernel in program.report().kernels if "norm" in kernel.name})
+    assert names[0] == names[1]
+    assert any("batch_norm+clip" in name for name in names[1])
+
+
+def test_a_second_order_gradient_needs_synchronised_statistics():
+    def build():
+        x = static.data("x", [-1, 3])
+        hidden = nn.Linear(3, 3)(x)
+        (slope,) = static.gradients(ol.sum(F.tanh(nn.BatchNorm1D(3)(hidden))), hidden)
+        return [ol.mean(slope**2)]
+
+    job = Job(build, lambda: ol.optimizer.SGD(1e-3))
+    feeds = job.feeds([12, 9])
+    expected = job.trajectory(job.compiled(None), feeds)
+    assert_same(job.trajectory(job.compiled(3, sync_batch_norm=True), feeds), expected)
+    with pytest.raises(ol.Error, match="turn on sync_batch_norm"):
+        job.trajectory(job.compiled(3), feeds)
 
 
 def test_a_list_of_feeds_and_unmerged_results():
@@ -514,6 +539,15 @@ def test_it_is_made_data_parallel_once_and_before_it_runs():
         plain.with_data_parallel()
 
 
+def test_it_excludes_inference_optimisation():
+    job = Job(classifier)
+    config = ol.inference.Config()
+    with pytest.raises(ol.Error, match="cannot be combined"):
+        static.CompiledProgram(job.test).with_data_parallel().with_inference_optimize(config)
+    with pytest.raises(ol.Error, match="cannot be combined"):
+        static.CompiledProgram(job.test).with_inference_optimize(config).with_data_parallel()
+
+
 @pytest.mark.parametrize(
     ("build", "shapes", "message"),
     [
@@ -564,7 +598,7 @@ BLOCKS = [
     lambda x, y: ol.cumsum(x, axis=0) * 0.3 + ol.cumsum(y, axis=2) * 0.3,
     lambda x, y: ol.concat([x[:, 1:], y[:, :1]], axis=1),
     lambda x, y: ol.add_n(ol.split(nn.Linear(6, 6)(ol.concat([x, y])), 2)),
-    lambda x, y: ol.flip(x, [0]) + y[:1],
+    lambda x, y: ol.flip(x, [0]) + y[0],
     lambda x, y: x + ol.gather(weight_like(12, 6), batch_positions(x)).unsqueeze(1),
     lambda x, y: x + ol.gather(y, ol.argmax(x[:, :, 0], axis=0))[0],
     lambda x, y: ol.take_along_axis(x, ol.argmax(y, axis=1, keepdim=True), 1) + y,

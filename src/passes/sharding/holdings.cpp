@@ -118,6 +118,7 @@ ValueId Holdings::as_whole(ValueId value) {
                "its statistics are used outside it, as in a second-order gradient, but each "
                "replica has its own; turn on sync_batch_norm");
   }
+  if (held.is_split) ++gather_count_;
   const Variable whole = held.is_split ? gathered(variable(held.shards.front().second), held.cut(),
                                                   types_[value].shape)
                                        : summed_over_replicas(variable(held.part));

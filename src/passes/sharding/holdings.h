@@ -69,6 +69,9 @@ class Holdings {
   ir::ValueId as_part(ir::ValueId value);
   ir::ValueId as_shard(ir::ValueId value, const Cut& cut);
 
+  /// How many values have been gathered from their shards.
+  std::int64_t gather_count() const { return gather_count_; }
+
   /// Notes that `held` is a replica's shard of `value`, and gives it the type of one.
   void set_shard(ir::ValueId value, const Cut& cut, ir::ValueId held);
 
@@ -78,6 +81,7 @@ class Holdings {
   ir::Graph& graph_;
   ir::Types types_;
   std::vector<Holding> holdings_;
+  std::int64_t gather_count_ = 0;
 };
 
 }  // namespace oarlock::passes

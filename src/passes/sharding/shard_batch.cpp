@@ -12,7 +12,6 @@
 #include "ops/indexing.h"
 #include "ops/movement.h"
 #include "ops/norm.h"
-#include "ops/precision.h"
 #include "ops/random.h"
 #include "ops/reduce.h"
 #include "ops/source.h"
@@ -44,21 +43,27 @@ class Sharder {
 
   void place(Node node) {
     const ir::BuildScope scope(graph_, node);
+    const auto is_running = [&](ValueId input) { return running_statistics_.contains(input); };
+    if (node.role == Role::backward || std::ranges::any_of(node.inputs, is_running))
+      average_running_statistics();
+    const std::string_view op = node.op->name;
+    const std::int64_t gathers = held_.gather_count();
+    place_by_kind(std::move(node));
+    if (held_.gather_count() > gathers)
+      pass_.decline(fmt::format("gathered: {} needs other replicas' samples", op));
+  }
+
+ private:
+  void place_by_kind(Node node) {
     if (node.is(ir::kInput)) return place_feed(std::move(node));
     if (node.slot) return place_slot_access(std::move(node));
     if (node.is(ir::kFetch)) return place_fetch(std::move(node));
     if (node.is(ops::kCheckIndices)) return place_check(std::move(node));
     const std::vector<std::size_t> split = split_inputs(node);
     if (split.empty() ? try_on_parts(node) : try_on_shards(node, split)) return pass_.rewrote();
-    const auto needs_gathering = [&](std::size_t i) {
-      return held_[node.inputs[i]].whole == kNone;
-    };
-    if (std::ranges::any_of(split, needs_gathering))
-      pass_.decline(fmt::format("gathered: {} mixes samples", node.op->name));
     place_whole(std::move(node));
   }
 
- private:
   Variable variable(ValueId value) const { return ir::Access::variable(graph_, value); }
   const Shape& shape(ValueId value) const { return held_.type(value).shape; }
 
@@ -172,7 +177,7 @@ class Sharder {
     const bool moves_statistics = node.is(ops::kBatchNorm) && node.attrs.flag("training");
     append(std::move(node), way, cut);
     if (moves_statistics) {
-      for (const std::size_t running : {3, 4}) average_over_replicas(outputs[running], cut);
+      for (const std::size_t running : {3, 4}) running_statistics_[outputs[running]] = cut;
     }
     return true;
   }
@@ -189,11 +194,17 @@ class Sharder {
     return first.has_value();
   }
 
-  // By the replicas' shares of the samples. If there are none, all have the same value.
-  void average_over_replicas(ValueId value, const Cut& cut) {
-    const Dim share = cut.local_batch() + Dim::symbol(kIsFirstSymbol) * (1 - min(cut.batch(), 1));
-    const Variable weight = ops::scalar(share, held_.type(value).dtype) / max(cut.batch(), 1);
-    held_[value].part = ir::Access::id(variable(value) * weight);
+  // By the replicas' shares of the samples. If there are none, all have the same value. It waits
+  // for the end of forward, since a reader straight after a batch norm would keep that from fusing.
+  void average_running_statistics() {
+    for (const auto& [value, cut] : running_statistics_) {
+      const Dim share = cut.local_batch() + Dim::symbol(kIsFirstSymbol) * (1 - min(cut.batch(), 1));
+      Variable& weight = weights_[{cut.symbol, held_.type(value).dtype}];
+      if (!weight.defined())
+        weight = ops::scalar(share, held_.type(value).dtype) / max(cut.batch(), 1);
+      held_[value].part = ir::Access::id(variable(value) * weight);
+    }
+    running_statistics_.clear();
   }
 
   bool try_reshape(Node& node) {
@@ -266,16 +277,23 @@ class Sharder {
     if (!waits) return false;
     for (const Way& way :
          ways_to_add_up(node, held_.types(node.inputs), held_.types(node.outputs))) {
-      for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-        const bool is_stretched =
-            node.op->has(ir::kElementwise) && shape(node.inputs[i]) != shape(node.output());
-        if (way.inputs[i] != kPart || !held_[node.inputs[i]].is_only_part() || is_stretched)
-          continue;
-        append(std::move(node), way, {});
-        return true;
-      }
+      if (!saves_an_exchange(node, way)) continue;
+      append(std::move(node), way, {});
+      return true;
     }
     return false;
+  }
+
+  bool saves_an_exchange(const Node& node, const Way& way) {
+    bool saves = false;
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      if (!held_[node.inputs[i]].is_only_part()) continue;
+      const bool is_stretched =
+          node.op->has(ir::kElementwise) && shape(node.inputs[i]) != shape(node.output());
+      if (way.inputs[i] != kPart && !is_stretched) return false;
+      saves = saves || (way.inputs[i] == kPart && !is_stretched);
+    }
+    return saves;
   }
 
   ValueId operand(ValueId value, std::int64_t way, const Cut& cut) {
@@ -308,6 +326,9 @@ class Sharder {
   Sharding& sharding_;
   Holdings held_;
   std::set<std::string> symbols_;
+  /// New values that are not averaged yet.
+  std::map<ValueId, Cut> running_statistics_;
+  std::map<std::pair<std::string, DType>, Variable> weights_;
 };
 
 }  // namespace
@@ -315,7 +336,18 @@ class Sharder {
 void shard_batch(const Context& pass, Sharding& sharding) {
   sharding.slots_in_parts = gradient_accumulators(pass.graph);
   Sharder sharder(pass, sharding);
-  ops::rebuild(pass.graph, [&](Node node, ir::NodeId) { sharder.place(std::move(node)); });
+  std::vector<Node> writes;
+  const ir::NodeId count = pass.graph.node_count();
+  for (ir::NodeId id = 0; id < count; ++id) {
+    Node node = pass.graph.nodes[id];
+    ir::erase(pass.graph, id);
+    if (node.is(ir::kWrite)) {
+      writes.push_back(std::move(node));
+    } else {
+      sharder.place(std::move(node));
+    }
+  }
+  for (Node& write : writes) sharder.place(std::move(write));
   ir::remove_dead_nodes(pass.graph);
 }
 
