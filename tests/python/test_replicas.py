@@ -191,7 +191,7 @@ def test_gradient_scale_strategies():
     expected = job.trajectory(job.compiled(None))[: len(BATCHES)]
     assert_same(one[: len(BATCHES)], expected)
     assert_same(custom[: len(BATCHES)], expected)
-    with pytest.raises(ol.Error, match="@GRAD.*missing"):
+    with pytest.raises(ol.Error, match=r"@GRAD.*missing"):
         job.trajectory(job.compiled(2, gradient_scale_strategy=Scale.Customized))
 
 
