@@ -74,7 +74,12 @@ def clipped():
 
 def scaled(inner, **options):
     return static.amp.decorate(
-        inner, init_loss_scaling=2.0**19, decr_every_n_nan_or_inf=1, decr_ratio=0.25, **options
+        inner,
+        dtype="float16",
+        init_loss_scaling=2.0**19,
+        decr_every_n_nan_or_inf=1,
+        decr_ratio=0.25,
+        **options,
     )
 
 
@@ -83,6 +88,7 @@ OPTIMIZERS = {
     "adam": adam,
     "clipping": clipped,
     "merge": lambda: ol.optimizer.GradientMerge(clipped(), 4),
+    "bfloat16": lambda: static.amp.decorate(adam()),
     "float16": lambda: scaled(adam()),
     "stored float16": lambda: scaled(adam(), use_pure_fp16=True),
     "float16 in merge": lambda: ol.optimizer.GradientMerge(scaled(adam()), 2),
@@ -403,3 +409,33 @@ def test_feeds_that_make_no_batch_are_refused(rng, build, shapes, message):
     feed = filled(shapes) if isinstance(shapes, dict) else [filled(each) for each in shapes]
     with pytest.raises(ol.Error, match=message):
         job.trajectory(job.compiled(2), [feed])
+
+
+def test_own_statistics_in_fused_kernels():
+    """With the same samples on each replica, they are those of the whole batch."""
+    job = Job(convolutional)
+    feeds = [{k: np.concatenate([v] * 3) for k, v in feed.items()} for feed in job.feeds([3, 2, 4])]
+    assert_same(job.trajectory(job.compiled(3), feeds), job.trajectory(job.compiled(None), feeds))
+
+
+@pytest.mark.parametrize(
+    ("shapes", "split"),
+    [
+        ({"x": ["B", "T"], "y": ["T", "T"]}, 1),  # a mask, whose free size is no batch
+        ({"x": ["B", 5], "y": [5, "B"]}, 2),  # time-major
+        ({"x": [-1, 5], "y": [5, 5]}, 1),
+        ({"x": [-1, 5], "y": [-1, 5]}, 2),  # a free size that must be 5
+    ],
+)
+def test_which_feeds_are_split(rng, shapes, split):
+    def build():
+        x, y = (static.data(name, shape) for name, shape in shapes.items())
+        scale = static.create_parameter([1], "float32")
+        mixed = ol.matmul(x * scale, y)
+        return [ol.mean(mixed**2), mixed]
+
+    job = Job(build, gentle)
+    feeds = [{name: rng.normal(size=(5, 5)).astype("float32") for name in shapes}] * 2
+    program = job.compiled(3)
+    assert_same(job.trajectory(program, feeds), job.trajectory(job.compiled(None), feeds))
+    assert pass_of(program.report(), "find_batch_pass").rewrites == split

@@ -17,7 +17,10 @@ class GradientMerge(Optimizer):
         self.inner_optimizer = inner_optimizer
         self._merge = _core.gradient_merge(inner_optimizer, k_steps)
         self._handle = _core.merge_as_optimizer(self._merge)
-        self._learning_rate, self._options = inner_optimizer._learning_rate, inner_optimizer._options
+        self._learning_rate, self._options = (
+            inner_optimizer._learning_rate,
+            inner_optimizer._options,
+        )
 
     def set_k_steps(self, k_steps: int) -> None:
         """Reaches the next run, with no recompile. With 1, that run ends its group."""
