@@ -5,6 +5,7 @@ Its names are those of PaddlePaddle's static-graph API.
 
 from oarlock import (
     callbacks,
+    distributed,
     fine_tune,
     inference,
     io,
@@ -192,6 +193,7 @@ __all__ = [
     "create_parameter",
     "cumsum",
     "disable_static",
+    "distributed",
     "divide",
     "dot",
     "enable_static",

@@ -64,6 +64,9 @@ class Model:
 
     Specs that are left out are taken from the batches; with neither, the last field is the label.
     Other Python threads run during its steps, and Ctrl-C ends a run.
+
+    Under `mpirun` or `srun`, give every process all of the data: each takes its share, and
+    `batch_size` is for one process. Rank 0 alone logs and saves.
     """
 
     def __init__(self, network: Layer, inputs: Specs = None, labels: Specs = None) -> None:
@@ -94,6 +97,7 @@ class Model:
         *,
         build_strategy: BuildStrategy | None = None,
         place: CPUPlace | ReferencePlace | None = None,
+        replicas: int = 1,
     ) -> None:
         """Sets what the programs are built from. It discards earlier programs, but no weight.
 
@@ -105,6 +109,7 @@ class Model:
             amp_configs: "O1", "O2", or a dict with `level` and the other settings.
             build_strategy: The compiler's switches.
             place: Where the programs run.
+            replicas: Replicas in this process, which share each training batch and the threads.
         """
         if isinstance(optimizer, GradientMerge):
             raise _core.Error(
@@ -115,6 +120,7 @@ class Model:
         options = {
             "metrics": _listed(metrics, Metric),
             "build_strategy": {} if build_strategy is None else _switches(build_strategy),
+            "replicas": replicas,
         }
         amp = None if amp_configs is None else to_config(amp_configs)
         _core.model_prepare(self, optimizer, losses, amp, Executor(place), options)

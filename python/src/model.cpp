@@ -47,6 +47,7 @@ void prepare(const Model& model, nb::handle optimizer, const std::vector<nb::han
   for (const nb::handle loss : losses) options.loss.layers.push_back(python_layer(loss));
   const Fields read(given);
   read("metrics", options.metrics)("build_strategy", options.build_strategy);
+  read("replicas", options.replicas);
   model.prepare(options);
 }
 

@@ -109,4 +109,5 @@ NB_MODULE(_core, core) {
   bind_readers(module);
   bind_text(module);
   bind_fine_tune(module);
+  bind_distributed(module);
 }

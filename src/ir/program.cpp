@@ -77,7 +77,7 @@ struct PruneRoots {
   std::unordered_set<std::string> written_slots;
 
   bool contain(const Node& node) const {
-    return nodes.contains(node.serial) ||
+    return nodes.contains(node.serial) || node.attrs.flag("survives_prune") ||
            (node.is(ir::kWrite) && written_slots.contains(node.slot->name));
   }
 

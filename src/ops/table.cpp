@@ -11,6 +11,7 @@
 #include "ops/exchange.h"
 #include "ops/fused.h"
 #include "ops/indexing.h"
+#include "ops/launch.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/norm.h"
@@ -50,6 +51,8 @@ std::span<const ir::OpDef* const> all_ops() {
       &kFusedLoop, &kFusedMatmul,
       // indexing.h
       &kGather, &kScatterAdd, &kGatherElements, &kScatterAddElements, &kCheckIndices,
+      // launch.h
+      &kCommInit,
       // matmul.h
       &kMatmul,
       // movement.h

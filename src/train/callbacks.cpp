@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "oarlock/model.h"
+#include "train/ranks.h"
 #include "train/snapshot.h"
 #include "train/state_parts.h"
 
@@ -134,7 +135,7 @@ void EarlyStopping::on_eval_end(const Logs& logs) {
   } else if (waited() >= options_.patience) {
     stopped_epoch_ = run().epoch;
     model().stop_training();
-    if (options_.verbose) {
+    if (options_.verbose && train::is_first_rank()) {
       fmt::print(stderr, "stopping after epoch {}: the best {} is {:.6g}\n", run().epoch + 1,
                  options_.monitor, best());
     }
@@ -192,7 +193,7 @@ void ReduceLROnPlateau::on_eval_end(const Logs& logs) {
   optimizer.set_lr(std::max(optimizer.get_lr() * options_.factor, options_.min_lr));
   cooling_ = options_.cooldown;
   waited() = 0;
-  if (options_.verbose) {
+  if (options_.verbose && train::is_first_rank()) {
     fmt::print(stderr, "after epoch {} the learning rate falls to {:.6g}\n", run().epoch + 1,
                optimizer.get_lr());
   }

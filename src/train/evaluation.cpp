@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "train/ranks.h"
 #include "train/state_parts.h"
 
 namespace oarlock::train {
@@ -103,16 +104,6 @@ void Audience::set_state_dict(const StateDict& values) const {
   }
 }
 
-io::DataLoader loader_of(const Data& data, const char* what, const io::LoaderOptions& options) {
-  if (!data.defined()) fail("{} is missing", what);
-  io::DataLoader loader = data.loader ? *data.loader : io::DataLoader(data.dataset, options);
-  if (loader.size() == 0) {
-    fail("{} gives no batch: it has {} samples{}", what, loader.dataset()->size(),
-         loader.options().drop_last ? ", and drop_last is on" : "");
-  }
-  return loader;
-}
-
 StateDict metric_state(const Session& session) {
   StateDict values;
   for (const auto& metric : session.blueprint().prepared.metrics) {
@@ -129,21 +120,25 @@ void set_metric_state(const Session& session, const StateDict& values) {
   }
 }
 
-std::optional<Logs> evaluate(Session& session, const io::DataLoader& loader, Audience& audience,
-                             const std::atomic<bool>* interrupt) {
+std::optional<Logs> evaluate(Session& session, const Feeder& feeder, Audience& audience,
+                             bool interruptible) {
   audience.tell(Event::eval_begin);
+  session.take_first_ranks_state();
   session.reset_metrics();
   LossTotal total;
   Logs logs;
-  io::Batches batches = loader.epoch(0);
+  Epoch epoch = feeder.epoch(0);
   for (std::int64_t step = 0; step < audience.run().eval_steps; ++step) {
-    if (interrupt != nullptr && *interrupt) return std::nullopt;
-    const Batch batch = session.split(next_batch(batches), true);
+    if (interruptible && sum_over_ranks(session.interrupt_wanted ? 1 : 0) > 0) return std::nullopt;
+    const Batch batch = session.split(epoch.next(), true);
     audience.tell(Event::eval_batch_begin, step, logs);
-    total.add(session.evaluate(batch), batch.samples());
+    audience.run().batch_size = 0;
+    for (const auto& [losses, samples] : session.evaluate_on_all_ranks(batch)) {
+      total.add(losses, samples);
+      audience.run().batch_size += samples;
+    }
     logs = session.metric_logs();
     if (!total.empty()) logs["loss"] = total.mean();
-    audience.run().batch_size = batch.samples();
     audience.tell(Event::eval_batch_end, step, logs);
   }
   if (audience.run().epochs > 0 && !std::isfinite(total.mean())) {
@@ -154,28 +149,24 @@ std::optional<Logs> evaluate(Session& session, const io::DataLoader& loader, Aud
   return logs;
 }
 
-std::vector<std::vector<Tensor>> predict(Session& session, const io::DataLoader& loader,
+std::vector<std::vector<Tensor>> predict(Session& session, const Feeder& feeder,
                                          Audience& audience) {
   audience.tell(Event::predict_begin);
+  session.take_first_ranks_state();
   std::vector<std::vector<Tensor>> outputs;
-  std::int64_t step = 0;
-  for (const io::Fields& fields : loader.epoch(0)) {
-    const Batch batch = session.split(fields, false);
+  Epoch epoch = feeder.epoch(0);
+  for (std::int64_t step = 0; step < epoch.steps(); ++step) {
+    const Batch batch = session.split(epoch.next(), false);
     audience.tell(Event::predict_batch_begin, step);
-    const std::vector<Tensor> results = session.predict(batch);
-    outputs.resize(results.size());
-    for (std::size_t i = 0; i < results.size(); ++i) outputs[i].push_back(results[i]);
-    audience.run().batch_size = batch.samples();
-    audience.tell(Event::predict_batch_end, step++);
+    for (const std::vector<Tensor>& results : session.predict_on_all_ranks(batch)) {
+      outputs.resize(results.size());
+      for (std::size_t i = 0; i < results.size(); ++i) outputs[i].push_back(results[i]);
+    }
+    audience.run().batch_size = sum_over_ranks(batch.samples());
+    audience.tell(Event::predict_batch_end, step);
   }
   audience.tell(Event::predict_end);
   return outputs;
-}
-
-io::Fields next_batch(io::Batches& batches) {
-  std::optional<io::Fields> fields = batches.next();
-  if (!fields) fail("the loader has fewer batches than its size says");
-  return std::move(*fields);
 }
 
 }  // namespace oarlock::train

@@ -56,18 +56,14 @@ class Audience {
 bool has_kind(const Callbacks& list, const std::string& kind);
 void expect_positive(const char* what, std::int64_t value);
 
-/// The data's own loader, or one with these options. An error if it has no batch.
-io::DataLoader loader_of(const Data& data, const char* what, const io::LoaderOptions& options);
-
-io::Fields next_batch(io::Batches& batches);
-
 StateDict metric_state(const Session& session);
 void set_metric_state(const Session& session, const StateDict& values);
 
-/// Goes over `run().eval_steps` batches. Nothing if `interrupt` cut it short.
-std::optional<Logs> evaluate(Session& session, const io::DataLoader& loader, Audience& audience,
-                             const std::atomic<bool>* interrupt = nullptr);
-std::vector<std::vector<Tensor>> predict(Session& session, const io::DataLoader& loader,
+/// Goes over `run().eval_steps` steps. Nothing if it is `interruptible`, and `save_and_stop` has cut
+/// it short.
+std::optional<Logs> evaluate(Session& session, const Feeder& feeder, Audience& audience,
+                             bool interruptible = false);
+std::vector<std::vector<Tensor>> predict(Session& session, const Feeder& feeder,
                                          Audience& audience);
 
 }  // namespace oarlock::train

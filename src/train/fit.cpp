@@ -1,8 +1,11 @@
 #include <cmath>
 #include <filesystem>
+#include <utility>
 
 #include "base/error.h"
+#include "oarlock/distributed.h"
 #include "train/evaluation.h"
+#include "train/ranks.h"
 #include "train/snapshot.h"
 #include "train/state_parts.h"
 
@@ -16,7 +19,8 @@ using callbacks::ScheduleUnit;
 /// Where a run stands. It is saved only between groups of batches, so no gradient is pending.
 struct Position {
   std::int64_t epoch = 0;
-  /// The epoch's batches that are done.
+  /// The epoch's samples that are done, which mean the same to any number of ranks; and its steps.
+  std::int64_t sample = 0;
   std::int64_t batch = 0;
   std::int64_t updates = 0;
   /// 1 once `on_epoch_end` has been called for this epoch.
@@ -27,8 +31,9 @@ struct Position {
   std::int64_t first_epoch = 0;
 };
 
-constexpr std::array<std::pair<const char*, std::int64_t Position::*>, 6> kPositionKeys = {{
+constexpr std::array<std::pair<const char*, std::int64_t Position::*>, 7> kPositionKeys = {{
     {"epoch", &Position::epoch},
+    {"sample", &Position::sample},
     {"batch", &Position::batch},
     {"updates", &Position::updates},
     {"closed", &Position::closed},
@@ -79,6 +84,17 @@ Logs as_logs(const StateDict& values) {
   return logs;
 }
 
+/// A file may give its position in batches alone.
+StateDict with_position_in_samples(StateDict saved) {
+  if (saved.empty() || saved.contains("sample")) return saved;
+  const std::int64_t size = integer_at(saved, "batch_size");
+  saved["sample"] =
+      integer_tensor(std::min(integer_at(saved, "batch") * size, integer_at(saved, "samples")));
+  saved["step_size"] = integer_tensor(size);
+  saved["sampler_batches"] = integer_tensor(0);
+  return saved;
+}
+
 class Fit {
  public:
   Fit(const Model& model, Session& session, const Data& train_data, const Data& eval_data,
@@ -86,21 +102,20 @@ class Fit {
       : session_(session),
         options_(checked(options)),
         path_(checkpoint_path(options)),
-        loader_(loader_of(train_data, "train_data",
+        feeder_(train_data, "train_data",
                           {.batch_size = options.batch_size,
                            .shuffle = options.shuffle,
                            .drop_last = options.drop_last,
-                           .num_workers = options.num_workers})),
+                           .num_workers = options.num_workers}),
         audience_(with_saving(options), {.model = &model,
-                                         .steps = loader_.size(),
+                                         .steps = feeder_.steps(),
                                          .log_freq = options.log_freq,
                                          .verbose = options.verbose,
                                          .save_dir = options.save_dir}) {
     if (eval_data.defined()) {
-      eval_loader_ =
-          loader_of(eval_data, "eval_data",
-                    {.batch_size = options.batch_size, .num_workers = options.num_workers});
-      run_.eval_steps = eval_loader_->size();
+      eval_feeder_ = Feeder(eval_data, "eval_data",
+                            {.batch_size = options.batch_size, .num_workers = options.num_workers});
+      run_.eval_steps = eval_feeder_->steps();
     }
     run_.epochs = options.num_iters ? (*options.num_iters - 1) / run_.steps + 1 : options.epochs;
     at_.first_epoch = session.epochs_begun;
@@ -120,6 +135,7 @@ class Fit {
 
   FitResult run() {
     begin();
+    hear_wishes();
     while (!finished() && train_epoch() && close_epoch()) {
     }
     session_.check_health();
@@ -132,20 +148,29 @@ class Fit {
 
  private:
   // A run that was stopped inside an epoch has yet to close that epoch.
-  bool finished() const { return at_.epoch >= run_.epochs || (stopped() && at_.batch == 0); }
-  bool stopped() const { return at_.stopped != 0 || session_.stop_wanted; }
+  bool finished() const { return at_.epoch >= run_.epochs || (stopped() && at_.sample == 0); }
+  bool stopped() const { return at_.stopped != 0; }
+
+  /// What any rank wants, all do. A wish counts only from here on, since it may come at any time.
+  void hear_wishes() {
+    const Ints wishes =
+        max_over_ranks({session_.stop_wanted ? 1 : 0, session_.interrupt_wanted ? 1 : 0});
+    at_.stopped = std::max(at_.stopped, wishes[0]);
+    must_interrupt_ = wishes[1] != 0;
+  }
 
   void begin() {
     std::error_code error;
-    run_.resumed = options_.resume && (std::filesystem::exists(path_, error) || error);
+    const bool found = options_.resume && (std::filesystem::exists(path_, error) || error);
+    run_.resumed = first_ranks(found ? 1 : 0) != 0;
     if (!run_.resumed) return audience_.tell(Event::train_begin);
 
-    const Checkpoint file = read_checkpoint(path_);
-    const StateDict saved = part_under(file.tensors, kRunPart);
+    const Checkpoint file = read_on_first_rank(path_);
+    const StateDict saved = with_position_in_samples(part_under(file.tensors, kRunPart));
     if (saved.empty()) fail("cannot resume from {}: fit did not write it", path_);
     take_position(saved);
     audience_.tell(Event::train_begin);
-    if (!finished() && at_.batch > 0 && at_.closed == 0)
+    if (!finished() && at_.sample > 0 && at_.closed == 0)
       audience_.tell(Event::epoch_begin, at_.epoch);
     // Last, since the checkpoint already holds the effects of those hooks.
     restore(session_, file, {});
@@ -156,24 +181,28 @@ class Fit {
     result_.eval = as_logs(part_under(saved, "eval_logs."));
   }
 
-  /// What gives a batch's number its meaning.
-  std::map<std::string, std::int64_t> batching() const {
-    return {{"samples", loader_.dataset()->size()},
-            {"batch_size", loader_.options().batch_size},
-            {"batches", run_.steps},
-            {"shuffle", loader_.options().shuffle ? 1 : 0}};
+  /// What gives a position in an epoch its meaning.
+  std::map<std::string, std::int64_t> ordering() const {
+    const io::DataLoader& loader = feeder_.loader();
+    return {{"samples", loader.dataset()->size()},
+            {"sampler_batches", loader.options().batch_sampler ? loader.size() : 0},
+            {"shuffle", loader.options().shuffle ? 1 : 0}};
+  }
+
+  std::int64_t step_size() const {
+    return feeder_.loader().options().batch_size * distributed::get_world_size();
   }
 
   void take_position(const StateDict& saved) {
     for (const auto& [key, member] : kPositionKeys) at_.*member = integer_at(saved, key);
-    for (const auto& [key, value] : batching()) {
-      if (at_.batch == 0 || integer_at(saved, key) == value) continue;
+    for (const auto& [key, value] : ordering()) {
+      if (at_.sample == 0 || integer_at(saved, key) == value) continue;
       fail("cannot resume from {}: it stands inside an epoch with {} = {}, but now that is {}",
            path_, key, integer_at(saved, key), value);
     }
-    io::LoaderOptions loading = loader_.options();
-    loading.seed = integer_at(saved, "data_seed");
-    loader_ = io::DataLoader(loader_.dataset(), loading);
+    feeder_.set_seed(integer_at(saved, "data_seed"));
+    renumber_steps_ = at_.sample > 0 && at_.closed == 0 && integer_at(saved, "step_size") != step_size();
+    if (at_.closed != 0) at_.batch = run_.steps;
     session_.epochs_begun = at_.first_epoch + at_.epoch;
     run_.epoch = at_.epoch;
     run_.updates = at_.updates;
@@ -181,12 +210,12 @@ class Fit {
 
   void write_checkpoint() {
     if (path_.empty()) return;
-    at_.stopped = stopped() ? 1 : 0;
     StateDict saved;
     for (const auto& [key, member] : kPositionKeys) saved[key] = integer_tensor(at_.*member);
-    for (const auto& [key, value] : batching()) saved[key] = integer_tensor(value);
+    for (const auto& [key, value] : ordering()) saved[key] = integer_tensor(value);
+    saved["step_size"] = integer_tensor(step_size());
     saved["data_seed"] =
-        integer_tensor(static_cast<std::int64_t>(loader_.options().seed.value_or(0)));
+        integer_tensor(static_cast<std::int64_t>(feeder_.loader().options().seed.value_or(0)));
     add_under(saved, "metrics.", metric_state(session_));
     add_under(saved, "callbacks.", audience_.state_dict());
     add_under(saved, "loss.", total_.state_dict());
@@ -194,11 +223,14 @@ class Fit {
     add_under(saved, "eval_logs.", as_state(result_.eval));
     StateDict all = snapshot(session_);
     add_under(all, kRunPart, saved);
-    save(all, path_, options_.metadata);
+    // Any rank may have found that training has diverged.
+    distributed::barrier();
+    on_first_rank([&] { save(all, path_, options_.metadata); });
   }
 
   bool interrupt() {
     run_.interrupted = true;
+    hear_wishes();
     write_checkpoint();
     return false;
   }
@@ -212,20 +244,23 @@ class Fit {
   bool train_epoch() {
     run_.epoch = at_.epoch;
     if (at_.closed != 0) return true;
-    if (at_.batch == 0) {
-      if (session_.interrupt_wanted) return interrupt();
+    if (at_.sample == 0) {
+      if (must_interrupt_) return interrupt();
       session_.reset_metrics();
       total_ = {};
       audience_.tell(Event::epoch_begin, at_.epoch);
+      hear_wishes();
     }
     session_.epochs_begun = at_.first_epoch + at_.epoch + 1;
     const std::int64_t end =
         options_.num_iters ? std::min(run_.steps, *options_.num_iters - at_.epoch * run_.steps)
                            : run_.steps;
-    io::Batches batches = loader_.epoch(at_.first_epoch + at_.epoch, at_.batch);
+    Epoch epoch = feeder_.epoch(at_.first_epoch + at_.epoch, at_.sample);
+    if (std::exchange(renumber_steps_, false)) at_.batch = run_.steps - epoch.steps();
     while (at_.batch < end && !stopped()) {
-      train_group(batches, std::min(options_.accumulate_grad_batches, end - at_.batch));
-      if (session_.interrupt_wanted) return interrupt();
+      train_group(epoch, std::min(options_.accumulate_grad_batches, end - at_.batch));
+      hear_wishes();
+      if (must_interrupt_) return interrupt();
       if (options_.checkpoint_every > 0 && at_.updates % options_.checkpoint_every == 0) {
         write_checkpoint();
       }
@@ -233,10 +268,11 @@ class Fit {
     return true;
   }
 
-  void train_group(io::Batches& batches, std::int64_t count) {
+  void train_group(Epoch& epoch, std::int64_t count) {
     LossTotal group;
     for (std::int64_t i = 1; i <= count; ++i) {
-      Batch batch = session_.split(next_batch(batches), true);
+      const Share share = epoch.next();
+      Batch batch = session_.split(share, true);
       run_.update.reset();
       audience_.tell(Event::train_batch_begin, at_.batch);
       const LossValues losses = session_.train(batch, i == count);
@@ -247,7 +283,8 @@ class Fit {
              std::isnan(loss) ? "NaN" : "infinite", at_.updates + 1, at_.epoch + 1, at_.batch + 1,
              kAdvice);
       }
-      run_.batch_size = batch.samples();
+      at_.sample += share.samples_of_step;
+      run_.batch_size = sum_over_ranks(batch.samples());
       session_.latest = std::move(batch);
       group.add(losses, run_.batch_size);
       total_.add(losses, run_.batch_size);
@@ -274,16 +311,16 @@ class Fit {
       audience_.tell(Event::epoch_end, at_.epoch, result_.train);
       at_.closed = 1;
     }
-    if (eval_loader_ && at_.epoch % options_.eval_freq == 0) {
+    if (eval_feeder_ && at_.epoch % options_.eval_freq == 0) {
       session_.check_health();
-      const auto logs = evaluate(session_, *eval_loader_, audience_,
-                                 whole ? &session_.interrupt_wanted : nullptr);
+      const auto logs = evaluate(session_, *eval_feeder_, audience_, whole);
       if (!logs) return interrupt();
       result_.eval = *logs;
     }
     if (!whole) return false;
     ++at_.epoch;
-    at_.batch = at_.closed = 0;
+    at_.sample = at_.batch = at_.closed = 0;
+    hear_wishes();
     write_checkpoint();
     return true;
   }
@@ -291,11 +328,14 @@ class Fit {
   Session& session_;
   const FitOptions& options_;
   std::string path_;
-  io::DataLoader loader_;
-  std::optional<io::DataLoader> eval_loader_;
+  Feeder feeder_;
+  std::optional<Feeder> eval_feeder_;
   Audience audience_;
   callbacks::Run& run_ = audience_.run();
   Position at_;
+  /// The epoch was begun with another batch size, or another number of ranks.
+  bool renumber_steps_ = false;
+  bool must_interrupt_ = false;
   LossTotal total_;
   FitResult result_;
 };

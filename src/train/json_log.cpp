@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "oarlock/callbacks.h"
 #include "train/log_file.h"
+#include "train/ranks.h"
 #include "train/state_parts.h"
 
 namespace oarlock::callbacks {
@@ -21,6 +22,7 @@ std::string json_field(const std::string& name, double value) {
 }  // namespace
 
 void JsonLog::on(Event event, std::int64_t /*index*/, const Logs& logs) {
+  if (!train::is_first_rank()) return;
   const Run& now = run();
   const bool alone = now.epochs == 0;
   if (event == (alone ? Event::eval_begin : Event::train_begin)) {

@@ -8,6 +8,7 @@
 #include "oarlock/onnx/load.h"
 #include "onnx/eval_graph.h"
 #include "train/evaluation.h"
+#include "train/ranks.h"
 #include "train/snapshot.h"
 
 namespace oarlock {
@@ -85,28 +86,26 @@ void Model::prepare(const PrepareOptions& options) const {
 
 Logs Model::evaluate(const Data& eval_data, const EvaluateOptions& options) const {
   const Session::Entry entry(*session_);
-  const io::DataLoader loader =
-      train::loader_of(eval_data, "eval_data",
-                       {.batch_size = options.batch_size, .num_workers = options.num_workers});
-  const std::int64_t steps = std::min(loader.size(), options.num_iters.value_or(loader.size()));
+  const train::Feeder feeder(eval_data, "eval_data",
+                             {.batch_size = options.batch_size, .num_workers = options.num_workers});
+  const std::int64_t steps = std::min(feeder.steps(), options.num_iters.value_or(feeder.steps()));
   train::expect_positive("num_iters", steps);
   train::Audience audience(options.callbacks, {.model = this,
                                                .eval_steps = steps,
                                                .log_freq = options.log_freq,
                                                .verbose = options.verbose});
   return with_fresh_metrics(
-      *session_, [&] { return train::evaluate(*session_, loader, audience).value_or(Logs()); });
+      *session_, [&] { return train::evaluate(*session_, feeder, audience).value_or(Logs()); });
 }
 
 std::vector<std::vector<Tensor>> Model::predict(const Data& test_data,
                                                 const PredictOptions& options) const {
   const Session::Entry entry(*session_);
-  const io::DataLoader loader =
-      train::loader_of(test_data, "test_data",
-                       {.batch_size = options.batch_size, .num_workers = options.num_workers});
+  const train::Feeder feeder(test_data, "test_data",
+                             {.batch_size = options.batch_size, .num_workers = options.num_workers});
   train::Audience audience(
-      options.callbacks, {.model = this, .eval_steps = loader.size(), .verbose = options.verbose});
-  std::vector<std::vector<Tensor>> outputs = train::predict(*session_, loader, audience);
+      options.callbacks, {.model = this, .eval_steps = feeder.steps(), .verbose = options.verbose});
+  std::vector<std::vector<Tensor>> outputs = train::predict(*session_, feeder, audience);
   if (options.stack_outputs) {
     for (std::vector<Tensor>& batches : outputs) batches = {stacked(batches)};
   }
@@ -142,14 +141,19 @@ void Model::save_and_stop() const noexcept { session_->interrupt_wanted = true; 
 
 void Model::save(const std::string& path, const ModelSaveOptions& options) const {
   const Session::Entry entry(*session_);
-  if (!options.training) return export_network(session_->blueprint(), path, options.metadata);
-  oarlock::save(train::snapshot(*session_), file_of(path), options.metadata);
+  if (!options.training) {
+    if (train::is_first_rank()) export_network(session_->blueprint(), path, options.metadata);
+    return;
+  }
+  const std::string file = file_of(path);
+  const StateDict values = train::snapshot(*session_);
+  if (train::is_first_rank()) oarlock::save(values, file, options.metadata);
 }
 
 std::vector<std::string> Model::load(const std::string& path,
                                      const ModelLoadOptions& options) const {
   const Session::Entry entry(*session_);
-  return train::restore(*session_, read_checkpoint(file_of(path)), options);
+  return train::restore(*session_, train::read_on_first_rank(file_of(path)), options);
 }
 
 CompileReport Model::train_report() const {

@@ -127,6 +127,11 @@ FetchList Stage::fetches() const {
   return list;
 }
 
+std::int64_t Stage::loss_fetches() const {
+  return std::ssize(losses) +
+         std::ranges::count_if(losses, [](const LossTerm& term) { return term.weight.defined(); });
+}
+
 std::uint64_t draw_seed() {
   const ProgramGuard scratch(Program(), Program{});
   const auto words = philox(ops::random_key(ops::new_draw().attrs, 0), 0);
@@ -140,6 +145,7 @@ Stage build_train(const Blueprint& blueprint, const optimizer::Optimizer& optimi
   const ProgramGuard guard(stage.program, blueprint.startup);
   Variable total = stage.losses.front().value;
   for (std::size_t i = 1; i < stage.losses.size(); ++i) total = total + stage.losses[i].value;
+  stage.objective = total;
   optimizer.minimize(total);
   count_runs_in(stage.program, blueprint.train_runs);
   return stage;

@@ -46,9 +46,13 @@ struct Stage {
   std::vector<LossTerm> losses;
   /// For each metric, the arguments of its `update`.
   std::vector<Variables> computed;
+  /// In training: the sum of the losses.
+  Variable objective;
 
   /// Each loss and its weight if it has one, then what the metrics computed; or else the outputs.
   FetchList fetches() const;
+  /// How many of those are losses and weights.
+  std::int64_t loss_fetches() const;
 };
 
 /// The next seed that `oarlock::seed` has in store.

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "oarlock/callbacks.h"
+#include "train/ranks.h"
 
 namespace oarlock::callbacks {
 namespace {
@@ -105,7 +106,7 @@ void ProgBarLogger::start(const std::string& title, std::int64_t steps, double l
 }
 
 void ProgBarLogger::on(Event event, std::int64_t index, const Logs& logs) {
-  if (verbose_ == 0) return;
+  if (verbose_ == 0 || !train::is_first_rank()) return;
   const Run& now = run();
   switch (event) {
     case Event::epoch_begin:

@@ -8,6 +8,8 @@
 
 #include "base/error.h"
 #include "ir/graph.h"
+#include "oarlock/data_parallel.h"
+#include "train/ranks.h"
 #include "train/snapshot.h"
 
 namespace oarlock::train {
@@ -31,6 +33,16 @@ void check_metric_names(const PrepareOptions& options) {
 
 }  // namespace
 
+LossValues losses_in(const Stage& stage, const std::vector<Tensor>& results) {
+  auto next = results.begin();
+  LossValues losses;
+  for (const LossTerm& term : stage.losses) {
+    losses.push_back({(next++)->item()});
+    if (term.weight.defined()) losses.back().weight = (next++)->item();
+  }
+  return losses;
+}
+
 Session::Entry::Entry(Session& session)
     : lock_(session.mutex_, std::try_to_lock), scope_(session.scope_) {
   if (!lock_) fail("another thread is using this model");
@@ -49,6 +61,7 @@ void Session::prepare(const PrepareOptions& options) {
   if (options.optimizer.defined() && options.loss.layers.empty()) {
     fail("prepare: an optimizer needs a loss");
   }
+  if (options.replicas < 1) fail("replicas must be positive, not {}", options.replicas);
   check_metric_names(options);
   executor_ = Executor(options.place);
   PrepareOptions prepared = options;
@@ -68,6 +81,7 @@ void Session::prepare(const PrepareOptions& options) {
 
 void Session::discard_programs() {
   for (auto& program : programs_) program.reset();
+  settled_ = false;
 }
 
 void Session::set_seed(std::uint64_t seed) {
@@ -87,7 +101,8 @@ const optimizer::Optimizer& Session::optimizer() const {
   return blueprint_.prepared.optimizer;
 }
 
-Batch Session::split(io::Fields fields, bool labelled) const {
+Batch Session::split(const Share& share, bool labelled) const {
+  const io::Fields& fields = share.fields;
   const Signature& inputs = blueprint_.inputs;
   const Signature& labels = blueprint_.labels;
   std::size_t count = inputs.specs().size();
@@ -96,7 +111,7 @@ Batch Session::split(io::Fields fields, bool labelled) const {
     count = fields.size() > last ? fields.size() - last : 1;
   }
   const auto middle = fields.begin() + static_cast<std::ptrdiff_t>(std::min(count, fields.size()));
-  return {{fields.begin(), middle}, {middle, labelled ? fields.end() : middle}};
+  return {{fields.begin(), middle}, {middle, labelled ? fields.end() : middle}, share.idle};
 }
 
 void Session::follow(const Batch& batch, bool labelled) {
@@ -139,8 +154,24 @@ Session::Compiled& Session::compiled(Use use) {
     has_optimizer_state_ = true;
     for (const ir::SlotPtr& slot : slots_of(stage.program, ir::kWrite)) written_.insert(slot->name);
   }
-  return entry.emplace(Compiled{
-      stage, CompiledProgram(stage.program, blueprint_.prepared.build_strategy), stage.fetches()});
+  return entry.emplace(Compiled{stage, compile(use, stage), stage.fetches()});
+}
+
+bool Session::is_data_parallel(Use use) const {
+  return (use == kTrain || use == kMerge) &&
+         (blueprint_.prepared.replicas > 1 || has_other_ranks());
+}
+
+CompiledProgram Session::compile(Use use, const Stage& stage) const {
+  const PrepareOptions& prepared = blueprint_.prepared;
+  CompiledProgram program(stage.program, prepared.build_strategy);
+  if (!is_data_parallel(use)) return program;
+  const InputSpec& first = blueprint_.inputs.specs().at(0);
+  if (first.shape.empty() || !is_free(first.shape.front())) {
+    fail("replicas and ranks share each batch, so the first size of '{}' must be free", first.name);
+  }
+  return program.with_data_parallel({.loss_name = stage.objective.name(),
+                                     .places = std::vector(prepared.replicas, prepared.place)});
 }
 
 bool Session::create_optimizer_state() {
@@ -151,34 +182,35 @@ bool Session::create_optimizer_state() {
   return has_optimizer_state_;
 }
 
-std::vector<Tensor> Session::run(Use use, const Batch& batch) {
+Feed Session::ready_to_run(Use use, const Batch& batch) {
   Feed feed;
-  blueprint_.inputs.bind(batch.inputs, feed);
-  if (use != kTest) blueprint_.labels.bind(batch.labels, feed);
+  blueprint_.inputs.bind(batch.inputs, feed, batch.idle);
+  if (use != kTest) blueprint_.labels.bind(batch.labels, feed, batch.idle);
   Compiled& entry = compiled(use);
   if (!entry.initialized) initialize_missing(slots_of(entry.stage.program, ir::kRead));
   entry.initialized = true;
+  return feed;
+}
+
+std::vector<Tensor> Session::run(Use use, const Batch& batch) {
+  const Feed feed = ready_to_run(use, batch);
+  const Compiled& entry = compiled(use);
   return executor_.run(entry.program, feed, entry.fetches, scope_);
 }
 
-LossValues Session::measure(Use use, const Batch& batch) {
-  const std::vector<Tensor> results = run(use, batch);
+LossValues Session::measure(Use use, const std::vector<Tensor>& results) {
   const Stage& stage = compiled(use).stage;
-  auto next = results.begin();
-  LossValues losses;
-  for (const LossTerm& term : stage.losses) {
-    losses.push_back({(next++)->item()});
-    if (term.weight.defined()) losses.back().weight = (next++)->item();
-  }
+  auto next = results.begin() + stage.loss_fetches();
   for (std::size_t i = 0; i < stage.computed.size(); ++i) {
     const auto first = std::exchange(next, next + std::ssize(stage.computed[i]));
     blueprint_.prepared.metrics[i]->update({first, next});
   }
-  return losses;
+  return losses_in(stage, results);
 }
 
 LossValues Session::train(const Batch& batch, bool update) {
   follow(batch, true);
+  settle_with_ranks();
   if (!gradients_pending_) follow_freezing();
   const Use use = gradients_pending_ || !update ? kMerge : kTrain;
   if (use == kMerge) {
@@ -189,14 +221,14 @@ LossValues Session::train(const Batch& batch, bool update) {
   checked_ = false;
   // Should the step be refused, what is pending stays so.
   gradients_pending_ = gradients_pending_ || !update;
-  LossValues losses = measure(use, batch);
+  LossValues losses = has_other_ranks() ? step_with_ranks(use, batch) : measure(use, run(use, batch));
   gradients_pending_ = !update;
   return losses;
 }
 
 LossValues Session::evaluate(const Batch& batch) {
   follow(batch, true);
-  return measure(kEval, batch);
+  return measure(kEval, run(kEval, batch));
 }
 
 std::vector<Tensor> Session::predict(const Batch& batch) {
@@ -206,18 +238,22 @@ std::vector<Tensor> Session::predict(const Batch& batch) {
 
 void Session::check_health() {
   if (checked_) return;
+  const BuildStrategy& strategy = blueprint_.prepared.build_strategy;
+  if (strategy.reduce_strategy == BuildStrategy::ReduceStrategy::Reduce) gather_state(scope_);
   for (const auto& [name, parameter] : trained_state(*this)) {
     // A buffer that training leaves alone, such as a mask, may well hold infinities.
     if (!written_.contains(parameter.name())) continue;
     if (!parameter.is_initialized() || all_finite(stored_value(parameter))) continue;
     fail("training has diverged: '{}' is no longer finite, so it is not saved. {}", name, kAdvice);
   }
-  if (latest && blueprint_.prepared.optimizer.defined()) {
+  if (latest && !latest->idle && blueprint_.prepared.optimizer.defined()) {
     const Tensor runs = blueprint_.train_runs->get();
     if (runs.defined()) blueprint_.train_runs->set(runs.clone());
-    const LossValues losses = measure(kProbe, *latest);
+    const LossValues losses = measure(kProbe, run(kProbe, *latest));
     blueprint_.train_runs->set(runs);
-    if (!std::ranges::all_of(losses, [](const LossValue& x) { return std::isfinite(x.value); })) {
+    // One rank's batch may have no label that counts.
+    const auto is_sound = [](const LossValue& x) { return x.weight == 0 || std::isfinite(x.value); };
+    if (!std::ranges::all_of(losses, is_sound)) {
       fail(
           "training has diverged: the loss is NaN or infinite after the latest update, so that "
           "is not saved. {}",

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "oarlock/optimizer/gradient_merge.h"
+#include "train/feeder.h"
 #include "train/programs.h"
 
 namespace oarlock::train {
@@ -20,6 +21,9 @@ struct LossValue {
   std::optional<double> weight;
 };
 using LossValues = std::vector<LossValue>;
+
+/// From the results of a run of `stage`.
+LossValues losses_in(const Stage& stage, const std::vector<Tensor>& results);
 
 /// What a Model is: its programs, and single steps of them.
 class Session {
@@ -47,16 +51,26 @@ class Session {
   double first_rate() const { return first_rate_; }
 
   /// Parts a data set's fields into inputs and labels. A prediction drops the labels.
-  Batch split(io::Fields fields, bool labelled) const;
+  Batch split(const Share& share, bool labelled) const;
 
-  // These two pass their batch to the metrics. The schedule is the caller's to advance.
+  /// One step on the batches of all ranks, which the metrics get too. The schedule is the caller's
+  /// to advance.
   LossValues train(const Batch& batch, bool update);
+  // These two are for this process alone. The first passes its batch to the metrics.
   LossValues evaluate(const Batch& batch);
   std::vector<Tensor> predict(const Batch& batch);
+
+  /// The same two for the batch of each rank that has one, in the order of the ranks. With a
+  /// batch's losses comes its number of samples.
+  std::vector<std::pair<LossValues, std::int64_t>> evaluate_on_all_ranks(const Batch& batch);
+  std::vector<std::vector<Tensor>> predict_on_all_ranks(const Batch& batch);
+  /// Call it before those. Ranks may differ in their first weights and their running statistics.
+  void take_first_ranks_state();
   /// Forgets the gradients of a group that never came to its update.
   void drop_gradients();
   /// An error unless the state that training writes is finite, and so is the loss that it gives
   /// for `latest`, if that is set. A step's own loss cannot tell: it is from before the update.
+  /// Under Reduce all ranks must call it, and the optimizer's state is whole afterwards.
   void check_health();
 
   void reset_metrics() const;
@@ -94,8 +108,15 @@ class Session {
   void follow(const Batch& batch, bool labelled);
   void follow_freezing();
   void discard_programs();
+  void settle_with_ranks();
+  bool is_data_parallel(Use use) const;
+  CompiledProgram compile(Use use, const Stage& stage) const;
+  Feed ready_to_run(Use use, const Batch& batch);
   std::vector<Tensor> run(Use use, const Batch& batch);
-  LossValues measure(Use use, const Batch& batch);
+  /// The results of each batch, and after them its number of samples.
+  std::vector<std::vector<Tensor>> run_on_all_ranks(Use use, const Batch& batch);
+  LossValues measure(Use use, const std::vector<Tensor>& results);
+  LossValues step_with_ranks(Use use, const Batch& batch);
 
   Blueprint blueprint_;
   Scope scope_ = global_scope();
@@ -111,6 +132,8 @@ class Session {
   std::vector<bool> trainable_;
   bool gradients_pending_ = false;
   bool checked_ = true;
+  /// The ranks have had the same specs and seed since they last compared them.
+  bool settled_ = false;
   bool has_optimizer_state_ = false;
   double first_rate_ = 0;
 };

@@ -1,7 +1,10 @@
 #include "train/signature.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "ir/type.h"
+#include "train/ranks.h"
 
 namespace oarlock::train {
 namespace {
@@ -25,9 +28,32 @@ Tensor with_rank_of(const InputSpec& spec, const Tensor& field) {
   return field.reshaped(shape);
 }
 
+Tensor without_samples(const InputSpec& spec, const Tensor& field) {
+  Ints shape = field.shape();
+  if (shape.empty() || spec.shape.empty() || !is_free(spec.shape.front())) return field;
+  shape.front() = 0;
+  return Tensor(shape, field.dtype());
+}
+
+/// The dtype, then the sizes.
+Tensor as_numbers(const InputSpec& spec) {
+  Ints numbers = ir::to_ints(spec.shape);
+  numbers.insert(numbers.begin(), static_cast<std::int64_t>(spec.dtype));
+  return {{std::ssize(numbers)}, numbers};
+}
+
+InputSpec as_spec(const Tensor& tensor) {
+  const auto numbers = tensor.span<const std::int64_t>();
+  return {.shape = Shape(numbers.begin() + 1, numbers.end()),
+          .dtype = static_cast<DType>(numbers.front())};
+}
+
 }  // namespace
 
+bool is_free(const Dim& size) { return !size.is_known() || size == -1; }
+
 std::int64_t Batch::samples() const {
+  if (idle) return 0;
   return inputs.empty() || inputs.front().shape().empty() ? 1 : inputs.front().shape().front();
 }
 
@@ -48,11 +74,29 @@ void Signature::name_specs() {
 
 bool Signature::follow(const std::vector<Tensor>& fields) {
   if (declared_) return false;
-  bool changed = !known_ || fields.size() != specs_.size();
-  if (changed) specs_.assign(fields.size(), {});
+  std::vector<InputSpec> seen(fields.size());
+  std::ranges::transform(fields, seen.begin(), spec_of);
+  return widen(std::move(seen));
+}
+
+void Signature::follow_ranks() {
+  if (declared_) return;
+  std::vector<Tensor> own(specs_.size());
+  std::ranges::transform(specs_, own.begin(), as_numbers);
+  known_ = false;
+  for (const std::vector<Tensor>& theirs : gather_from_ranks(own)) {
+    std::vector<InputSpec> seen(theirs.size());
+    std::ranges::transform(theirs, seen.begin(), as_spec);
+    widen(std::move(seen));
+  }
+}
+
+bool Signature::widen(std::vector<InputSpec> seen) {
+  bool changed = !known_ || seen.size() != specs_.size();
+  if (changed) specs_.assign(seen.size(), {});
   known_ = true;
-  for (std::size_t i = 0; i < fields.size(); ++i) {
-    InputSpec wanted = spec_of(fields[i]);
+  for (std::size_t i = 0; i < seen.size(); ++i) {
+    InputSpec& wanted = seen[i];
     const InputSpec& old = specs_[i];
     if (wanted.shape.size() == old.shape.size()) {
       for (std::size_t axis = 0; axis < old.shape.size(); ++axis) {
@@ -73,7 +117,7 @@ Variables Signature::declare() const {
   return feeds;
 }
 
-void Signature::bind(const std::vector<Tensor>& fields, Feed& feed) const {
+void Signature::bind(const std::vector<Tensor>& fields, Feed& feed, bool idle) const {
   if (fields.size() != specs_.size()) {
     fail("the model takes {} {}{}, but the batch has {}", specs_.size(), noun_,
          specs_.size() == 1 ? "" : "s", fields.size());
@@ -81,7 +125,7 @@ void Signature::bind(const std::vector<Tensor>& fields, Feed& feed) const {
   for (std::size_t i = 0; i < fields.size(); ++i) {
     const InputSpec& spec = specs_[i];
     if (!fields[i].defined()) fail("the {} '{}' holds nothing", noun_, spec.name);
-    const Tensor field = with_rank_of(spec, fields[i]);
+    const Tensor field = with_rank_of(spec, idle ? without_samples(spec, fields[i]) : fields[i]);
     try {
       feed[spec.name] = field.dtype() == spec.dtype ? field : field.converted(spec.dtype);
     } catch (const Error& error) {

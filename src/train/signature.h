@@ -10,9 +10,14 @@ namespace oarlock::train {
 struct Batch {
   std::vector<Tensor> inputs;
   std::vector<Tensor> labels;
+  /// It has no samples: the tensors only show the other sizes.
+  bool idle = false;
 
   std::int64_t samples() const;
 };
+
+/// Of a size in a spec.
+bool is_free(const Dim& size);
 
 /// The specs of a model's inputs, or of its labels: declared, or else following the batches.
 class Signature {
@@ -27,13 +32,16 @@ class Signature {
 
   /// Makes undeclared specs fit these fields too, and says whether that changed them.
   bool follow(const std::vector<Tensor>& fields);
+  /// Makes undeclared specs fit what any rank has seen. All ranks must call it.
+  void follow_ranks();
   /// Adds the feeds to the current program.
   Variables declare() const;
-  /// Adds the fields to `feed`, in the dtypes of the specs.
-  void bind(const std::vector<Tensor>& fields, Feed& feed) const;
+  /// Adds the fields to `feed`, in the dtypes of the specs; if `idle`, without their samples.
+  void bind(const std::vector<Tensor>& fields, Feed& feed, bool idle) const;
 
  private:
   void name_specs();
+  bool widen(std::vector<InputSpec> seen);
 
   std::string noun_;
   std::vector<InputSpec> specs_;

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "oarlock/callbacks.h"
 #include "train/log_file.h"
+#include "train/ranks.h"
 
 namespace oarlock::callbacks {
 namespace {
@@ -86,6 +87,7 @@ void TensorBoard::open() {
 }
 
 void TensorBoard::on(Event event, std::int64_t /*index*/, const Logs& logs) {
+  if (!train::is_first_rank()) return;
   const Run& now = run();
   if (event == Event::train_begin) {
     open();

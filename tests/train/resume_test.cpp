@@ -81,12 +81,11 @@ TEST_F(Resume, ACrashLosesOnlyWhatCameAfterTheCheckpoint) {
 }
 
 TEST_F(Resume, MoreIterationsTakeUpAnEpochThatWasCutShort) {
-  const auto trained = [&](const std::string& name, std::int64_t iterations,
-                           std::int64_t size = 5) {
+  const auto trained = [&](const std::string& name, std::int64_t iterations) {
     seed(1);
     const Model model = classifier(noisy_network(), optimizer::Adam(0.1));
     model.fit(train, test,
-              {.batch_size = size,
+              {.batch_size = 5,
                .verbose = 0,
                .num_iters = iterations,
                .checkpoint_dir = folder + "/" + name,
@@ -94,8 +93,9 @@ TEST_F(Resume, MoreIterationsTakeUpAnEpochThatWasCutShort) {
     return model.network()->state_dict();
   };
   trained("pieces", 7);
-  EXPECT_TRUE(refused([&] { trained("pieces", 12, 4); }, {"cannot resume", "batch_size = 5"}));
   EXPECT_TRUE(same_state(trained("pieces", 12), trained("whole", 12)));
+  train = fixtures::samples(21);
+  EXPECT_TRUE(refused([&] { trained("pieces", 14); }, {"cannot resume", "samples = 22"}));
 }
 
 TEST_F(Resume, ADivergedUpdateNeverReplacesTheCheckpoint) {

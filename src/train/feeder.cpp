@@ -1,0 +1,152 @@
+#include "train/feeder.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/ints.h"
+#include "comm/group.h"
+#include "data/draws.h"
+#include "train/ranks.h"
+
+namespace oarlock::train {
+namespace {
+
+std::int64_t steps_for(std::int64_t batches, bool drop_last) {
+  const std::int64_t ranks = comm::process_count();
+  return batches / ranks + (batches % ranks != 0 && !drop_last ? 1 : 0);
+}
+
+io::DataLoader loader_of(const Data& data, const char* what, const io::LoaderOptions& options) {
+  if (!data.defined()) fail("{} is missing", what);
+  return data.loader ? *data.loader : io::DataLoader(data.dataset, options);
+}
+
+/// The batches that are left of an epoch, and the number of the first.
+struct Rest {
+  std::vector<Ints> batches;
+  std::int64_t first = 0;
+};
+
+Rest rest_of_sampler(const io::BatchSampler& sampler, std::int64_t epoch, std::int64_t skipped) {
+  Rest rest{sampler.batches(epoch)};
+  auto next = rest.batches.begin();
+  for (; skipped > 0 && next != rest.batches.end(); skipped -= std::ssize(*next++)) ++rest.first;
+  if (skipped != 0) fail("the batch sampler gives other batches than before the checkpoint");
+  rest.batches.erase(rest.batches.begin(), next);
+  return rest;
+}
+
+Rest rest_of(const io::DataLoader& loader, std::int64_t epoch, std::int64_t skipped) {
+  const io::LoaderOptions& options = loader.options();
+  if (options.batch_sampler) return rest_of_sampler(*options.batch_sampler, epoch, skipped);
+  const std::int64_t samples = loader.dataset()->size();
+  const Ints order =
+      options.shuffle ? io::permutation(samples, options.seed.value(), epoch) : iota(samples);
+  Rest rest{io::epoch_batches(samples - skipped,
+                              {.batch_size = options.batch_size, .drop_last = options.drop_last}),
+            skipped / options.batch_size};
+  for (Ints& batch : rest.batches) {
+    for (std::int64_t& index : batch) index = order.at(skipped + index);
+  }
+  return rest;
+}
+
+std::string bytes_of(const std::vector<Ints>& batches) {
+  std::string bytes;
+  for (const Ints& batch : batches) {
+    bytes.append(reinterpret_cast<const char*>(batch.data()), batch.size() * sizeof batch[0]);
+    bytes += ',';
+  }
+  return bytes;
+}
+
+}  // namespace
+
+/// A data set whose items are this rank's batches, so that a DataLoader's workers can make them.
+class Epoch::Deal final : public io::Dataset {
+ public:
+  Deal(io::DataLoader loader, std::int64_t epoch, Rest rest)
+      : loader_(std::move(loader)), epoch_(epoch), rest_(std::move(rest)) {}
+
+  std::int64_t size() const override {
+    return steps_for(std::ssize(rest_.batches), loader_.options().drop_last);
+  }
+
+  io::Fields batch(const Ints& steps) const override {
+    const std::int64_t step = steps.front();
+    const io::DrawGuard draws(loader_.options().seed.value(), epoch_, rest_.first + own(step));
+    return loader_.dataset()->batch(idle(step) ? Ints{rest_.batches.back().at(0)}
+                                               : rest_.batches[own(step)]);
+  }
+
+  bool idle(std::int64_t step) const { return own(step) >= std::ssize(rest_.batches); }
+
+  std::int64_t samples_of(std::int64_t step) const {
+    const std::int64_t ranks = comm::process_count();
+    const std::int64_t end = std::min((step + 1) * ranks, std::ssize(rest_.batches));
+    std::int64_t samples = 0;
+    for (std::int64_t i = step * ranks; i < end; ++i) samples += std::ssize(rest_.batches[i]);
+    return samples;
+  }
+
+ private:
+  static std::int64_t own(std::int64_t step) {
+    return step * comm::process_count() + comm::process_rank();
+  }
+
+  io::DataLoader loader_;
+  std::int64_t epoch_;
+  Rest rest_;
+};
+
+Epoch::Epoch(std::shared_ptr<const Deal> deal, const io::LoaderOptions& options)
+    : deal_(std::move(deal)),
+      batches_(io::DataLoader(deal_, {.seed = options.seed,
+                                      .num_workers = options.num_workers,
+                                      .prefetch_factor = options.prefetch_factor})
+                   .epoch(0)) {}
+
+std::int64_t Epoch::steps() const { return deal_->size(); }
+
+Share Epoch::next() {
+  std::optional<io::Fields> fields = batches_.next();
+  if (!fields) fail("the loader has fewer batches than its size says");
+  const std::int64_t step = step_++;
+  return {std::move(*fields), deal_->idle(step), deal_->samples_of(step)};
+}
+
+Feeder::Feeder(const Data& data, const char* what, const io::LoaderOptions& options)
+    : what_(what), loader_(loader_of(data, what, options)) {
+  const std::int64_t samples = loader_.dataset()->size();
+  expect_ranks_agree(
+      fmt::format("{} {} {}", what, samples, loader_.size()),
+      fmt::format("the ranks differ in {}, or in its batch size. Give each rank all of the data: "
+                  "a Model takes its own share",
+                  what));
+  set_seed(first_ranks(static_cast<std::int64_t>(loader_.options().seed.value())));
+  if (steps() == 0) {
+    fail("{} gives no batch: it has {} samples{}", what, samples,
+         loader_.options().drop_last ? ", and drop_last is on" : "");
+  }
+}
+
+void Feeder::set_seed(std::uint64_t seed) {
+  io::LoaderOptions options = loader_.options();
+  options.seed = seed;
+  loader_ = io::DataLoader(loader_.dataset(), options);
+}
+
+std::int64_t Feeder::steps() const { return steps_for(loader_.size(), loader_.options().drop_last); }
+
+Epoch Feeder::epoch(std::int64_t epoch, std::int64_t first_sample) const {
+  Rest rest = rest_of(loader_, epoch, first_sample);
+  if (has_other_ranks()) {
+    expect_ranks_agree(bytes_of(rest.batches),
+                       fmt::format("the ranks cut {} into different batches. A batch sampler must "
+                                   "give the same ones on every rank: a Model takes its own share",
+                                   what_));
+  }
+  return {std::make_shared<Epoch::Deal>(loader_, epoch, std::move(rest)), loader_.options()};
+}
+
+}  // namespace oarlock::train

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "oarlock/model.h"
+
+namespace oarlock::train {
+
+/// This rank's part of one step.
+struct Share {
+  io::Fields fields;
+  /// The step has no batch for this rank. The fields then hold another rank's sample, only to show
+  /// their shapes.
+  bool idle = false;
+  /// How many of the data set's samples all ranks read for this step.
+  std::int64_t samples_of_step = 0;
+};
+
+/// The steps of one epoch.
+class Epoch {
+ public:
+  class Deal;
+  Epoch(std::shared_ptr<const Deal> deal, const io::LoaderOptions& options);
+
+  std::int64_t steps() const;
+  Share next();
+
+ private:
+  std::shared_ptr<const Deal> deal_;
+  io::Batches batches_;
+  std::int64_t step_ = 0;
+};
+
+/// Deals a loader's batches out to the ranks, one to each in every step. So N ranks see what one
+/// process would with N times the batch size, and each reads only its own samples.
+class Feeder {
+ public:
+  /// With the data's own loader, or one with these options; in either case with rank 0's seed. An
+  /// error if it has no step.
+  Feeder(const Data& data, const char* what, const io::LoaderOptions& options);
+
+  const io::DataLoader& loader() const { return loader_; }
+  void set_seed(std::uint64_t seed);
+  std::int64_t steps() const;
+
+  /// The samples before `first_sample`, in that epoch's order, are skipped without being read.
+  Epoch epoch(std::int64_t epoch, std::int64_t first_sample = 0) const;
+
+ private:
+  const char* what_;
+  io::DataLoader loader_;
+};
+
+}  // namespace oarlock::train
