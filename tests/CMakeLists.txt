@@ -14,6 +14,16 @@ if(OARLOCK_QUICK_BUILD)
 endif()
 add_test(NAME oarlock_tests COMMAND oarlock_tests --gtest_brief=1)
 
+# The communicator alone under ThreadSanitizer, which would misread OpenMP in the rest.
+file(GLOB comm_sources CONFIGURE_DEPENDS comm/*.cpp ../src/comm/*.cpp)
+add_executable(thread_tests EXCLUDE_FROM_ALL ${comm_sources} ../src/base/dtype.cpp ../src/base/error.cpp)
+target_include_directories(thread_tests PRIVATE ../include ../src)
+target_compile_features(thread_tests PRIVATE cxx_std_20)
+target_compile_options(thread_tests PRIVATE -O1 -g1 -fsanitize=thread -fopenmp-simd)
+target_link_options(thread_tests PRIVATE -fsanitize=thread)
+target_link_libraries(thread_tests PRIVATE fmt::fmt GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
+set_target_properties(thread_tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+
 add_dependencies(oarlock_tests oarlock_cli image_classifier handwritten_transformer)
 file(GLOB command_tests CONFIGURE_DEPENDS cli/*.cpp)
 set_property(SOURCE ${command_tests} PROPERTY COMPILE_DEFINITIONS

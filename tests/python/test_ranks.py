@@ -1,0 +1,252 @@
+"""Jobs of several processes, under a real mpirun. Each launch runs many cases: see rank_cases.py."""
+
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rank_cases
+from numpy.testing import assert_allclose, assert_array_equal
+
+import oarlock as ol
+from oarlock import nn, static
+from oarlock.distributed import fleet
+
+BUILD = Path(__file__).parents[2] / "build"
+ENVIRONMENT = os.environ | {
+    "PYTHONPATH": str(Path(ol.__file__).parent.parent),
+    "OMP_NUM_THREADS": "1",
+    "OARLOCK_TIMEOUT": "100",
+}
+COUNTS = [2, 3, 4]
+
+
+def finished(*command, **variables):
+    return subprocess.run(
+        list(map(str, command)),
+        env=ENVIRONMENT | variables,
+        capture_output=True,
+        text=True,
+        timeout=90,
+        check=False,
+    )
+
+
+def mpirun(ranks, *command):
+    if not shutil.which("mpirun"):
+        pytest.skip("it needs Open MPI")
+    flags = "--allow-run-as-root --oversubscribe --bind-to none --mca mpi_yield_when_idle 1"
+    # Shared memory alone, and no second of grace for the ranks of a failed job.
+    flags += " --mca pml ob1 --mca btl self,vader --mca odls_base_sigkill_timeout 0"
+    return finished("mpirun", *flags.split(), "-np", ranks, *command)
+
+
+def assert_same_run(actual, expected, tolerance=2e-5):
+    assert actual.keys() == expected.keys()
+    for key, value in expected.items():
+        assert_allclose(actual[key], value, rtol=tolerance, atol=tolerance, err_msg=key)
+
+
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    return tmp_path_factory.mktemp("ranks")
+
+
+@pytest.fixture(scope="module")
+def jobs(root):
+    """Each rank's results, by the number of ranks."""
+    results = {}
+    for ranks in [1, *COUNTS]:
+        folder = root / str(ranks)
+        folder.mkdir()
+        done = mpirun(ranks, sys.executable, rank_cases.__file__, folder, "all")
+        assert done.returncode == 0, done.stderr
+        results[ranks] = [pickle.loads((folder / f"{r}.pickle").read_bytes()) for r in range(ranks)]
+    return results
+
+
+@pytest.mark.parametrize("name", rank_cases.CASES)
+def test_ranks_follow_one_process(jobs, name, tmp_path):
+    expected = rank_cases.run_case(name, tmp_path)
+    for first, *others in jobs.values():
+        # Each rank rounds its own part of a gradient to 16 bits.
+        assert_same_run(first[name], expected, 5e-3 if name.startswith("amp") else 2e-5)
+        for other in others:
+            assert_same_run(other[name], first[name], tolerance=0)
+
+
+def test_an_overflow_on_one_rank_skips_the_update_on_all(jobs):
+    for rank in jobs[4]:
+        assert rank["amp_with_an_overflow_on_one_rank"]["skipped"] == [True, False]
+
+
+@pytest.mark.parametrize("chain", ["even", "odd"])
+def test_a_checkpoint_passes_between_rank_counts_and_strategies(jobs, root, chain, tmp_path):
+    legs = [ranks[0][f"leg {chain}"] for ranks in jobs.values()]
+    assert [(leg["updates"], leg["interrupted"]) for leg in legs] == [(n, True) for n in (2, 4, 6, 8)]
+    last = rank_cases.leg(root / chain, reduce=False)
+    last["steps"] = [row for leg in [*legs, last] for row in leg["steps"]]
+    assert_same_run(last, rank_cases.leg(tmp_path, reduce=False))
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        ("data", "the ranks differ in train_data"),
+        ("sampler", "different batches"),
+        ("file", "missing.safetensors"),
+        ("network", "different networks"),
+        ("program", "different programs"),
+    ],
+)
+def test_every_rank_is_told_of_a_mistake(jobs, mistake, words):
+    for ranks in COUNTS:
+        assert all(words in rank["refusals"][mistake] for rank in jobs[ranks]), jobs[ranks][0]["refusals"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("killed", "signal 9"),
+        ("stalled", "rank 0 has waited 1 s for rank 1"),
+        ("raising", "ZeroDivisionError"),
+        ("leaving", "rank 1 has ended"),
+    ],
+)
+def test_a_fault_ends_the_job_and_leaves_the_checkpoint_whole(fault, words, tmp_path):
+    done = mpirun(2, sys.executable, rank_cases.__file__, tmp_path, fault)
+    assert done.returncode != 0
+    assert words in done.stdout + done.stderr
+    resumed = rank_cases.fitted(rank_cases.classifier(), resume=tmp_path)
+    whole = rank_cases.fitted(rank_cases.classifier())
+    assert_same_run(resumed, whole | {"steps": whole["steps"][4:]})
+
+
+def test_the_communicator_spans_threads_and_processes():
+    tests = BUILD / "tests/oarlock_tests"
+    if not tests.exists():
+        pytest.skip("it needs the C++ tests")
+    done = mpirun(3, tests, "--gtest_brief=1", "--gtest_filter=Replicas/Group.*/0:Replicas/Group.*/1")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.count("14 tests.") == 3
+
+
+POSITION = "import oarlock.distributed as d; print(d.get_rank(), d.get_world_size()); d.barrier()"
+
+
+@pytest.mark.parametrize(
+    ("variables", "printed"),
+    [
+        ({"SLURM_NTASKS": "8", "SLURM_PROCID": "0"}, "0 1"),
+        ({"SLURM_STEP_NUM_TASKS": "1", "SLURM_PROCID": "0"}, "0 1"),
+        ({"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "3", "OARLOCK_DISTRIBUTED": "0"}, "0 1"),
+        ({"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "3"}, "3 4"),
+    ],
+)
+def test_only_a_job_of_several_processes_needs_the_plugin(variables, printed, tmp_path):
+    missing = str(tmp_path / "plugin.so")
+    done = finished(sys.executable, "-c", POSITION, OARLOCK_MPI_PLUGIN=missing, **variables)
+    assert done.stdout.strip() == printed
+    if printed == "0 1":
+        assert (done.returncode, done.stderr) == (0, "")
+    else:
+        assert f"plug-in is missing (looked for {missing})" in done.stderr
+
+
+def test_a_rank_that_never_joins_is_not_waited_for():
+    script = "import signal, oarlock.distributed as d; d.set_timeout(1);"
+    done = mpirun(2, sys.executable, "-c", script + "signal.pause() if d.get_rank() else d.barrier()")
+    assert done.returncode != 0
+    assert "has waited 1 s for the others to join" in done.stderr
+
+
+def test_a_program_may_start_and_end_mpi_itself():
+    script = f"""
+import ctypes, oarlock.distributed as d
+mpi = ctypes.CDLL("{BUILD / "liboarlock_mpi.so"}")
+mpi.MPI_Init(None, None)
+d.barrier()
+mpi.MPI_Finalize()
+"""
+    done = mpirun(2, sys.executable, "-c", script)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("replicas", COUNTS)
+@pytest.mark.parametrize("reduce", [False, True])
+def test_a_models_replicas_follow_one(replicas, reduce, tmp_path):
+    def trained(count):
+        switches = rank_cases.strategy(reduce, sync_batch_norm=True)
+        model = rank_cases.classifier(
+            rank_cases.batch_norm, rank_cases.dropout, build_strategy=switches, replicas=count
+        )
+        options = {"accumulate_grad_batches": 2, "resume": tmp_path / str(count)}
+        return rank_cases.fitted(model, rank_cases.data(27), rank_cases.data(5), **options)
+
+    assert_same_run(trained(replicas), trained(1))
+
+
+def test_a_run_resumes_inside_an_epoch_with_another_batch_size(tmp_path):
+    data = rank_cases.Ragged()
+    model = ol.Model(nn.Embedding(3, 3))
+    model.prepare(ol.optimizer.SGD(0.1), nn.CrossEntropyLoss())
+    model.fit(data.loader(batch_size=2, shuffle=True), num_iters=2, resume=tmp_path, verbose=0)
+    result = model.fit(data.loader(batch_size=9, shuffle=True), resume=tmp_path, verbose=0)
+    assert result.updates == 5
+    assert sorted(data.read) == list(range(31))
+
+
+def test_replicas_need_a_free_batch_size():
+    model = ol.Model(nn.Linear(4, 1), static.InputSpec([2, 4]), static.InputSpec([2, 1]))
+    model.prepare(ol.optimizer.SGD(), nn.MSELoss(), replicas=2)
+    with pytest.raises(ol.Error, match="must be free"):
+        model.train_batch(np.ones((2, 4)), np.ones((2, 1)))
+
+
+def fleet_weights(wrap):
+    ol.seed(1)
+    main, startup = static.Program(), static.Program()
+    with static.program_guard(main, startup):
+        layer = nn.Linear(4, 3)
+        wrap(ol.optimizer.Momentum(0.1)).minimize(ol.mean(layer(static.data("x", [None, 4])) ** 2))
+    executor = static.Executor()
+    executor.run(startup)
+    for step in range(4):
+        executor.run(main, {"x": rank_cases.samples(5, step)[0]})
+    return layer.weight.numpy()
+
+
+def test_fleet_adds_what_its_strategy_says():
+    settings = fleet.DistributedStrategy(amp=True, amp_configs={"use_pure_bf16": True})
+    settings.gradient_merge, settings.gradient_merge_configs = True, {"k_steps": 2}
+
+    def by_hand(inner):
+        return ol.optimizer.GradientMerge(static.amp.decorate(inner, level="O2"), 2)
+
+    by_fleet = fleet_weights(lambda inner: fleet.distributed_optimizer(inner, settings))
+    assert_array_equal(by_fleet, fleet_weights(by_hand))
+
+
+def test_pruning_keeps_the_communicators_startup_op():
+    loss = ol.mean(nn.Linear(4, 3)(static.data("x", [None, 4])))
+    fleet.distributed_optimizer(ol.optimizer.SGD()).minimize(loss)
+    pruned = static.default_startup_program().prune([])
+    assert [op.type for op in pruned.global_block().ops] == ["comm_init"]
+
+
+def test_fleet_refuses_what_it_would_not_do():
+    with pytest.raises(ol.Error, match="parameter servers"):
+        fleet.init()
+    with pytest.raises(AttributeError):
+        fleet.DistributedStrategy().sharding = True
+    summing = fleet.DistributedStrategy(gradient_merge=True, gradient_merge_configs={"avg": False})
+    with pytest.raises(ol.Error, match="avg=False"):
+        fleet.distributed_optimizer(ol.optimizer.SGD(), summing)
+    with pytest.raises(ol.Error, match="amp off"):
+        fleet.distributed_optimizer(ol.optimizer.SGD()).amp_init()
+    with pytest.raises(ol.Error, match="positive"):
+        ol.distributed.set_timeout(0)
