@@ -49,7 +49,9 @@ def step_seconds(name: str, steps: int, ranks: int, apart: bool = False) -> floa
     launcher = ["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
     job = [sys.executable, __file__, name, "--steps", str(steps), "--as-rank"]
     variables = {"OMP_NUM_THREADS": "1", "OARLOCK_DISTRIBUTED": "0" if apart else "1"}
-    output = subprocess.check_output([*launcher, "-np", str(ranks), *job], env=os.environ | variables)
+    output = subprocess.check_output(
+        [*launcher, "-np", str(ranks), *job], env=os.environ | variables
+    )
     return max(map(float, output.split()))
 
 

@@ -104,7 +104,9 @@ def finish(folder: Path, expected: dict[str, np.ndarray]) -> None:
         sys.exit(f"the job has failed:\n{output}")
     values = checkpoint(folder)
     error = max(abs(values[name] - expected[name]).max() for name in values if name[0] != "@")
-    print(f"  {values['@run.updates']} updates; the weights are within {error:.1e} of one process's")
+    print(
+        f"  {values['@run.updates']} updates; the weights are within {error:.1e} of one process's"
+    )
     if not error < 1e-4:
         sys.exit("that is too far")
 

@@ -7,10 +7,10 @@
 
 namespace oarlock::ops {
 
-const ir::OpDef kCommInit{.name = "comm_init",
-                          .min_inputs = 0,
-                          .traits = ir::kEffect,
-                          .infer = [](ir::Inference&) { return ir::Types{}; }};
+const ir::OpDef kCommInit{
+    .name = "comm_init", .min_inputs = 0, .traits = ir::kEffect, .infer = [](ir::Inference&) {
+      return ir::Types{};
+    }};
 
 bool add_comm_init(const Program& startup) {
   ir::Graph& graph = ir::Access::graph(startup);

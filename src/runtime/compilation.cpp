@@ -9,6 +9,7 @@
 #include "ir/edit.h"
 #include "ir/text.h"
 #include "ops/exchange.h"
+#include "ops/launch.h"
 #include "passes/pipeline.h"
 #include "passes/sharding/sharding.h"
 #include "runtime/inference.h"
@@ -81,8 +82,10 @@ std::int64_t prune_to_fetches(Graph& graph) {
   };
   std::vector<Node> keepers;
   std::ranges::copy_if(graph.nodes, std::back_inserter(keepers), only_keeps);
-  std::int64_t pruned = ir::keep_reachable(
-      graph, [&](const Node& node) { return node.op->has(ir::kEffect) && !only_keeps(node); });
+  std::int64_t pruned = ir::keep_reachable(graph, [&](const Node& node) {
+    // The executor carries out a comm_init before the plan runs.
+    return node.op->has(ir::kEffect) && !only_keeps(node) && !node.is(ops::kCommInit);
+  });
   for (Node& keeper : keepers) {
     if (graph.producer(keeper.inputs.front()) == nullptr) continue;
     graph.append(std::move(keeper));

@@ -109,6 +109,14 @@ Tensor ReplicaFetch::merged() const {
   return batch_axis && parts.size() > 1 ? runtime::joined(parts, *batch_axis) : parts.front();
 }
 
+void runtime::make_data_parallel(PlanCache& plans, DataParallelOptions options) {
+  const BuildStrategy strategy = options.build_strategy.value_or(plans.strategy());
+  check_strategy(strategy);
+  check_trainers(strategy);
+  check_execution(options);
+  plans.replicas = std::make_shared<Replicas>(strategy, std::move(options));
+}
+
 CompiledProgram CompiledProgram::with_data_parallel(const DataParallelOptions& options) const {
   DataParallelOptions settled = options;
   if (options.share_vars_from) {
@@ -125,11 +133,7 @@ CompiledProgram CompiledProgram::with_data_parallel(const DataParallelOptions& o
   if (plans_->is_compiled()) fail("with_data_parallel must come before the program's first run");
   if (!options.loss_name.empty() && !program().has_var(options.loss_name))
     fail("loss_name: the program has no variable '{}'", options.loss_name);
-  const BuildStrategy strategy = options.build_strategy.value_or(plans_->strategy());
-  runtime::check_strategy(strategy);
-  check_trainers(strategy);
-  check_execution(settled);
-  plans_->replicas = std::make_shared<runtime::Replicas>(strategy, std::move(settled));
+  runtime::make_data_parallel(*plans_, std::move(settled));
   return *this;
 }
 

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "ir/builder.h"
 #include "runtime/internals.h"
+#include "runtime/launch.h"
 #include "runtime/plan_cache.h"
 #include "runtime/replicas.h"
 
@@ -67,16 +68,15 @@ class ExecutorState {
         [&] {
           return KnownProgram{graph.weak_from_this(), std::make_unique<PlanCache>(BuildStrategy())};
         });
-    return step(*known.plans, graph, feed, fetch, scope, nullptr);
+    launch(*known.plans, graph, place_);
+    return run_once(*known.plans, graph, feed, fetch, scope, nullptr);
   }
 
   std::vector<Tensor> run(const CompiledProgram& compiled, const Feed& feed, const FetchList& fetch,
                           const std::optional<Scope>& scope, std::vector<KernelTime>* times) {
     std::vector<Tensor> results;
     run_bound(compiled, scope, [&](PlanCache& plans, const ir::Graph& program, const Scope& in) {
-      results = plans.replicas
-                    ? merged(plans.replicas->run(program, place_, feed, fetch, in, times))
-                    : step(plans, program, feed, fetch, in, times);
+      results = run_once(plans, program, feed, fetch, in, times);
     });
     return results;
   }
@@ -138,14 +138,17 @@ class ExecutorState {
           "for another");
     }
     if (plans.inference) plans.inference->enter(scope);
+    launch(plans, ir::Access::graph(compiled.program()), place_);
     body(plans, ir::Access::graph(compiled.program()), scope);
     plans.place = place_;
     plans.scope = Access::table(scope);
   }
 
-  std::vector<Tensor> step(PlanCache& plans, const ir::Graph& program, const Feed& feed,
-                           const FetchList& fetch, const Scope& scope,
-                           std::vector<KernelTime>* times) {
+  std::vector<Tensor> run_once(PlanCache& plans, const ir::Graph& program, const Feed& feed,
+                               const FetchList& fetch, const Scope& scope,
+                               std::vector<KernelTime>* times) {
+    if (plans.replicas)
+      return merged(plans.replicas->run(program, place_, feed, fetch, scope, times));
     PlanCache::Entry& entry = plans.compile(program, fetch, place_);
     Held held;
     const Plan& plan = plans.plan(entry, worker_.bind_feeds(entry.compilation, feed, held), place_);

@@ -4,6 +4,8 @@
 
 #include "comm/group.h"
 #include "ops/launch.h"
+#include "runtime/plan_cache.h"
+#include "runtime/replicas.h"
 
 namespace oarlock::runtime {
 namespace {
@@ -33,7 +35,9 @@ void mark_data_parallel(ir::Graph& graph, ir::NodeId first, const DataParallelOp
   ++graph.version;
 }
 
-std::optional<DataParallelOptions> launch(const ir::Graph& graph) {
+void launch(PlanCache& plans, const ir::Graph& graph, const Place& place) {
+  const std::uint64_t version = graph.version;
+  if (plans.launched == version) return;
   bool joins = false;
   std::optional<std::int64_t> mark;
   {
@@ -44,9 +48,13 @@ std::optional<DataParallelOptions> launch(const ir::Graph& graph) {
     }
   }
   if (joins) comm::processes();
-  if (!mark) return std::nullopt;
-  const std::lock_guard lock(known_options().mutex);
-  return known_options().list.at(*mark);
+  if (mark && !plans.replicas && !plans.inference) {
+    const std::lock_guard lock(known_options().mutex);
+    DataParallelOptions options = known_options().list.at(*mark);
+    options.places = {place};
+    make_data_parallel(plans, std::move(options));
+  }
+  plans.launched = version;
 }
 
 }  // namespace oarlock::runtime

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "ir/graph.h"
 #include "oarlock/data_parallel.h"
 
@@ -12,8 +10,8 @@ namespace oarlock::runtime {
 /// one too, then runs data parallel.
 void mark_data_parallel(ir::Graph& graph, ir::NodeId first, const DataParallelOptions& options);
 
-/// Carries out the program's `comm_init`, if it has one, and returns the options that its updates
-/// are marked with, if they are.
-std::optional<DataParallelOptions> launch(const ir::Graph& graph);
+/// Comes before a run. Carries out the program's `comm_init`, and gives a program with marked
+/// updates one replica in each process, unless it has replicas already.
+void launch(PlanCache& plans, const ir::Graph& graph, const Place& place);
 
 }  // namespace oarlock::runtime

@@ -66,6 +66,8 @@ class PlanCache {
   std::weak_ptr<StateTable> scope;
   /// A data-parallel program compiles and runs there instead.
   std::shared_ptr<Replicas> replicas;
+  /// The version of the program that `launch` has last looked at.
+  std::optional<std::uint64_t> launched;
 
  private:
   static constexpr std::size_t kMostFetchLists = 8;

@@ -67,4 +67,7 @@ class Replicas {
   std::optional<ReplicaThreads> threads_;
 };
 
+/// Checks the options, which name the places, and gives the program its replicas.
+void make_data_parallel(PlanCache& plans, DataParallelOptions options);
+
 }  // namespace oarlock::runtime

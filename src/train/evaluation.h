@@ -59,8 +59,8 @@ void expect_positive(const char* what, std::int64_t value);
 StateDict metric_state(const Session& session);
 void set_metric_state(const Session& session, const StateDict& values);
 
-/// Goes over `run().eval_steps` steps. Nothing if it is `interruptible`, and `save_and_stop` has cut
-/// it short.
+/// Goes over `run().eval_steps` steps. Nothing if it is `interruptible`, and `save_and_stop` has
+/// cut it short.
 std::optional<Logs> evaluate(Session& session, const Feeder& feeder, Audience& audience,
                              bool interruptible = false);
 std::vector<std::vector<Tensor>> predict(Session& session, const Feeder& feeder,

@@ -136,7 +136,9 @@ void Feeder::set_seed(std::uint64_t seed) {
   loader_ = io::DataLoader(loader_.dataset(), options);
 }
 
-std::int64_t Feeder::steps() const { return steps_for(loader_.size(), loader_.options().drop_last); }
+std::int64_t Feeder::steps() const {
+  return steps_for(loader_.size(), loader_.options().drop_last);
+}
 
 Epoch Feeder::epoch(std::int64_t epoch, std::int64_t first_sample) const {
   Rest rest = rest_of(loader_, epoch, first_sample);

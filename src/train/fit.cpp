@@ -103,10 +103,10 @@ class Fit {
         options_(checked(options)),
         path_(checkpoint_path(options)),
         feeder_(train_data, "train_data",
-                          {.batch_size = options.batch_size,
-                           .shuffle = options.shuffle,
-                           .drop_last = options.drop_last,
-                           .num_workers = options.num_workers}),
+                {.batch_size = options.batch_size,
+                 .shuffle = options.shuffle,
+                 .drop_last = options.drop_last,
+                 .num_workers = options.num_workers}),
         audience_(with_saving(options), {.model = &model,
                                          .steps = feeder_.steps(),
                                          .log_freq = options.log_freq,
@@ -201,7 +201,8 @@ class Fit {
            path_, key, integer_at(saved, key), value);
     }
     feeder_.set_seed(integer_at(saved, "data_seed"));
-    renumber_steps_ = at_.sample > 0 && at_.closed == 0 && integer_at(saved, "step_size") != step_size();
+    renumber_steps_ =
+        at_.sample > 0 && at_.closed == 0 && integer_at(saved, "step_size") != step_size();
     if (at_.closed != 0) at_.batch = run_.steps;
     session_.epochs_begun = at_.first_epoch + at_.epoch;
     run_.epoch = at_.epoch;

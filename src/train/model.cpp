@@ -86,8 +86,9 @@ void Model::prepare(const PrepareOptions& options) const {
 
 Logs Model::evaluate(const Data& eval_data, const EvaluateOptions& options) const {
   const Session::Entry entry(*session_);
-  const train::Feeder feeder(eval_data, "eval_data",
-                             {.batch_size = options.batch_size, .num_workers = options.num_workers});
+  const train::Feeder feeder(
+      eval_data, "eval_data",
+      {.batch_size = options.batch_size, .num_workers = options.num_workers});
   const std::int64_t steps = std::min(feeder.steps(), options.num_iters.value_or(feeder.steps()));
   train::expect_positive("num_iters", steps);
   train::Audience audience(options.callbacks, {.model = this,
@@ -101,8 +102,9 @@ Logs Model::evaluate(const Data& eval_data, const EvaluateOptions& options) cons
 std::vector<std::vector<Tensor>> Model::predict(const Data& test_data,
                                                 const PredictOptions& options) const {
   const Session::Entry entry(*session_);
-  const train::Feeder feeder(test_data, "test_data",
-                             {.batch_size = options.batch_size, .num_workers = options.num_workers});
+  const train::Feeder feeder(
+      test_data, "test_data",
+      {.batch_size = options.batch_size, .num_workers = options.num_workers});
   train::Audience audience(
       options.callbacks, {.model = this, .eval_steps = feeder.steps(), .verbose = options.verbose});
   std::vector<std::vector<Tensor>> outputs = train::predict(*session_, feeder, audience);

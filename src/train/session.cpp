@@ -221,7 +221,8 @@ LossValues Session::train(const Batch& batch, bool update) {
   checked_ = false;
   // Should the step be refused, what is pending stays so.
   gradients_pending_ = gradients_pending_ || !update;
-  LossValues losses = has_other_ranks() ? step_with_ranks(use, batch) : measure(use, run(use, batch));
+  LossValues losses =
+      has_other_ranks() ? step_with_ranks(use, batch) : measure(use, run(use, batch));
   gradients_pending_ = !update;
   return losses;
 }
@@ -252,7 +253,9 @@ void Session::check_health() {
     const LossValues losses = measure(kProbe, run(kProbe, *latest));
     blueprint_.train_runs->set(runs);
     // One rank's batch may have no label that counts.
-    const auto is_sound = [](const LossValue& x) { return x.weight == 0 || std::isfinite(x.value); };
+    const auto is_sound = [](const LossValue& x) {
+      return x.weight == 0 || std::isfinite(x.value);
+    };
     if (!std::ranges::all_of(losses, is_sound)) {
       fail(
           "training has diverged: the loss is NaN or infinite after the latest update, so that "

@@ -119,7 +119,8 @@ std::vector<std::vector<Tensor>> Session::run_on_all_ranks(Use use, const Batch&
   follow(batch, use != kTest);
   // Each batch draws what it would in one process.
   ir::Cell& runs = use == kTest ? *blueprint_.test_runs : *blueprint_.eval_runs;
-  const bool draws = has_other_ranks() && ir::Access::graph(compiled(use).stage.program).run_counter;
+  const bool draws =
+      has_other_ranks() && ir::Access::graph(compiled(use).stage.program).run_counter;
   const auto before = static_cast<std::int64_t>(runs.get().defined() ? runs.get().item() : 0);
   if (draws) runs.set(integer_tensor(before + comm::process_rank()));
 

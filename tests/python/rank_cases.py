@@ -1,6 +1,6 @@
 """What each rank does in test_ranks.py. Without a launcher, the same code gives the oracle.
 
-    mpirun -np N python rank_cases.py FOLDER all | FAULT
+mpirun -np N python rank_cases.py FOLDER all | FAULT
 """
 
 import json
@@ -370,9 +370,7 @@ def refusals(folder):
             lambda: fitted(classifier(), ol.io.DataLoader(data(), batch_sampler=batches))
         ),
         "file": refusal(lambda: classifier().load(folder / "missing")),
-        "network": refusal(
-            lambda: classifier(*[batch_norm] * is_last).evaluate(data(), verbose=0)
-        ),
+        "network": refusal(lambda: classifier(*[batch_norm] * is_last).evaluate(data(), verbose=0)),
         "program": refusal(lambda: fitted(classifier(nn.ReLU if is_last else nn.Sigmoid))),
     }
 

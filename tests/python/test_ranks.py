@@ -87,7 +87,9 @@ def test_an_overflow_on_one_rank_skips_the_update_on_all(jobs):
 @pytest.mark.parametrize("chain", ["even", "odd"])
 def test_a_checkpoint_passes_between_rank_counts_and_strategies(jobs, root, chain, tmp_path):
     legs = [ranks[0][f"leg {chain}"] for ranks in jobs.values()]
-    assert [(leg["updates"], leg["interrupted"]) for leg in legs] == [(n, True) for n in (2, 4, 6, 8)]
+    assert [(leg["updates"], leg["interrupted"]) for leg in legs] == [
+        (n, True) for n in (2, 4, 6, 8)
+    ]
     last = rank_cases.leg(root / chain, reduce=False)
     last["steps"] = [row for leg in [*legs, last] for row in leg["steps"]]
     assert_same_run(last, rank_cases.leg(tmp_path, reduce=False))
@@ -105,7 +107,9 @@ def test_a_checkpoint_passes_between_rank_counts_and_strategies(jobs, root, chai
 )
 def test_every_rank_is_told_of_a_mistake(jobs, mistake, words):
     for ranks in COUNTS:
-        assert all(words in rank["refusals"][mistake] for rank in jobs[ranks]), jobs[ranks][0]["refusals"]
+        assert all(words in rank["refusals"][mistake] for rank in jobs[ranks]), jobs[ranks][0][
+            "refusals"
+        ]
 
 
 @pytest.mark.parametrize(
@@ -130,7 +134,9 @@ def test_the_communicator_spans_threads_and_processes():
     tests = BUILD / "tests/oarlock_tests"
     if not tests.exists():
         pytest.skip("it needs the C++ tests")
-    done = mpirun(3, tests, "--gtest_brief=1", "--gtest_filter=Replicas/Group.*/0:Replicas/Group.*/1")
+    done = mpirun(
+        3, tests, "--gtest_brief=1", "--gtest_filter=Replicas/Group.*/0:Replicas/Group.*/1"
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count("14 tests.") == 3
 
@@ -159,7 +165,9 @@ def test_only_a_job_of_several_processes_needs_the_plugin(variables, printed, tm
 
 def test_a_rank_that_never_joins_is_not_waited_for():
     script = "import signal, oarlock.distributed as d; d.set_timeout(1);"
-    done = mpirun(2, sys.executable, "-c", script + "signal.pause() if d.get_rank() else d.barrier()")
+    done = mpirun(
+        2, sys.executable, "-c", script + "signal.pause() if d.get_rank() else d.barrier()"
+    )
     assert done.returncode != 0
     assert "has waited 1 s for the others to join" in done.stderr
 
