@@ -1,4 +1,4 @@
-"""Jobs of several processes, under a real mpirun. Each launch runs many cases: see rank_cases.py."""
+"""Jobs of several processes, under mpirun. Each launch runs many cases: see rank_cases.py."""
 
 import os
 import pickle
