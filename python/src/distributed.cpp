@@ -23,8 +23,8 @@ fleet::DistributedOptimizer optimizer_of(nb::handle object) {
 }  // namespace
 
 void bind_distributed(const Module& m) {
-  m.def("get_rank", distributed::get_rank);
-  m.def("get_world_size", distributed::get_world_size);
+  m.def("get_rank", [] { return std::int64_t{distributed::get_rank()}; });
+  m.def("get_world_size", [] { return std::int64_t{distributed::get_world_size()}; });
   m.def("get_timeout", distributed::get_timeout);
   m.def("set_timeout", distributed::set_timeout);
   m.def("barrier", [] {
