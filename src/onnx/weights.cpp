@@ -76,6 +76,7 @@ class Uses {
     beside_number = 1U << 5U,
     /// Its exporter noted that it comes from no parameter.
     buffer = 1U << 6U,
+    first_state = 1U << 7U,
   };
 
   explicit Uses(const Graph& graph) {
@@ -128,7 +129,7 @@ class Uses {
           to == node.attributes.end() ? nullptr : std::get_if<std::int64_t>(&to->second);
       return type != nullptr && !is_floating(stored_dtype(*type).value_or(int64));
     }
-    if (is_one_of(node.op, {"LSTM", "GRU", "RNN"})) return i > 3;
+    if (is_one_of(node.op, {"LSTM", "GRU", "RNN"})) return i == 4;
     if (is_one_of(node.op, {"Clip", "Pad", "Pow", "OneHot", "RotaryEmbedding", "STFT"}))
       return i > 0;
     if (is_one_of(node.op, {"SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss"})) return i > 0;
@@ -154,8 +155,10 @@ class Uses {
       unsigned onward = 0;
       for (const std::string& output : node.outputs) onward |= of(output);
       // What is joined to data is not the weight of the layer that reads both.
-      return node.op == "Concat" && onward != 0 && onward != angle ? unsigned{operand} : onward;
+      const bool keeps_use = onward == 0 || onward == angle || onward == first_state;
+      return node.op == "Concat" && !keeps_use ? unsigned{operand} : onward;
     }
+    if (is_one_of(node.op, {"LSTM", "GRU", "RNN"}) && i > 4) return first_state;
     if (is_one_of(node.op, {"Sin", "Cos"})) return angle;
     if (is_frequency(node, i)) return 0;
 
@@ -186,6 +189,8 @@ Kind kind_of(const Stored& stored, unsigned uses) {
   // A vector of one number may also stand for a new scale or bias that was merged into it.
   const bool may_be_merged = value.shape().size() == 1 && is_uniform(value);
   if ((uses & Uses::buffer) != 0 && !may_be_merged) return Kind::constant;
+  if ((uses & ~unsigned{Uses::buffer}) == Uses::first_state)
+    return is_uniform(value) ? Kind::constant : Kind::weight;
   if ((uses & Uses::layer) != 0) {
     // PyTorch's newer exporter makes up a scale of ones and a bias of zeros where a layer has none.
     const bool made_up = stored.name.starts_with("val_") && value.shape().size() == 1 &&
@@ -296,7 +301,7 @@ void unfold_expansions(Graph& graph) {
     const std::string name = stored.name;
     const std::string_view op =
         std::string_view(name).substr(0, name.find_last_not_of("_0123456789") + 1);
-    if (!is_float(stored.value) || !is_one_of(op, {"expand", "repeat"})) continue;
+    if (!is_float(stored.value) || !is_one_of(op, {"expand", "repeat", "clone"})) continue;
     const Ints shape = stored.value.shape();
     const std::size_t axis = std::ranges::find(shape, *batch) - shape.begin();
     const Tensor one = axis < shape.size() ? repeated_slice(stored.value, axis) : Tensor();

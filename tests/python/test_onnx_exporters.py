@@ -48,6 +48,13 @@ def test_what_the_exporter_notes_as_no_parameter_is_not_trained():
     assert trained(ol.onnx.load(plain + field(7, more))) == ["ones", "val_1"]
 
 
+def test_a_first_state_is_trained_if_it_was_learnt():
+    nodes = [node("LSTM", "x w r _ _ hidden cell", "_ y")]
+    stored = {"w": floats(1, 8, 3), "r": floats(1, 8, 2), "hidden": floats(1, 1, 2)}
+    source = model(nodes, {"x": [1, 1, 3]}, stored | {"cell": np.zeros((1, 1, 2), "float32")})
+    assert trained(ol.onnx.load(source)) == ["hidden", "r", "w"]
+
+
 def test_a_class_token_folded_to_the_batch_size_is_one_weight():
     token, x = floats(1, 1, 3), floats(5, 2, 3)
     nodes = [node("Concat", "expand_1 x", "y", axis=1)]
