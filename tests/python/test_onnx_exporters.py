@@ -34,18 +34,18 @@ def test_what_the_exporter_notes_as_no_parameter_is_not_trained():
         "filters": entry(kind, "BUFFER"),
         "val_1": entry(folded, "['fc.weight']"),
         "val_2": entry(folded, "['arange', 'val_0']"),
-        "ones": entry(kind, "BUFFER"),
+        "gain": entry(kind, "BUFFER"),
     }
     signature = "p_fc_weight: PARAMETER target='fc.weight'\nb_filters: BUFFER target='filters'"
     more = field(13, [field(1, name) + field(4, note) for name, note in notes.items()])
     more += field(16, entry("pkg.torch.export.ExportedProgram.graph_signature", signature))
     nodes = [node("MatMul", "x filters", "a"), node("MatMul", "a val_1", "b")]
-    nodes += [node("Add", "b val_2", "c"), node("Mul", "c ones", "y")]
+    nodes += [node("Add", "b val_2", "c"), node("Mul", "c gain", "y")]
     stored = {"filters": floats(3, 3), "val_1": floats(3, 3), "val_2": floats(3)}
     # A new scale may have been merged into a buffer of ones.
-    plain = model(nodes, {"x": ["batch", 3]}, stored | {"ones": np.ones(3, "float32")})
-    assert trained(ol.onnx.load(plain)) == ["filters", "ones", "val_1", "val_2"]
-    assert trained(ol.onnx.load(plain + field(7, more))) == ["ones", "val_1"]
+    plain = model(nodes, {"x": ["batch", 3]}, stored | {"gain": np.ones(3, "float32")})
+    assert trained(ol.onnx.load(plain)) == ["filters", "gain", "val_1", "val_2"]
+    assert trained(ol.onnx.load(plain + field(7, more))) == ["gain", "val_1"]
 
 
 def test_a_first_state_is_trained_if_it_was_learnt():
