@@ -99,7 +99,7 @@ def compare(name: str, path: Path, batch: int, options: argparse.Namespace) -> s
     ratios = [other / own for own, other in zip(ours, theirs, strict=True)]
     return (
         f"| {name} | {batch} | {statistics.median(ours):.1f} | {statistics.median(theirs):.1f} "
-        f"| {statistics.median(ratios):.2f}× ({min(ratios):.2f} to {max(ratios):.2f}) "
+        f"| {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}) "
         f"| {error:.0e} |"
     )
 

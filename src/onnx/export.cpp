@@ -10,11 +10,26 @@
 #include "onnx/export_ops.h"
 #include "onnx/marks.h"
 #include "ops/elementwise.h"
+#include "ops/precision.h"
 #include "passes/pass.h"
 
 namespace oarlock {
 namespace onnx {
 namespace {
+
+void run_pass(void (*pass)(const passes::Context&), ir::Graph& graph) {
+  PassReport report;
+  pass({graph, {}, [](const ir::Graph&, const ir::Node&) { return true; }, report});
+  ir::normalize(graph);
+}
+
+// So that the file rounds to 16 bits where a run does, and nowhere else.
+void widen_halves(ir::Graph& graph) {
+  for (ir::Node& node : graph.nodes) {
+    if (node.attrs.flag(ops::kStored)) node.attrs.set({ops::kStored, false});
+  }
+  run_pass(passes::widen_halves, graph);
+}
 
 void prune_and_simplify(ir::Graph& graph) {
   const auto prune = [&] {
@@ -24,9 +39,7 @@ void prune_and_simplify(ir::Graph& graph) {
   };
   ir::normalize(graph);
   prune();
-  PassReport report;
-  passes::simplify({graph, {}, [](const ir::Graph&, const ir::Node&) { return true; }, report});
-  ir::normalize(graph);
+  run_pass(passes::simplify, graph);
   prune();
 }
 
@@ -67,8 +80,7 @@ void make_portable(ir::Graph& graph) {
 }
 
 DType widened(DType dtype, Widening widening) {
-  if (widening != Widening::none && is_half(dtype)) return float32;
-  return widening == Widening::all && (dtype == boolean || dtype == uint8) ? int32 : dtype;
+  return widening == Widening::bytes && (dtype == boolean || dtype == uint8) ? int32 : dtype;
 }
 
 class Exporter {
@@ -83,6 +95,7 @@ class Exporter {
       ir::emit_all(ir::kFetch, {ir::Access::variable(graph_, value)}, {{"position", i}});
     }
     prune_and_simplify(graph_);
+    widen_halves(graph_);
     make_portable(graph_);
     prune_and_simplify(graph_);
     names_.resize(graph_.values.size());

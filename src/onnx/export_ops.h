@@ -24,15 +24,15 @@ struct Writing {
   const Shape& shape(std::size_t input) const { return graph.type(node.inputs[input]).shape; }
 };
 
-/// Runtimes lack most ops for the narrow dtypes, so those operands are widened, and the results
+/// Runtimes lack most ops for bool and uint8, so those operands are widened, and the results
 /// narrowed again.
-enum class Widening : std::uint8_t { none, halves, all };
+enum class Widening : std::uint8_t { none, bytes };
 
 struct ExportRow {
   const ir::OpDef* op = nullptr;
   /// Gives the names of the first outputs. A node whose later ones are read is decomposed.
   std::function<Names(const Writing&)> write;
-  Widening widening = Widening::all;
+  Widening widening = Widening::bytes;
   /// From onnx/portable_forms.h. It is asked first.
   Variables (*portable)(const ir::Call&) = nullptr;
   /// How many of the outputs those two give.

@@ -100,7 +100,7 @@ Variables attention(const ir::Call& op) {
 Variables cast(const ir::Call& op) {
   const DType to = op.out[0].dtype();
   if (!is_floating(op.in[0].dtype()) || !is_integer(to) || op.attrs.flag(kGuarded)) return {};
-  const Variable x = is_half(op.in[0].dtype()) ? oarlock::cast(op.in[0], float32) : op.in[0];
+  const Variable& x = op.in[0];
   const std::int64_t highest = to == uint8   ? std::numeric_limits<std::uint8_t>::max()
                                : to == int32 ? std::numeric_limits<std::int32_t>::max()
                                              : std::numeric_limits<std::int64_t>::max();

@@ -12,6 +12,7 @@ from cases import layers, tensors
 from cases.agreement import check
 from cases.exporting import by_position, export_row
 from cases.row import flags, floats, integers, normal, row
+from cases.static_graph import fresh_programs
 
 EXTREMES = floats(np.nan, np.inf, -np.inf, 3e9, -3e9, 1e19, 255.9, 256, -0.9, -1.5)
 BYTES = np.array([0, 1, 7, 200, 255], np.uint8)
@@ -55,6 +56,20 @@ def test_row(case, tmp_path, note_error):
         feed, ours = export_row(case, path, free)
         errors.append(check(by_position(run_in_onnx_runtime(path, feed)), by_position(ours)))
     note_error("exported layers and functions against ONNX Runtime", max(errors))
+
+
+@pytest.mark.parametrize("level", ["O1", "O2"])
+def test_program_in_mixed_precision(level, tmp_path):
+    with fresh_programs(ol) as (main, startup):
+        x = ol.static.data("x", [None, 9])
+        y = ol.nn.Linear(7, 3)(ol.tanh(ol.nn.Linear(9, 7)(x)))
+        ol.static.amp.decorate(ol.optimizer.SGD(0.1), level=level).minimize(y.mean())
+        executor, feed = ol.static.Executor(), {"x": normal("x", (4, 9))}
+        executor.run(startup)
+        executor.run(main, feed)
+        ol.static.save_inference_model(tmp_path / "m", [x], [y], executor)
+        ours = executor.run(main.clone(for_test=True), feed, [y])
+    check(by_position(run_in_onnx_runtime(tmp_path / "m.onnx", feed)), by_position(ours))
 
 
 @pytest.mark.parametrize(

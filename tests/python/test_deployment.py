@@ -189,9 +189,9 @@ def test_with_inference_optimize_takes_the_weights_of_its_first_run():
             ran.with_inference_optimize(Config())
         with pytest.raises(ol.Error, match="cannot name a model"):
             ol.static.CompiledProgram(main).with_inference_optimize(Config("m.onnx"))
-        with pytest.raises(ol.Error, match="data.parallel"):
+        with pytest.raises(ol.Error, match="cannot be combined"):
             ol.static.CompiledProgram(main).with_inference_optimize(Config()).with_data_parallel()
-        with pytest.raises(ol.Error, match="data.parallel"):
+        with pytest.raises(ol.Error, match="cannot be combined"):
             ol.static.CompiledProgram(main).with_data_parallel().with_inference_optimize(Config())
 
 
