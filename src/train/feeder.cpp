@@ -1,6 +1,7 @@
 #include "train/feeder.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.h"
 #include "base/ints.h"
@@ -60,6 +61,35 @@ std::string bytes_of(const std::vector<Ints>& batches) {
   return bytes;
 }
 
+Ints sizes_of_samples(const io::Fields& fields) {
+  Ints sizes;
+  for (const Tensor& field : fields) {
+    const Ints& shape = field.shape();
+    if (!shape.empty()) sizes.insert(sizes.end(), shape.begin() + 1, shape.end());
+  }
+  return sizes;
+}
+
+/// For each size in which some rank exceeds this one, the first rank that has the largest.
+std::set<std::int64_t> larger_ranks(const Ints& own) {
+  const auto all = gather_from_ranks({Tensor({std::ssize(own)}, own)});
+  std::set<std::int64_t> ranks;
+  for (std::int64_t i = 0; i < std::ssize(own); ++i) {
+    const auto size = [&](const std::vector<Tensor>& theirs) {
+      return i < theirs.front().size() ? theirs.front().span<const std::int64_t>()[i] : 0;
+    };
+    const auto largest = std::ranges::max_element(all, {}, size);
+    if (size(*largest) > own[i]) ranks.insert(largest - all.begin());
+  }
+  return ranks;
+}
+
+Tensor first_rows(const Tensor& field, std::int64_t rows) {
+  Ints shape = field.shape();
+  shape.front() = rows;
+  return Tensor::borrow(field.data(), shape, field.dtype()).clone();
+}
+
 }  // namespace
 
 /// A data set whose items are this rank's batches, so that a DataLoader's workers can make them.
@@ -72,11 +102,23 @@ class Epoch::Deal final : public io::Dataset {
     return steps_for(std::ssize(rest_.batches), loader_.options().drop_last);
   }
 
-  io::Fields batch(const Ints& steps) const override {
-    const std::int64_t step = steps.front();
+  io::Fields batch(const Ints& steps) const override { return made_along_with(steps.front(), {}); }
+
+  /// This rank's batch, as the data set makes it when it is given those of `others` too.
+  io::Fields made_along_with(std::int64_t step, const std::set<std::int64_t>& others) const {
+    Ints indices = indices_of(own(step));
+    const std::int64_t rows = std::ssize(indices);
+    for (const std::int64_t rank : others) {
+      const Ints more = indices_of(step * comm::process_count() + rank);
+      indices.insert(indices.end(), more.begin(), more.end());
+    }
     const io::DrawGuard draws(loader_.options().seed.value(), epoch_, rest_.first + own(step));
-    return loader_.dataset()->batch(idle(step) ? Ints{rest_.batches.back().at(0)}
-                                               : rest_.batches[own(step)]);
+    io::Fields fields = loader_.dataset()->batch(indices);
+    for (Tensor& field : fields) {
+      if (others.empty() || field.shape().empty()) continue;
+      if (field.shape().front() == std::ssize(indices)) field = first_rows(field, rows);
+    }
+    return fields;
   }
 
   bool idle(std::int64_t step) const { return own(step) >= std::ssize(rest_.batches); }
@@ -90,6 +132,11 @@ class Epoch::Deal final : public io::Dataset {
   }
 
  private:
+  Ints indices_of(std::int64_t batch) const {
+    if (batch < std::ssize(rest_.batches)) return rest_.batches[batch];
+    return {rest_.batches.back().at(0)};
+  }
+
   static std::int64_t own(std::int64_t step) {
     return step * comm::process_count() + comm::process_rank();
   }
@@ -113,6 +160,14 @@ Share Epoch::next() {
   if (!fields) fail("the loader has fewer batches than its size says");
   const std::int64_t step = step_++;
   return {std::move(*fields), deal_->idle(step), deal_->samples_of(step)};
+}
+
+Share Epoch::next_of_common_sizes() {
+  Share share = next();
+  if (!has_other_ranks()) return share;
+  const std::set<std::int64_t> larger = larger_ranks(sizes_of_samples(share.fields));
+  if (!larger.empty()) share.fields = deal_->made_along_with(step_ - 1, larger);
+  return share;
 }
 
 Feeder::Feeder(const Data& data, const char* what, const io::LoaderOptions& options)

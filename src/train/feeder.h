@@ -25,6 +25,10 @@ class Epoch {
 
   std::int64_t steps() const;
   Share next();
+  /// The same, for a step that all ranks make together, whose batches may differ in their first
+  /// size alone. Where a data set pads each batch to its longest sample, a rank that came out short
+  /// has its batch made again along with the longest.
+  Share next_of_common_sizes();
 
  private:
   std::shared_ptr<const Deal> deal_;

@@ -272,7 +272,7 @@ class Fit {
   void train_group(Epoch& epoch, std::int64_t count) {
     LossTotal group;
     for (std::int64_t i = 1; i <= count; ++i) {
-      const Share share = epoch.next();
+      const Share share = epoch.next_of_common_sizes();
       Batch batch = session_.split(share, true);
       run_.update.reset();
       audience_.tell(Event::train_batch_begin, at_.batch);

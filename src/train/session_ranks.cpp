@@ -20,49 +20,19 @@
 namespace oarlock::train {
 namespace {
 
-bool can_be_joined(const ReplicaFetch& fetch) {
-  const auto other_sizes = [&](const Tensor& part) {
-    Ints shape = part.shape();
-    shape.at(fetch.batch_axis.value()) = 0;
-    return shape;
-  };
-  return !fetch.batch_axis || std::ranges::all_of(fetch.parts, [&](const Tensor& part) {
-    return other_sizes(part) == other_sizes(fetch.parts.front());
-  });
-}
-
-/// Turns this process's parts into those of all processes that have samples.
-void gather_parts(std::span<ReplicaFetch> fetches, std::int64_t samples) {
+/// Turns this process's parts into those of all processes.
+void gather_parts(std::span<ReplicaFetch> fetches) {
   std::vector<ReplicaFetch*> divided;
   std::vector<Tensor> own;
   for (ReplicaFetch& fetch : fetches) {
     if (!fetch.batch_axis) continue;
-    if (samples > 0) own.push_back(fetch.merged());
+    own.push_back(fetch.merged());
     divided.push_back(&fetch);
     fetch.parts.clear();
   }
   if (divided.empty()) return;
   for (const std::vector<Tensor>& theirs : gather_from_ranks(own)) {
     for (std::size_t i = 0; i < theirs.size(); ++i) divided.at(i)->parts.push_back(theirs[i]);
-  }
-}
-
-void update(metric::Metric& metric, std::span<const ReplicaFetch> arguments) {
-  std::vector<Tensor> values(arguments.size());
-  if (std::ranges::all_of(arguments, can_be_joined)) {
-    std::ranges::transform(arguments, values.begin(), &ReplicaFetch::merged);
-    return metric.update(values);
-  }
-  // Each rank has padded its batch to a length of its own.
-  if (!std::ranges::all_of(arguments, [](const auto& x) { return x.batch_axis.has_value(); })) {
-    fail(
-        "the ranks' batches differ in a size other than the first, so what the metric '{}' "
-        "computes must be all by sample, or all totals",
-        metric.names().at(0));
-  }
-  for (std::size_t rank = 0; rank < arguments.front().parts.size(); ++rank) {
-    std::ranges::transform(arguments, values.begin(), [&](const auto& x) { return x.parts[rank]; });
-    metric.update(values);
   }
 }
 
@@ -88,10 +58,12 @@ LossValues Session::step_with_ranks(Use use, const Batch& batch) {
   for (std::size_t i = 0; i < losses.size(); ++i) losses[i] = fetched[i].merged();
 
   std::span rest = std::span(fetched).subspan(losses.size());
-  gather_parts(rest, batch.samples());
+  gather_parts(rest);
   for (std::size_t i = 0; i < entry.stage.computed.size(); ++i) {
     const std::size_t count = entry.stage.computed[i].size();
-    update(*blueprint_.prepared.metrics[i], rest.first(count));
+    std::vector<Tensor> arguments(count);
+    std::ranges::transform(rest.first(count), arguments.begin(), &ReplicaFetch::merged);
+    blueprint_.prepared.metrics[i]->update(arguments);
     rest = rest.subspan(count);
   }
   return losses_in(entry.stage, losses);

@@ -230,12 +230,22 @@ def a_loader_that_pads(_):
     ol.seed(1 + RANK)
     model = ol.Model(nn.Sequential(nn.Embedding(3, 4), nn.Linear(4, 3)))
     model.prepare(ol.optimizer.SGD(0.5), nn.CrossEntropyLoss(), ol.metric.Accuracy())
-    train, test = Ragged(), Ragged()
-    result = fitted(model, train.loader(batch_size=BATCH), test.loader(batch_size=2))
-    # A rank without a batch looks at one sample, for its shapes.
+    return fitted(model, Ragged().loader(batch_size=BATCH), Ragged().loader(batch_size=2))
+
+
+@case
+def each_rank_reads_its_own_samples(_):
+    class Noting(ol.io.Subset):
+        def __getitem__(self, index):
+            read.append(index)
+            return super().__getitem__(index)
+
+    read = []
+    result = fitted(classifier(), Noting(data(), range(SAMPLES)), shuffle=False, epochs=1)
     own = [i for i in range(SAMPLES) if i // BATCH % RANKS == RANK]
-    assert train.read[: len(own)] == own
-    assert len(train.read) <= 2 * (len(own) + 1)
+    # A rank without a batch looks at one sample, for its shapes.
+    assert read[: len(own)] == own
+    assert len(read) <= len(own) + 1
     return result
 
 
