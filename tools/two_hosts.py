@@ -81,6 +81,10 @@ def two_hosts() -> Iterator[None]:
         yield
 
 
+def set_cable(state: str) -> None:
+    ip("-n", NAMESPACES[1], "link", "set", "dev", "cable", state)
+
+
 def start_job(folder: Path) -> subprocess.Popen[str]:
     shell = folder.parent / "remote_shell"
     shell.write_text(REMOTE_SHELL)
@@ -120,6 +124,8 @@ def break_job(folder: Path, fault: Callable[[], object], words: str) -> None:
     assert job.stdout is not None
     said = next((line.strip() for line in job.stdout if words in line), None)
     print(f"  after {time.monotonic() - start:.1f} s: {said}")
+    # The ranks have ended, but mpirun also waits to hear from its daemon on the second host.
+    set_cable("up")
     job.communicate(timeout=120)
     print(f"  after {time.monotonic() - start:.1f} s: mpirun ends with status {job.returncode}")
     print(f"  the checkpoint holds update {checkpoint(folder)['@run.updates']}")
@@ -146,8 +152,7 @@ def main(root: Path) -> None:
     finish(killed, expected)
 
     print(f"The cable is cut, with OARLOCK_TIMEOUT={TIMEOUT}:")
-    down = ["-n", NAMESPACES[1], "link", "set", "dev", "cable", "down"]
-    break_job(root / "cut", lambda: ip(*down), "has waited")
+    break_job(root / "cut", lambda: set_cable("down"), "has waited")
 
 
 if __name__ == "__main__":
