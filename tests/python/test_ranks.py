@@ -1,5 +1,6 @@
 """Jobs of several processes, under mpirun. Each launch runs many cases: see rank_cases.py."""
 
+import json
 import os
 import pickle
 import shutil
@@ -139,6 +140,24 @@ def test_the_communicator_spans_threads_and_processes():
     )
     assert done.returncode == 0, done.stdout + done.stderr
     assert done.stdout.count("14 tests.") == 3
+
+
+def test_the_command_trains_and_evaluates_on_ranks(tmp_path, rng):
+    if not (BUILD / "oarlock").exists():
+        pytest.skip("it needs the command")
+    data = tmp_path / "data.npz"
+    np.savez(data, image=rng.random((19, 1, 4, 4), np.float32), label=rng.integers(0, 3, 19))
+
+    def logged(ranks):
+        log = tmp_path / f"{ranks}.jsonl"
+        flags = f"--optimizer sgd --lr 0.1 --epochs 2 --batch-size {8 // ranks}".split()
+        command = [BUILD / "oarlock", "train", "mlp", "--data", data, "--eval-data", data, *flags]
+        done = mpirun(ranks, *command, "--log", log)
+        assert done.returncode == 0, done.stderr
+        assert done.stdout.count("epoch 2/2") == 1
+        return [json.loads(line)["loss"] for line in log.read_text().splitlines()]
+
+    assert_allclose(logged(2), logged(1), rtol=2e-5)
 
 
 POSITION = "import oarlock.distributed as d; print(d.get_rank(), d.get_world_size()); d.barrier()"
