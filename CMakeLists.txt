@@ -51,7 +51,7 @@ set_source_files_properties(${graph_sources} PROPERTIES COMPILE_OPTIONS "${OARLO
 
 if(OARLOCK_QUICK_BUILD)
   set(kernel_sources ${library_sources})
-  list(REMOVE_ITEM kernel_sources ${graph_sources})
+  list(FILTER kernel_sources INCLUDE REGEX "/src/backends/(cpu/kernels|reference)/")
   set_source_files_properties(${kernel_sources} PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
   target_precompile_headers(oarlock_internals INTERFACE <algorithm> <deque> <functional> <map> <memory>
                             <mutex> <optional> <span> <string> <unordered_map> <variant> <fmt/core.h>)
