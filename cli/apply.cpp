@@ -54,11 +54,11 @@ void eval(const ApplyFlags& flags) {
 void predict(const ApplyFlags& flags) {
   const bool as_table = flags.out.ends_with(".csv");
   if (!as_table && !flags.out.ends_with(".npz")) throw UsageError("--out must end in .npz or .csv");
-  if (!is_first_rank()) return;
   expect_writable(flags.out);
   const std::unique_ptr<Task> task = trained_task(flags.model);
   const io::Data data = task->open_data(flags.data.path, flags.data, io::Split::test, false);
   task->make_model();
+  if (!is_first_rank()) return;
   const io::NamedTensors outputs = task->predict(*data.dataset);
   if (!as_table) return io::write_npz(flags.out, outputs);
 

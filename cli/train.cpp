@@ -182,16 +182,15 @@ void train(const TrainFlags& flags) {
   remark({fmt::format("{}: {} samples to train on, {} to evaluate on", flags.model.name,
                       sets.train->size(), sets.eval ? sets.eval->size() : 0)});
   const FitResult result = model.fit(sets.train, sets.eval ? Data(sets.eval) : Data(), options);
-  if (!is_first_rank()) return;
 
   // An unfinished run replaces --out only if its weights would be lost otherwise.
   const bool saves = !flags.out.empty() && (!result.interrupted || flags.checkpoint_dir.empty());
-  if (saves) write_model(*task, model, flags.out);
+  if (saves && is_first_rank()) write_model(*task, model, flags.out);
   if (!flags.report.empty() && result.updates > 0) {
-    write_report(flags, full_step(model, prepared, *sets.train, options.batch_size), *curves,
-                 result);
+    const CompileReport step = full_step(model, prepared, *sets.train, options.batch_size);
+    if (is_first_rank()) write_report(flags, step, *curves, result);
   }
-  if (!result.interrupted) return;
+  if (!result.interrupted || !is_first_rank()) return;
   const std::string outcome = !flags.checkpoint_dir.empty() ? "--resume goes on from the checkpoint"
                               : saves ? "the weights so far are in " + flags.out
                                       : "without --checkpoint-dir or --out, nothing was saved";

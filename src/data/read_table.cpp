@@ -16,6 +16,19 @@ constexpr double kIgnored = -100;
 /// A larger label is a code, such as a postcode, and not a position among the classes.
 constexpr double kLargestClass = 1 << 20;
 
+bool is_summary(const std::string& cell) {
+  const std::set<std::string> words = {"total", "totals", "grand total", "sum", "average", "mean"};
+  return words.contains(folded(cell));
+}
+
+/// A row of totals has no text, and a text may be empty, so nothing else would refuse it.
+void refuse_summary(const Table& table, const Row& row, std::size_t text,
+                    std::optional<std::size_t> label) {
+  if (row.cells[text].empty() && label != 0 && is_summary(row.cells.front())) {
+    table.refuse(row.line, 0, "this row sums up those above: remove it");
+  }
+}
+
 class LabelColumn {
  public:
   LabelColumn(Table& table, std::size_t column) : table_(table), column_(column) {}
@@ -81,10 +94,7 @@ class LabelColumn {
 
   /// A misspelt label would quietly become a class of its own.
   void check_names(const std::vector<std::string>& classes, std::vector<std::string>& notes) const {
-    const std::set<std::string> summaries = {"total", "totals",  "grand total",
-                                             "sum",   "average", "mean"};
-    if (summaries.contains(folded(cells_.back())) &&
-        std::ranges::count(cells_, cells_.back()) == 1) {
+    if (is_summary(cells_.back()) && std::ranges::count(cells_, cells_.back()) == 1) {
       refuse(cells_.size() - 1, "starts a summary of the rows above: remove that row");
     }
     std::map<std::string, std::int64_t> rows;
@@ -186,6 +196,7 @@ Data read_table(const std::string& path, const DataOptions& options) {
   std::vector<std::vector<std::string>> texts(options.text ? inputs.size() : 0);
   RowReader rows = table.rows();
   for (Row row; table.next(rows, row);) {
+    if (options.text) refuse_summary(table, row, inputs.front(), label);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       std::string& cell = row.cells[inputs[i]];
       options.text ? texts[i].push_back(std::move(cell))

@@ -44,19 +44,29 @@ bool repeats(const Table& table, std::size_t column) {
   return false;
 }
 
-std::size_t guess_label(const Table& table, Labels kind, const Columns& inputs) {
-  const auto is_input = [&](std::size_t column) { return std::ranges::count(inputs, column) > 0; };
-  Columns rest = table.columns();
-  std::erase_if(rest, is_input);
-  if (rest.empty()) fail("{} has no column of labels beside its text", table.path());
+[[noreturn]] void ask_for_label(const Table& table, const Columns& candidates) {
+  fail("{}: name the label column, which could be any of {}", table.path(),
+       listed(names_of(table, candidates)));
+}
+
+std::size_t guess_label(const Table& table, Labels kind) {
   Columns text = kind == Labels::values ? Columns() : columns_without(table, is_number);
-  std::erase_if(text,
-                [&](std::size_t column) { return is_input(column) || !repeats(table, column); });
-  if (text.size() > 1) {
-    fail("{}: name the label column, which could be any of {}", table.path(),
-         listed(names_of(table, text)));
+  std::erase_if(text, [&](std::size_t column) { return !repeats(table, column); });
+  if (text.size() > 1) ask_for_label(table, text);
+  return text.empty() ? table.columns().back() : text.front();
+}
+
+/// Beside text, any other column may be the label, but for one that only numbers the rows.
+std::size_t guess_label_of_texts(const Table& table, Labels kind, const Columns& texts) {
+  Columns rest = table.columns();
+  for (const std::size_t column : texts) std::erase(rest, column);
+  if (rest.empty()) fail("{} has no column of labels beside its text", table.path());
+  Columns likely = rest;
+  if (rest.size() > 1 && kind != Labels::values) {
+    std::erase_if(likely, [&](std::size_t column) { return !repeats(table, column); });
   }
-  return text.empty() ? rest.back() : text.front();
+  if (likely.size() != 1) ask_for_label(table, likely.empty() ? rest : likely);
+  return likely.front();
 }
 
 }  // namespace
@@ -68,7 +78,8 @@ std::optional<std::size_t> choose_label(const Table& table, const DataOptions& o
   if (options.labels == Labels::none) return table.find(name.empty() ? "label" : name);
   if (!name.empty()) return table.column(name);
   if (const auto found = table.find("label")) return found;
-  const std::size_t label = guess_label(table, options.labels, texts);
+  const std::size_t label = texts.empty() ? guess_label(table, options.labels)
+                                          : guess_label_of_texts(table, options.labels, texts);
   notes.push_back(fmt::format("{}: no label was named, so it is the column {}", table.path(),
                               excerpt(table.names()[label])));
   return label;

@@ -130,7 +130,7 @@ bool shorten_for_model(const Tuner& tuner, const io::Dataset& texts, io::TextOpt
   const std::int64_t usable = options.fixed_length ? longest : tuner.usable_length(longest);
   if (usable < longest) options.max_length = usable;
   if (usable == options.max_length) {
-    notes.push_back(fmt::format("texts are cut after {} tokens", usable));
+    notes.push_back(fmt::format("longer texts are cut after {} tokens", usable));
   }
   return usable < longest;
 }
@@ -154,7 +154,9 @@ void apply_schema(const Tuner::State& tuner, DataKind kind, io::DataOptions& opt
     if (kind == DataKind::table && options.inputs.empty() && !options.text) {
       options.inputs = before->columns;
     }
-    if (!options.scaling && !same_scaling(before->scaling, {})) options.scaling = before->scaling;
+    if (!options.scaling && !options.standardize && !same_scaling(before->scaling, {})) {
+      options.scaling = before->scaling;
+    }
     if (options.image_shape.empty()) options.image_shape = before->image_shape;
   }
   if (!tuner.schema) return;
@@ -290,8 +292,11 @@ io::Data Tuner::open_data(const std::string& path, io::DataOptions options) cons
 
   io::Data data = io::open_data(path, options);
   std::vector<std::string> notes;
+  if (options.standardize && same_scaling(data.schema.scaling, {})) {
+    notes.emplace_back("it is not standardised, since the model was trained without scaling");
+  }
   if (adjust(*this, kind, data, options, notes)) data = io::open_data(path, options);
-  data.notes.insert(data.notes.end(), notes.begin(), notes.end());
+  for (const std::string& note : notes) data.notes.push_back(path + ": " + note);
   if (data.schema.label.empty()) data.schema.label = options.label;
   try {
     const std::size_t arrays = data.dataset->sample(0).size() - (labelled ? 1 : 0);
@@ -377,7 +382,7 @@ std::int64_t Tuner::usable_length(std::int64_t wanted) const {
     } catch (const InternalError&) {
       throw;
     } catch (const Error& error) {
-      if (problem.empty()) problem = error.what();
+      problem = error.what();
       tuner.bad_length = length;
     }
   }

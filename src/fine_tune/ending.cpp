@@ -7,6 +7,8 @@
 #include "base/error.h"
 #include "base/ints.h"
 #include "data/unicode.h"
+#include "ir/builder.h"
+#include "ir/graph.h"
 #include "oarlock/nn/common.h"
 #include "oarlock/nn/functional.h"
 #include "oarlock/ops.h"
@@ -163,6 +165,9 @@ class Extended : public nn::Layer {
     for (int n = 1; parameter(name + ".weight").defined() || parameter(name + ".bias").defined();) {
       name = fmt::format("head_{}", n++);
     }
+    // Without a startup program, its weights have their values at once, as the file's have.
+    const Program scratch;
+    const ir::BuildScope scope({.main = ir::Access::graph(scratch).shared_from_this()});
     head_ = add_sublayer(name, nn::Linear(width, classes));
   }
 

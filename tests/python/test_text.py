@@ -113,6 +113,14 @@ def test_two_columns_are_a_pair(tmp_path):
     np.testing.assert_array_equal(data[0][1], [0, 0, 0, 1, 1])
 
 
-def test_an_unquoted_comma_is_an_error_with_its_line(tmp_path):
-    with pytest.raises(ol.Error, match="line 3, column 3"):
-        read(tmp_path, "text,label\na,x\na, b,y\nb,x\n")
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("text,label\na,x\na, b,y\nb,x\n", "line 3, column 3"),
+        ("text,stars,checked\na,1,yes\nb,1,yes\n", "any of 'stars', 'checked'"),
+        ("id,text,label\n1,a,1\n2,b,1\nTotal,,2\n", "line 4.*sums up"),
+    ],
+)
+def test_a_doubtful_table_is_refused(tmp_path, content, words):
+    with pytest.raises(ol.Error, match=words):
+        read(tmp_path, content)
