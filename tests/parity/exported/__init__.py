@@ -1,0 +1,1 @@
+"""Small PyTorch networks of many kinds, and their exports to ONNX."""
