@@ -8,5 +8,7 @@
 #include "oarlock/nn/layer.h"
 #include "oarlock/nn/loss.h"
 #include "oarlock/nn/norm.h"
+#include "oarlock/nn/recurrent.h"
+#include "oarlock/nn/recurrent_layers.h"
 #include "oarlock/nn/resample.h"
 #include "oarlock/nn/transformer.h"

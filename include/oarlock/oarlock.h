@@ -19,8 +19,6 @@
 #include "oarlock/model.h"
 #include "oarlock/models.h"
 #include "oarlock/nn.h"
-#include "oarlock/nn/recurrent.h"
-#include "oarlock/nn/recurrent_layers.h"
 #include "oarlock/onnx/export.h"
 #include "oarlock/onnx/load.h"
 #include "oarlock/ops.h"
