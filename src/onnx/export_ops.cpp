@@ -57,6 +57,15 @@ Names write_clip(const Writing& op) {
       op.out.add("Clip", {op.in[0], op.out.number(low, op.dtype), op.out.number(high, op.dtype)})};
 }
 
+// Div rounds towards zero, which is up where its remainder is not that of Mod. Unlike subtracting
+// the remainder first, this cannot overflow.
+Names write_floor_divide(const Writing& op) {
+  const std::string quotient = op.out.add("Div", op.in);
+  const std::string rest = op.out.add("Sub", {op.in[0], op.out.add("Mul", {quotient, op.in[1]})});
+  const std::string agree = op.out.add("Equal", {rest, op.out.add("Mod", op.in)});
+  return {op.out.add("Sub", {quotient, op.out.cast(op.out.add("Not", {agree}), op.dtype)})};
+}
+
 Names write_scalar(const Writing& op) {
   if (ops::known_scalar(op.node)) return {op.out.constant(ops::scalar_tensor(op.attrs))};
   const std::string size = op.out.size(op.attrs.dim("value"));
@@ -197,7 +206,6 @@ Names write_top_k(const Writing& op) {
 Names write_cast(const Writing& op) { return {op.out.cast(op.in[0], op.attrs.dtype("to"))}; }
 Names write_constant(const Writing& op) { return {op.out.constant(op.attrs.tensor("value"))}; }
 Names write_conv(const Writing& op) { return {op.out.add("Conv", op.in, conv_attributes(op))}; }
-Names write_floor_divide(const Writing& op) { return {op.out.floor_divide(op.in[0], op.in[1])}; }
 Names write_nothing(const Writing& op) { return op.in; }
 
 Names write_broadcast(const Writing& op) {

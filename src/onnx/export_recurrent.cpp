@@ -1,5 +1,6 @@
 // The program projects a sequence before its steps, while ONNX's LSTM and GRU do both.
 
+#include "base/error.h"
 #include "base/ints.h"
 #include "onnx/export_ops.h"
 #include "ops/elementwise.h"
@@ -10,11 +11,17 @@ namespace {
 
 using Int = std::int64_t;
 
+Int hidden_size(const Writing& op) {
+  const Dim& size = op.shape(1)[1];
+  if (!size.is_known()) fail("cannot export a recurrent layer whose hidden size is free");
+  return size.value();
+}
+
 class Recurrence {
  public:
   /// `order` has, for each of ONNX's gates, its position among ours.
   Recurrence(const Writing& op, const Ints& order, std::size_t first_state)
-      : op_(op), out_(op.out), first_state_(first_state), hidden_(op.shape(1)[1].value()) {
+      : op_(op), out_(op.out), first_state_(first_state), hidden_(hidden_size(op)) {
     for (const Int gate : order) {
       for (Int i = 0; i < hidden_; ++i) rows_.push_back(gate * hidden_ + i);
     }

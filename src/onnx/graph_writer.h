@@ -46,14 +46,14 @@ class GraphWriter {
   std::string size(const Dim& dim);
 
   std::string cast(const std::string& value, DType to);
-  /// For integers. ONNX's Div rounds towards zero.
-  std::string floor_divide(const std::string& a, const std::string& b);
 
   /// Without the nodes and initializers that no output needs.
   Graph finish();
 
  private:
   std::string compute_size(const Dim& dim);
+  /// ONNX's Div rounds towards zero.
+  std::string floor_divide(const std::string& a, const std::string& b);
 
   struct Axis {
     std::string input;

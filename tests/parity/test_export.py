@@ -23,6 +23,7 @@ HEADS = (2, 3, 2, 4)
 DIFFERENCES = [
     *(row(f"x.astype('{dtype}')", x=EXTREMES) for dtype in ["int64", "int32", "uint8", "bool"]),
     row("[x // y, x % y]", x=np.array([7, -7, 5, -(2**63), 3]), y=np.array([-2, 2, 0, -1, -1])),
+    row("x // y", x=np.array([2**63 - 1, -(2**63)]), y=np.array([-(2**63), 7])),
     row("[x + y, x * y, x - y, x // y, ol.maximum(x, y), x < y]", x=BYTES, y=BYTES[::-1].copy()),
     row("[ol.where(x, y, x), ol.any(x, 0), ol.all(x, 1), x == y]", x=flags(3, 4), y=~flags(3, 4)),
     row("ol.log1p(x) / x", x=floats(1e-12, -1e-7, 1e-4, 0.4, -0.9, 30)),
