@@ -136,7 +136,8 @@ Variable attention_bias(const Op& op, const Dim& queries, const Dim& keys, bool 
     const Variable mask = op.input(3);
     bias = mask.dtype() == boolean ? where(mask, 0.0, -kInfinity) : cast(mask, float32);
     const Dim missing = keys - mask.dim(-1);
-    if (missing.is_known() && missing != 0) {
+    // Since opset 24 a short mask is padded, and no longer broadcast.
+    if (missing.is_known() && missing != 0 && (op.mode.opset >= 24 || mask.dim(-1) != 1)) {
       Shape after(mask.rank(), 0);
       after.back() = missing;
       bias = pad(bias, Shape(mask.rank(), 0), after, -kInfinity);

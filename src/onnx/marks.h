@@ -9,11 +9,19 @@
 #include "onnx/weights.h"
 
 /// ONNX does not say which initializers are weights. An exported file does, in its metadata: under
-/// each of these keys, one name to a line.
+/// each of these keys, one name to a line. The reader adds those that another exporter's notes
+/// settle.
 namespace oarlock::onnx {
 
 inline constexpr const char* kWeightsKey = "oarlock.weights";
 inline constexpr const char* kStateKey = "oarlock.state";
+
+inline Names marked(const std::map<std::string, std::string>& metadata, const char* key) {
+  std::istringstream lines(metadata.contains(key) ? metadata.at(key) : "");
+  Names names;
+  for (std::string name; std::getline(lines, name);) names.push_back(name);
+  return names;
+}
 
 /// Corrects the guesses in `initials`, except for the `trainable`, and takes the keys out of the
 /// metadata.
@@ -21,14 +29,13 @@ inline void apply_marks(std::map<std::string, std::string>& metadata, const Name
                         std::vector<Initial>& initials) {
   for (const auto& [key, kind] : {std::pair{kWeightsKey, Initial::Kind::weight},
                                   std::pair{kStateKey, Initial::Kind::statistic}}) {
-    std::istringstream lines(metadata[key]);
-    metadata.erase(key);
-    for (std::string name; std::getline(lines, name);) {
+    for (const std::string& name : marked(metadata, key)) {
       const auto initial = std::ranges::find(initials, name, &Initial::name);
       if (initial != initials.end() && initial->value.dtype() == float32 &&
           std::ranges::count(trainable, name) == 0)
         initial->kind = kind;
     }
+    metadata.erase(key);
   }
 }
 

@@ -273,7 +273,8 @@ Network network_of(File file, const LoadOptions& options) {
   if (file.opset < 1 && !graph.nodes.empty()) fail("it names no opset, so it may be cut short");
 
   const std::string prefix = unique_name("onnx") + ".";
-  auto initials = take_initializers(graph, options.trainable, network.notes_on_weights);
+  auto initials = take_initializers(graph, options.trainable, marked(file.metadata, kWeightsKey),
+                                    network.notes_on_weights);
   apply_marks(network.metadata, options.trainable, initials);
   for (const Initial& initial : initials) {
     if (initial.kind == Initial::Kind::constant) {

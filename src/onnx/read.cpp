@@ -6,12 +6,15 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <sstream>
 
 #include "base/dtype.h"
 #include "base/ints.h"
 #include "onnx/element_types.h"
 #include "onnx/external_data.h"
 #include "onnx/graph.h"
+#include "onnx/marks.h"
+#include "onnx/ties.h"
 
 namespace oarlock::onnx {
 namespace {
@@ -20,6 +23,7 @@ namespace proto = ::onnx;
 
 // Fields that are newer than the oldest schema that we build with.
 constexpr int kNodeOverload = 8;
+constexpr int kNodeMetadata = 9;
 constexpr int kFunctionDefaults = 11;
 constexpr int kFunctionOverload = 13;
 constexpr int kValueInfoMetadata = 4;
@@ -49,40 +53,72 @@ Names field_bytes(const google::protobuf::Message& message, int number) {
   return found;
 }
 
-/// The values that PyTorch's newer exporter notes as buffers, or as folded from no parameter.
-Names noted_buffers(const proto::GraphProto& graph) {
-  const auto note = [](const google::protobuf::Message& message, int field, std::string_view key) {
-    proto::StringStringEntryProto entry;
-    for (const std::string& bytes : field_bytes(message, field)) {
-      if (entry.ParseFromString(bytes) && entry.key() == key) return entry.value();
-    }
-    return std::string();
-  };
-  // It has lines such as: p_fc_weight: PARAMETER target='fc.weight'
-  const std::string signature =
-      note(graph, kGraphMetadata, "pkg.torch.export.ExportedProgram.graph_signature");
-  constexpr std::string_view kMark = "PARAMETER target='";
-  Names parameters;
-  for (auto at = signature.find(kMark); at != std::string::npos; at = signature.find(kMark, at)) {
-    at += kMark.size();
-    parameters.push_back("'" + signature.substr(at, signature.find('\'', at) - at));
+std::string note(const google::protobuf::Message& message, int field, std::string_view key) {
+  proto::StringStringEntryProto entry;
+  for (const std::string& bytes : field_bytes(message, field)) {
+    if (entry.ParseFromString(bytes) && entry.key() == key) return entry.value();
   }
-  Names buffers;
-  if (parameters.empty()) return buffers;
+  return "";
+}
+
+/// Each parameter's name in the module, by its name in the program that PyTorch traced.
+using Parameters = std::map<std::string, std::string>;
+
+Parameters noted_parameters(const proto::GraphProto& graph) {
+  // It has lines such as: p_fc_weight: PARAMETER target='fc.weight'
+  std::istringstream signature(
+      note(graph, kGraphMetadata, "pkg.torch.export.ExportedProgram.graph_signature"));
+  constexpr std::string_view kMark = ": PARAMETER target='";
+  Parameters parameters;
+  for (std::string line; std::getline(signature, line);) {
+    const std::size_t at = line.find(kMark);
+    if (at == std::string::npos) continue;
+    const std::size_t start = at + kMark.size();
+    parameters[line.substr(0, at)] = line.substr(start, line.find('\'', start) - start);
+  }
+  return parameters;
+}
+
+/// The node's note has a call such as: linear(args = (%x, %p_fc_weight, %p_fc_bias))
+Names parameters_taken(const proto::NodeProto& node, const Parameters& parameters) {
+  const std::string call = note(node, kNodeMetadata, "pkg.torch.onnx.fx_node");
+  Names taken;
+  for (auto at = call.find('%'); at != std::string::npos; at = call.find('%', at)) {
+    ++at;
+    const auto found = parameters.find(call.substr(at, call.find_first_of(",)]} ", at) - at));
+    if (found != parameters.end()) taken.push_back(found->second);
+  }
+  return taken;
+}
+
+/// Reads the notes of PyTorch's newer exporter. `buffers` gets the values that it notes as buffers,
+/// or as folded from no parameter.
+ParameterNotes read_notes(const proto::GraphProto& graph, Names& buffers) {
+  const Parameters parameters = noted_parameters(graph);
+  ParameterNotes notes;
+  if (parameters.empty()) return notes;
+  for (const auto& [traced, name] : parameters) notes.sources[name] = {name};
+  for (const proto::NodeProto& node : graph.node()) {
+    Names taken = parameters_taken(node, parameters);
+    if (!taken.empty() && node.output_size() > 0) notes.taken[node.output(0)] = std::move(taken);
+  }
   for (const proto::ValueInfoProto& info : graph.value_info()) {
     const std::string kind =
         note(info, kValueInfoMetadata, "pkg.torch.export.graph_signature.InputSpec.kind");
-    const std::string sources =
+    const std::string folded =
         note(info, kValueInfoMetadata, "pkg.onnxscript.optimizer.folded_from");
-    const auto is_source = [&](const std::string& name) {
-      return sources.find(name) != std::string::npos;
-    };
-    if (kind == "BUFFER" || kind == "CONSTANT_TENSOR" ||
-        (!sources.empty() && std::ranges::none_of(parameters, is_source))) {
-      buffers.push_back(info.name());
+    if (kind == "BUFFER" || kind == "CONSTANT_TENSOR") buffers.push_back(info.name());
+    if (folded.empty()) continue;
+    Names& sources = notes.sources[info.name()] = {};
+    for (const auto& [traced, name] : parameters) {
+      if (folded.find("'" + name + "'") != std::string::npos) sources.push_back(name);
     }
+    const auto is_source = [&](const auto& entry) {
+      return folded.find("'" + entry.second) != std::string::npos;
+    };
+    if (std::ranges::none_of(parameters, is_source)) buffers.push_back(info.name());
   }
-  return buffers;
+  return notes;
 }
 
 std::string own_or_foreign(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
@@ -185,7 +221,10 @@ class Reader {
     model.mutable_graph()->clear_initializer();
     file_.graph = graph(model.graph(), {});
     file_.graph.initializers = std::move(initializers);
-    file_.graph.buffers = noted_buffers(model.graph());
+    const ParameterNotes notes = read_notes(model.graph(), file_.graph.buffers);
+    for (const std::string& name : restore_ties(file_.graph, notes)) {
+      file_.metadata[kWeightsKey] += name + "\n";
+    }
     return std::move(file_);
   }
 

@@ -8,6 +8,7 @@
 #include "base/ints.h"
 #include "onnx/element_types.h"
 #include "onnx/interpret.h"
+#include "onnx/ties.h"
 
 namespace oarlock::onnx {
 namespace {
@@ -20,16 +21,13 @@ bool is_one_of(std::string_view op, std::initializer_list<std::string_view> ops)
 
 bool is_float(const Tensor& tensor) { return tensor.defined() && is_floating(tensor.dtype()); }
 
-bool is_uniform(const Tensor& tensor) {
-  const auto values = tensor.span<const float>();
-  return std::ranges::adjacent_find(values, std::not_equal_to()) == values.end();
-}
-
 /// Zeros beside ones, or beside a number low enough to hide a score from a softmax.
 bool looks_like_mask(const Tensor& tensor) {
   constexpr float kHiding = -100;
   const auto values = tensor.span<const float>();
-  if (std::ranges::any_of(values, [](float x) { return std::isinf(x); })) return true;
+  constexpr float kBelowAnyWeight = -1e8;
+  const auto hides = [](float x) { return std::isinf(x) || x <= kBelowAnyWeight; };
+  if (std::ranges::any_of(values, hides)) return true;
   const auto both = [&](auto is_other) {
     return std::ranges::all_of(values, [&](float x) { return x == 0 || is_other(x); }) &&
            std::ranges::any_of(values, is_other);
@@ -68,7 +66,7 @@ class Uses {
     statistic = 1U << 1U,
     /// Anywhere else that a gradient reaches, and that is no setting.
     operand = 1U << 2U,
-    /// Added to a matrix product, as a bias is, but also a mask.
+    /// Added to a product or a convolution, as a bias is, but also a mask.
     after_product = 1U << 3U,
     /// Under a sine or a cosine.
     angle = 1U << 4U,
@@ -96,7 +94,7 @@ class Uses {
         if (is_setting(node, i) || !signals_.contains(node.inputs[i])) continue;
         signals_.insert(node.outputs.begin(), node.outputs.end());
       }
-      if (node.op == "MatMul") products_.insert(node.outputs.begin(), node.outputs.end());
+      if (lacks_bias(node)) products_.insert(node.outputs.begin(), node.outputs.end());
     });
     std::ranges::reverse(all);
     for (const Node* node : all) {
@@ -118,6 +116,13 @@ class Uses {
   bool prepares_samples(const Node& node) const {
     return is_one_of(node.op, {"Sub", "Div", "Cast", "Transpose"}) && !node.inputs.empty() &&
            samples_.contains(node.inputs[0]);
+  }
+
+  bool lacks_bias(const Node& node) const {
+    if (is_one_of(node.op, {"Reshape", "Squeeze", "Flatten", "Transpose"}))
+      return !node.inputs.empty() && products_.contains(node.inputs[0]);
+    return node.inputs.size() == 2 &&
+           is_one_of(node.op, {"MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose"});
   }
 
   static bool is_setting(const Node& node, std::size_t i) {
@@ -247,16 +252,16 @@ void separate_identities(Graph& graph) {
   });
 }
 
-/// PyTorch's newer exporter, whose nodes are called `node_...`, merges equal parameters without a
-/// trace. Layers that share all ones or all zeros are far more often new than tied. Statistics are
-/// never tied.
-void separate_merged(Graph& graph, Names& notes) {
+/// PyTorch's newer exporter, whose nodes are called `node_...`, merges equal parameters, and its
+/// notes may be gone. Layers that share all ones or all zeros are far more often new than tied.
+/// Statistics are never tied.
+void separate_merged(Graph& graph, const Names& tied, Names& notes) {
   const Uses uses(graph);
   const auto floats = floats_by_name(graph);
   std::map<std::string, int> readers;
   for (Node& node : graph.nodes) {
     for (std::string& name : node.inputs) {
-      if (!floats.contains(name)) continue;
+      if (!floats.contains(name) || std::ranges::count(tied, name) > 0) continue;
       const Tensor& value = floats.at(name);
       const Kind kind = kind_of({name, value}, uses.of(name));
       if (kind == Kind::constant || !is_uniform(value)) continue;
@@ -291,7 +296,7 @@ Tensor repeated_slice(const Tensor& tensor, std::size_t axis) {
 }
 
 /// PyTorch's newer exporter stores a class token once for each sample of a fixed batch, under the
-/// name of the op that it folded. The copies must stay one weight.
+/// name of the op that it folded, or none. The copies must stay one weight.
 void unfold_expansions(Graph& graph) {
   if (graph.inputs.empty() || !graph.inputs[0].shape || graph.inputs[0].shape->empty()) return;
   const auto* batch = std::get_if<std::int64_t>(&graph.inputs[0].shape->front());
@@ -301,7 +306,9 @@ void unfold_expansions(Graph& graph) {
     const std::string name = stored.name;
     const std::string_view op =
         std::string_view(name).substr(0, name.find_last_not_of("_0123456789") + 1);
-    if (!is_float(stored.value) || !is_one_of(op, {"expand", "repeat", "clone"})) continue;
+    if (!is_float(stored.value)) continue;
+    const bool nameless = op == "val" && !is_uniform(stored.value);
+    if (!nameless && !is_one_of(op, {"expand", "repeat", "clone"})) continue;
     const Ints shape = stored.value.shape();
     const std::size_t axis = std::ranges::find(shape, *batch) - shape.begin();
     const Tensor one = axis < shape.size() ? repeated_slice(stored.value, axis) : Tensor();
@@ -315,11 +322,12 @@ void unfold_expansions(Graph& graph) {
 
 }  // namespace
 
-std::vector<Initial> take_initializers(Graph& graph, const Names& trainable, Names& notes) {
+std::vector<Initial> take_initializers(Graph& graph, const Names& trainable, const Names& tied,
+                                       Names& notes) {
   lift_constant_nodes(graph);
   unfold_expansions(graph);
   separate_identities(graph);
-  separate_merged(graph, notes);
+  separate_merged(graph, tied, notes);
   const NameSet shapes = shape_values(graph.nodes);
   const auto floats = floats_by_name(graph);
   for (const std::string& name : trainable) {

@@ -17,7 +17,9 @@ struct Initial {
 };
 
 /// Takes the graph's initializers, and tells the weights from the rest, which an ONNX file does
-/// not. What an exporter stored once because it was equal comes apart again, which edits the nodes.
-std::vector<Initial> take_initializers(Graph& graph, const Names& trainable, Names& notes);
+/// not. What an exporter stored once because it was equal comes apart again, unless it is known
+/// to be `tied`. That edits the nodes.
+std::vector<Initial> take_initializers(Graph& graph, const Names& trainable, const Names& tied,
+                                       Names& notes);
 
 }  // namespace oarlock::onnx

@@ -55,10 +55,11 @@ def test_a_first_state_is_trained_if_it_was_learnt():
     assert trained(ol.onnx.load(source)) == ["hidden", "r", "w"]
 
 
-def test_a_class_token_folded_to_the_batch_size_is_one_weight():
+@pytest.mark.parametrize("name", ["expand_1", "val_1"])
+def test_a_class_token_folded_to_the_batch_size_is_one_weight(name):
     token, x = floats(1, 1, 3), floats(5, 2, 3)
-    nodes = [node("Concat", "expand_1 x", "y", axis=1)]
-    network = ol.onnx.load(model(nodes, {"x": [4, 2, 3]}, {"expand_1": token.repeat(4, 0)}))
+    nodes = [node("Concat", f"{name} x", "y", axis=1)]
+    network = ol.onnx.load(model(nodes, {"x": [4, 2, 3]}, {name: token.repeat(4, 0)}))
     assert [tuple(weight.shape) for weight in network.parameters()] == [(1, 1, 3)]
     np.testing.assert_array_equal(network(x), np.concatenate([token.repeat(5, 0), x], 1))
 
@@ -120,3 +121,26 @@ def test_any_other_gather_stays_one(style, rows, columns):
     rows, columns, x = np.array(rows), np.array(columns), floats(4, 40)
     network = ol.onnx.load(mask_reader(style, rows, columns, 4))
     np.testing.assert_array_equal(network(x), x[rows[:, None, None], columns])
+
+
+@pytest.mark.parametrize(("bias", "expected"), [("", ["b", "w"]), ("own", ["own", "w"])])
+def test_one_number_after_a_convolution_is_its_bias_unless_it_has_one(bias, expected):
+    nodes = [node("Conv", f"x w {bias}", "c"), node("Flatten", "c", "f"), node("Add", "f b", "y")]
+    stored = {"w": floats(1, 2, 3), "b": [3.0], "own": [0.5]}
+    assert trained(ol.onnx.load(model(nodes, {"x": ["batch", 2, 5]}, stored))) == expected
+
+
+def test_a_mask_with_slopes_folded_into_it_is_not_trained():
+    mask = np.triu(np.full((3, 3), -1e9, "float32"), 1) - np.arange(3, dtype="float32") / 4
+    assert trained(ol.onnx.load(model([node("Add", "x m", "y")], {"x": [3, 3]}, {"m": mask}))) == []
+
+
+def test_a_mask_over_queries_alone_is_broadcast():
+    nodes, x = [node("Attention", "x x x m", "y")], floats(2, 1, 3, 4)
+    whole, column = (
+        ol.onnx.load(
+            model(nodes, {"x": ["batch", 1, 3, 4]}, {"m": np.ones((3, n), bool)}, opset=23)
+        )
+        for n in (3, 1)
+    )
+    np.testing.assert_allclose(column(x), whole(x), atol=1e-6)
