@@ -44,7 +44,8 @@ Results variadic(const Op& op) {
 }
 
 Variable truncated_quotient(const Variable& a, const Variable& b) {
-  return where(logical_xor(a < 0, b < 0), -floor_divide(-a, b), floor_divide(a, b));
+  const Variable down = floor_divide(a, b);
+  return where(logical_and(down < 0, not_equal(down * b, a)), down + 1, down);
 }
 
 Results convert_div(const Op& op) {
