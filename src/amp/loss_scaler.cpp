@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
 
 #include "ir/builder.h"
 #include "ir/graph.h"
@@ -9,8 +10,10 @@
 #include "nn/state.h"
 #include "oarlock/nn/initializer.h"
 #include "oarlock/ops.h"
+#include "ops/elementwise.h"
 #include "ops/indexing.h"
 #include "ops/norm.h"
+#include "ops/precision.h"
 
 namespace oarlock::amp {
 namespace {
@@ -25,6 +28,27 @@ Variable all_finite(const std::vector<ParameterGradient>& gradients) {
     marks.push_back(cast(sum(entry.gradient * 0), float32));
   }
   return equal(add_n(marks), 0);
+}
+
+// Rounds the merged gradients to float16 in place of each batch's. So a group overflows where one
+// large batch would, and replicas can add up their own terms until the update.
+void round_after_merging(std::vector<ParameterGradient>& gradients) {
+  ir::Graph& graph = *ir::build_context().main;
+  const std::lock_guard lock(graph.mutex);
+  std::set<std::string> narrowed;
+  for (ir::Node& node : graph.nodes) {
+    if (!node.is(ops::kCast) || !node.attrs.flag(ops::kOfWeight)) continue;
+    if (graph.type(node.inputs[0]).dtype == float16) {
+      node.attrs.set({ops::kOfWeight, false});
+    } else if (node.role == Role::forward && graph.type(node.output()).dtype == float16) {
+      const ir::SlotPtr& weight = graph.producer(ops::viewed_value(graph, node.inputs[0]))->slot;
+      if (weight) narrowed.insert(weight->name);
+    }
+  }
+  for (auto& [parameter, gradient] : gradients) {
+    if (narrowed.contains(parameter.name()))
+      gradient = cast(cast(gradient, float16), gradient.dtype());
+  }
 }
 
 // An activation that overflowed would otherwise stay in a running mean for ever.
@@ -65,12 +89,19 @@ NamedParameters LossScaler::state() const {
 }
 
 optimizer::Update LossScaler::unscale(const optimizer::Update& update) const {
-  const Variable finite = all_finite(update.gradients);
+  Variable finite = all_finite(update.gradients);
+  Variable finite_so_far = finite;
   optimizer::Update result = update;
-  result.condition = update.condition.defined() ? logical_and(update.condition, finite) : finite;
+  result.condition = finite;
+  if (update.condition.defined()) {
+    round_after_merging(result.gradients);
+    finite = all_finite(result.gradients);
+    finite_so_far = where(update.condition, finite, finite_so_far);
+    result.condition = logical_and(update.condition, finite);
+  }
   const Variable scale = scale_.variable();
   advance(finite, update.condition);
-  keep_running_statistics_unless(finite);
+  keep_running_statistics_unless(finite_so_far);
   for (ParameterGradient& entry : result.gradients) {
     entry.gradient = entry.gradient / cast(scale, entry.gradient.dtype());
   }

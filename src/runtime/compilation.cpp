@@ -10,6 +10,7 @@
 #include "ir/text.h"
 #include "ops/exchange.h"
 #include "ops/launch.h"
+#include "ops/source.h"
 #include "passes/pipeline.h"
 #include "passes/sharding/sharding.h"
 #include "runtime/inference.h"
@@ -129,6 +130,13 @@ void find_masters(Compilation& compilation) {
 std::size_t fingerprint_of(const Graph& graph, const BuildStrategy& strategy,
                            const Backend& backend) {
   std::string text = ir::print(graph);
+  // The text leaves out the elements of a large constant.
+  for (const Node& node : graph.nodes) {
+    if (!node.is(ops::kConstant)) continue;
+    const Tensor& value = node.attrs.tensor("value");
+    const std::string_view bytes(static_cast<const char*>(value.data()), value.bytes());
+    text += std::to_string(std::hash<std::string_view>()(bytes));
+  }
   for (const BuildStrategy::Switch& item : BuildStrategy::switches())
     text += strategy.*item.member ? '1' : '0';
   text += fmt::format("{} {} {} {}", backend.name(), static_cast<int>(strategy.reduce_strategy),

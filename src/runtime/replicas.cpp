@@ -204,7 +204,8 @@ Replicas::Meeting Replicas::meet(const ir::Graph& program, const Place& place,
     if (!std::equal(all[0].begin(), all[0].begin() + std::ssize(own), all[rank].begin())) {
       fail(
           "ranks 0 and {} run different programs: all ranks must build the same one, after the "
-          "same seed(), and run it with the same strategies and fetch list",
+          "same seed(), and run it with the same strategies and fetch list. Names count, and a "
+          "layer or a program that only one rank makes changes those of later ones",
           rank);
     }
     std::span<const std::int64_t> rest = std::span(all[rank]).subspan(own.size());

@@ -163,6 +163,35 @@ def test_merged_gradients_are_exchanged_only_at_an_update():
     assert ["at an update" in value for value in starts] == [False, False, True]
 
 
+@pytest.mark.parametrize("switches", ["default", "reduce"])
+@pytest.mark.parametrize("build", [transformer, convolutional])
+def test_float16_gradients_too_are_exchanged_only_at_an_update(build, switches):
+    job = Job(build, lambda: ol.optimizer.GradientMerge(scaled(gentle()), 2))
+    report = job.check(tolerance=5e-3, sync_batch_norm=True, **SWITCHES[switches])
+    starts = [kernel.value for kernel in report.kernels if kernel.name.endswith("reduce.start")]
+    sizes = {value: int(value.split("[")[1][:-1]) for value in starts}
+    # What is left is counts, the loss and batch norm's statistics.
+    assert max(sizes[value] for value in starts if "at an update" not in value) <= 20
+    assert max(sizes.values()) > 200
+
+
+@pytest.mark.parametrize("replicas", [None, 2])
+@pytest.mark.parametrize(("values", "weight"), [((1, 0, 0, 1), 1), ((3, -1, 0, -1.5), 0.5)])
+def test_merged_gradients_overflow_where_one_large_batch_does(values, weight, replicas):
+    def build():
+        one = static.create_parameter([1, 1], default_initializer=nn.initializer.Constant(1))
+        return [ol.sum(ol.matmul(static.data("x", [-1, 1]), one)), one]
+
+    def optimizer():
+        return static.amp.decorate(ol.optimizer.SGD(1), dtype="float16", init_loss_scaling=2.0**15)
+
+    x = np.float32(values).reshape(4, 1)
+    large = Job(build, optimizer)
+    assert large.trajectory(large.compiled(replicas), [{"x": x}])[1] == weight
+    job = Job(build, lambda: ol.optimizer.GradientMerge(optimizer(), 2))
+    assert job.trajectory(job.compiled(replicas), [{"x": x[:2]}, {"x": x[2:]}])[3] == weight
+
+
 def test_a_merge_is_flushed():
     job = Job(classifier, lambda: ol.optimizer.GradientMerge(adam(), 4))
     flush = job.optimizer.flush_program()

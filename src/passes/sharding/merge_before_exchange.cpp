@@ -26,7 +26,31 @@ ValueId either(ValueId a, ValueId b) {
   return b == kNever ? a : kAlways;
 }
 
+// What ends a group of batches, without an overflow check that follows it and needs the sums.
+ValueId occasion_of(const Graph& graph, const Node& update) {
+  ValueId condition = condition_of(update);
+  while (condition != kAlways && graph.producer(condition)->is(ops::kAnd))
+    condition = graph.producer(condition)->inputs[0];
+  return condition;
+}
+
+// Only an update's occasion narrows it, since all replicas are sure to agree on that.
+ValueId condition_for_input(const Graph& graph, const Node& node, std::size_t i, ValueId needed,
+                            const std::set<ValueId>& occasions) {
+  if (is_update(node) && i > 0 && i + 1 < node.inputs.size() &&
+      (i - 1) % ops::update_group_size(*node.op) == 1) {
+    return occasion_of(graph, node);
+  }
+  const bool is_chosen = i == 1 && (node.is(ops::kWhere) || node.is(ops::kAnd));
+  return is_chosen && needed == kAlways && occasions.contains(node.inputs[0]) ? node.inputs[0]
+                                                                              : needed;
+}
+
 std::vector<ValueId> conditions_for_mattering(const Graph& graph) {
+  std::set<ValueId> occasions;
+  for (const Node& node : graph.nodes) {
+    if (is_update(node)) occasions.insert(occasion_of(graph, node));
+  }
   std::vector<ValueId> matters(graph.values.size(), kNever);
   for (ir::NodeId id = graph.node_count() - 1; id >= 0; --id) {
     const Node& node = graph.nodes[id];
@@ -34,10 +58,8 @@ std::vector<ValueId> conditions_for_mattering(const Graph& graph) {
     ValueId needed = node.op->has(ir::kEffect) || node.op->indices != nullptr ? kAlways : kNever;
     for (const ValueId output : node.outputs) needed = either(needed, matters[output]);
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      const bool is_gradient = is_update(node) && i > 0 && i + 1 < node.inputs.size() &&
-                               (i - 1) % ops::update_group_size(*node.op) == 1;
       ValueId& input = matters[node.inputs[i]];
-      input = either(input, is_gradient ? condition_of(node) : needed);
+      input = either(input, condition_for_input(graph, node, i, needed, occasions));
     }
   }
   return matters;
