@@ -179,7 +179,9 @@ def test_float16_gradients_too_are_exchanged_only_at_an_update(build, switches):
 @pytest.mark.parametrize(("values", "weight"), [((1, 0, 0, 1), 1), ((3, -1, 0, -1.5), 0.5)])
 def test_merged_gradients_overflow_where_one_large_batch_does(values, weight, replicas):
     def build():
-        one = static.create_parameter([1, 1], default_initializer=nn.initializer.Constant(1))
+        one = static.create_parameter(
+            [1, 1], "float32", default_initializer=nn.initializer.Constant(1)
+        )
         return [ol.sum(ol.matmul(static.data("x", [-1, 1]), one)), one]
 
     def optimizer():
