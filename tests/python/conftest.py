@@ -18,6 +18,7 @@ def fresh_programs():
         ol.static.scope_guard(ol.static.Scope()),
     ):
         yield
+    ol.disable_static()  # the Paddle-style scripts enable it for the whole process
 
 
 @pytest.fixture
