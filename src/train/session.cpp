@@ -31,6 +31,14 @@ void check_metric_names(const PrepareOptions& options) {
   }
 }
 
+/// Whether training leaves some of the optimizer's state with other ranks, or in parts with all.
+bool scatters_state(const PrepareOptions& options) {
+  if (options.build_strategy.reduce_strategy == BuildStrategy::ReduceStrategy::Reduce) return true;
+  const auto counts_a_merge = [](const auto& entry) { return entry.first == "merged_batches"; };
+  return options.optimizer.defined() &&
+         std::ranges::any_of(options.optimizer.shared_state(), counts_a_merge);
+}
+
 }  // namespace
 
 LossValues losses_in(const Stage& stage, const std::vector<Tensor>& results) {
@@ -170,8 +178,9 @@ CompiledProgram Session::compile(Use use, const Stage& stage) const {
   if (first.shape.empty() || !is_free(first.shape.front())) {
     fail("replicas and ranks share each batch, so the first size of '{}' must be free", first.name);
   }
-  return program.with_data_parallel({.loss_name = stage.objective.name(),
-                                     .places = std::vector(prepared.replicas, prepared.place)});
+  // Places without a thread count divide the executor's threads.
+  const std::vector places(prepared.replicas, Place{.backend = prepared.place.backend});
+  return program.with_data_parallel({.loss_name = stage.objective.name(), .places = places});
 }
 
 bool Session::create_optimizer_state() {
@@ -239,8 +248,7 @@ std::vector<Tensor> Session::predict(const Batch& batch) {
 
 void Session::check_health() {
   if (checked_) return;
-  const BuildStrategy& strategy = blueprint_.prepared.build_strategy;
-  if (strategy.reduce_strategy == BuildStrategy::ReduceStrategy::Reduce) gather_state(scope_);
+  if (scatters_state(blueprint_.prepared)) gather_state(scope_);
   for (const auto& [name, parameter] : trained_state(*this)) {
     // A buffer that training leaves alone, such as a mask, may well hold infinities.
     if (!written_.contains(parameter.name())) continue;

@@ -70,7 +70,7 @@ class Session {
   void drop_gradients();
   /// An error unless the state that training writes is finite, and so is the loss that it gives
   /// for `latest`, if that is set. A step's own loss cannot tell: it is from before the update.
-  /// Under Reduce all ranks must call it, and the optimizer's state is whole afterwards.
+  /// Under Reduce, or if the optimizer merges, all ranks must call it. Its state is then whole.
   void check_health();
 
   void reset_metrics() const;

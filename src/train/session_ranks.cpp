@@ -36,6 +36,28 @@ void gather_parts(std::span<ReplicaFetch> fetches) {
   }
 }
 
+/// The name of a field that does not have a row for each sample, and has no spec to say what then.
+std::optional<std::string> field_in_doubt(const Signature& signature,
+                                          const std::vector<Tensor>& fields, std::int64_t samples) {
+  for (std::size_t i = 0; !signature.declared() && i < fields.size(); ++i) {
+    const Ints& shape = fields[i].shape();
+    if (!shape.empty() && shape.front() != samples) return signature.specs().at(i).name;
+  }
+  return std::nullopt;
+}
+
+/// Joining a table that every rank has would silently repeat its rows.
+void expect_rows_to_be_samples(const Blueprint& blueprint, const Batch& batch) {
+  auto name = field_in_doubt(blueprint.inputs, batch.inputs, batch.samples());
+  if (!name) name = field_in_doubt(blueprint.labels, batch.labels, batch.samples());
+  if (batch.idle) name.reset();
+  if (sum_over_ranks(name ? 1 : 0) == 0) return;
+  fail(
+      "{} does not have a row for each sample, so ranks need its InputSpec: with a fixed first "
+      "size if all have the same value, or with -1 if their rows are to be joined",
+      name ? fmt::format("'{}'", *name) : "a field of another rank's batch");
+}
+
 }  // namespace
 
 void Session::settle_with_ranks() {
@@ -50,6 +72,7 @@ void Session::settle_with_ranks() {
 }
 
 LossValues Session::step_with_ranks(Use use, const Batch& batch) {
+  expect_rows_to_be_samples(blueprint_, batch);
   const Feed feed = ready_to_run(use, batch);
   const Compiled& entry = compiled(use);
   std::vector<ReplicaFetch> fetched =

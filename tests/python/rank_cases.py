@@ -191,6 +191,39 @@ def merged_under_reduce(_):
 
 
 @case
+def an_optimizer_that_merges_is_saved_inside_a_group(folder):
+    def model():
+        settings = fleet.DistributedStrategy(
+            gradient_merge=True, gradient_merge_configs={"k_steps": 2}
+        )
+        optimizer = fleet.distributed_optimizer(ol.optimizer.Momentum(0.1), settings)
+        return classifier(optimizer=optimizer)
+
+    fitted(model(), epochs=1, resume=folder / "merging")
+    return fitted(model(), resume=folder / "merging")
+
+
+def with_a_shared_table(specs=None):
+    class Nearest(nn.Linear):
+        def forward(self, x, table):
+            return ol.matmul(super().forward(x), table, transpose_y=True)
+
+    def collate(rows):
+        x, y = map(np.stack, zip(*rows, strict=True))
+        return x, np.eye(5, 3, dtype="float32"), y
+
+    ol.seed(1 + RANK)
+    model = ol.Model(Nearest(4, 3), specs)
+    model.prepare(ol.optimizer.SGD(0.1), nn.CrossEntropyLoss(), place=ONE_THREAD)
+    return fitted(model, ol.io.DataLoader(data(), batch_size=BATCH, collate_fn=collate))
+
+
+@case
+def a_field_that_all_ranks_share(_):
+    return with_a_shared_table([static.InputSpec([-1, 4]), static.InputSpec([5, 3])])
+
+
+@case
 def amp_with_an_overflow_on_one_rank(_):
     x, y = samples()
     x[13] *= 3000
@@ -209,6 +242,14 @@ def amp_with_an_overflow_on_one_rank(_):
         epochs=1,
     )
     return result | {"skipped": [np.array_equal(*weights[i : i + 2]) for i in range(2)]}
+
+
+@case
+def amp_with_merged_gradients(_):
+    configs = {"dtype": "float16", "init_loss_scaling": 2.0**19, "decr_every_n_nan_or_inf": 1}
+    switches = strategy(reduce=RANKS == 3)
+    model = classifier(amp_configs=configs | {"decr_ratio": 0.25}, build_strategy=switches)
+    return fitted(model, accumulate_grad_batches=2, epochs=3)
 
 
 @case
@@ -370,6 +411,11 @@ def refusal(action):
     return "no error"
 
 
+class ScaleByRank(nn.Layer):
+    def forward(self, x):
+        return x * ol.mean(ol.to_tensor(np.full(100, RANK, "float32")))
+
+
 def refusals(folder):
     """After each of these, the job goes on."""
     is_last = RANK == RANKS - 1
@@ -381,6 +427,8 @@ def refusals(folder):
         ),
         "file": refusal(lambda: classifier().load(folder / "missing")),
         "network": refusal(lambda: classifier(*[batch_norm] * is_last).evaluate(data(), verbose=0)),
+        "table": refusal(with_a_shared_table),
+        "constant": refusal(lambda: fitted(classifier(ScaleByRank))),
         "program": refusal(lambda: fitted(classifier(nn.ReLU if is_last else nn.Sigmoid))),
     }
 

@@ -103,6 +103,8 @@ def test_a_checkpoint_passes_between_rank_counts_and_strategies(jobs, root, chai
         ("sampler", "different batches"),
         ("file", "missing.safetensors"),
         ("network", "different networks"),
+        ("table", "does not have a row for each sample"),
+        ("constant", "different programs"),
         ("program", "different programs"),
     ],
 )
@@ -225,6 +227,16 @@ def test_a_run_resumes_inside_an_epoch_with_another_batch_size(tmp_path):
     result = model.fit(data.loader(batch_size=9, shuffle=True), resume=tmp_path, verbose=0)
     assert result.updates == 5
     assert sorted(data.read) == list(range(31))
+
+
+def test_a_models_replicas_divide_the_threads_of_its_place():
+    model = ol.Model(nn.Linear(512, 512))
+    model.prepare(ol.optimizer.SGD(0.1), nn.MSELoss(), place=ol.CPUPlace(4), replicas=4)
+    x = np.ones((256, 512), "float32")
+    model.predict_batch([x])
+    before = len(os.listdir("/proc/self/task"))
+    model.train_batch([x], [x])
+    assert len(os.listdir("/proc/self/task")) <= before + 3
 
 
 def test_replicas_need_a_free_batch_size():
