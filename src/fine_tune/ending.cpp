@@ -12,6 +12,9 @@
 #include "oarlock/nn/common.h"
 #include "oarlock/nn/functional.h"
 #include "oarlock/ops.h"
+#include "ops/elementwise.h"
+#include "ops/movement.h"
+#include "ops/softmax.h"
 
 namespace oarlock::fine_tune {
 namespace {
@@ -36,18 +39,48 @@ Source real_source(const onnx::Network& graph, const std::string& value) {
 struct Activated {
   std::string op;
   std::string input;
+  /// Its result is reshaped or transposed before it is the value.
+  bool rearranged = false;
 };
 
 Activated split_activation(const onnx::Network& graph, const std::string& value) {
-  const Source source = real_source(graph, value);
-  if (is_one_of(source.op, {"Softmax", "LogSoftmax", "Sigmoid"})) {
-    return {source.op, source.inputs[0]};
-  }
+  bool rearranged = false;
+  bool transposed = false;
+  const auto source_of = [&](const std::string& name) {
+    Source source = real_source(graph, name);
+    while (is_one_of(source.op, {"Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose"})) {
+      rearranged = true;
+      transposed = transposed || source.op == "Transpose";
+      source = real_source(graph, source.inputs.at(0));
+    }
+    return source;
+  };
+  Source source = source_of(value);
   if (source.op == "Log") {
-    const Source inner = real_source(graph, source.inputs[0]);
-    if (inner.op == "Softmax") return {"LogSoftmax", inner.inputs[0]};
+    source = source_of(source.inputs.at(0));
+    source.op = source.op == "Softmax" ? "LogSoftmax" : "";
   }
-  return {"", value};
+  if (!is_one_of(source.op, {"Softmax", "LogSoftmax", "Sigmoid"})) return {"", value};
+  // Exporters write a softmax over channels as one over the last axis, between two transposes.
+  const Source before = real_source(graph, source.inputs.at(0));
+  const bool moved_there = transposed && before.op == "Transpose";
+  return {source.op, (moved_there ? before : source).inputs.at(0), rearranged};
+}
+
+/// The op behind a variable, and its first operand.
+std::pair<ir::Node, Variable> last_step(const Variable& result) {
+  ir::Graph& graph = ir::Access::graph(result);
+  const std::lock_guard lock(graph.mutex);
+  const ir::Node& node = *graph.producer(ir::Access::id(result));
+  return {node, ir::Access::variable(graph, node.inputs.at(0))};
+}
+
+/// What the final activation took, in the arrangement of `result`.
+Variable before_activation(const Variable& result) {
+  const auto [node, operand] = last_step(result);
+  if (node.is(ops::kSoftmax) || node.is(ops::kSigmoid)) return operand;
+  const Variable logits = before_activation(operand);
+  return node.is(ops::kLog) ? logits : ir::emit(*node.op, {logits}, node.attrs);
 }
 
 /// The weight that the value is, perhaps transposed. Undefined for any other value.
@@ -105,15 +138,22 @@ std::int64_t feature_axis(const onnx::Network& graph, const std::string& value,
 
 /// None if it runs along several axes at once, as it may before opset 13.
 std::optional<std::int64_t> softmax_axis(const Variable& result) {
-  const std::vector<Operation> ops = result.program().ops();
-  const auto softmax = std::find_if(ops.rbegin(), ops.rend(),
-                                    [](const Operation& op) { return op.type == "softmax"; });
-  if (softmax == ops.rend() || result.rank() < 2) return {};
-  const bool moved = std::any_of(ops.rbegin(), softmax,
-                                 [](const Operation& op) { return op.type == "transpose"; });
-  const std::int64_t last = result.rank() - 1;
-  for (const std::int64_t axis : moved ? Ints{1} : Ints{last, 1}) {
-    if (result.dim(axis) == softmax->inputs[0].dim(-1)) return axis;
+  const auto [node, operand] = last_step(result);
+  if (node.is(ops::kSoftmax)) return result.rank() - 1;
+  const std::optional<std::int64_t> before = softmax_axis(operand);
+  if (before && node.is(ops::kTranspose)) {
+    const Ints order = node.attrs.ints("permutation");
+    return std::ranges::find(order, *before) - order.begin();
+  }
+  if (!before || !node.is(ops::kReshape)) return before;
+  const auto stride = [](const Shape& shape, std::int64_t axis) {
+    return element_count(Shape(shape.begin() + axis + 1, shape.end()));
+  };
+  for (std::int64_t axis = result.rank() - 1; axis >= 0; --axis) {
+    if (result.dim(axis) == operand.dim(*before) &&
+        stride(result.shape(), axis) == stride(operand.shape(), *before)) {
+      return axis;
+    }
   }
   return {};
 }
@@ -174,6 +214,7 @@ class Extended : public nn::Layer {
   Variables forward_all(const Variables& inputs) const override {
     body_.train(training());
     Variable x = body_.call(inputs).front();
+    if (bypasses) x = before_activation(x);
     if (!pool.empty()) x = pooled(move_axis(x, features, -1), inputs);
     const std::int64_t axis = pool.empty() ? features : -1;
     if (head_.defined()) x = move_axis(head_(cast(move_axis(x, axis, -1), float32)), -1, axis);
@@ -182,6 +223,8 @@ class Extended : public nn::Layer {
     return {activation.empty() ? x : nn::functional::log_softmax(x, axis)};
   }
 
+  /// The body's own final activation.
+  bool bypasses = false;
   std::int64_t features = -1;
   std::string pool;
   std::optional<Mask> mask;
@@ -216,8 +259,9 @@ Ending own_ending(const onnx::Network& graph, const std::string& value, const Op
   const Activated end = split_activation(graph, value);
   bool bypassed = suits(end.op, options.loss);
   if (bypassed && end.op != "Sigmoid") {
-    ending.class_axis.likely = softmax_axis(built(graph, value));
-    bypassed = ending.class_axis.certain = ending.class_axis.likely.has_value();
+    const std::int64_t axis = softmax_axis(built(graph, value)).value_or(0);
+    bypassed = axis > 0;
+    if (bypassed) ending.class_axis = {.likely = axis, .certain = true};
   } else if (has_channels_first(graph, value).value_or(false)) {
     ending.class_axis.likely = 1;
   }
@@ -227,7 +271,13 @@ Ending own_ending(const onnx::Network& graph, const std::string& value, const Op
     notes.push_back(fmt::format("the loss {} takes the result of the final {} for logits",
                                 options.loss, end.op));
   }
-  ending.trained = graph.cut({bypassed ? end.input : value});
+  if (bypassed && end.rearranged) {
+    Extended logits(graph.cut({value}));
+    logits.bypasses = true;
+    ending.trained = logits;
+  } else {
+    ending.trained = graph.cut({bypassed ? end.input : value});
+  }
   return ending;
 }
 

@@ -66,7 +66,10 @@ void take_reading(const Metadata& stored, bool new_head, Tuner::State& tuner) {
     options.max_length = count_at(stored, "max_length");
   }
   if (stored.contains("schema")) {
-    (new_head ? tuner.inherited : tuner.schema) = io::Schema::from_text(stored.at("schema"));
+    io::Schema schema = io::Schema::from_text(stored.at("schema"));
+    // They named the outputs of the old head.
+    if (new_head) schema.classes.clear();
+    (new_head ? tuner.inherited : tuner.schema) = std::move(schema);
   }
 }
 
