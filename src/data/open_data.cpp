@@ -102,13 +102,33 @@ Tensor as_labels(const Tensor& labels, Labels kind, std::int64_t& classes) {
   return whole;
 }
 
+Tensor with_channels_first(const Tensor& images) {
+  const Ints& shape = images.shape();
+  Tensor result = Tensor::uninitialized({shape[0], shape[3], shape[1], shape[2]}, images.dtype());
+  const std::int64_t pixels = shape[1] * shape[2];
+  const auto copy = [&](auto in, auto out) {
+    for (std::int64_t i = 0; i < images.size(); ++i) {
+      const std::int64_t plane = i / pixels;
+      out[i] = in[(plane / shape[3] * pixels + i % pixels) * shape[3] + plane % shape[3]];
+    }
+  };
+  if (images.dtype() == uint8) {
+    copy(images.span<const std::uint8_t>(), result.span<std::uint8_t>());
+  } else {
+    copy(images.span<const float>(), result.span<float>());
+  }
+  return result;
+}
+
 Tensor as_images(const Tensor& array) {
   Ints shape = array.shape();
   if (shape.size() == 3) shape.insert(shape.begin() + 1, 1);
-  if (shape.size() != 4 || (shape[1] > 4 && shape[3] <= 4)) {
-    fail("images must be [N, H, W] or [N, C, H, W], not {}", to_string(array.shape()));
+  if (shape.size() != 4) {
+    fail("images must be [N, H, W], [N, C, H, W] or [N, H, W, C], not {}",
+         to_string(array.shape()));
   }
-  return (array.dtype() == uint8 ? array : array.converted(float32)).reshaped(shape);
+  const Tensor images = (array.dtype() == uint8 ? array : array.converted(float32)).reshaped(shape);
+  return shape[1] > 4 && shape[3] <= 4 ? with_channels_first(images) : images;
 }
 
 /// Rows in an array are scaled as they would be in a table.

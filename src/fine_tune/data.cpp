@@ -1,6 +1,7 @@
 // Fits data to a model's inputs, and joins its outputs.
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "base/error.h"
@@ -41,6 +42,18 @@ Tensor to_channels_last(const Tensor& images) {
   return result;
 }
 
+/// For a model that takes the pixels as they are stored, and scales them itself.
+Tensor to_bytes(const Tensor& images) {
+  Tensor result = Tensor::uninitialized(images.shape(), uint8);
+  std::ranges::transform(images.span<const float>(), result.span<std::uint8_t>().begin(),
+                         [](float x) {
+                           if (!(x >= 0 && x <= 1.001F))
+                             fail("the model takes uint8 pixels, so they cannot be scaled");
+                           return static_cast<std::uint8_t>(std::lround(x * 255));
+                         });
+  return result;
+}
+
 /// Images may be flat for the model, and a lone channel may have no axis.
 Tensor fitted(Tensor field, const InputSpec& input) {
   const Ints given = field.shape();
@@ -78,12 +91,14 @@ class Fitted : public io::Dataset {
   Fitted(io::DatasetPtr data, std::vector<InputSpec> inputs, bool images)
       : data_(std::move(data)),
         inputs_(std::move(inputs)),
-        transposes_(images && has_channels_last(inputs_.front().shape)) {}
+        transposes_(images && has_channels_last(inputs_.front().shape)),
+        unscales_(images && inputs_.front().dtype == uint8) {}
   std::int64_t size() const override { return data_->size(); }
 
   io::Fields batch(const Ints& indices) const override {
     io::Fields fields = data_->batch(indices);
     if (transposes_) fields[0] = to_channels_last(fields[0]);
+    if (unscales_) fields[0] = to_bytes(fields[0]);
     for (std::size_t i = 0; i < inputs_.size(); ++i) fields[i] = fitted(fields[i], inputs_[i]);
     return fields;
   }
@@ -92,6 +107,7 @@ class Fitted : public io::Dataset {
   io::DatasetPtr data_;
   std::vector<InputSpec> inputs_;
   bool transposes_;
+  bool unscales_;
 };
 
 std::optional<std::int64_t> fixed_size(const Dim& size) {

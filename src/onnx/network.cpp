@@ -109,7 +109,9 @@ InputSpec spec_of(const ValueInfo& input) {
     if (name == nullptr) {
       spec.shape.emplace_back(std::get<std::int64_t>(size));
     } else {
-      spec.shape.push_back(name->empty() || *name == "?" ? Dim(-1) : Dim::symbol(*name));
+      // Converters write these for any free size, so two of them need not be equal.
+      const bool nameless = name->empty() || has_word("? None -1", *name);
+      spec.shape.push_back(nameless ? Dim(-1) : Dim::symbol(*name));
     }
   }
   return spec;

@@ -290,3 +290,19 @@ def test_the_tuner_in_python(cli, tmp_path, texts):
     tuner.save_weights(tmp_path / "w.safetensors")
     for saved in ["tuned.onnx", "encoder.onnx --weights w.safetensors"]:
         assert_allclose(cli.predict(f"{saved} --data texts.csv")["states"], logits, atol=1e-5)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 3, 1, 2)])
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_pixels_reach_the_input_in_its_layout_and_dtype(cli, tmp_path, rng, order, dtype):
+    pixels = rng.integers(256, size=(2, 6, 5, 3)).astype("uint8")
+    wanted = pixels.transpose(order)
+    inputs = {"x": (["N", *wanted.shape[1:]], dtype)}
+    tiny.write_model(tmp_path / "model.onnx", inputs, [node("Cast", "x", "y", to=1)], {})
+    np.savez(tmp_path / "data.npz", x=wanted if dtype == "uint8" else pixels)
+    (tmp_path / "images/all").mkdir(parents=True)
+    for i, image in enumerate(pixels):
+        Image.fromarray(image).save(tmp_path / f"images/all/{i}.png")
+    for data in ("data.npz", "images"):
+        got = cli.predict(f"model.onnx --data {data}")["y"]
+        assert_allclose(got, wanted / (255 if dtype == "float32" else 1), atol=1e-6)

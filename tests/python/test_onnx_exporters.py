@@ -144,3 +144,12 @@ def test_a_mask_over_queries_alone_is_broadcast():
         for n in (3, 1)
     )
     np.testing.assert_allclose(column(x), whole(x), atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["?", "None", "-1"])
+def test_sizes_without_a_real_name_need_not_be_equal(name):
+    network = ol.onnx.load(model([node("Neg", "x", "y")], {"x": [name, name]}))
+    x = floats(2, 5)
+    np.testing.assert_array_equal(
+        ol.inference.create_predictor(ol.inference.Config(), network).run([x])[0], -x
+    )
