@@ -271,6 +271,13 @@ Ending own_ending(const onnx::Network& graph, const std::string& value, const Op
     notes.push_back(fmt::format("the loss {} takes the result of the final {} for logits",
                                 options.loss, end.op));
   }
+  const Source last = real_source(graph, value);
+  if (is_one_of(last.op, {"Clip", "ReduceMean", "Mean"}) &&
+      suits(split_activation(graph, last.inputs.at(0)).op, options.loss)) {
+    notes.push_back(fmt::format(
+        "the loss {} takes the {} of probabilities for logits; --output can choose the real ones",
+        options.loss, last.op));
+  }
   if (bypassed && end.rearranged) {
     Extended logits(graph.cut({value}));
     logits.bypasses = true;
