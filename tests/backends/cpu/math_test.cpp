@@ -13,6 +13,7 @@
 #include <hwy/highway.h>
 
 #include "backends/cpu/kernels/math-inl.h"
+#include "backends/cpu/kernels/ranged_math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::HWY_NAMESPACE {
@@ -23,6 +24,13 @@ Floats evaluate(std::string_view name, Floats x) {
   if (name == "log") return log(x);
   if (name == "tanh") return tanh(x);
   if (name == "erf") return erf(x);
+  if (name == "sin") return sin(x);
+  if (name == "cos") return cos(x);
+  if (name == "round") return round(x);
+  if (name == "x^1.75") return pow(x, splat(1.75F));
+  if (name == "x^-5") return pow(x, splat(-5));
+  if (name == "1.5^x") return pow(splat(1.5F), x);
+  if (name == "x^x") return pow(x, x);
   if (name == "sigmoid") return sigmoid(x);
   if (name == "gelu") return gelu(x);
   if (name == "gelu_derivative") return gelu_derivative(x);
@@ -55,6 +63,7 @@ std::vector<float> arguments() {
   std::vector<float> all = {Limits::quiet_NaN(), Limits::infinity(), Limits::max(), 0, 1, 88.72F};
   for (int i = 0; i < 2000; ++i) all.push_back(static_cast<float>(i * i) * 2.71e-5F);
   for (int i = 0; i < 500; ++i) all.push_back(std::exp2(static_cast<float>(i) * 0.553F - 149));
+  for (const float half : {0.5F, 1.5F, 2.5F, 0.49999997F, 8388607.5F}) all.push_back(half);
   for (const float x : std::vector(all)) all.push_back(-x);
   all.push_back(1 + Limits::epsilon());
   return all;
@@ -95,6 +104,22 @@ TEST(VectorMath, ElementaryFunctionsErrByAFewUlps) {
   expect_close("tanh", 4, [](double x) { return std::tanh(x); });
   expect_close("erf", 4, [](double x) { return std::erf(x); });
   expect_close("sigmoid", 3, logistic);
+}
+
+TEST(VectorMath, SineAndCosineHoldForEveryAngle) {
+  expect_close("sin", 4, [](double x) { return std::sin(x); });
+  expect_close("cos", 4, [](double x) { return std::cos(x); });
+}
+
+TEST(VectorMath, PowersErrByOneUlp) {
+  expect_close("x^1.75", 1, [](double x) { return std::pow(x, 1.75); });
+  expect_close("x^-5", 1, [](double x) { return std::pow(x, -5); });
+  expect_close("1.5^x", 1, [](double x) { return std::pow(1.5, x); });
+  expect_close("x^x", 1, [](double x) { return std::pow(x, x); });
+}
+
+TEST(VectorMath, HalvesRoundToEven) {
+  expect_close("round", 0, [](double x) { return std::nearbyint(x); });
 }
 
 // In the negative tail, rounding the exponent alone costs as many ulps as the exponent is large.

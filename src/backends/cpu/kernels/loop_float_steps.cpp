@@ -11,6 +11,7 @@
 #include <hwy/highway.h>
 
 #include "backends/cpu/kernels/math-inl.h"
+#include "backends/cpu/kernels/ranged_math-inl.h"
 #include "backends/cpu/kernels/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -45,6 +46,9 @@ HWY_INLINE Floats compute(Floats x) {
   if constexpr (kOp == Op::tanh) return tanh(x);
   if constexpr (kOp == Op::sigmoid) return sigmoid(x);
   if constexpr (kOp == Op::erf) return erf(x);
+  if constexpr (kOp == Op::sin) return sin(x);
+  if constexpr (kOp == Op::cos) return cos(x);
+  if constexpr (kOp == Op::round) return round(x);
   if constexpr (kOp == Op::floor) return hn::Floor(x);
   if constexpr (kOp == Op::ceil) return hn::Ceil(x);
   if constexpr (kOp == Op::logical_not) return hn::Sub(splat(1), x);
@@ -60,6 +64,7 @@ HWY_INLINE Floats compute(Floats x, Floats y) {
   if constexpr (kOp == Op::sub) return hn::Sub(x, y);
   if constexpr (kOp == Op::mul) return hn::Mul(x, y);
   if constexpr (kOp == Op::div) return hn::Div(x, y);
+  if constexpr (kOp == Op::pow) return pow(x, y);
   if constexpr (kOp == Op::floor_div) return hn::Floor(hn::Div(x, y));
   if constexpr (kOp == Op::maximum) return maximum(x, y);
   if constexpr (kOp == Op::minimum) return minimum(x, y);
@@ -121,16 +126,6 @@ void clip_grad_step(const Step& step, const Tile& tile) {
   map_unrolled(tile.size(), step.out(tile), pass, step.in(tile), step.in(tile, 1));
 }
 
-// For the functions that training loops rarely spend time in.
-template <LoopOp kOp>
-void one_by_one(const Step& step, const Tile& tile) {
-  std::transform(step.in(tile), step.in(tile) + tile.size(), step.out(tile), [](float x) {
-    if constexpr (kOp == LoopOp::sin) return std::sin(x);
-    if constexpr (kOp == LoopOp::cos) return std::cos(x);
-    if constexpr (kOp == LoopOp::round) return std::nearbyint(x);
-  });
-}
-
 void pow_step(const Step& step, const Tile& tile) {
   const float* x = step.in(tile);
   const float* y = step.in(tile, 1);
@@ -144,7 +139,7 @@ void pow_step(const Step& step, const Tile& tile) {
     };
     return map(count, out, raise, x);
   }
-  for (int64_t i = 0; i < count; ++i) out[i] = std::pow(x[i], y[i]);
+  binary<LoopOp::pow>(step, tile);
 }
 
 Step::Function float_step_simd(LoopOp op) {
@@ -175,11 +170,11 @@ Step::Function float_step_simd(LoopOp op) {
     case Op::tanh: return unary<Op::tanh>;
     case Op::sigmoid: return unary<Op::sigmoid>;
     case Op::erf: return unary<Op::erf>;
-    case Op::sin: return one_by_one<Op::sin>;
-    case Op::cos: return one_by_one<Op::cos>;
+    case Op::sin: return unary<Op::sin>;
+    case Op::cos: return unary<Op::cos>;
     case Op::floor: return unary<Op::floor>;
     case Op::ceil: return unary<Op::ceil>;
-    case Op::round: return one_by_one<Op::round>;
+    case Op::round: return unary<Op::round>;
     case Op::equal: return binary<Op::equal>;
     case Op::not_equal: return binary<Op::not_equal>;
     case Op::less: return binary<Op::less>;
