@@ -186,6 +186,8 @@ void bench(const BenchFlags& flags) {
   if (trace.is_open()) trace.write(chrome_trace(report.kernels, runner.profiled_step()).dump());
 
   if (flags.json) {
+    double flops = 0;
+    for (const KernelReport& kernel : report.kernels) flops += kernel.flops;
     Json result = {{"workload", flags.compile.model.name},
                    {"step_ms", step_ms},
                    {"compile_ms", report.compile_ms},
@@ -193,6 +195,7 @@ void bench(const BenchFlags& flags) {
                    {"arena_bytes", report.arena_bytes},
                    {"peak_mib", peak},
                    {"kernels", report.kernels.size()},
+                   {"flops", flops},
                    {"steps", times.size()},
                    {"loss", loss}};
     if (flags.profile) result["profile"] = profile_json(report.kernels, seconds);

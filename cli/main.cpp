@@ -55,7 +55,7 @@ CLI::Validator model_name() {
 CLI::Validator regular_expression() {
   const auto check = [](const std::string& text) -> std::string {
     try {
-      const std::regex parsed(text);
+      std::regex().assign(text);
       return "";
     } catch (const std::regex_error& error) {
       return "'" + text + "' is no regular expression: " + error.what();
@@ -123,6 +123,17 @@ void add_freeze(CLI::App& command, std::optional<std::string>& pattern) {
   command.add_option("--freeze", pattern, "Keep what has a name that this matches whole")
       ->type_name("REGEX")
       ->check(regular_expression());
+}
+
+void add_what_trains(CLI::App& command, ModelFlags& flags) {
+  command.add_flag("--update-statistics", flags.update_statistics, "Of batch norm")
+      ->group(kOnnxOnly);
+  command
+      .add_option("--trainable", flags.trainable,
+                  "Train this initializer, which looks like a constant")
+      ->type_name("NAME")
+      ->allow_extra_args(false)
+      ->group(kOnnxOnly);
 }
 
 void add_labels(CLI::App& command, ModelFlags& model, DataFlags& data) {
@@ -195,6 +206,7 @@ void add_compile(CLI::App& command, CompileFlags& flags) {
       ->check(positive())
       ->group(kOnnxOnly);
   add_freeze(command, flags.freeze);
+  add_what_trains(command, flags.model);
   add_amp(command, flags.amp);
   std::vector<std::string> switches;
   for (const auto& entry : BuildStrategy::switches()) switches.emplace_back(entry.name);
@@ -235,17 +247,10 @@ void add_train(CLI::App& app, TrainFlags& flags) {
   command.add_option("--seed", flags.seed, "For weights, dropout and shuffling. Default: 0")
       ->check(not_negative());
   add_freeze(command, flags.freeze);
+  add_what_trains(command, flags.model);
   command
       .add_option("--replicas", flags.replicas, "Copies in this process, which share each batch")
       ->check(count());
-  command.add_flag("--update-statistics", flags.model.update_statistics, "Of batch norm")
-      ->group(kOnnxOnly);
-  command
-      .add_option("--trainable", flags.model.trainable,
-                  "Train this initializer, which looks like a constant")
-      ->type_name("NAME")
-      ->allow_extra_args(false)
-      ->group(kOnnxOnly);
   command.add_flag("--standardize", flags.data.standardize, "Give a table's columns mean 0, std 1")
       ->excludes("--mean", "--std")
       ->group(kOnnxOnly);

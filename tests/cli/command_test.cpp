@@ -172,6 +172,8 @@ TEST_F(Command, BenchReportsItsFigures) {
   for (const char* key : {"step_ms", "compile_ms", "first_step_s", "arena_bytes", "peak_mib"}) {
     EXPECT_GT(field(out, key).at(0), 0) << key;
   }
+  // Three products for each layer, less the gradient of the input.
+  EXPECT_EQ(field(out, "flops").at(0), 2 * 64 * (2 * 784 * 256 + 3 * 256 * 256 + 3 * 256 * 10));
   EXPECT_EQ(field(folder.read("trace"), "dur").size(), 1);
   ASSERT_EQ(run("bench mlp --seconds 0 --threads 1 --profile"), 0) << err;
   EXPECT_NE(out.find("GFLOP/s"), std::string::npos);
