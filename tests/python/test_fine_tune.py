@@ -252,9 +252,8 @@ def test_inspect_and_bench(cli, tmp_path, texts):
     assert found["outputs"] == [{"name": "y", "dtype": "float32", "shape": ["N", 4, "H", "W"]}]
     assert [value["name"] for value in found["values"]] == ["maps", "y"]
     assert "not trained (2)" in cli("inspect model.onnx")
-    for flag in ["--update-statistics", ""]:
-        plan = cli.json(f"inspect model.onnx --train --length 5 {flag}")["plan"]
-        assert any("batch_norm" in kernel["name"] for kernel in plan) == bool(flag)
+    line = "bench model.onnx --length 5 --seconds 0"
+    assert cli.json(f"{line} --update-statistics")["loss"] != cli.json(line)["loss"]
     for model in ["model.onnx --length 5", "encoder.onnx", "encoder.onnx --pool mean --loss mse"]:
         assert cli.json(f"bench {model} --seconds 0")["steps"] == 5
 
