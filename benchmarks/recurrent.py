@@ -8,11 +8,14 @@ With one thread it measures CPU time, and otherwise wall time.
 import argparse
 import statistics
 import time
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 
 import oarlock as ol
+
+Step = Callable[[], object]
 
 # Batch, length, input width, hidden width, layers, directions.
 SIZES = [
@@ -26,27 +29,31 @@ SIZES = [
 
 
 class Network(ol.nn.Layer):
-    def __init__(self, kind, width, hidden, layers, directions):
+    def __init__(self, kind: str, width: int, hidden: int, layers: int, directions: int) -> None:
         super().__init__()
         direction = "bidirect" if directions == 2 else "forward"
         self.rnn = getattr(ol.nn, kind)(width, hidden, layers, direction)
 
-    def forward(self, x):
+    def forward(self, x: ol.static.Variable) -> ol.static.Variable:
         return self.rnn(x)[0]
 
 
-def our_steps(kind, x, y, sizes, threads):
+def our_steps(
+    kind: str, x: np.ndarray, y: np.ndarray, sizes: list[int], threads: int
+) -> tuple[Step, Step]:
     model = ol.Model(Network(kind, *sizes))
     model.prepare(ol.optimizer.SGD(0.01), ol.nn.MSELoss(), place=ol.CPUPlace(threads))
     return lambda: model.train_batch(x, y), lambda: model.predict_batch(x)
 
 
-def torch_steps(kind, x, y, sizes):
+def torch_steps(
+    kind: str, inputs: np.ndarray, targets: np.ndarray, sizes: list[int]
+) -> tuple[Step, Step]:
     layer = getattr(torch.nn, kind)(*sizes[:3], batch_first=True, bidirectional=sizes[3] == 2)
     optimizer = torch.optim.SGD(layer.parameters(), 0.01)
-    x, y = torch.from_numpy(x), torch.from_numpy(y)
+    x, y = torch.from_numpy(inputs), torch.from_numpy(targets)
 
-    def train():
+    def train() -> float:
         optimizer.zero_grad()
         loss = torch.nn.functional.mse_loss(layer(x)[0], y)
         loss.backward()
@@ -56,9 +63,9 @@ def torch_steps(kind, x, y, sizes):
     return train, torch.inference_mode()(lambda: layer(x))
 
 
-def median_ms(steps, clock, rounds):
+def median_ms(steps: Sequence[Step], clock: Callable[[], float], rounds: int) -> list[float]:
     """The steps take turns, so that a change in the machine's speed reaches both."""
-    times = [[] for _ in steps]
+    times: list[list[float]] = [[] for _ in steps]
     for _ in range(rounds):
         for step, taken in zip(steps, times, strict=True):
             step()
@@ -68,7 +75,7 @@ def median_ms(steps, clock, rounds):
     return [statistics.median(taken) for taken in times]
 
 
-def main():
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=9)

@@ -105,12 +105,12 @@ class DecoderBlock(nn.Module):
 
 
 class Gpt(nn.Module):
-    """Byte-level decoder: 6 blocks, width 384, 6 heads, context 256."""
+    """Byte-level decoder: width 384, 6 heads, context 256."""
 
-    def __init__(self, dropout: float) -> None:
+    def __init__(self, dropout: float, blocks: int = 6) -> None:
         super().__init__()
         self.tokens, self.positions = nn.Embedding(256, 384), nn.Embedding(256, 384)
-        self.blocks = nn.Sequential(*[DecoderBlock(384, 6, dropout) for _ in range(6)])
+        self.blocks = nn.Sequential(*[DecoderBlock(384, 6, dropout) for _ in range(blocks)])
         self.norm, self.head = nn.LayerNorm(384), nn.Linear(384, 256)
 
     def forward(self, ids: Tensor) -> Tensor:
