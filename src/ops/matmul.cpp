@@ -2,9 +2,11 @@
 
 #include "base/error.h"
 #include "ir/builder.h"
+#include "ir/graph.h"
 #include "oarlock/nn/functional.h"
 #include "oarlock/ops.h"
 #include "ops/elementwise.h"
+#include "ops/movement.h"
 
 namespace oarlock {
 namespace ops {
@@ -22,12 +24,22 @@ ir::Types infer_matmul(ir::Inference& op) {
   return {{dtype, shape}};
 }
 
+// A matrix that every batch shares takes one long product, not a sum of short ones. If it is a
+// transposed weight, the product is made to lie as the weight does, which saves a copy.
+Variable shared_matrix_gradient(const Variable& a, const Variable& b, const Variable& dy) {
+  const Variable rows = flatten(a, 0, -2);
+  const Variable drows = flatten(dy, 0, -2);
+  if (ir::Access::graph(b).producer(ir::Access::id(b))->is(kTranspose)) {
+    return swap_axes(matmul(drows, rows, true), 0, 1);
+  }
+  return matmul(rows, drows, true);
+}
+
 Variables matmul_gradient(const ir::Backward& op) {
   const Variable& a = op.in[0];
   const Variable& b = op.in[1];
-  // A weight that every batch shares takes one long product, not a sum of short ones.
-  const Variable db = b.rank() == 2 ? matmul(flatten(a, 0, -2), flatten(op.dy, 0, -2), true)
-                                    : sum_to(matmul(a, op.dy, true), b);
+  const Variable db =
+      b.rank() == 2 ? shared_matrix_gradient(a, b, op.dy) : sum_to(matmul(a, op.dy, true), b);
   return {sum_to(matmul(op.dy, b, false, true), a), db};
 }
 

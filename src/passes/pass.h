@@ -41,6 +41,7 @@ void fuse_gemm_epilogue(const Context& pass);
 void fuse_relu_depthwise_conv(const Context& pass);
 void fuse_resunit(const Context& pass);
 void fusion_group(const Context& pass);
+void join_pads(const Context& pass);
 void narrow_kept_values(const Context& pass);
 void recognize_composites(const Context& pass);
 void recompute_cheap_activations(const Context& pass);

@@ -47,6 +47,7 @@ constexpr std::array kPipeline = {
     for_replicas("merge_before_exchange_pass", merge_before_exchange),
     for_replicas("reduce_strategy_pass", assign_owners),
     Pass{"decompose_pass", decompose},
+    Pass{"join_pads_pass", join_pads},
     Pass{"simplify_pass", simplify},
     Pass{"dead_code_pass", dead_code},
 

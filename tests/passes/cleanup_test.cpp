@@ -49,6 +49,31 @@ TEST(Simplify, DropsNeutralOpsButNotOnesThatBroadcast) {
             "input scalar broadcast div fetch");
 }
 
+// The sum of two padded values of shapes [2, 3] and [4, 3], after join_pads.
+std::string joined(const std::string& first, const std::string& second) {
+  return after(passes::join_pads, R"(
+      %x = input() : float32[2, 3]
+      %y = input() : float32[4, 3]
+      %a = pad(%x) {)" + first + R"(}
+      %b = pad(%y) {)" + second + R"(}
+      %c = add(%a, %b)
+      fetch(%c))");
+}
+
+TEST(JoinPads, JoinsOnlyZeroPadsThatCoverTheSumOnce) {
+  const std::string top = "starts=[0, 0], steps=[1, 1], shape=[6, 3], value=0.0";
+  EXPECT_EQ(joined("starts=[4, 0], steps=[1, 1], shape=[6, 3], value=0.0", top),
+            "input input concat identity fetch");
+  for (const char* other : {"starts=[3, 0], steps=[1, 1], shape=[6, 3], value=0.0",
+                            "starts=[4, 0], steps=[1, 1], shape=[6, 3], value=1.0",
+                            "starts=[4, 2], steps=[1, -1], shape=[6, 3], value=0.0"}) {
+    EXPECT_EQ(joined(other, top), "input input pad pad add fetch") << other;
+  }
+  EXPECT_EQ(joined("starts=[4, 0], steps=[1, 1], shape=[7, 3], value=0.0",
+                   "starts=[0, 0], steps=[1, 1], shape=[7, 3], value=0.0"),
+            "input input pad pad add fetch");
+}
+
 TEST(CommonSubexpressions, MergesEqualNodesOnly) {
   EXPECT_EQ(after(passes::common_subexpressions, R"(
       %x = input() : float32[2]
