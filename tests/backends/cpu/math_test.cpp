@@ -29,6 +29,8 @@ Floats evaluate(std::string_view name, Floats x) {
   if (name == "round") return round(x);
   if (name == "x^1.75") return pow(x, splat(1.75F));
   if (name == "x^-5") return pow(x, splat(-5));
+  if (name == "x^4") return pow(x, splat(4));
+  if (name == "x^7") return pow(x, splat(7));
   if (name == "1.5^x") return pow(splat(1.5F), x);
   if (name == "x^x") return pow(x, x);
   if (name == "sigmoid") return sigmoid(x);
@@ -114,8 +116,18 @@ TEST(VectorMath, SineAndCosineHoldForEveryAngle) {
 TEST(VectorMath, PowersErrByOneUlp) {
   expect_close("x^1.75", 1, [](double x) { return std::pow(x, 1.75); });
   expect_close("x^-5", 1, [](double x) { return std::pow(x, -5); });
+  expect_close("x^4", 1, [](double x) { return std::pow(x, 4); });
+  expect_close("x^7", 1, [](double x) { return std::pow(x, 7); });
   expect_close("1.5^x", 1, [](double x) { return std::pow(1.5, x); });
   expect_close("x^x", 1, [](double x) { return std::pow(x, x); });
+}
+
+TEST(VectorMath, OddFunctionsKeepTheSignOfZero) {
+  for_each_simd_target([] {
+    for (const char* name : {"sin", "round", "x^7"}) {
+      EXPECT_TRUE(std::signbit(HWY_DYNAMIC_DISPATCH(evaluate_all)(name, {-0.0F}).at(0))) << name;
+    }
+  });
 }
 
 TEST(VectorMath, HalvesRoundToEven) {
