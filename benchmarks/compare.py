@@ -4,10 +4,13 @@ Run it as `./dev bench`, on an idle machine.
 """
 
 import argparse
+import importlib.util
 import json
+import math
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from suite.cases import ALL_PEERS, GROUPS, Case
@@ -21,6 +24,8 @@ PEER_PROGRAMS = {
     "jax": ["suite.in_jax"],
     "paddle": ["suite.in_paddle"],
 }
+# A peer that takes this many times as long as the fastest runs in the first round only.
+OUT_OF_REACH = 1.4
 
 
 def last_line_of(command: list[object], threads: int) -> str:
@@ -34,30 +39,32 @@ def last_line_of(command: list[object], threads: int) -> str:
     return done.stdout.rstrip().rpartition("\n")[2]
 
 
-def oarlock_model(case: Case) -> list[object]:
+def oarlock_model(case: Case, scratch: Path) -> list[object]:
     if case.is_ready:
         return [case.network]
-    path = BUILD / "models" / f"train-{case.network}.onnx"
+    path = scratch / f"{case.network}.onnx"
     if not path.exists():
-        path.parent.mkdir(parents=True, exist_ok=True)
         last_line_of([sys.executable, "-m", "suite.export", case.network, path], case.threads)
     return [path, "--update-statistics", *(["--length", case.length] * case.has_free_length)]
 
 
-def measure(case: Case, args: argparse.Namespace) -> Result:
-    flags = ["--batch-size", case.batch, "--threads", case.threads, "--seconds", args.seconds]
-    commands = {"oarlock": [BUILD / "oarlock", "bench", *oarlock_model(case), "--json"]}
+def measure(case: Case, args: argparse.Namespace, scratch: Path) -> Result:
+    commands = {"oarlock": [BUILD / "oarlock", "bench", *oarlock_model(case, scratch), "--json"]}
     for peer in filter(case.peers.__contains__, args.peers):
         program = [sys.executable, "-m", *PEER_PROGRAMS[peer]]
         commands[peer] = [*program, case.network, "--length", case.length]
-    rounds = [
-        {
-            system: json.loads(last_line_of([*command, *flags], case.threads))
-            for system, command in commands.items()
-        }
-        for _ in range(args.rounds)
-    ]
-    result = Result(case, rounds)
+    flags = ["--batch-size", case.batch, "--threads", case.threads, "--seconds", args.seconds]
+
+    def run(system: str) -> dict[str, float]:
+        figures = json.loads(last_line_of([*commands[system], *flags], case.threads))
+        if figures["loss"] is None or not math.isfinite(figures["loss"]):
+            sys.exit(f"{case.name} diverged in {system}")
+        return dict(figures)
+
+    first = {system: run(system) for system in commands}
+    best = min(first[peer]["step_ms"] for peer in commands if peer != "oarlock")
+    rivals = [s for s in commands if s == "oarlock" or first[s]["step_ms"] < OUT_OF_REACH * best]
+    result = Result(case, [first, *({s: run(s) for s in rivals} for _ in range(args.rounds - 1))])
     print(f"{case.name}: {result.speed()}", file=sys.stderr, flush=True)
     return result
 
@@ -71,6 +78,9 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--chart", type=Path, help="an SVG or PNG file to draw")
     args = parser.parse_args()
+    if "paddle" in args.peers and not importlib.util.find_spec("paddle"):
+        print("Paddle is left out: version 2.6 needs Python 3.12 or older", file=sys.stderr)
+        args.peers = [peer for peer in args.peers if peer != "paddle"]
     cases = [
         case
         for case in GROUPS[args.group]
@@ -81,7 +91,9 @@ def main() -> None:
 
     counts = sorted({case.threads for case in cases})
     peaks = {n: float(last_line_of([BUILD / "benchmarks" / "fma_peak"], n)) for n in counts}
-    results = [measure(case, args) for case in cases]
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = scratch  # so that the first round compiles
+        results = [measure(case, args, Path(scratch)) for case in cases]
     print(f"FMA peak in GFLOP/s, by threads: {peaks}\n\n{summary_table(results, peaks)}")
     print(f"\nStep in ms / first step in s / peak memory in MiB:\n\n{systems_table(results)}")
     if args.chart:

@@ -18,8 +18,9 @@ HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::HWY_NAMESPACE {
 namespace {
 
-/// Returns the operations done. `value` comes from outside and goes back, so none can be left out.
-double multiply_and_add(float& value) {
+/// Returns the operations done.
+double multiply_and_add() {
+  volatile float value = 0;    // so that none can be left out
   constexpr int kChains = 12;  // enough to hide the latency
   constexpr int kRounds = 5'000'000;
   const Floats factor = splat(value);
@@ -28,7 +29,7 @@ double multiply_and_add(float& value) {
   for (int round = 0; round < kRounds; ++round) {
     OARLOCK_UNROLL for (Floats& sum : sums) add_product(sum, sum, factor);
   }
-  OARLOCK_UNROLL for (const Floats& sum : sums) value *= sum_of_lanes(sum);
+  OARLOCK_UNROLL for (const Floats& sum : sums) value = sum_of_lanes(sum);
   return 2.0 * kLanes * kChains * kRounds;
 }
 
@@ -46,10 +47,7 @@ double gflops() {
   double operations = 0;
   const double start = omp_get_wtime();
 #pragma omp parallel reduction(+ : operations)
-  {
-    float value = 0;
-    operations += HWY_DYNAMIC_DISPATCH(multiply_and_add)(value);
-  }
+  operations += HWY_DYNAMIC_DISPATCH(multiply_and_add)();
   return operations / (omp_get_wtime() - start) / 1e9;
 }
 

@@ -29,7 +29,7 @@ class Case:
 
     @property
     def name(self) -> str:
-        return f"{self.network}-b{self.batch}-l{self.length}-t{self.threads}"
+        return f"{self.network} ({self.batch}, {self.length}, {self.threads})"
 
 
 def variations(network: str, batch: int, length: int, odd_length: int) -> list[Case]:

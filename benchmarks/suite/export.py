@@ -20,7 +20,7 @@ def main() -> None:
     example = kind.input(2, FIXED_LENGTHS.get(args.network, 64))
     free = {0: "batch"}
     if args.network not in FIXED_LENGTHS:
-        free |= {1: "length"} if kind.vocabulary else {2: "height", 3: "width"}
+        free |= {1: "length"} if kind.tokens else {2: "height", 3: "width"}
     warnings.simplefilter("ignore")
     # Folding would merge batch norm into the convolutions, and leave Oarlock less to do.
     torch.onnx.export(

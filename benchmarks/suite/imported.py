@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from torch_workloads import Gpt, conv_bn
 
 CLASSES = 10
-VOCABULARY = 30522
 
 
 def resnet50() -> nn.Module:
@@ -84,13 +83,12 @@ class Tagger(nn.Module):
 @dataclass(frozen=True)
 class Imported:
     network: Callable[[], nn.Module]
-    # 0 for images.
-    vocabulary: int = 0
+    tokens: bool = False
     convolutional: bool = False
 
     def input(self, batch: int, length: int) -> Tensor:
-        if self.vocabulary:
-            return torch.randint(self.vocabulary, (batch, length))
+        if self.tokens:
+            return torch.zeros(batch, length, dtype=torch.int64)  # as `oarlock bench` feeds them
         return torch.randn(batch, 3, length, length)
 
 
@@ -98,8 +96,8 @@ IMPORTED = {
     "resnet50": Imported(resnet50, convolutional=True),
     "vit": Imported(vit),
     "unet": Imported(UNet, convolutional=True),
-    "minilm": Imported(MiniLm, VOCABULARY),
-    "lstm": Imported(Tagger, 256),
-    "gpt-2-blocks": Imported(partial(Gpt, 0.0, blocks=2), 256),
-    "gpt-20-blocks": Imported(partial(Gpt, 0.0, blocks=20), 256),
+    "minilm": Imported(MiniLm, tokens=True),
+    "lstm": Imported(Tagger, tokens=True),
+    "gpt-2-blocks": Imported(partial(Gpt, 0.0, blocks=2), tokens=True),
+    "gpt-20-blocks": Imported(partial(Gpt, 0.0, blocks=20), tokens=True),
 }

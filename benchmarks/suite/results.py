@@ -20,11 +20,15 @@ class Result:
         return [system for system in self.rounds[0] if system != "oarlock"]
 
     def typical(self, system: str, figure: str) -> float:
-        return median(each[system][figure] for each in self.rounds)
+        return median(each[system][figure] for each in self.rounds if system in each)
 
     def ratios(self, figure: str, peers: list[str]) -> list[float]:
         """In each round, the least figure among `peers` over Oarlock's."""
-        return [min(r[p][figure] for p in peers) / r["oarlock"][figure] for r in self.rounds]
+        return [
+            min(each[peer][figure] for peer in present) / each["oarlock"][figure]
+            for each in self.rounds
+            if (present := each.keys() & peers)
+        ]
 
     def speed(self) -> str:
         ratios = self.ratios("step_ms", self.peers)
@@ -36,6 +40,11 @@ def rounded(value: float) -> str:
     return f"{value:.0f}" if value >= 100 else f"{value:.2g}" if value < 1 else f"{value:.3g}"
 
 
+def label(result: Result, results: list[Result]) -> str:
+    is_unique = [other.case.network for other in results].count(result.case.network) == 1
+    return result.case.network if is_unique else result.case.name
+
+
 def markdown(header: list[str], rows: list[list[str]]) -> str:
     rule = ["---"] + ["--:"] * (len(header) - 1)
     return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, rule, *rows])
@@ -43,7 +52,7 @@ def markdown(header: list[str], rows: list[list[str]]) -> str:
 
 def summary_table(results: list[Result], peak_gflops: dict[int, float]) -> str:
     header = ["Network", "Batch", "Length", "Threads", "Speed (range)", "Step, ms"]
-    header += ["Share of FMA peak", "Peak, MiB", "Over the peer's"]
+    header += ["Nominal share of FMA peak", "Peak, MiB", "Over the peer's"]
     rows = []
     for result in results:
         case, step_ms = result.case, result.typical("oarlock", "step_ms")
@@ -52,7 +61,7 @@ def summary_table(results: list[Result], peak_gflops: dict[int, float]) -> str:
             f"`{case.network}`", str(case.batch), str(case.length), str(case.threads),
             result.speed(), rounded(step_ms), f"{gflops / peak_gflops[case.threads]:.0%}",
             rounded(result.typical("oarlock", "peak_mib")),
-            f"{1 / median(result.ratios('peak_mib', result.peers)):.2f}",
+            f"{1 / min(result.ratios('peak_mib', result.peers)):.2f}",
         ])  # fmt: skip
     return markdown(header, rows)
 
@@ -64,10 +73,11 @@ def systems_table(results: list[Result]) -> str:
     def cell(result: Result, system: str) -> str:
         if system not in result.rounds[0]:
             return "not run"
-        figures = ("step_ms", "first_step_s", "peak_mib")
-        return " / ".join(rounded(result.typical(system, figure)) for figure in figures)
+        first_step = result.rounds[0][system]["first_step_s"]  # Later rounds find caches warm.
+        step, peak = (result.typical(system, figure) for figure in ("step_ms", "peak_mib"))
+        return " / ".join(map(rounded, (step, first_step, peak)))
 
-    rows = [[f"`{r.case.network}`", *(cell(r, s) for s in ["oarlock", *peers])] for r in results]
+    rows = [[label(r, results), *(cell(r, s) for s in ["oarlock", *peers])] for r in results]
     return markdown(["Network", "Oarlock", *(TITLES[peer] for peer in peers)], rows)
 
 
@@ -88,7 +98,7 @@ def draw_chart(results: list[Result], path: Path) -> None:
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter(ticker.NullFormatter())
     axes.set_xlabel("Time of a training step, over Oarlock's")
-    axes.set_yticks(range(len(results)), [result.case.network for result in results])
+    axes.set_yticks(range(len(results)), [label(result, results) for result in results])
     axes.invert_yaxis()
     axes.grid(alpha=0.3)
     figure.legend(loc="outside upper center", ncols=5, frameon=False)
