@@ -4,6 +4,8 @@ from collections import defaultdict
 
 import pytest
 
+import oarlock as ol
+
 _worst = defaultdict(lambda: (0, 0.0, ""))
 _lines = []
 
@@ -12,6 +14,13 @@ def pytest_addoption(parser):
     parser.addoption(
         "--full-batch", action="store_true", help="train the workloads on their benchmark batches"
     )
+
+
+@pytest.fixture(autouse=True)
+def leave_static_mode():
+    """The Paddle-style scripts enable it for the whole process."""
+    yield
+    ol.disable_static()
 
 
 @pytest.fixture
