@@ -4,7 +4,7 @@
 #include "module.h"
 #include "oarlock/onnx/export.h"
 #include "oarlock/onnx/load.h"
-#include "onnx/eval_graph.h"
+#include "onnx/export/eval_graph.h"
 #include "shared_parts.h"
 #include "without_gil.h"
 

@@ -3,8 +3,8 @@
 
 #include "base/error.h"
 #include "base/ints.h"
-#include "data/image_folder.h"
-#include "data/pixels.h"
+#include "data/image/image_folder.h"
+#include "data/image/pixels.h"
 #include "data/unicode.h"
 #include "oarlock/io/data.h"
 #include "oarlock/io/image.h"

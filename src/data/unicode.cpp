@@ -11,7 +11,7 @@
 
 #include "base/error.h"
 #include "data/input_file.h"
-#include "data/numbers.h"
+#include "data/table/numbers.h"
 
 namespace oarlock::io {
 namespace {

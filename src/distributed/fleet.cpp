@@ -5,7 +5,7 @@
 #include "oarlock/optimizer/gradient_merge.h"
 #include "ops/launch.h"
 #include "optim/wrapper.h"
-#include "runtime/launch.h"
+#include "runtime/replicas/launch.h"
 
 namespace oarlock::distributed::fleet {
 namespace {

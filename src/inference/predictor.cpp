@@ -5,7 +5,7 @@
 #include "base/ints.h"
 #include "inference/compiler.h"
 #include "oarlock/onnx/load.h"
-#include "onnx/eval_graph.h"
+#include "onnx/export/eval_graph.h"
 
 namespace oarlock::inference {
 

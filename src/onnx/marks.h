@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "onnx/weights.h"
+#include "onnx/import/weights.h"
 
 /// ONNX does not say which initializers are weights. An exported file does, in its metadata: under
 /// each of these keys, one name to a line. The reader adds those that another exporter's notes

@@ -3,9 +3,9 @@
 #include "base/error.h"
 #include "ir/builder.h"
 #include "runtime/internals.h"
-#include "runtime/launch.h"
 #include "runtime/plan_cache.h"
-#include "runtime/replicas.h"
+#include "runtime/replicas/launch.h"
+#include "runtime/replicas/replicas.h"
 
 namespace oarlock {
 namespace runtime {

@@ -5,10 +5,10 @@
 
 #include "base/error.h"
 #include "device/communicator.h"
-#include "runtime/lowering.h"
-#include "runtime/memory_plan.h"
-#include "runtime/recompute.h"
-#include "runtime/schedule.h"
+#include "runtime/planning/lowering.h"
+#include "runtime/planning/memory_plan.h"
+#include "runtime/planning/recompute.h"
+#include "runtime/planning/schedule.h"
 
 namespace oarlock::runtime {
 namespace {

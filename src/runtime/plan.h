@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "runtime/compilation.h"
-#include "runtime/draft.h"
+#include "runtime/planning/draft.h"
 
 namespace oarlock::runtime {
 

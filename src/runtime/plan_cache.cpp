@@ -6,7 +6,7 @@
 #include "backends/reference/backend.h"
 #include "base/error.h"
 #include "base/parallel.h"
-#include "runtime/replicas.h"
+#include "runtime/replicas/replicas.h"
 
 namespace oarlock::runtime {
 namespace {

@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "base/ints.h"
 #include "oarlock/onnx/load.h"
-#include "onnx/eval_graph.h"
+#include "onnx/export/eval_graph.h"
 #include "train/evaluation.h"
 #include "train/ranks.h"
 #include "train/snapshot.h"

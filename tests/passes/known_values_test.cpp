@@ -1,4 +1,4 @@
-#include "passes/known_values.h"
+#include "passes/recognition/known_values.h"
 
 #include "support/checks.h"
 

@@ -3,7 +3,7 @@
 #include "oarlock/nn.h"
 #include "oarlock/optimizer.h"
 #include "runtime/overlap_checker.h"
-#include "runtime/packing.h"
+#include "runtime/planning/packing.h"
 
 namespace oarlock::checks {
 namespace {

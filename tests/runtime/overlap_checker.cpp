@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "backends/cpu/backend.h"
-#include "runtime/memory_plan.h"
 #include "runtime/plan.h"
+#include "runtime/planning/memory_plan.h"
 
 namespace oarlock::checks {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "backends/cpu/kernels/conv.h"
+#include "backends/cpu/kernels/conv/conv.h"
 #include "device/backend.h"
 
 namespace oarlock::cpu {

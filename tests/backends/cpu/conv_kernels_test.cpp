@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "backends/cpu/guarded_floats.h"
-#include "backends/cpu/kernels/conv_algorithms.h"
+#include "backends/cpu/kernels/conv/algorithms.h"
 #include "support/simd_targets.h"
 
 namespace oarlock::cpu {

@@ -1,0 +1,157 @@
+#include "data/image/image_folder.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+
+#include "base/error.h"
+#include "base/ints.h"
+#include "data/image/pixels.h"
+#include "data/indices.h"
+#include "data/unicode.h"
+#include "oarlock/io/image.h"
+
+namespace oarlock::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::int64_t kLargestChosenSide = 224;
+
+bool is_hidden(const fs::path& path) {
+  const std::string name = path.filename().string();
+  return name.starts_with('.') || name == "__MACOSX" || name == "@eaDir";
+}
+
+std::vector<fs::path> visible_entries(const fs::path& folder) {
+  std::error_code error;
+  const fs::directory_iterator entries(folder, error);
+  if (error) fail("cannot read the folder {}: {}", folder.string(), error.message());
+  std::vector<fs::path> paths;
+  for (const fs::directory_entry& entry : entries) {
+    if (!is_hidden(entry.path())) paths.push_back(entry.path());
+  }
+  std::ranges::sort(paths);
+  return paths;
+}
+
+struct Listing {
+  std::vector<std::string> images;
+  std::vector<std::string> others;
+
+  void add(const fs::path& path, std::vector<fs::path> ancestors = {}) {
+    if (!is_folder(path)) {
+      const std::string type = folded(path.extension().string());
+      const bool image = type == ".png" || type == ".jpg" || type == ".jpeg" || type == ".jfif";
+      (image ? images : others).push_back(path.string());
+      return;
+    }
+    const fs::path real = fs::canonical(path);
+    if (std::ranges::count(ancestors, real) > 0) fail("{} links to its own folder", path.string());
+    ancestors.push_back(real);
+    for (const fs::path& entry : visible_entries(path)) add(entry, ancestors);
+  }
+};
+
+Ints choose_shape(const std::vector<std::string>& paths, std::vector<std::string>& notes) {
+  std::map<Ints, std::int64_t> sizes;
+  std::int64_t channels = 1;
+  for (const std::string& path : paths) {
+    const Ints shape = read_image_shape(path);
+    channels = std::max(channels, shape[0]);
+    ++sizes[{shape[1], shape[2]}];
+  }
+  Ints size =
+      std::ranges::max_element(sizes, {}, [](const auto& entry) { return entry.second; })->first;
+  if (sizes.size() > 1) {
+    const std::int64_t longest = std::max({size[0], size[1], kLargestChosenSide});
+    for (std::int64_t& side : size) side = ceil_div(side * kLargestChosenSide, longest);
+    notes.push_back(fmt::format("the images have {} different sizes: all are resized to {}x{}",
+                                sizes.size(), size[0], size[1]));
+  }
+  return {channels, size[0], size[1]};
+}
+
+}  // namespace
+
+bool is_folder(const std::string& path) {
+  std::error_code error;
+  return fs::is_directory(path, error);
+}
+
+std::string image_split_folder(const std::string& folder, Split split) {
+  std::map<std::string, std::string> splits;
+  for (const fs::path& entry : visible_entries(folder)) {
+    if (is_folder(entry)) splits[folded(entry.filename().string())] = entry.string();
+  }
+  const auto first_of = [&](std::initializer_list<const char*> names) -> std::string {
+    for (const char* name : names) {
+      const auto found = splits.find(name);
+      // A split has folders of classes in it, which a class of trains has not.
+      if (found != splits.end() && std::ranges::any_of(visible_entries(found->second), is_folder)) {
+        return found->second;
+      }
+    }
+    return {};
+  };
+  const std::string train = first_of({"train", "training"});
+  if (split == Split::train || train.empty()) return train;
+  return first_of({"val", "valid", "validation", "test", "testing"});
+}
+
+ImageFolder::ImageFolder(const std::string& folder, ImageFolderOptions options)
+    : options_(std::move(options)) {
+  Listing listing;
+  std::vector<std::string> names;
+  for (const fs::path& entry : visible_entries(folder)) {
+    if (options_.labelled && !is_folder(entry)) {
+      listing.others.push_back(entry.string());
+      continue;
+    }
+    listing.add(entry);
+    if (options_.labelled && listing.images.size() == names.size()) {
+      notes_.push_back(fmt::format("{} has no images, so it is not a class", entry.string()));
+    }
+    names.resize(listing.images.size(), composed(entry.filename().string()));
+  }
+  paths_ = std::move(listing.images);
+  if (paths_.empty()) {
+    fail("{} has no PNG or JPEG images{}", folder,
+         options_.labelled ? " in a folder for each class" : "");
+  }
+  if (!listing.others.empty()) {
+    notes_.push_back(
+        fmt::format("skipped {} file(s) that are not PNG or JPEG images of a class, "
+                    "such as {}",
+                    listing.others.size(), listing.others.front()));
+  }
+  if (options_.labelled) assign_labels(folder, names);
+  Ints& shape = options_.image_shape;
+  if (shape.empty()) shape = choose_shape(paths_, notes_);
+  if (shape.size() != 3 || (shape[0] != 1 && shape[0] != 3) || std::ranges::min(shape) < 1) {
+    fail("images are read as [1, H, W] or [3, H, W], not {}", to_string(shape));
+  }
+}
+
+void ImageFolder::assign_labels(const std::string& folder, const std::vector<std::string>& names) {
+  std::vector<std::string>& classes = options_.classes;
+  if (classes.empty()) classes = sorted_names(names);
+  std::map<std::string, std::int64_t> labels;
+  for (std::int64_t i = 0; i < std::ssize(classes); ++i) labels.emplace(classes[i], i);
+  for (const std::string& name : names) {
+    if (!labels.contains(name)) {
+      fail("{} has a folder '{}', but the classes are: {}", folder, name, listed(classes));
+    }
+    labels_.push_back(labels[name]);
+  }
+}
+
+Fields ImageFolder::sample(std::int64_t index) const {
+  check_indices({index}, size());
+  const Ints& shape = image_shape();
+  Fields fields = {resize(shape[1], shape[2])(read_image(paths_[index], shape[0]))};
+  if (options_.labelled) fields.emplace_back(Ints{}, Ints{labels_[index]});
+  return fields;
+}
+
+}  // namespace oarlock::io

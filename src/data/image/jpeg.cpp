@@ -1,0 +1,125 @@
+#include <array>
+#include <csetjmp>
+#include <cstdio>
+
+// jpeglib.h needs <cstdio> before it, and jerror.h needs jpeglib.h.
+#include <jpeglib.h>
+//
+#include <jerror.h>
+
+#include "base/error.h"
+#include "data/image/pixels.h"
+
+namespace oarlock::io {
+namespace {
+
+/// Exif holds a TIFF directory: a count, and then entries of 12 bytes. 0 if it has no orientation.
+int exif_orientation(std::string_view marker) {
+  if (!marker.starts_with(std::string_view("Exif\0\0", 6))) return 0;
+  const std::string_view tiff = marker.substr(6);
+  const auto number = [&](std::size_t at, std::size_t bytes) {
+    std::size_t value = 0;
+    for (std::size_t i = 0; i < bytes && at + bytes <= tiff.size(); ++i) {
+      value =
+          value << 8U | static_cast<std::uint8_t>(tiff[at + (tiff[0] == 'M' ? i : bytes - 1 - i)]);
+    }
+    return value;
+  };
+  constexpr std::size_t kOrientationTag = 0x112;
+  const std::size_t directory = number(4, 4);
+  for (std::size_t i = 0; i < number(directory, 2); ++i) {
+    const std::size_t entry = directory + 2 + 12 * i;
+    if (number(entry, 2) == kOrientationTag) return static_cast<int>(number(entry + 8, 2));
+  }
+  return 0;
+}
+
+/// The inks are stored inverted, as Adobe's programs began to.
+Tensor rgb_of_cmyk(const Pixels& pixels) {
+  Tensor rgb = Tensor::uninitialized({pixels.height, pixels.width, 3}, uint8);
+  const std::uint8_t* in = pixels.values.span<std::uint8_t>().data();
+  std::uint8_t* out = rgb.span<std::uint8_t>().data();
+  for (std::int64_t i = 0; i < pixels.height * pixels.width; ++i, in += 4) {
+    for (int ink = 0; ink < 3; ++ink) *out++ = (in[ink] * in[3] + 127) / 255;
+  }
+  return rgb;
+}
+
+class JpegReader {
+ public:
+  JpegReader() {
+    jpeg_.err = jpeg_std_error(&errors_);
+    jpeg_.client_data = this;
+    errors_.error_exit = on_error;
+    errors_.emit_message = on_message;
+  }
+  ~JpegReader() { jpeg_destroy_decompress(&jpeg_); }
+  JpegReader(const JpegReader&) = delete;
+  JpegReader& operator=(const JpegReader&) = delete;
+
+  Pixels read(std::string_view bytes, Decode how_much) {
+    if (setjmp(escape_) != 0) fail("{}", message_.data());
+    read_header(bytes);
+    if (how_much == Decode::header) return pixels_;
+    read_rows(bytes.size());
+    if (jpeg_.out_color_space == JCS_CMYK) pixels_.values = rgb_of_cmyk(pixels_);
+    return pixels_;
+  }
+
+ private:
+  // libjpeg leaves these two by longjmp, so they have no local that needs a destructor.
+  void read_header(std::string_view bytes) {
+    jpeg_create_decompress(&jpeg_);
+    jpeg_mem_src(&jpeg_, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
+    jpeg_save_markers(&jpeg_, JPEG_APP0 + 1, 0xFFFF);
+    jpeg_read_header(&jpeg_, TRUE);
+    pixels_.height = jpeg_.image_height;
+    pixels_.width = jpeg_.image_width;
+    pixels_.colour = jpeg_.num_components > 1;
+    for (const auto* marker = jpeg_.marker_list; marker != nullptr; marker = marker->next) {
+      const int turn =
+          exif_orientation({reinterpret_cast<const char*>(marker->data), marker->data_length});
+      if (turn >= 1 && turn <= 8) pixels_.orientation = turn;
+    }
+  }
+
+  void read_rows(std::size_t file_bytes) {
+    if (jpeg_.out_color_space == JCS_UNKNOWN) fail("its colours are not grey, RGB or CMYK");
+    std::uint8_t* out = pixels_.allocate(jpeg_.num_components, file_bytes);
+    jpeg_start_decompress(&jpeg_);
+    while (jpeg_.output_scanline < jpeg_.output_height) {
+      JSAMPROW row = out + jpeg_.output_scanline * pixels_.width * jpeg_.num_components;
+      jpeg_read_scanlines(&jpeg_, &row, 1);
+    }
+    jpeg_finish_decompress(&jpeg_);
+  }
+
+  static void on_error(j_common_ptr jpeg) {
+    auto* reader = static_cast<JpegReader*>(jpeg->client_data);
+    jpeg->err->format_message(jpeg, reader->message_.data());
+    std::longjmp(reader->escape_, 1);
+  }
+
+  /// libjpeg only warns of damaged pixels, and makes up the rest of the image.
+  static void on_message(j_common_ptr jpeg, int level) {
+    const int code = jpeg->err->msg_code;
+    const bool in_header = !static_cast<JpegReader*>(jpeg->client_data)->pixels_.values.defined();
+    const bool harmless = code == JWRN_JFIF_MAJOR || code == JWRN_NOT_SEQUENTIAL ||
+                          (code == JWRN_EXTRANEOUS_DATA && in_header);
+    if (level < 0 && !harmless) on_error(jpeg);
+  }
+
+  jpeg_decompress_struct jpeg_{};
+  jpeg_error_mgr errors_{};
+  std::jmp_buf escape_{};
+  std::array<char, JMSG_LENGTH_MAX> message_{};
+  Pixels pixels_;
+};
+
+}  // namespace
+
+Pixels decode_jpeg(std::string_view bytes, Decode how_much) {
+  return JpegReader().read(bytes, how_much);
+}
+
+}  // namespace oarlock::io

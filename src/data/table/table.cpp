@@ -1,0 +1,125 @@
+#include "data/table/table.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "base/error.h"
+#include "data/unicode.h"
+
+namespace oarlock::io {
+
+Table::Table(const std::string& path, const DataOptions& options, std::vector<std::string>& notes)
+    : path_(path),
+      notes_(notes),
+      text_(read_text(path, notes)),
+      layout_(find_layout(text_, path, options, notes)),
+      decimal_(options.decimal),
+      decimal_given_(options.decimal) {
+  if (decimal_ && decimal_ != '.' && decimal_ != ',') fail("the decimal mark must be '.' or ','");
+  if (columns().empty()) fail("{} has no columns with names", path);
+  width_ = columns().back() + 1;
+  RowReader reader = rows();
+  Row first;
+  if (!next(reader, first)) fail("{} has a header, but no rows of data", path);
+  if (columns().front() > 0 && !first.cells.front().empty()) {
+    notes.push_back(fmt::format("{}: the first column has no name, so it is left out", path));
+  }
+}
+
+std::vector<std::size_t> Table::columns() const {
+  std::vector<std::size_t> named;
+  for (std::size_t i = 0; i < names().size(); ++i) {
+    if (!names()[i].empty() && (i > 0 || names()[i] != "Unnamed: 0")) named.push_back(i);
+  }
+  return named;
+}
+
+std::optional<std::size_t> Table::find(const std::string& name) const {
+  const bool exact = std::ranges::find(names(), name) != names().end();
+  const std::string wanted = exact ? name : folded(name);
+  std::optional<std::size_t> found;
+  for (std::size_t i = 0; i < names().size(); ++i) {
+    if (names()[i].empty() || (exact ? names()[i] != name : folded(names()[i]) != wanted)) continue;
+    if (found) fail("{}: columns {} and {} are both {}", path_, *found + 1, i + 1, excerpt(name));
+    found = i;
+  }
+  return found;
+}
+
+std::size_t Table::column(const std::string& name) const {
+  if (const auto found = find(name)) return *found;
+  fail("{} has no column {}; it has {}", path_, excerpt(name),
+       layout_.has_header ? listed(names()) : "no header");
+}
+
+bool Table::next(RowReader& rows, Row& row) const {
+  // Files that were joined repeat their header.
+  do {
+    if (!rows.next(row)) return false;
+  } while (layout_.has_header && row.cells == names() && !read_cell(row.cells[width_ - 1]).valid());
+  if (row.misquoted > 0) refuse(row.line, row.misquoted - 1, "its quotes do not pair up");
+  if (row.cells.size() < width_) {
+    refuse(row.line, row.cells.size(),
+           fmt::format("the row ends after {} of {} cells", row.cells.size(), width_));
+  }
+  for (std::size_t i = layout_.has_header ? 1 : 0; i < row.cells.size(); ++i) {
+    if (!row.cells[i].empty() && (i >= width_ || names()[i].empty())) {
+      refuse(row.line, i,
+             fmt::format("{} is in a column that the first row lacks", excerpt(row.cells[i])));
+    }
+  }
+  return true;
+}
+
+char Table::find_decimal() const {
+  bool points = false;
+  bool commas = false;
+  RowReader reader = rows();
+  for (Row row; next(reader, row);) {
+    for (const std::string& cell : row.cells) {
+      const Number number = read_cell(cell);
+      points |= number.point && !number.comma;
+      commas |= number.comma && !number.point;
+    }
+  }
+  if (points != commas) return points ? '.' : ',';
+  return points ? '?' : 0;
+}
+
+double Table::number(const std::string& cell, std::int64_t line, std::size_t column) {
+  const Number number = read_cell(cell);
+  if (cell.empty()) refuse(line, column, "the cell is empty");
+  std::optional<double> value = number.point ? number.point : number.comma;
+  if (number.ambiguous() && !decimal_) decimal_ = find_decimal();
+  if (number.ambiguous() || decimal_given_) value = decimal_ == ',' ? number.comma : number.point;
+  if (!value) refuse(line, column, fmt::format("{} is not a number", excerpt(cell)));
+  if (std::abs(*value) > std::numeric_limits<float>::max()) {
+    refuse(line, column, fmt::format("{} is too large for float32", excerpt(cell)));
+  }
+  if (!number.ambiguous() || decimal_given_) return *value;
+
+  // With nothing to the contrary, 1.234 is what every program means by it. Semicolons, though,
+  // come from the locales that mean 1234.
+  const bool usual = cell.find('.') != std::string::npos && layout_.rows.delimiter() != ';';
+  if (decimal_ == '?' || (decimal_ == 0 && !usual)) {
+    refuse(line, column,
+           fmt::format("{} could be {} or {}, and the other numbers do not show which. Save the "
+                       "file with commas between cells, decimal points and no thousands separators",
+                       excerpt(cell), *number.point, *number.comma));
+  }
+  if (std::abs(*value) >= 1000 && !std::exchange(noted_thousands_, true)) {
+    notes_.push_back(fmt::format("{}, line {}: {} is read as {}, as the file has '{}' for decimals",
+                                 path_, line, excerpt(cell), *value, *decimal_));
+  }
+  return *value;
+}
+
+void Table::refuse(std::int64_t line, std::size_t column, const std::string& why) const {
+  const bool named = layout_.has_header && column < names().size() && !names()[column].empty();
+  fail("{}, line {}, column {}{}: {}", path_, line, column + 1,
+       named ? fmt::format(" ({})", excerpt(names()[column])) : "", why);
+}
+
+}  // namespace oarlock::io

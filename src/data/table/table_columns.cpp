@@ -1,0 +1,135 @@
+#include "data/table/table_columns.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "data/unicode.h"
+
+namespace oarlock::io {
+namespace {
+
+using Columns = std::vector<std::size_t>;
+
+std::vector<std::string> names_of(const Table& table, const Columns& columns) {
+  std::vector<std::string> names;
+  for (const std::size_t column : columns) names.push_back(table.names()[column]);
+  return names;
+}
+
+/// The columns of which no cell passes the test.
+Columns columns_without(const Table& table, bool (*test)(const std::string& cell)) {
+  Columns columns = table.columns();
+  RowReader rows = table.rows();
+  for (Row row; !columns.empty() && table.next(rows, row);) {
+    std::erase_if(columns, [&](std::size_t column) { return test(row.cells[column]); });
+  }
+  return columns;
+}
+
+bool is_number(const std::string& cell) { return read_cell(cell).valid(); }
+
+/// "12 kg" is meant as a number, so it must be an error and not a word to leave out.
+bool is_meant_as_number(const std::string& cell) {
+  return is_number(cell) || folded(cell).find_first_of("0123456789") != std::string::npos;
+}
+
+/// Classes repeat, and names of rows do not.
+bool repeats(const Table& table, std::size_t column) {
+  std::set<std::string> seen;
+  RowReader rows = table.rows();
+  for (Row row; table.next(rows, row);) {
+    if (!is_missing(row.cells[column]) && !seen.insert(row.cells[column]).second) return true;
+  }
+  return false;
+}
+
+[[noreturn]] void ask_for_label(const Table& table, const Columns& candidates) {
+  fail("{}: name the label column, which could be any of {}", table.path(),
+       listed(names_of(table, candidates)));
+}
+
+std::size_t guess_label(const Table& table, Labels kind) {
+  Columns text = kind == Labels::values ? Columns() : columns_without(table, is_number);
+  std::erase_if(text, [&](std::size_t column) { return !repeats(table, column); });
+  if (text.size() > 1) ask_for_label(table, text);
+  return text.empty() ? table.columns().back() : text.front();
+}
+
+/// Beside text, any other column may be the label, but for one that only numbers the rows.
+std::size_t guess_label_of_texts(const Table& table, Labels kind, const Columns& texts) {
+  Columns rest = table.columns();
+  for (const std::size_t column : texts) std::erase(rest, column);
+  if (rest.empty()) fail("{} has no column of labels beside its text", table.path());
+  Columns likely = rest;
+  if (rest.size() > 1 && kind != Labels::values) {
+    std::erase_if(likely, [&](std::size_t column) { return !repeats(table, column); });
+  }
+  if (likely.size() != 1) ask_for_label(table, likely.empty() ? rest : likely);
+  return likely.front();
+}
+
+}  // namespace
+
+std::optional<std::size_t> choose_label(const Table& table, const DataOptions& options,
+                                        const std::string& known, const Columns& texts,
+                                        std::vector<std::string>& notes) {
+  const std::string& name = options.label.empty() ? known : options.label;
+  if (options.labels == Labels::none) return table.find(name.empty() ? "label" : name);
+  if (!name.empty()) return table.column(name);
+  if (const auto found = table.find("label")) return found;
+  const std::size_t label = texts.empty() ? guess_label(table, options.labels)
+                                          : guess_label_of_texts(table, options.labels, texts);
+  notes.push_back(fmt::format("{}: no label was named, so it is the column {}", table.path(),
+                              excerpt(table.names()[label])));
+  return label;
+}
+
+Columns choose_texts(const Table& table, const std::vector<std::string>& names,
+                     const std::string& label, std::vector<std::string>& notes) {
+  Columns texts;
+  for (const std::string& name : names) texts.push_back(table.column(name));
+  if (!texts.empty()) return texts;
+  if (const auto found = table.find("text")) return {*found};
+  Columns columns = table.columns();
+  std::erase(columns, table.find(label.empty() ? "label" : label));
+  std::vector<std::size_t> bytes(table.names().size());
+  RowReader rows = table.rows();
+  for (Row row; table.next(rows, row);) {
+    for (const std::size_t i : columns)
+      bytes[i] += is_number(row.cells[i]) ? 0 : row.cells[i].size();
+  }
+  const std::size_t most = std::ranges::max_element(bytes) - bytes.begin();
+  if (bytes[most] == 0)
+    fail("{} has no column of text among {}", table.path(), listed(table.names()));
+  notes.push_back(fmt::format("{}: no text was named, so it is the column {}", table.path(),
+                              excerpt(table.names()[most])));
+  return {most};
+}
+
+Columns choose_inputs(const Table& table, std::vector<std::string> names,
+                      std::optional<std::size_t> label, std::vector<std::string>& notes) {
+  if (names.empty()) {
+    Columns words = columns_without(table, is_meant_as_number);
+    std::erase(words, label);
+    if (!words.empty()) {
+      notes.push_back(fmt::format("{}: left out the columns without numbers: {}", table.path(),
+                                  listed(names_of(table, words))));
+    }
+    Columns rest = table.columns();
+    std::erase(rest, label);
+    for (const std::size_t column : words) std::erase(rest, column);
+    if (rest.empty())
+      fail("{} has no column of inputs among {}", table.path(), listed(table.names()));
+    names = names_of(table, rest);
+  }
+  Columns inputs;
+  for (const std::string& name : names) {
+    if (inputs.emplace_back(table.column(name)) == label) {
+      fail("{}: the column {} cannot be both an input and the label", table.path(), excerpt(name));
+    }
+  }
+  return inputs;
+}
+
+}  // namespace oarlock::io

@@ -1,0 +1,217 @@
+#include "data/table/table_layout.h"
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <span>
+
+#include "base/error.h"
+#include "data/unicode.h"
+
+namespace oarlock::io {
+namespace {
+
+constexpr std::size_t kRowsToLookAt = 200;
+
+std::vector<Row> first_rows(RowReader reader) {
+  std::vector<Row> rows;
+  for (Row row; rows.size() < kRowsToLookAt && reader.next(row);) rows.push_back(row);
+  return rows;
+}
+
+bool is_number(const std::string& cell) { return read_cell(cell).valid(); }
+
+std::int64_t numbers_in(const Row& row) { return std::ranges::count_if(row.cells, is_number); }
+
+/// How many cells a row of data fills, as the rows with numbers vote.
+std::int64_t usual_width(const std::vector<Row>& rows) {
+  std::map<std::int64_t, std::int64_t> votes;
+  for (const Row& row : rows) votes[row.filled()] += numbers_in(row) > 0 ? kRowsToLookAt : 1;
+  std::pair<std::int64_t, std::int64_t> best;
+  for (const auto& [width, count] : votes) best = std::max(best, {count, width});
+  return best.second;
+}
+
+/// Cut at its commas, `1,5;cat;2,5` seems to be two numbers in three cells. It is two in five.
+std::int64_t cells_in(const Row& row) {
+  const auto parts_cells = [](char c) { return c == '\t' || c == ';' || c == '|'; };
+  std::int64_t count = row.filled();
+  for (const std::string& cell : row.cells) count += std::ranges::count_if(cell, parts_cells);
+  return count;
+}
+
+/// The one that leaves the largest share of cells readable as numbers.
+char find_delimiter(std::string_view text) {
+  std::pair<double, char> best = {-1, ','};
+  for (const char delimiter : {'\t', ';', '|', ','}) {
+    const std::vector<Row> rows = first_rows({text, delimiter});
+    double cells = 0;
+    double numbers = 0;
+    bool splits = false;
+    for (const Row& row : rows) {
+      splits |= row.cells.size() > 1;
+      cells += static_cast<double>(cells_in(row));
+      numbers += static_cast<double>(numbers_in(row));
+    }
+    if (splits && cells > 0 && numbers / cells > best.first) best = {numbers / cells, delimiter};
+  }
+  return best.second;
+}
+
+/// pandas names columns 0, 1, 2 unless told otherwise.
+bool counts_from_zero(const Row& row) {
+  std::int64_t next = 0;
+  for (const std::string& cell : row.cells) {
+    if (is_number(cell) && cell != std::to_string(next++)) return false;
+  }
+  return next >= 3;
+}
+
+bool is_header(const Row& row, const Row* below, const std::string& label) {
+  if (numbers_in(row) == 0 || counts_from_zero(row)) return true;
+  bool names_numbers = false;
+  for (std::size_t i = 0; i < row.cells.size(); ++i) {
+    const std::string& cell = row.cells[i];
+    if (is_number(cell)) {
+      // Years and positions name columns. Fractions do not.
+      if (cell.find_first_not_of("0123456789") != std::string::npos) return false;
+    } else if (!is_missing(cell)) {
+      names_numbers |= folded(cell) == folded(label) ||
+                       (below != nullptr && i < below->cells.size() && is_number(below->cells[i]));
+    }
+  }
+  return names_numbers;
+}
+
+/// The first row that is as wide as the data. Of several such rows without numbers, a title with
+/// commas in it comes first, and a row of units last, so none of them is skipped.
+std::size_t first_full_row(const std::vector<Row>& rows) {
+  const std::int64_t width = usual_width(rows);
+  const auto is_full = [&](const Row& row) {
+    const bool after_index = row.cells.front().empty() && std::ssize(row.cells) >= width &&
+                             !row.cells[width - 1].empty();
+    const bool remark = row.cells.front().starts_with("# ") || row.cells.front() == "sep=";
+    return !remark && row.filled() + (after_index ? 1 : 0) >= width;
+  };
+  const auto found = std::ranges::find_if(rows, is_full);
+  return found == rows.end() ? 0 : found - rows.begin();
+}
+
+bool names_column(const std::string& cell, const DataOptions& options) {
+  std::vector<std::string> names = options.schema ? options.schema->columns : options.inputs;
+  names.insert(names.end(), {"text", "label", options.label});
+  const auto same = [&](const std::string& name) { return folded(name) == folded(cell); };
+  return !cell.empty() && !is_number(cell) && std::ranges::any_of(names, same);
+}
+
+/// The commonest number of cells in a well-quoted row, and the rows that have it.
+std::pair<std::size_t, std::size_t> commonest_width(const std::vector<Row>& rows) {
+  std::map<std::size_t, std::size_t> votes;
+  for (const Row& row : rows) votes[row.cells.size()] += row.misquoted == 0 ? 1 : 0;
+  std::pair<std::size_t, std::size_t> best;
+  for (const auto& [width, count] : votes) best = std::max(best, {count, width});
+  return {best.second, best.first};
+}
+
+/// Prose has few numbers and many commas. Its delimiter parts a known name from others in an early
+/// row, or else cuts the most rows alike.
+char find_prose_delimiter(std::string_view text, const DataOptions& options) {
+  const auto is_name = [&](const std::string& cell) { return names_column(cell, options); };
+  const std::vector<Row> lines = first_rows({text, kNoDelimiter, true});
+  if (lines.empty() || is_name(lines.front().cells.front())) return kNoDelimiter;
+  std::pair<std::size_t, char> best = {0, kNoDelimiter};
+  for (const char delimiter : {'\t', ';', '|', ','}) {
+    const std::vector<Row> rows = first_rows({text, delimiter, true});
+    if (rows.empty()) continue;
+    const auto [width, count] = commonest_width(rows);
+    const bool named = rows[0].cells.size() > 1 && std::ranges::any_of(rows[0].cells, is_name);
+    const std::size_t score = (named ? kRowsToLookAt : 0) + (width > 1 ? count : 0);
+    if (score > best.first) best = {score, delimiter};
+  }
+  return best.second;
+}
+
+/// A header that has a known name, or else the first row that is as wide as most.
+std::size_t first_prose_row(const std::vector<Row>& rows, const DataOptions& options) {
+  const std::size_t width = commonest_width(rows).first;
+  std::int64_t filled = 0;
+  for (const Row& row : rows) filled += row.filled() > 1 ? 1 : -1;
+  const auto is_name = [&](const std::string& cell) { return names_column(cell, options); };
+  const auto found = std::ranges::find_if(rows, [&](const Row& row) {
+    const bool title = (filled > 0 && row.filled() == 1) || row.cells.front().starts_with("# ");
+    return std::ranges::any_of(row.cells, is_name) || (row.cells.size() >= width && !title);
+  });
+  return found == rows.end() ? 0 : found - rows.begin();
+}
+
+/// A row of data shows itself by a number, or by a class that comes again below it.
+bool is_prose_header(std::span<const Row> rows, const DataOptions& options) {
+  const std::vector<std::string>& top = rows.front().cells;
+  const auto is_name = [&](const std::string& cell) { return names_column(cell, options); };
+  if (std::ranges::any_of(top, is_name)) return true;
+  for (const Row& row : rows.subspan(1)) {
+    for (std::size_t i = 0; i < std::min(top.size(), row.cells.size()); ++i) {
+      if (!top[i].empty() && top[i] == row.cells[i] && top != row.cells) return false;
+    }
+  }
+  return numbers_in(rows.front()) == 0;
+}
+
+RowReader reader_of(std::string_view text, const DataOptions& options) {
+  const bool prose = options.text.has_value();
+  if (options.delimiter) return {text, *options.delimiter, prose};
+  return {text, prose ? find_prose_delimiter(text, options) : find_delimiter(text), prose};
+}
+
+bool starts_with_header(std::span<const Row> rows, const DataOptions& options) {
+  if (options.header) return *options.header;
+  if (options.text) return is_prose_header(rows, options);
+  return is_header(rows[0], rows.size() > 1 ? &rows[1] : nullptr,
+                   options.label.empty() ? "label" : options.label);
+}
+
+}  // namespace
+
+Number read_cell(std::string_view cell) {
+  if (cell == "true" || cell == "True" || cell == "TRUE") return {1, 1};
+  if (cell == "false" || cell == "False" || cell == "FALSE") return {0, 0};
+  return read_number(cell);
+}
+
+bool is_missing(std::string_view cell) {
+  constexpr std::array<std::string_view, 15> kWords = {
+      "",    "?",    "NA",   "N/A", "n/a",     "#N/A",    "<NA>", "NaN",
+      "nan", "NULL", "null", "\\N", "#DIV/0!", "#VALUE!", "#REF!"};
+  return std::ranges::find(kWords, cell) != kWords.end();
+}
+
+Layout find_layout(std::string_view text, const std::string& path, const DataOptions& options,
+                   std::vector<std::string>& notes) {
+  Layout layout{.rows = reader_of(text, options)};
+  const std::vector<Row> rows = first_rows(layout.rows);
+  if (rows.empty()) fail("{} is empty", path);
+  const std::size_t start = options.text ? first_prose_row(rows, options) : first_full_row(rows);
+  const Row& top = rows[start];
+  layout.has_header = starts_with_header(std::span(rows).subspan(start), options);
+  if (start > 0 && !layout.has_header) {
+    fail(
+        "{}, line {}: this row has {} cell(s), but the data from line {} has {}. A header must "
+        "name every column",
+        path, rows[start - 1].line, rows[start - 1].filled(), top.line, top.filled());
+  }
+  if (start > 0) notes.push_back(fmt::format("{}: skipped what is above line {}", path, top.line));
+  const bool in_doubt = options.text ? !layout.has_header : numbers_in(top) > 0;
+  if (!options.header && in_doubt) {
+    notes.push_back(fmt::format("{}: line {} is taken for {}", path, top.line,
+                                layout.has_header ? "the header" : "data, not for a header"));
+  }
+  for (const std::string& cell : top.cells) {
+    const std::string position = cell.empty() ? "" : std::to_string(layout.names.size() + 1);
+    layout.names.push_back(layout.has_header ? composed(cell) : position);
+  }
+  Row skipped;
+  for (std::size_t i = 0; i < start + (layout.has_header ? 1 : 0); ++i) layout.rows.next(skipped);
+  return layout;
+}
+
+}  // namespace oarlock::io

@@ -1,0 +1,267 @@
+// Convolution and pooling.
+
+#include <algorithm>
+
+#include "base/ints.h"
+#include "ir/type.h"
+#include "oarlock/nn/functional.h"
+#include "oarlock/ops.h"
+#include "onnx/import/op.h"
+#include "ops/norm.h"
+
+namespace oarlock::onnx {
+namespace {
+
+namespace F = nn::functional;
+
+/// A node's window, with an entry for each spatial axis.
+struct Window {
+  Window(const Op& op, Ints kernel_size)
+      : sizes(op.shape(0)),
+        kernel(std::move(kernel_size)),
+        auto_pad(op.get<std::string>("auto_pad", "").empty()
+                     ? "NOTSET"
+                     : op.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"})) {
+    if (kernel.empty() || sizes.size() != kernel.size() + 2) {
+      fail("the kernel {} does not fit the input {}", to_string(kernel), to_string(sizes));
+    }
+    sizes.erase(sizes.begin(), sizes.begin() + 2);
+    list(op, "kernel_shape", axes(), 1);
+    strides = list(op, "strides", axes(), 1);
+    dilations = list(op, "dilations", axes(), 1);
+    const Ints pads = list(op, "pads", 2 * axes(), 0);
+    for (std::size_t i = 0; i < axes(); ++i) {
+      before.emplace_back(auto_pad == "VALID" ? 0 : pads[i]);
+      after.emplace_back(auto_pad == "VALID" ? 0 : pads[axes() + i]);
+      if (is_same()) share(i, (sizes[i] - 1) / strides[i] * strides[i] + extent(i) - sizes[i]);
+    }
+  }
+
+  static Ints list(const Op& op, const char* name, std::size_t count, std::int64_t least) {
+    auto values = op.get<Ints>(name, Ints(count, least));
+    if (values.size() != count || std::ranges::min(values) < least) {
+      fail("its {} must be {} numbers of at least {}, not {}", name, count, least,
+           to_string(values));
+    }
+    return values;
+  }
+
+  std::size_t axes() const { return kernel.size(); }
+  bool is_same() const { return auto_pad.starts_with("SAME"); }
+  bool has_fixed_pads() const { return ir::is_known(before) && ir::is_known(after); }
+  Dim extent(std::size_t i) const { return Dim(dilations[i]) * (kernel[i] - 1) + 1; }
+
+  void share(std::size_t i, const Dim& padding) {
+    const Dim total = max(padding, 0);
+    before[i] = auto_pad == "SAME_UPPER" ? total / 2 : total - total / 2;
+    after[i] = total - before[i];
+  }
+
+  /// In the order that the layers take them.
+  Ints fixed_pads() const {
+    Ints pads;
+    for (std::size_t i = 0; i < axes(); ++i)
+      pads.insert(pads.end(), {before[i].value(), after[i].value()});
+    return pads;
+  }
+
+  Shape sizes;
+  Ints kernel;
+  std::string auto_pad;
+  Ints strides;
+  Ints dilations;
+  Shape before;
+  Shape after;
+};
+
+Variable pad_axis(const Variable& x, std::size_t axis, const Dim& first, const Dim& last,
+                  double value = 0) {
+  if (first == 0 && last == 0) return x;
+  Shape before(x.rank(), 0);
+  Shape after(x.rank(), 0);
+  before[axis] = first;
+  after[axis] = last;
+  return pad(x, before, after, value);
+}
+
+Window conv_window(const Op& op) {
+  if (op.rank(1) > 4)
+    fail("convolution over {} axes is not supported, only 1-D and 2-D", op.rank(1) - 2);
+  Ints kernel;
+  for (std::int64_t axis = 2; axis < op.rank(1); ++axis) {
+    kernel.push_back(fixed(op.shape(1)[axis], "the kernel's size"));
+  }
+  return {op, kernel};
+}
+
+F::ConvOptions unpadded(const Op& op, const Window& window) {
+  return {.stride = window.strides, .dilation = window.dilations, .groups = op.integer("group", 1)};
+}
+
+Results convert_conv(const Op& op) {
+  const Window window = conv_window(op);
+  F::ConvOptions options = unpadded(op, window);
+  Variable x = op.input(0);
+  if (window.has_fixed_pads()) {
+    options.padding = window.fixed_pads();
+  } else if (window.auto_pad == "SAME_UPPER") {
+    options.same_padding = true;
+  } else {
+    for (std::size_t i = 0; i < window.axes(); ++i)
+      x = pad_axis(x, i + 2, window.before[i], window.after[i]);
+  }
+  const Variable weight = op.input(1);
+  return F::conv(x, weight, op.optional(2), options);
+}
+
+Results convert_conv_transpose(const Op& op) {
+  Window window = conv_window(op);
+  const std::size_t axes = window.axes();
+  Ints extra = Window::list(op, "output_padding", axes, 0);
+  const auto wanted = op.get<Ints>("output_shape", Ints{});
+  if (!wanted.empty() && wanted.size() < axes) fail("its output shape lacks an axis");
+  Shape sizes;
+  bool ordinary = true;
+  for (std::size_t i = 0; i < axes; ++i) {
+    const Dim whole = (window.sizes[i] - 1) * window.strides[i] + window.extent(i) + extra[i];
+    Dim size = whole - window.before[i] - window.after[i];
+    if (window.is_same()) size = window.sizes[i] * window.strides[i];
+    if (!wanted.empty()) size = wanted[wanted.size() - axes + i];
+    if (window.is_same() || !wanted.empty()) window.share(i, whole - size);
+    sizes.push_back(size);
+    ordinary = ordinary && extra[i] < window.strides[i] &&
+               size == whole - window.before[i] - window.after[i];
+  }
+  F::ConvOptions options = unpadded(op, window);
+  const Variables in = {op.input(0), op.input(1)};
+  if (ordinary && window.has_fixed_pads()) {
+    options.padding = window.fixed_pads();
+    options.output_padding = extra;
+    return F::conv_transpose(in[0], in[1], op.optional(2), options);
+  }
+  Variable y = F::conv_transpose(in[0], in[1], {}, options);
+  for (std::int64_t i = 0; i < std::ssize(sizes); ++i) {
+    y = pad_axis(y, i + 2, 0, max(window.before[i] + sizes[i] - y.dim(i + 2), 0));
+    y = split(y, {window.before[i], sizes[i], -1}, i + 2)[1];
+  }
+  return op.has(2) ? y + ops::per_channel(op.input(2), y.rank()) : y;
+}
+
+/// The pooling kernels take two axes at most, no dilation, and no window of padding alone.
+std::optional<F::PoolOptions> kernel_options(const Op& op, const Window& window) {
+  if (window.axes() > 2 || std::ranges::max(window.dilations) > 1) return {};
+  F::PoolOptions options{.kernel_size = window.kernel,
+                         .stride = window.strides,
+                         .ceil_mode = op.flag("ceil_mode") && !window.is_same(),
+                         .exclusive = !op.flag("count_include_pad")};
+  if (!window.has_fixed_pads()) {
+    options.same_padding = true;
+    return window.auto_pad == "SAME_UPPER" ? std::optional(options) : std::nullopt;
+  }
+  options.padding = window.fixed_pads();
+  for (std::size_t i = 0; i < options.padding.size(); ++i) {
+    if (options.padding[i] >= window.kernel[i / 2]) return {};
+  }
+  return options;
+}
+
+/// Any pooling, one axis after another, from shifted slices. What a window that was rounded up
+/// covers beyond the padding holds `neutral`.
+Variable pool_by_slices(const Op& op, const Window& window, Variable x, double padding,
+                        double neutral, Variable (*combine)(const Operand&, const Operand&)) {
+  constexpr std::int64_t kLargestKernel = 4096;
+  for (std::int64_t i = 0; i < std::ssize(window.kernel); ++i) {
+    if (window.kernel[i] > kLargestKernel) fail("its kernel is too large");
+    const std::int64_t stride = window.strides[i];
+    x = pad_axis(x, i + 2, window.before[i], window.after[i], padding);
+    const Dim room = x.dim(i + 2) - window.extent(i);
+    const bool round_up = op.flag("ceil_mode") && !window.is_same();
+    const Dim reach = round_up ? min(room + stride, window.sizes[i] + window.before[i]) - 1 : room;
+    const Dim span = reach / stride * stride;
+    x = pad_axis(x, i + 2, 0, max(span - room, 0), neutral);
+    Variable result;
+    for (std::int64_t tap = 0; tap < window.kernel[i]; ++tap) {
+      const Variable reached = split(x, {Dim(tap) * window.dilations[i], span + 1, -1}, i + 2)[1];
+      const Variable taps = slice(reached, i + 2, {}, {}, stride);
+      result = result.defined() ? combine(result, taps) : taps;
+    }
+    x = result;
+  }
+  return x;
+}
+
+Results convert_max_pool(const Op& op) {
+  const Window window(op, op.get<Ints>("kernel_shape"));
+  const Variable x = cast(op.input(0), float32);
+  const std::optional<F::PoolOptions> options = kernel_options(op, window);
+  return cast(options ? F::max_pool(x, *options)
+                      : pool_by_slices(op, window, x, -kInfinity, -kInfinity, maximum),
+              op.value(0).dtype());
+}
+
+Results convert_average_pool(const Op& op) {
+  const Window window(op, op.get<Ints>("kernel_shape"));
+  const Variable x = op.input(0);
+  if (const auto options = kernel_options(op, window)) return F::avg_pool(x, *options);
+  Shape plane = x.shape();
+  plane[0] = plane[1] = 1;
+  const Variable counts =
+      pool_by_slices(op, window, ones(plane), op.flag("count_include_pad") ? 1 : 0, 0, add);
+  return pool_by_slices(op, window, x, 0, 0, add) / maximum(counts, 1);
+}
+
+Results convert_lp_pool(const Op& op) {
+  const auto p = static_cast<double>(op.integer("p", 2));
+  const Window window(op, op.get<Ints>("kernel_shape"));
+  return pow(pool_by_slices(op, window, pow(abs(op.input(0)), p), 0, 0, add), 1 / p);
+}
+
+Ints spatial_axes(const Op& op) {
+  if (op.rank(0) < 3) fail("it needs [N, C] and a spatial axis");
+  const Ints all = iota(op.rank(0));
+  return {all.begin() + 2, all.end()};
+}
+
+Results convert_global_average_pool(const Op& op) {
+  const Ints axes = spatial_axes(op);
+  return axes.size() <= 2 ? F::adaptive_avg_pool(op.input(0), {1}) : mean(op.input(0), axes, true);
+}
+
+Results convert_global_max_pool(const Op& op) {
+  const Ints axes = spatial_axes(op);
+  return axes.size() <= 2 ? F::adaptive_max_pool(op.input(0), {1}) : amax(op.input(0), axes, true);
+}
+
+Results convert_lrn(const Op& op) {
+  const std::int64_t size = op.integer("size");
+  const Variable x = op.input(0);
+  const Variable rows = reshape(square(x), {0, 1, x.dim(1), -1});
+  const Variable means = F::avg_pool(rows, {.kernel_size = {size, 1},
+                                            .stride = {1},
+                                            .padding = {(size - 1) / 2, size / 2, 0, 0},
+                                            .exclusive = false});
+  const Variable base = reshape(means, x.shape()) * op.real("alpha", 1e-4) + op.real("bias", 1);
+  return x * pow(base, -op.real("beta", 0.75));
+}
+
+}  // namespace
+
+Rules window_rules() {
+  return {
+      {"AveragePool", convert_average_pool,
+       "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides"},
+      {"Conv", convert_conv, "auto_pad dilations group kernel_shape pads strides", 0,
+       "1-D and 2-D"},
+      {"ConvTranspose", convert_conv_transpose,
+       "auto_pad dilations group kernel_shape output_padding output_shape pads strides", 0,
+       "1-D and 2-D"},
+      {"GlobalAveragePool", convert_global_average_pool},
+      {"GlobalMaxPool", convert_global_max_pool},
+      {"LpPool", convert_lp_pool, "auto_pad ceil_mode dilations kernel_shape p pads strides"},
+      {"LRN", convert_lrn, "alpha beta bias size"},
+      {"MaxPool", convert_max_pool,
+       "auto_pad ceil_mode dilations kernel_shape pads storage_order strides", 0, "No indices"},
+  };
+}
+
+}  // namespace oarlock::onnx

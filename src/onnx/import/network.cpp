@@ -1,0 +1,365 @@
+#include <algorithm>
+
+#include "ir/builder.h"
+#include "ir/graph.h"
+#include "ir/slot.h"
+#include "oarlock/onnx/load.h"
+#include "oarlock/ops.h"
+#include "onnx/import/free_batch.h"
+#include "onnx/import/interpret.h"
+#include "onnx/import/weights.h"
+#include "onnx/marks.h"
+#include "ops/source.h"
+
+namespace oarlock::onnx {
+
+struct Network::Definition {
+  /// As the file declares them.
+  std::vector<ValueInfo> declared;
+  std::vector<Node> nodes;
+  Names outputs;
+  NamedParameters state;
+  std::map<std::string, Tensor> constants;
+  Metadata metadata;
+  Mode mode;
+  bool free_batch = true;
+  Names notes_on_weights;
+
+  // What follows from the above.
+  std::vector<InputSpec> inputs;
+  Names shape_inputs;
+  bool is_freed = false;
+  std::string batch_stays_because = "free_batch is off";
+  Names notes;
+};
+
+namespace {
+
+using Definition = Network::Definition;
+
+bool has_word(std::string_view words, const std::string& word) {
+  return fmt::format(" {} ", words).find(" " + word + " ") != std::string::npos;
+}
+
+/// One error for everything that stands in the way.
+void check_support(const File& file, const NameSet& needed) {
+  std::map<std::string, std::pair<std::string, int>> problems;
+  const auto add = [&](const std::string& what, const std::string& where) {
+    ++problems.try_emplace(what, where, 0).first->second.second;
+  };
+  NameSet used = needed;
+  for_each_node(file.graph.nodes, [&](const Node& node) {
+    used.insert(node.inputs.begin(), node.inputs.end());
+    used.insert(node.outputs.begin(), node.outputs.end());
+    const Rule* rule = rule_for(node);
+    if (rule == nullptr) {
+      return add("the op " + node.domain + (node.domain.empty() ? "" : ".") + node.op,
+                 describe(node));
+    }
+    for (const auto& [name, value] : node.attributes) {
+      if (has_word(rule->attributes, name)) continue;
+      add(fmt::format("the attribute '{}' of {}", name, node.op), describe(node));
+    }
+  });
+  for (const auto& [name, type] : file.foreign_types) {
+    if (used.contains(name)) add("a value that is " + type, "'" + name + "'");
+  }
+  std::string list;
+  for (const auto& [what, places] : problems) {
+    list += fmt::format("\n  {}, in {}", what, places.first);
+    if (places.second > 1) list += fmt::format(" and {} more", places.second - 1);
+  }
+  if (!list.empty()) fail("it uses what Oarlock does not support:{}", list);
+}
+
+void check_outputs(const Names& outputs, const Names& values) {
+  if (outputs.empty()) fail("a network needs at least one output");
+  for (const std::string& name : outputs) {
+    if (std::ranges::count(values, name) == 0) fail("the graph has no value '{}'", name);
+  }
+}
+
+Names computed_names(const std::vector<ValueInfo>& inputs, const std::vector<Node>& nodes) {
+  Names names;
+  for (const ValueInfo& input : inputs) names.push_back(input.name);
+  for (const Node& node : nodes)
+    names.insert(names.end(), node.outputs.begin(), node.outputs.end());
+  std::erase(names, "");
+  return names;
+}
+
+/// It owns its value from the start, also under a program guard or a LazyGuard.
+Parameter parameter_of(const Initial& initial, const std::string& prefix) {
+  const bool trained = initial.kind == Initial::Kind::weight;
+  const auto slot = std::make_shared<ir::Slot>(ir::Slot{
+      .name = prefix + initial.name,
+      .shape = initial.value.shape(),
+      .kind = trained ? ir::Slot::Kind::weight : ir::Slot::Kind::state,
+      .attr = {.trainable = trained},
+      .cell = std::make_shared<ir::Cell>(),
+  });
+  slot->cell->set(initial.value);
+  return ir::Access::parameter(slot);
+}
+
+InputSpec spec_of(const ValueInfo& input) {
+  InputSpec spec{.name = input.name, .dtype = input.dtype};
+  for (const Size& size : input.shape.value_or(std::vector<Size>{})) {
+    const auto* name = std::get_if<std::string>(&size);
+    if (name == nullptr) {
+      spec.shape.emplace_back(std::get<std::int64_t>(size));
+    } else {
+      // Converters write these for any free size, so two of them need not be equal.
+      const bool nameless = name->empty() || has_word("? None -1", *name);
+      spec.shape.push_back(nameless ? Dim(-1) : Dim::symbol(*name));
+    }
+  }
+  return spec;
+}
+
+std::optional<Known> constant_elements(const Variable& variable, DType dtype) {
+  const ir::Graph& graph = ir::Access::graph(variable);
+  const std::lock_guard lock(graph.mutex);
+  const ir::Node* node = graph.producer(ir::Access::id(variable));
+  while (node != nullptr && node->is(ir::kIdentity)) node = graph.producer(node->inputs[0]);
+  if (node != nullptr && node->is(ops::kConstant))
+    return Known::of(node->attrs.tensor("value").converted(dtype));
+  if (node == nullptr || !ops::known_scalar(*node)) return {};
+  return Known::of(ops::scalar_tensor(node->attrs).converted(dtype));
+}
+
+Value input_value(const Definition& network, std::size_t i, const Variable& given) {
+  const ValueInfo& declared = network.declared[i];
+  if (declared.shape && std::ssize(*declared.shape) != given.rank()) {
+    ir::refuse("Network", {given}, "the input '{}' must be {}", declared.name,
+               to_string(network.inputs[i].shape));
+  }
+  if (is_floating(given.dtype()) && !is_floating(declared.dtype)) {
+    ir::refuse("Network", {given}, "the input '{}' must be {}", declared.name,
+               to_string(declared.dtype));
+  }
+  if (std::ranges::count(network.shape_inputs, declared.name) == 0) {
+    return {cast(given, declared.dtype)};
+  }
+  std::optional<Known> known = constant_elements(given, declared.dtype);
+  if (!known) {
+    fail(
+        "the values of the input '{}' decide a shape, so they must be few and constant: fix them "
+        "with the option fixed_inputs, or call the network with a constant",
+        declared.name);
+  }
+  return {.known = std::move(known)};
+}
+
+Variables build(const Definition& network, const NamedParameters& state, const Variables& inputs,
+                bool training) {
+  Values values;
+  for (const auto& [name, tensor] : network.constants) values[name] = Value::of(tensor);
+  for (const auto& [name, parameter] : state) values[name] = {.parameter = parameter};
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    values[network.declared[i].name] = input_value(network, i, inputs[i]);
+  }
+  Mode mode = network.mode;
+  mode.training = training;
+  return interpret(network.nodes, std::move(values), network.outputs, mode);
+}
+
+/// The first size of the first input, or 0 if the file does not fix one.
+std::int64_t fixed_batch(const Definition& network) {
+  if (network.declared.empty()) return 0;
+  const Shape shape = spec_of(network.declared.front()).shape;
+  return shape.empty() || !shape[0].is_known() ? 0 : std::max<std::int64_t>(shape[0].value(), 0);
+}
+
+std::vector<bool> batched_inputs(const Definition& network) {
+  const Size batch = fixed_batch(network);
+  std::vector<bool> batched;
+  for (const ValueInfo& input : network.declared) {
+    batched.push_back(input.shape && !input.shape->empty() && input.shape->front() == batch);
+  }
+  return batched;
+}
+
+Variables build_freed(const Definition& network, const NamedParameters& state,
+                      const Variables& inputs, bool training) {
+  return with_free_batch(
+      fixed_batch(network), inputs, batched_inputs(network), network.outputs,
+      [&](const Variables& as_fixed) { return build(network, state, as_fixed, training); });
+}
+
+void build_on_trial(const Definition& network) {
+  const Program program;
+  const ProgramGuard guard(program, Program());
+  Variables inputs;
+  for (const InputSpec& spec : network.inputs) {
+    inputs.push_back(data(spec.name, spec.shape, spec.dtype));
+  }
+  (network.is_freed ? build_freed : build)(network, network.state, inputs, false);
+}
+
+void try_to_free_batch(Definition& network) {
+  const std::vector<InputSpec> as_declared = network.inputs;
+  network.is_freed = true;
+  const std::vector<bool> batched = batched_inputs(network);
+  for (std::size_t i = 0; i < batched.size(); ++i) {
+    if (batched[i]) network.inputs[i].shape[0] = Dim::symbol("batch");
+  }
+  try {
+    build_on_trial(network);
+  } catch (const InternalError&) {
+    throw;
+  } catch (const Error& error) {
+    network.batch_stays_because = error.what();
+    network.notes.push_back(fmt::format("the batch size stays fixed at {}, because {}",
+                                        fixed_batch(network), error.what()));
+    network.is_freed = false;
+    network.inputs = as_declared;
+  }
+}
+
+/// Drops what the outputs do not need, and builds the graph once to find its faults early.
+Network finish(Definition network) {
+  const NameSet needed = prune_nodes(network.nodes, network.outputs);
+  const auto is_spare = [&](const auto& entry) { return !needed.contains(entry.first); };
+  std::erase_if(network.state, is_spare);
+  std::erase_if(network.constants, is_spare);
+
+  const NameSet shapes = shape_values(network.nodes);
+  bool can_build = true;
+  network.notes = network.notes_on_weights;
+  for (const ValueInfo& input : network.declared) {
+    network.inputs.push_back(spec_of(input));
+    if (shapes.contains(input.name)) network.shape_inputs.push_back(input.name);
+    if (!input.shape) network.notes.push_back("the input '" + input.name + "' declares no shape");
+    can_build = can_build && input.shape && network.shape_inputs.empty();
+  }
+  if (!can_build) network.batch_stays_because = "the inputs' shapes do not settle the graph's";
+  try {
+    if (can_build) build_on_trial(network);
+    if (can_build && network.free_batch && fixed_batch(network) != 0) try_to_free_batch(network);
+  } catch (const FreeSizeError& error) {
+    network.batch_stays_because = error.what();
+    network.notes.emplace_back(error.what());
+  }
+  return Network(std::make_shared<const Definition>(std::move(network)));
+}
+
+void fix_inputs(const std::map<std::string, Tensor>& values, Definition& network) {
+  for (const auto& [name, value] : values) {
+    const auto input = std::ranges::find(network.declared, name, &ValueInfo::name);
+    if (input == network.declared.end()) fail("it has no input '{}' to fix", name);
+    network.constants[name] = value.converted(input->dtype).clone();
+    network.declared.erase(input);
+  }
+}
+
+Network network_of(File file, const LoadOptions& options) {
+  Graph& graph = file.graph;
+  Definition network{.outputs = options.outputs,
+                     .metadata = file.metadata,
+                     .mode = {.opset = file.opset,
+                              .update_statistics = options.update_statistics,
+                              .from_pytorch = file.producer == "pytorch"},
+                     .free_batch = options.free_batch};
+  if (options.outputs.empty()) {
+    for (const ValueInfo& output : graph.outputs) network.outputs.push_back(output.name);
+  }
+  Names values = computed_names(graph.inputs, graph.nodes);
+  for (const Stored& stored : graph.initializers) {
+    values.push_back(stored.name);
+    // Older files list their initializers among the inputs.
+    std::erase_if(graph.inputs, [&](const ValueInfo& input) { return input.name == stored.name; });
+  }
+  check_outputs(network.outputs, values);
+  check_support(file, prune_nodes(graph.nodes, network.outputs));
+  if (file.opset < 1 && !graph.nodes.empty()) fail("it names no opset, so it may be cut short");
+
+  const std::string prefix = unique_name("onnx") + ".";
+  auto initials = take_initializers(graph, options.trainable, marked(file.metadata, kWeightsKey),
+                                    network.notes_on_weights);
+  apply_marks(network.metadata, options.trainable, initials);
+  for (const Initial& initial : initials) {
+    if (initial.kind == Initial::Kind::constant) {
+      network.constants[initial.name] = initial.value;
+    } else {
+      network.state.emplace_back(initial.name, parameter_of(initial, prefix));
+    }
+  }
+  network.declared = std::move(graph.inputs);
+  network.nodes = std::move(graph.nodes);
+  fix_inputs(options.fixed_inputs, network);
+  return finish(std::move(network));
+}
+
+Network network_of(File file, const LoadOptions& options, const std::string& what) {
+  try {
+    return network_of(std::move(file), options);
+  } catch (const InternalError&) {
+    throw;
+  } catch (const Error& error) {
+    fail("cannot load {}: {}", what, error.what());
+  }
+}
+
+}  // namespace
+
+Network::Network(std::shared_ptr<const Definition> definition)
+    : Layer("Network"), definition_(std::move(definition)) {
+  for (const auto& [name, parameter] : definition_->state) add_parameter(name, parameter);
+}
+
+const std::vector<InputSpec>& Network::inputs() const { return definition_->inputs; }
+const Names& Network::shape_inputs() const { return definition_->shape_inputs; }
+const Names& Network::output_names() const { return definition_->outputs; }
+const Metadata& Network::metadata() const { return definition_->metadata; }
+const Names& Network::notes() const { return definition_->notes; }
+
+Names Network::constant_names() const {
+  Names names;
+  for (const auto& [name, value] : definition_->constants) {
+    if (is_floating(value.dtype())) names.push_back(name);
+  }
+  return names;
+}
+
+Names Network::value_names() const {
+  return computed_names(definition_->declared, definition_->nodes);
+}
+
+Network::Source Network::source_of(const std::string& value) const {
+  for (const Node& node : definition_->nodes) {
+    if (std::ranges::count(node.outputs, value) > 0) return {node.op, node.inputs};
+  }
+  return {};
+}
+
+Network Network::cut(const Names& outputs) const {
+  check_outputs(outputs, value_names());
+  const Definition& whole = *definition_;
+  Network part = finish({whole.declared, whole.nodes, outputs, named_state(), whole.constants,
+                         whole.metadata, whole.mode, whole.free_batch, whole.notes_on_weights});
+  part.train(training());
+  return part;
+}
+
+Variables Network::forward_all(const Variables& inputs) const {
+  const Definition& network = *definition_;
+  expect_inputs(inputs, network.inputs.size(), network.inputs.size());
+  const std::int64_t batch = fixed_batch(network);
+  if (batch != 0 && inputs[0].rank() > 0 && inputs[0].dim(0) != batch) {
+    if (network.is_freed) return build_freed(network, named_state(), inputs, training());
+    ir::refuse("Network", inputs, "the batch size must be {}, as the file has it, because {}",
+               batch, network.batch_stays_because);
+  }
+  return build(network, named_state(), inputs, training());
+}
+
+Network load(const std::filesystem::path& path, const LoadOptions& options) {
+  return network_of(read_file(path), options, "'" + path.string() + "'");
+}
+
+Network load_bytes(std::string_view bytes, const LoadOptions& options) {
+  return network_of(read_bytes(bytes), options, "the ONNX model");
+}
+
+}  // namespace oarlock::onnx

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "runtime/compilation.h"
+#include "runtime/planning/draft.h"
+
+namespace oarlock::runtime {
+
+/// Binds the sizes, turns views into strides, and has the backend prepare a kernel for each other
+/// node. A kernel that wants another layout gets a copy. Slots and feeds are only read; each new
+/// value of a slot lies in a buffer that says which slot it replaces.
+Draft lower(const Compilation& compilation, const Sizes& sizes, const Backend& backend,
+            const KernelOptions& options);
+
+/// Runs the steps that depend on constants and sizes alone, now, and keeps their results.
+void fold_constants(Draft& draft, const Backend& backend);
+
+}  // namespace oarlock::runtime

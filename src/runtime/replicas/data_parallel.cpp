@@ -1,0 +1,140 @@
+#include "oarlock/data_parallel.h"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <fstream>
+#include <string_view>
+
+#include "base/error.h"
+#include "base/ints.h"
+#include "comm/group.h"
+#include "runtime/plan_cache.h"
+#include "runtime/replicas/replicas.h"
+
+namespace oarlock {
+namespace {
+
+constexpr int kMostReplicas = 1024;
+constexpr int kMostThreads = 4096;
+
+// The time that a control group may use in each period, in cores. No limit is "max" or -1.
+std::optional<std::int64_t> cores_allowed(const std::string& quota_file,
+                                          const std::string& period_file) {
+  std::int64_t quota = 0;
+  std::int64_t period = 0;
+  std::ifstream file(quota_file);
+  file >> quota;
+  if (!(file >> period)) std::ifstream(period_file) >> period;
+  return quota > 0 && period > 0 ? std::optional(ceil_div(quota, period)) : std::nullopt;
+}
+
+int usable_cores() {
+  const std::string root = "/sys/fs/cgroup";
+  std::int64_t cores = std::min(omp_get_num_procs(), kMostReplicas);
+  const auto limit = [&](const std::string& quota_file, const std::string& period_file) {
+    cores = std::min(cores, cores_allowed(quota_file, period_file).value_or(cores));
+  };
+  limit(root + "/cpu/cpu.cfs_quota_us", root + "/cpu/cpu.cfs_period_us");
+  limit(root + "/cpu.max", "");
+  // In version 2, the limit of the process's own group counts, and that of each above it.
+  std::ifstream groups("/proc/self/cgroup");
+  for (std::string line; std::getline(groups, line);) {
+    if (!line.starts_with("0::/")) continue;
+    for (std::string group = line.substr(3); !group.empty(); group.resize(group.rfind('/')))
+      limit(root + group + "/cpu.max", "");
+  }
+  return static_cast<int>(cores);
+}
+
+int default_replica_count() {
+  const char* given = std::getenv("CPU_NUM");
+  if (given == nullptr || *given == '\0') return comm::process_count() > 1 ? 1 : usable_cores();
+  const std::string_view text = given;
+  int count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  if (error != std::errc() || end != text.data() + text.size() || count < 1)
+    fail("CPU_NUM must be a positive number of replicas, not '{}'", text);
+  return count;
+}
+
+void check_replica_count(std::int64_t count) {
+  if (count < 1 || count > kMostReplicas)
+    fail("the number of places must lie in [1, {}], not {}", kMostReplicas, count);
+}
+
+void check_trainers(const BuildStrategy& strategy) {
+  const std::int64_t endpoints = std::ssize(strategy.trainers_endpoints);
+  const std::int64_t trainers = strategy.num_trainers.value_or(comm::process_count());
+  const std::int64_t id = strategy.trainer_id.value_or(comm::process_rank());
+  if (id < 0 || id >= trainers) fail("trainer_id is {}, but num_trainers is {}", id, trainers);
+  if (endpoints > 0 && endpoints != trainers)
+    fail("trainers_endpoints names {} trainers, but num_trainers is {}", endpoints, trainers);
+  if (trainers != comm::process_count()) {
+    fail("num_trainers is {}, but this job has {}; start it with mpirun -np {}, or srun", trainers,
+         comm::process_count() == 1 ? "one process"
+                                    : fmt::format("{} processes", comm::process_count()),
+         trainers);
+  }
+  if (id != comm::process_rank())
+    fail("trainer_id is {}, but the launcher made this process rank {}", id, comm::process_rank());
+}
+
+void check_execution(const DataParallelOptions& options) {
+  const ExecutionStrategy& strategy = options.exec_strategy;
+  if (strategy.use_cuda) CUDAPlace();
+  if (strategy.num_threads < 0 || strategy.num_threads > kMostThreads)
+    fail("num_threads must lie in [0, {}], not {}", kMostThreads, strategy.num_threads);
+  if (strategy.num_iteration_per_run < 1)
+    fail("num_iteration_per_run must be at least 1, not {}", strategy.num_iteration_per_run);
+  check_replica_count(std::ssize(options.places));
+  for (const Place& place : options.places) {
+    if (place.threads < 0 || place.threads > kMostThreads)
+      fail("the thread count must lie in [0, {}], not {}", kMostThreads, place.threads);
+  }
+}
+
+}  // namespace
+
+std::vector<Place> cpu_places(std::optional<int> count) {
+  const int replicas = count ? *count : default_replica_count();
+  check_replica_count(replicas);
+  return std::vector<Place>(replicas, CPUPlace());
+}
+
+Tensor ReplicaFetch::merged() const {
+  if (parts.empty()) fail("the fetch has no parts");
+  return batch_axis && parts.size() > 1 ? runtime::joined(parts, *batch_axis) : parts.front();
+}
+
+void runtime::make_data_parallel(PlanCache& plans, DataParallelOptions options) {
+  const BuildStrategy strategy = options.build_strategy.value_or(plans.strategy());
+  check_strategy(strategy);
+  check_trainers(strategy);
+  check_execution(options);
+  plans.replicas = std::make_shared<Replicas>(strategy, std::move(options));
+}
+
+CompiledProgram CompiledProgram::with_data_parallel(const DataParallelOptions& options) const {
+  DataParallelOptions settled = options;
+  if (options.share_vars_from) {
+    runtime::PlanCache& other = *options.share_vars_from->plans_;
+    const std::lock_guard lock(other.mutex);
+    if (!other.replicas) fail("share_vars_from: that program is not data parallel");
+    if (settled.places.empty()) settled.places = other.replicas->options().places;
+  }
+  if (settled.places.empty()) settled.places = cpu_places();
+
+  const std::lock_guard lock(plans_->mutex);
+  if (plans_->replicas) fail("with_data_parallel: this program is data parallel already");
+  if (plans_->inference) fail("with_data_parallel cannot be combined with with_inference_optimize");
+  if (plans_->is_compiled()) fail("with_data_parallel must come before the program's first run");
+  if (!options.loss_name.empty() && !program().has_var(options.loss_name))
+    fail("loss_name: the program has no variable '{}'", options.loss_name);
+  runtime::make_data_parallel(*plans_, std::move(settled));
+  return *this;
+}
+
+}  // namespace oarlock
