@@ -9,7 +9,7 @@
 #include "ops/attention.h"
 #include "ops/random.h"
 #include "ops/source.h"
-#include "passes/inference_passes.h"
+#include "passes/pass.h"
 #include "runtime/internals.h"
 #include "runtime/plan_cache.h"
 

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <concepts>
 #include <initializer_list>
 #include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
 
+#include <functional>
 #include "ir/type.h"
 
 namespace oarlock::ir {

@@ -80,6 +80,11 @@ void erase(Graph& graph, NodeId node) {
   graph.nodes[node] = Node();
 }
 
+void replace_input(Node& node, ValueId value, ValueId by) {
+  std::ranges::replace(node.inputs, value, by);
+  for (Node& inner : node.body) replace_input(inner, value, by);
+}
+
 void redefine(Graph& graph, ValueId value, ValueId source) {
   const NodeId old = graph.values[value].producer;
   const Node* like = old != kNone ? &graph.nodes[old] : graph.producer(source);
@@ -130,6 +135,10 @@ void unfuse(Graph& graph, FunctionRef<bool(const Node&)> chosen) {
   }
   graph.nodes = std::move(nodes);
   normalize(graph);
+}
+
+void unfuse_all(Graph& graph) {
+  unfuse(graph, [](const Node&) { return true; });
 }
 
 void normalize(Graph& graph) {

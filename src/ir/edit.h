@@ -26,6 +26,9 @@ class Readers {
 
 void erase(Graph& graph, NodeId node);
 
+/// Makes the node, and its body, read `by` in place of `value`.
+void replace_input(Node& node, ValueId value, ValueId by);
+
 /// Makes `value` an identity of `source`, for all its readers. If its old producer is still there,
 /// that gets a fresh output in its place. `source` must not depend on `value`.
 void redefine(Graph& graph, ValueId value, ValueId source);
@@ -37,6 +40,7 @@ void fuse(Graph& graph, std::vector<NodeId> members, NodeId at, Node fused);
 
 /// Puts the body of each chosen fused node back in its place, and normalises.
 void unfuse(Graph& graph, FunctionRef<bool(const Node&)> chosen);
+void unfuse_all(Graph& graph);
 
 /// Drops erased nodes and restores topological order. A node moves only if an earlier one needs
 /// it, and then to just before that one.

@@ -16,8 +16,7 @@
 ///
 /// A role other than forward ends the line. A fused node's body follows it between `begin` and
 /// `end`. The parser needs the types only of `input` (whose attributes it then fills in) and
-/// `read`;
-/// `#` starts a comment.
+/// `read`. `#` starts a comment.
 namespace oarlock::ir {
 
 std::string print(const Graph& graph);

@@ -14,8 +14,6 @@ namespace ops {
 namespace {
 
 constexpr double kInverseSqrt2 = std::numbers::sqrt2 / 2;
-constexpr double kSqrt2OverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-constexpr double kGeluCubic = 0.044715;
 
 ir::Types infer_clip(ir::Inference& op) {
   const double low = op.attrs.number("low");

@@ -5,8 +5,8 @@
 namespace oarlock::ops {
 
 /// attention(q [B, H, Tq, D], k [B, H, Tk, D], v [B, H, Tk, Dv], step, [mask])
-///     {scale, causal, rate, seed, stream, training} -> (y [B, H, Tq, Dv], statistic [B, H, Tq,
-///     2]).
+///     {scale, causal, rate, seed, stream, training}
+///     -> (y [B, H, Tq, Dv], statistic [B, H, Tq, 2]).
 /// y = dropout(softmax(q · kᵀ * scale + mask)) · v. The mask is a float of rank 4 that broadcasts
 /// to [B, H, Tq, Tk]. Causal hides key j from query i where j > i. A row whose scores are all -inf
 /// gives zeros.

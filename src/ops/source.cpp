@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "ir/builder.h"
+#include "ir/graph.h"
 #include "oarlock/ops.h"
 #include "ops/movement.h"
 
@@ -72,6 +73,12 @@ Variable scalar(const Operand& number, DType dtype) {
 std::optional<double> known_scalar(const ir::Node& node) {
   if (!node.is(kScalar) || is_symbolic(node.attrs)) return std::nullopt;
   return node.attrs.number("value");
+}
+
+bool is_filled_with(const ir::Graph& graph, ir::ValueId value, double number) {
+  const ir::Node* node = graph.producer(value);
+  if (node->is(kBroadcast)) node = graph.producer(node->inputs[0]);
+  return known_scalar(*node) == number;
 }
 
 Tensor scalar_tensor(const ir::Attrs& attrs) {

@@ -16,6 +16,8 @@ Variable scalar(const Operand& number, DType dtype);
 /// The number, if the node is a `scalar` and does not hold a symbolic size.
 std::optional<double> known_scalar(const ir::Node& node);
 
+/// Whether the value is a `scalar` of this number, or a broadcast of one.
+bool is_filled_with(const ir::Graph& graph, ir::ValueId value, double number);
 /// The value of a `scalar` node whose size, if it is one, is known.
 Tensor scalar_tensor(const ir::Attrs& attrs);
 

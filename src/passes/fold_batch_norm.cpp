@@ -10,7 +10,7 @@
 #include "ops/elementwise.h"
 #include "ops/movement.h"
 #include "ops/norm.h"
-#include "passes/inference_passes.h"
+#include "passes/pass.h"
 
 namespace oarlock::passes {
 namespace {

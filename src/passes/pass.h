@@ -12,7 +12,7 @@ namespace oarlock::passes {
 /// Whether the backend has a kernel for a node of the graph.
 using Supports = FunctionRef<bool(const ir::Graph&, const ir::Node&)>;
 
-/// What a pass works with. The graph comes normalised, and the pipeline normalises it afterwards.
+/// What a pass works with. The graph comes normalised, and is normalised again after a rewrite.
 /// Fetches are `fetch` nodes, so a pass meets them as readers like any other.
 struct Context {
   ir::Graph& graph;
@@ -48,6 +48,14 @@ void recompute_cheap_activations(const Context& pass);
 void simplify(const Context& pass);
 void unify_sizes(const Context& pass);
 void widen_halves(const Context& pass);
+
+/// The part of `simplify` that may come before recognition, since it leaves each gradient as
+/// autodiff wrote it: it removes the identities that only give a forward value a second variable.
+void drop_aliases(const Context& pass);
+
+// For graphs without gradients. A predictor runs them before the pipeline.
+void fold_batch_norm(const Context& pass);
+void fuse_conv_epilogue(const Context& pass);
 
 // In fuse_optimizer_ops.cpp.
 void fuse_adam_op(const Context& pass);

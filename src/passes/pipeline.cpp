@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "ir/edit.h"
 #include "ir/verify.h"
-#include "passes/drop_aliases.h"
 #include "passes/sharding/sharding.h"
 
 namespace oarlock::passes {

@@ -24,11 +24,6 @@ bool is_small(const ir::Type& type) {
   return count.is_known() && count.value() < kLeastElements;
 }
 
-void replace_input(Node& node, ValueId value, ValueId by) {
-  std::ranges::replace(node.inputs, value, by);
-  for (Node& inner : node.body) replace_input(inner, value, by);
-}
-
 ValueId append_copy(Graph& graph, const Node& original) {
   Node copy = original;
   copy.serial = 0;
@@ -85,7 +80,7 @@ void recompute_cheap_activations(const Context& pass) {
     const ValueId again = append_copy(graph, node);
     for (const ir::NodeId reader : readers.of(value)) {
       if (graph.nodes[reader].role == Role::backward)
-        replace_input(graph.nodes[reader], value, again);
+        ir::replace_input(graph.nodes[reader], value, again);
     }
     kept[value] = false;
     pass.rewrote();

@@ -5,8 +5,8 @@
 #include "ops/movement.h"
 #include "ops/random.h"
 #include "ops/source.h"
-#include "passes/drop_aliases.h"
 #include "passes/forwarding.h"
+#include "passes/pass.h"
 
 namespace oarlock::passes {
 namespace {
@@ -15,23 +15,19 @@ using ir::Graph;
 using ir::Node;
 using ir::ValueId;
 
-bool is_number(const Graph& graph, ValueId value, double number) {
-  const Node* node = graph.producer(value);
-  if (node->is(ops::kBroadcast)) node = graph.producer(node->inputs[0]);
-  const std::optional<double> known = ops::known_scalar(*node);
-  return known && *known == number;
-}
-
 // The input that the node's only output equals, if the types agree.
 ValueId unchanged_input(const Graph& graph, const Node& node) {
   if (node.inputs.empty()) return ir::kNone;
   const ValueId first = node.inputs.front();
   const ValueId last = node.inputs.back();
+  const auto is = [&](ValueId value, double number) {
+    return ops::is_filled_with(graph, value, number);
+  };
   if (node.is(ops::kReshape) || node.is(ops::kBroadcast)) return first;
-  if ((node.is(ops::kMul) || node.is(ops::kDiv)) && is_number(graph, last, 1)) return first;
-  if ((node.is(ops::kAdd) || node.is(ops::kSub)) && is_number(graph, last, 0)) return first;
-  if (node.is(ops::kMul) && is_number(graph, first, 1)) return last;
-  if (node.is(ops::kAdd) && is_number(graph, first, 0)) return last;
+  if ((node.is(ops::kMul) || node.is(ops::kDiv)) && is(last, 1)) return first;
+  if ((node.is(ops::kAdd) || node.is(ops::kSub)) && is(last, 0)) return first;
+  if (node.is(ops::kMul) && is(first, 1)) return last;
+  if (node.is(ops::kAdd) && is(first, 0)) return last;
   return ir::kNone;
 }
 

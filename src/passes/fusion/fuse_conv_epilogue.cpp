@@ -6,7 +6,6 @@
 #include "ops/conv_unit.h"
 #include "ops/elementwise.h"
 #include "passes/fusion/tree_fusion.h"
-#include "passes/inference_passes.h"
 
 namespace oarlock::passes {
 

@@ -6,6 +6,7 @@
 #include <numbers>
 
 #include "oarlock/nn/functional.h"
+#include "ops/activation.h"
 #include "ops/elementwise.h"
 #include "passes/recognition/known_values.h"
 #include "passes/recognition/written_composites.h"
@@ -27,9 +28,8 @@ constexpr std::size_t kPowers = 4;
 using Polynomial = std::array<double, 2 * kPowers>;
 using Expanded = std::optional<Polynomial>;
 
-constexpr double kSqrt2OverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
 constexpr Polynomial kErfArgument = {0, std::numbers::sqrt2 / 2};
-constexpr Polynomial kTanhArgument = {0, kSqrt2OverPi, 0, kSqrt2OverPi * 0.044715};
+constexpr Polynomial kTanhArgument = {0, ops::kSqrt2OverPi, 0, ops::kSqrt2OverPi* ops::kGeluCubic};
 constexpr Polynomial kResult = {0, 0.5, 0, 0, 0, 0.5};
 
 bool is_arithmetic(const Node& node) {
