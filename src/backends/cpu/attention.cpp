@@ -1,7 +1,5 @@
 #include "backends/cpu/kernels/attention.h"
 
-#include <algorithm>
-
 #include "backends/cpu/random.h"
 #include "backends/cpu/registry.h"
 #include "ops/attention.h"

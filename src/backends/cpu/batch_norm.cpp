@@ -1,7 +1,6 @@
 // Batch norm and its gradient, alone or fused: a plain node is the smallest unit.
 #include <algorithm>
 #include <cmath>
-#include <string>
 
 #include "backends/cpu/fused_conv.h"
 #include "backends/cpu/operands.h"
@@ -230,7 +229,7 @@ Kernel prepare_gradient(KernelRequest& request) {
     if (needs_sums)
       batch_norm_parameter_gradients(op, args.out(1), args.out(2), args.scratch, size.threads);
     std::optional<BatchGradients> batch;
-    if (training) batch = {args.out(1), args.out(2), size.rows};
+    if (training) batch = {args.out(1), args.out(2)};
     if (needs_dx) batch_norm_input_gradient(op, batch, args.out(0), args.scratch, size.threads);
   };
   return kernel;

@@ -31,7 +31,7 @@ Kernel prepare_forward(KernelRequest& request) {
   const TreeOperands tree(request);
   const std::span<const ir::Node> nodes = ops::ops_of(request.node);
   ConvProblem problem = conv_problem(request, nodes.front());
-  problem.may_pack = !request.unchanging.empty() && request.unchanging[1];
+  problem.may_pack = is_unchanging(request, 1);
   problem.planar = !request.inputs[0].is_channels_last() && request.inputs[0].is_row_major() &&
                    reads_planar(problem);
   if (!problem.planar) request.inputs[0].set_channels_last();
@@ -39,7 +39,7 @@ Kernel prepare_forward(KernelRequest& request) {
   if (problem.bias) request.inputs[2].set_row_major();
   request.outputs[0].set_channels_last();
 
-  Finish finish;
+  Clip clip;
   int residual = -1;
   std::string suffix;
   for (const ir::Node& node : nodes.subspan(1)) {
@@ -47,18 +47,17 @@ Kernel prepare_forward(KernelRequest& request) {
     if (node.is(ops::kAdd)) {
       residual = tree.channels_last(node, tree.source(node, 0) == nullptr ? 0 : 1);
     } else {
-      finish = {nullptr, clip_of(node).low, clip_of(node).high};
+      clip = clip_of(node);
     }
   }
 
   const std::shared_ptr<const ConvKernel> conv = prepare_conv(problem);
   Kernel kernel = kernel_of(problem, conv, [=, biased = problem.bias](const KernelArgs& args) {
-    return ConvOperands{
-        .x = args.in(0),
-        .weights = args.in(1),
-        .bias = biased ? args.in(2) : nullptr,
-        .result = args.out(0),
-        .finish = {residual < 0 ? nullptr : args.in(residual), finish.low, finish.high}};
+    return ConvOperands{.x = args.in(0),
+                        .weights = args.in(1),
+                        .bias = biased ? args.in(2) : nullptr,
+                        .result = args.out(0),
+                        .finish = {residual < 0 ? nullptr : args.in(residual), clip}};
   });
   kernel.name += suffix;
   if (residual >= 0 && conv->finishes()) kernel.in_place = {{residual, 0}};

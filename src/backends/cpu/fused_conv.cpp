@@ -13,15 +13,10 @@
 namespace oarlock::cpu {
 namespace {
 
-InputClip input_clip_of(const ir::Node& node) {
-  const Clip clip = clip_of(node);
-  return {clip.low, clip.high};
-}
-
 Kernel prepare_masked_data_gradient(const TreeOperands& tree) {
   const ir::Node& conv = *tree.source(tree.root(), 0);
   ConvProblem problem = conv_problem(tree.request(), conv);
-  problem.clip = input_clip_of(tree.root());
+  problem.clip = clip_of(tree.root());
   const int x = tree.channels_last(tree.root(), 1);
   const int dy = tree.channels_last(conv, 0);
   const int weights = tree.row_major(conv, 1);
@@ -65,7 +60,7 @@ Kernel fused_conv(const TreeOperands& tree, const ir::Node& conv, int output,
   const ir::Node* clip = tree.source(conv, 0);
   std::optional<NormalizeOperands> norm;
   if (clip != nullptr) {
-    problem.clip = input_clip_of(*clip);
+    problem.clip = clip_of(*clip);
     if (const ir::Node* source = tree.source(*clip, 0)) norm.emplace(tree, *source);
   }
   const bool forward = problem.pass == ConvPass::kForward;

@@ -5,7 +5,9 @@
 #include <optional>
 
 #include "backends/cpu/loop_node.h"
+#include "backends/cpu/loop_plan.h"
 #include "backends/cpu/matmul.h"
+#include "backends/cpu/packing.h"
 #include "backends/cpu/registry.h"
 #include "base/memory.h"
 #include "ir/graph.h"
@@ -50,7 +52,7 @@ bool may_pack(const KernelRequest& request, int input) {
   std::ptrdiff_t reads = 0;
   for (const ir::Node& op : request.node.body)
     reads += std::ranges::count(op.inputs, request.node.inputs[input]);
-  return !request.unchanging.empty() && request.unchanging[input] && reads == 1;
+  return is_unchanging(request, input) && reads == 1;
 }
 
 std::optional<LoopOperands> as_matrices(const LoopProgram& program, LoopOperands operands) {

@@ -2,7 +2,6 @@
 // the others, and the values in between, get registers.
 #include "backends/cpu/loop_assembler.h"
 
-#include <algorithm>
 #include <map>
 
 #include "base/memory.h"

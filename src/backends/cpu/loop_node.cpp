@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/cpu/loop_plan.h"
 #include "backends/cpu/registry.h"
 #include "ir/graph.h"
 #include "ops/fused.h"

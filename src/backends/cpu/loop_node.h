@@ -3,10 +3,9 @@
 #include <span>
 #include <string>
 
-#include "backends/cpu/loop_plan.h"
 #include "device/backend.h"
 
-// What the kernels of fused loops and of fused products share.
+// What the kernels that run loops share.
 namespace oarlock::cpu {
 
 /// Whether no value that the node or its body touches is float64.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "backends/cpu/kernels/blocking.h"
 #include "backends/cpu/loop_assembler.h"
 
 namespace oarlock::cpu {
@@ -15,7 +16,6 @@ using Place = Loop::Stream::Place;
 // From this width on, a step for each row costs less than packing rows into a register.
 constexpr int64_t kLongRow = 128;
 constexpr int64_t kTransposedColumns = 32;
-constexpr int64_t kLineFloats = 16;
 constexpr int64_t kMostAccumulators = 4096;
 
 void add_stream(Loop& loop, Place place, int index, const TensorDesc& desc, const Ints& shape) {

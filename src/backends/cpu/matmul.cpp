@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/kernels/blocking.h"
 #include "backends/cpu/packing.h"
 #include "backends/cpu/registry.h"
 #include "ops/matmul.h"
@@ -28,7 +29,7 @@ MatrixView strides_of(const TensorDesc& tensor) {
 
 Kernel prepare_matmul(KernelRequest& request) {
   const Matmul matmul(request.inputs[0], request.inputs[1], request.options.threads,
-                      !request.unchanging.empty() && request.unchanging[1]);
+                      is_unchanging(request, 1));
   return {.name = matmul.is_batched() ? "matmul.batched" : "matmul",
           .run =
               [matmul](const KernelArgs& args) {
@@ -111,8 +112,7 @@ void Matmul::run_packed(const PackedProduct& product, GemmEpilogue epilogue) con
     const Range columns = grid.columns(task);
     multiply_packed(product.part(rows, columns), [&](Range down, Range across, int) {
       if (!epilogue) return;
-      epilogue({rows.begin + down.begin, rows.begin + down.end},
-               {columns.begin + across.begin, columns.begin + across.end}, task);
+      epilogue(shifted(down, rows.begin), shifted(across, columns.begin), task);
     });
   });
 }
@@ -153,7 +153,7 @@ void Matmul::run(const float* a, const float* b, float* c, void* scratch, GemmEp
       gemm(product, threads_, static_cast<char*>(scratch) + task * scratch_per_task_,
            [&](Range rows, Range columns, int thread) {
              if (!epilogue) return;
-             epilogue({first_row + rows.begin, first_row + rows.end}, columns, task + thread);
+             epilogue(shifted(rows, first_row), columns, task + thread);
            });
     }
   });

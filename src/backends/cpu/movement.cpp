@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "backends/cpu/loop_node.h"
+#include "backends/cpu/loop_plan.h"
 #include "backends/cpu/registry.h"
 #include "ops/movement.h"
 

@@ -8,6 +8,10 @@
 
 namespace oarlock::cpu {
 
+inline bool is_unchanging(const KernelRequest& request, int input) {
+  return !request.unchanging.empty() && request.unchanging[input];
+}
+
 /// A packing of floats for the current SIMD target. What `pack` does not write is zero.
 inline Kernel::Packing packing_of(int input, const std::string& name, std::int64_t floats,
                                   std::function<void(const float* from, float* to)> pack) {

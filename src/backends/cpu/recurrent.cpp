@@ -1,6 +1,7 @@
 #include "backends/cpu/kernels/recurrent.h"
 
 #include "backends/cpu/operands.h"
+#include "backends/cpu/packing.h"
 #include "backends/cpu/registry.h"
 #include "ops/recurrent.h"
 
@@ -75,8 +76,7 @@ Kernel prepare_forward(KernelRequest& request) {
   Operands operands(request, is_lstm, kWeight);
   const Recurrence unpacked = operands.sizes;
   const std::int64_t packed_bytes = packed_recurrent_weight_bytes(unpacked);
-  operands.sizes.is_packed =
-      packed_bytes > 0 && !request.unchanging.empty() && request.unchanging[kWeight];
+  operands.sizes.is_packed = packed_bytes > 0 && is_unchanging(request, kWeight);
 
   Kernel kernel = operands.kernel(request, {.input = 0, .output = is_lstm ? 3 : 2});
   kernel.run = [=, threads = request.options.threads](const KernelArgs& args) {

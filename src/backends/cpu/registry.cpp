@@ -11,24 +11,12 @@ using Table = std::unordered_map<const ir::OpDef*, KernelRows>;
 
 Table make_table() {
   Table table;
-  const auto add = [&](const KernelRows& rows) {
-    for (const KernelRow& row : rows) table[row.op].push_back(row);
-  };
-  add(attention_kernels());
-  add(indexing_kernels());
-  add(norm_kernels());
-  add(pool_kernels());
-  add(random_kernels());
-  add(recurrent_kernels());
-  add(softmax_kernels());
-  add(update_kernels());
-  add(conv_kernels());
-  add(fused_conv_kernels());
-  add(batch_norm_kernels());
-  add(matmul_kernels());
-  add(fused_matmul_kernels());
-  add(loop_kernels());
-  add(movement_kernels());
+  for (const auto family : {attention_kernels, batch_norm_kernels, conv_kernels, fused_conv_kernels,
+                            fused_matmul_kernels, indexing_kernels, loop_kernels, matmul_kernels,
+                            movement_kernels, norm_kernels, pool_kernels, random_kernels,
+                            recurrent_kernels, softmax_kernels, update_kernels}) {
+    for (const KernelRow& row : family()) table[row.op].push_back(row);
+  }
   return table;
 }
 

@@ -3,13 +3,12 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "ops/fused.h"
 
 namespace oarlock::cpu {
 
 TreeOperands::TreeOperands(KernelRequest& request)
-    : request_(request),
-      nodes_(request.node.body.empty() ? std::span(&request.node, 1)
-                                       : std::span(request.node.body)) {}
+    : request_(request), nodes_(ops::ops_of(request.node)) {}
 
 const ir::Node* TreeOperands::source(const ir::Node& reader, std::size_t operand) const {
   const auto found = std::ranges::find(nodes_, reader.inputs[operand], &ir::Node::output);

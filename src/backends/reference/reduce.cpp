@@ -1,6 +1,5 @@
 #include "ops/reduce.h"
 
-#include <algorithm>
 #include <cmath>
 #include <numeric>
 

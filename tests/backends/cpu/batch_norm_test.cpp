@@ -126,7 +126,7 @@ class FusedBatchNorm {
     Values dscale(channels_);
     Values dbias(channels_);
     batch_norm_parameter_gradients(op, dscale.data(), dbias.data(), scratch_.get(), kThreads);
-    batch_norm_input_gradient(op, BatchGradients{dscale.data(), dbias.data(), rows_}, dx.data(),
+    batch_norm_input_gradient(op, BatchGradients{dscale.data(), dbias.data()}, dx.data(),
                               scratch_.get(), kThreads);
 
     Exact g;

@@ -39,7 +39,7 @@ struct Example {
   std::vector<double> dx = std::vector<double>(x.size());
   std::vector<double> dw = std::vector<double>(weights.size());
 
-  void add_tap(int64_t in_pixel, int64_t out_pixel, int64_t tap, InputClip clip) {
+  void add_tap(int64_t in_pixel, int64_t out_pixel, int64_t tap, Clip clip) {
     const int64_t depth = s.in_channels / s.groups;
     const int64_t taps = s.taps();
     for (int64_t o = 0; o < s.out_channels; ++o) {
@@ -59,7 +59,7 @@ struct Example {
     }
   }
 
-  void solve(InputClip clip, bool biased) {
+  void solve(Clip clip, bool biased) {
     for (int64_t i = 0; i < dy.size() && biased; ++i) y[i] = bias.data()[i % s.out_channels];
     for (int64_t pixel = 0; pixel < s.out_pixels(); ++pixel) {
       const int64_t line = pixel / s.columns.output;
@@ -116,11 +116,11 @@ testing::Message describe(const ConvShape& s) {
   return text;
 }
 
-void check(const ConvShape& shape, Prepare prepare, std::optional<InputClip> clip = {}) {
+void check(const ConvShape& shape, Prepare prepare, std::optional<Clip> clip = {}) {
   SCOPED_TRACE(describe(shape));
   const bool biased = shape.batch % 2 == 1;
   Example example{shape};
-  example.solve(clip.value_or(InputClip()), biased);
+  example.solve(clip.value_or(Clip()), biased);
   const auto check_passes = [&](int threads) {
     check_pass(example, {shape, ConvPass::kForward, threads, biased, true, clip}, prepare);
     check_pass(example, {shape, ConvPass::kDataGradient, threads, false, false, clip}, prepare);
@@ -189,9 +189,9 @@ TEST(ConvKernels, Depthwise) {
   for (int i = 0; i < 40; ++i) {
     const int64_t channels = r.between(1, 40);
     check({r.between(1, 3), channels, channels, channels, r.any_axis(3), r.any_axis(3)},
-          prepare_depthwise_conv, i % 2 == 0 ? std::optional(InputClip{0.1F, 0.7F}) : std::nullopt);
+          prepare_depthwise_conv, i % 2 == 0 ? std::optional(Clip{0.1F, 0.7F}) : std::nullopt);
   }
-  check(square(5, 48, 48, axis(11, 3, 1, 1, 1), 48), prepare_depthwise_conv, InputClip{.low = 0});
+  check(square(5, 48, 48, axis(11, 3, 1, 1, 1), 48), prepare_depthwise_conv, Clip{.low = 0});
   check(square(2, 37, 37, axis(33, 3, 2, 1, 1), 37), prepare_depthwise_conv);
 }
 

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "backends/cpu/kernels/attention_rows.h"
+#include "backends/cpu/kernels/blocking.h"
 #include "backends/cpu/kernels/gemm_tiles.h"
 #include "base/ints.h"
 #include "base/parallel.h"
@@ -18,7 +19,6 @@ using std::int64_t;
 constexpr int64_t kBlockQueries = 8 * kTileRows;
 // Products take this many keys at a time, so that their panels stay in cache.
 constexpr int64_t kBlockKeys = 16 * kWidestPanel;
-constexpr int64_t kLineFloats = 16;
 
 /// One task's share of the scratch. Given no scratch, it only measures.
 class Workspace {

@@ -14,7 +14,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "backends/cpu/kernels/math-inl.h"
+#include "backends/cpu/kernels/simd-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::HWY_NAMESPACE {
@@ -60,10 +60,6 @@ HWY_INLINE void write(Part part, Floats v, float* to) {
   part.store(v, to);
 }
 
-HWY_INLINE Floats behind_clip(Floats dy, Floats y, Floats low, Floats high) {
-  return hn::IfThenElseZero(hn::And(hn::Gt(y, low), hn::Lt(y, high)), dy);
-}
-
 // Below, per-column arrays are padded to whole vectors.
 
 // Sums x and x². A block is summed relative to its first line, so that float sees only the spread;
@@ -98,7 +94,7 @@ void sum_moments(const ChannelLines& lines, const float* x, Range range, ColumnS
 
 void normalize_lines(const BatchNorm& op, LineAffine own, LineAffine shortcut, Range range,
                      float* y) {
-  const Clip bounds = op.clip.value_or(Clip{-kInfinity, kInfinity});
+  const Clip bounds = op.clip.value_or(Clip());
   const Floats low = splat(bounds.low);
   const Floats high = splat(bounds.high);
   const float* x = op.x;
@@ -314,7 +310,7 @@ void batch_norm_input_gradient(const BatchNormBackward& op, std::optional<BatchG
   const float* mean = columns.copy(op.norm.mean);
   LineAffine through_statistics;
   if (batch) {
-    const float share = -1 / static_cast<float>(batch->rows);
+    const float share = -1 / static_cast<float>(op.rows);
     through_statistics.factor = columns.make([&](std::int64_t c) {
       return share * batch->dscale[c] * op.norm.inverse_std[c] * own.factor[c];
     });

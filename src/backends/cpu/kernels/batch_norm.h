@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "backends/cpu/kernels/clip.h"
+
 // Batch norm of dense channels-last matrices, in parts that a fused kernel can recombine.
 namespace oarlock::cpu {
 
@@ -19,12 +21,6 @@ struct Normalization {
 /// bits of `batch_norm`.
 void fold_normalization(const Normalization& norm, std::int64_t channels, float* factor,
                         float* shift);
-
-/// ReLU is {0, infinity}. The gradient passes strictly between the bounds.
-struct Clip {
-  float low = 0;
-  float high = 0;
-};
 
 /// y = clip(norm(x) + residual_norm(residual)); all but norm(x) is optional.
 struct BatchNorm {
@@ -47,7 +43,7 @@ void batch_statistics(std::int64_t rows, std::int64_t channels, const float* x, 
 /// `y` may be `x` or the residual.
 void batch_norm(const BatchNorm& op, float* y, void* scratch, int threads);
 
-/// The gradient takes two sweeps, and replicas can add up `dscale` and `dbias` between them.
+/// The gradient takes two sweeps, since that of `x` needs the sums over the whole batch.
 struct BatchNormBackward {
   std::int64_t rows = 0;
   std::int64_t channels = 0;
@@ -68,11 +64,10 @@ struct BatchNormBackward {
 void batch_norm_parameter_gradients(const BatchNormBackward& op, float* dscale, float* dbias,
                                     void* scratch, int threads);
 
-/// The results of the first sweep, and how many rows they and the statistics cover.
+/// The results of the first sweep.
 struct BatchGradients {
   const float* dscale = nullptr;
   const float* dbias = nullptr;
-  std::int64_t rows = 0;
 };
 
 /// The second sweep. Without `batch` the statistics are constants, as in evaluation. `dx` may be

@@ -1,22 +1,21 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
+
+#include "backends/cpu/kernels/clip.h"
 
 namespace oarlock::cpu {
 
-/// What becomes of a sum as it is stored: clip(sum + residual). NaN stays NaN.
+/// What becomes of a sum as it is stored: clip(sum + residual).
 struct Finish {
   /// Laid out like the result, which it may be.
   const float* residual = nullptr;
-  float low = -std::numeric_limits<float>::infinity();
-  float high = std::numeric_limits<float>::infinity();
+  Clip clip;
 
-  bool clips() const { return low != Finish().low || high != Finish().high; }
-  bool does_anything() const { return residual != nullptr || clips(); }
+  bool does_anything() const { return residual != nullptr || clip.does_anything(); }
   /// For the part of the result that begins at `offset`.
   Finish from(std::int64_t offset) const {
-    return {residual != nullptr ? residual + offset : nullptr, low, high};
+    return {residual != nullptr ? residual + offset : nullptr, clip};
   }
 };
 

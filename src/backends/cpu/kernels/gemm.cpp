@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "backends/cpu/kernels/blocking.h"
 #include "backends/cpu/kernels/gemm_tiles.h"
 #include "base/ints.h"
 
@@ -19,7 +20,6 @@ constexpr int64_t kWidestBlock = 1024;
 // Rows go in bands: the unit in which a transposed A is copied and the epilogue is called.
 constexpr int64_t kBandRows = 8 * kTileRows;
 constexpr int64_t kBandFloats = 6144;
-constexpr int64_t kLineFloats = 16;
 constexpr int64_t kFirstLevelFloats = 6144;
 
 // Piece `index` of `pieces` nearly even ones, cut at multiples of `unit`.
@@ -28,8 +28,6 @@ Range piece_of(int64_t count, int64_t unit, int64_t index, int64_t pieces) {
   return {units * index / pieces * unit,
           index + 1 == pieces ? count : units * (index + 1) / pieces * unit};
 }
-
-Range shifted(Range range, int64_t by) { return {range.begin + by, range.end + by}; }
 
 // The part of the product that falls in `rows` and `columns`, summed over `depth`.
 Gemm part_of(const Gemm& whole, Range rows, Range columns, Range depth) {
@@ -190,13 +188,12 @@ struct Split {
 
 // Rough cycles of the slowest task.
 double cost_of(Split split, int64_t m, int64_t n, int64_t k) {
-  constexpr double kRegion = 5000;
   const auto rows = static_cast<double>(ceil_div(m, split.rows));
   const auto columns = static_cast<double>(round_up(ceil_div(n, split.columns), kLineFloats));
   const auto depth = static_cast<double>(ceil_div(k, split.depth));
   const double work = rows * columns * depth / 16 + (0.4 * columns + 0.25 * rows) * depth;
-  const double summing = split.depth > 1 ? kRegion + rows * columns : 0;
-  return work + summing + (split.tasks() > 1 ? kRegion : 0);
+  const double summing = split.depth > 1 ? kParallelRegionCycles + rows * columns : 0;
+  return work + summing + (split.tasks() > 1 ? kParallelRegionCycles : 0);
 }
 
 Split choose_split(int64_t m, int64_t n, int64_t k, int threads) {

@@ -20,8 +20,6 @@ namespace {
 
 using std::int64_t;
 
-constexpr int64_t kPanel = 2 * kLanes;
-
 int64_t panel_width_simd() { return kPanel; }
 
 constexpr int64_t kUnroll = 4;
@@ -185,9 +183,7 @@ void multiply_panels_simd(const Gemm& product, const Panels& b, const Lookahead&
       multiply_strip<1>, multiply_strip<2>, multiply_strip<3>,
       multiply_strip<4>, multiply_strip<5>, multiply_strip<6>};
   for (int64_t row = 0; row < product.m;) {
-    // Under four rows cannot hide the latency of a multiply-add, so the last two strips share.
-    const int64_t left = product.m - row;
-    const int64_t rows = left <= kTileRows ? left : std::clamp<int64_t>(left - 4, 4, kTileRows);
+    const int64_t rows = strip_rows(product.m - row);
     kStrips[rows - 1](product, b, row, streams);
     row += rows;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -10,6 +11,12 @@ namespace oarlock::cpu {
 
 /// The register tile is this many rows by one panel.
 inline constexpr std::int64_t kTileRows = 6;
+
+/// How many of the rows that are `left` the next strip of tiles takes. Under four rows cannot hide
+/// the latency of a multiply-add, so the last two strips share.
+inline std::int64_t strip_rows(std::int64_t left) {
+  return left <= kTileRows ? left : std::clamp<std::int64_t>(left - 4, 4, kTileRows);
+}
 
 /// A panel is two vectors wide. Buffers are sized for the widest, so that they suit any target.
 inline constexpr std::int64_t kWidestVector = 16;

@@ -22,6 +22,8 @@ namespace oarlock::cpu::HWY_NAMESPACE {
 
 inline constexpr FloatTag kTag;
 inline constexpr std::int64_t kLanes = hn::MaxLanes(kTag);
+/// The columns of a register tile.
+inline constexpr std::int64_t kPanel = 2 * kLanes;
 
 // Moves a pointer where the optimiser cannot follow. It would otherwise work out every address of
 // an unrolled tile beforehand, and run out of registers.
@@ -46,15 +48,6 @@ HWY_INLINE void add_product(Floats& sum, Floats a, Floats b) {
   asm("vfmadd231ps %2, %1, %0" : "+x"(sum.raw) : "x"(a.raw), "x"(b.raw));
 #else
   sum = hn::MulAdd(a, b, sum);
-#endif
-}
-
-/// Keeps a NaN. Highway's Min and Max do not promise that, but x86's give their second operand.
-HWY_INLINE Floats clipped(Floats x, Floats low, Floats high) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
-  return hn::Min(high, hn::Max(low, x));
-#else
-  return hn::IfThenElse(hn::Lt(x, low), low, hn::IfThenElse(hn::Gt(x, high), high, x));
 #endif
 }
 

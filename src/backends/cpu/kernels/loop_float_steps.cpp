@@ -1,6 +1,4 @@
 #include <algorithm>
-#include <cmath>
-#include <utility>
 
 #include "backends/cpu/kernels/loop_steps.h"
 
@@ -120,9 +118,8 @@ void clip_step(const Step& step, const Tile& tile) {
 }
 
 void clip_grad_step(const Step& step, const Tile& tile) {
-  const auto pass = [low = step.low, high = step.high](Floats dy, Floats y) HWY_ATTR {
-    return hn::IfThenElseZero(hn::And(hn::Gt(y, splat(low)), hn::Lt(y, splat(high))), dy);
-  };
+  const auto pass = [low = step.low, high = step.high](Floats dy, Floats y)
+                        HWY_ATTR { return behind_clip(dy, y, splat(low), splat(high)); };
   map_unrolled(tile.size(), step.out(tile), pass, step.in(tile), step.in(tile, 1));
 }
 

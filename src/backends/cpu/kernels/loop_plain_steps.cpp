@@ -1,7 +1,6 @@
 // The steps that plain loops serve well: integers, conversions and moves.
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 #include "backends/cpu/kernels/gemm_tiles.h"
 #include "backends/cpu/kernels/half.h"

@@ -17,21 +17,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::HWY_NAMESPACE {
 
-// The x86 instructions give their second operand when either is NaN; other targets differ.
-inline constexpr bool kMinMaxKeepSecond =
-    HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128;
-
-/// These three keep a NaN in `x`, but not one in a bound.
-HWY_INLINE Floats at_least(Floats x, Floats low) {
-  return kMinMaxKeepSecond ? hn::Max(low, x) : hn::IfThenElse(hn::Lt(x, low), low, x);
-}
-HWY_INLINE Floats at_most(Floats x, Floats high) {
-  return kMinMaxKeepSecond ? hn::Min(high, x) : hn::IfThenElse(hn::Gt(x, high), high, x);
-}
-HWY_INLINE Floats clip(Floats x, Floats low, Floats high) {
-  return at_most(at_least(x, low), high);
-}
-
 /// These two keep a NaN in either operand.
 HWY_INLINE Floats maximum(Floats a, Floats b) {
   return hn::IfThenElse(hn::IsNaN(b), b, at_least(a, b));

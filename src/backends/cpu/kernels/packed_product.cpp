@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "backends/cpu/kernels/blocking.h"
 #include "backends/cpu/kernels/gemm_tiles.h"
 #include "base/ints.h"
 #include "base/memory.h"
@@ -20,7 +21,6 @@ namespace {
 
 using std::int64_t;
 
-constexpr int64_t kPanel = 2 * kLanes;
 constexpr int64_t kUnroll = 4;
 constexpr int64_t kFloatBytes = sizeof(float);
 
@@ -45,11 +45,11 @@ HWY_INLINE void store_tile(const PackedProduct& product, int64_t row, int64_t co
       }
     }
   }
-  if (product.finish.clips()) {
-    const Floats low = splat(product.finish.low);
-    const Floats high = splat(product.finish.high);
+  if (product.finish.clip.does_anything()) {
+    const Floats low = splat(product.finish.clip.low);
+    const Floats high = splat(product.finish.clip.high);
     OARLOCK_UNROLL for (auto& line : sums) {
-      OARLOCK_UNROLL for (Floats& sum : line) sum = clipped(sum, low, high);
+      OARLOCK_UNROLL for (Floats& sum : line) sum = clip(sum, low, high);
     }
   }
   float* c = product.c + row * ldc + column;
@@ -131,9 +131,7 @@ void multiply_strips(const PackedProduct& product, const float* next, int64_t co
       {reinterpret_cast<int64_t>(next), pace(count, in_strip * ceil_div(product.m, kTileRows))},
       {0, pace(kTileRows * product.lda, in_strip)}};
   for (int64_t row = 0; row < product.m;) {
-    // Under four rows cannot hide the latency of a multiply-add, so the last two strips share.
-    const int64_t left = product.m - row;
-    const int64_t rows = left <= kTileRows ? left : std::clamp<int64_t>(left - 4, 4, kTileRows);
+    const int64_t rows = strip_rows(product.m - row);
     hints[1].address =
         reinterpret_cast<int64_t>(product.a) + (row + rows) * product.lda * kFloatBytes;
     kStrips[rows - 1](product, row, hints);
@@ -141,6 +139,7 @@ void multiply_strips(const PackedProduct& product, const float* next, int64_t co
   }
 }
 
+// Fetches `count` floats at `next` meanwhile.
 void multiply_block(const PackedProduct& product, const float* next, int64_t count) {
   if (product.rows != nullptr) return multiply_strips<true>(product, next, count);
   multiply_strips<false>(product, next, count);
@@ -150,7 +149,7 @@ void finish_simd(float* y, int64_t count, Finish finish) {
   for_each_vector(count, [&](int64_t i, auto part) HWY_ATTR {
     Floats sum = part.load(y + i);
     if (finish.residual != nullptr) sum = hn::Add(sum, part.load(finish.residual + i));
-    part.store(clipped(sum, splat(finish.low), splat(finish.high)), y + i);
+    part.store(clip(sum, splat(finish.clip.low), splat(finish.clip.high)), y + i);
   });
 }
 
@@ -196,7 +195,6 @@ PackedProduct PackedProduct::part(Range part_rows, Range columns) const {
 // In cycles of the slowest task. Rows are cheaper to share than columns: the next kernel then finds
 // them in the same core's cache.
 ProductGrid::ProductGrid(int64_t m, int64_t n, int64_t k, int threads) : m_(m), n_(n) {
-  constexpr double kRegion = 5000;
   const int64_t panels = ceil_div(n, kWidestPanel);
   double least = std::numeric_limits<double>::infinity();
   const auto consider = [&](int row_parts, int column_parts) {
@@ -206,7 +204,7 @@ ProductGrid::ProductGrid(int64_t m, int64_t n, int64_t k, int threads) : m_(m), 
     const double cost =
         (rows * columns / 16 + 0.25 * columns + 0.25 * rows) * static_cast<double>(k) +
         (column_parts > 1 ? 0.125 * rows * columns : 0) +
-        (row_parts * column_parts > 1 ? kRegion : 0);
+        (row_parts * column_parts > 1 ? kParallelRegionCycles : 0);
     if (cost >= least) return;
     least = cost;
     row_parts_ = row_parts;
@@ -236,17 +234,14 @@ void multiply_packed(const PackedProduct& product, GemmEpilogue epilogue) {
       const int64_t end = std::min(column + width, product.n);
       const int64_t next = end % product.n;
       const bool is_last = next == 0 && (column == 0 || rows.end == product.m);
-      multiply_packed_block(product.part(rows, {column, end}), product.panels + next * product.k,
-                            is_last ? 0 : std::min(width, product.n - next) * product.k);
+      const PackedProduct block = product.part(rows, {column, end});
+      const int64_t ahead = is_last ? 0 : std::min(width, product.n - next) * product.k;
+      HWY_DYNAMIC_DISPATCH(multiply_block)(block, product.panels + next * product.k, ahead);
       if (!epilogue || (next != 0 && end - unfinished < kEpilogueColumns)) continue;
       epilogue(rows, {unfinished, end}, 0);
       unfinished = end;
     }
   }
-}
-
-void multiply_packed_block(const PackedProduct& product, const float* next, int64_t count) {
-  HWY_DYNAMIC_DISPATCH(multiply_block)(product, next, count);
 }
 
 void finish_floats(float* y, int64_t count, const Finish& finish) {

@@ -52,9 +52,6 @@ class ProductGrid {
 /// On the calling thread, block by block. The epilogue's task is 0.
 void multiply_packed(const PackedProduct& product, GemmEpilogue epilogue = {});
 
-/// The same without blocks, fetching `count` floats at `next` meanwhile.
-void multiply_packed_block(const PackedProduct& product, const float* next, std::int64_t count);
-
 /// y = finish(y).
 void finish_floats(float* y, std::int64_t count, const Finish& finish);
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/kernels/blocking.h"
 #include "base/ints.h"
 #include "base/parallel.h"
 
@@ -173,12 +174,11 @@ int tasks_for(const Pool& op, int threads) {
 /// overlap, so tasks take whole images or, where those are few, whole cache lines of channels.
 void spread_images(const Pool& op, float* dx, int threads,
                    FunctionRef<void(std::int64_t, float*, Range)> spread) {
-  constexpr std::int64_t kLine = 16;
   const int tasks = tasks_for(op, threads);
   const std::int64_t pixels = op.height * op.width;
   const std::int64_t outputs = std::ssize(op.rows) * std::ssize(op.columns) * op.channels;
-  const std::int64_t slice =
-      round_up(ceil_div(op.channels, ceil_div(tasks, std::max<std::int64_t>(op.images, 1))), kLine);
+  const std::int64_t slice = round_up(
+      ceil_div(op.channels, ceil_div(tasks, std::max<std::int64_t>(op.images, 1))), kLineFloats);
   const std::int64_t slices = slice == 0 ? 0 : ceil_div(op.channels, slice);
   parallel_for(op.images * slices, tasks, [&](Range units, int) {
     for (std::int64_t unit = units.begin; unit < units.end; ++unit) {

@@ -30,6 +30,26 @@ HWY_INLINE Floats splat(float x) { return hn::Set(FloatTag(), x); }
 HWY_INLINE Floats zeros() { return hn::Zero(FloatTag()); }
 HWY_INLINE float sum_of_lanes(Floats v) { return hn::GetLane(hn::SumOfLanes(FloatTag(), v)); }
 
+// The x86 instructions give their second operand when either is NaN; other targets differ.
+inline constexpr bool kMinMaxKeepSecond =
+    HWY_ARCH_X86 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128;
+
+/// These three keep a NaN in `x`, but not one in a bound.
+HWY_INLINE Floats at_least(Floats x, Floats low) {
+  return kMinMaxKeepSecond ? hn::Max(low, x) : hn::IfThenElse(hn::Lt(x, low), low, x);
+}
+HWY_INLINE Floats at_most(Floats x, Floats high) {
+  return kMinMaxKeepSecond ? hn::Min(high, x) : hn::IfThenElse(hn::Gt(x, high), high, x);
+}
+HWY_INLINE Floats clip(Floats x, Floats low, Floats high) {
+  return at_most(at_least(x, low), high);
+}
+
+/// The gradient of `clip`, where `y` is its operand or its result.
+HWY_INLINE Floats behind_clip(Floats dy, Floats y, Floats low, Floats high) {
+  return hn::IfThenElseZero(hn::And(hn::Gt(y, low), hn::Lt(y, high)), dy);
+}
+
 /// Access to all the lanes of a vector, at any address. `T` is any type of four bytes.
 struct Whole {
   template <class T>

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/kernels/blocking.h"
 #include "base/ints.h"
 #include "base/parallel.h"
 
@@ -95,16 +96,15 @@ HWY_EXPORT(update_range);
 void update_parameters(const UpdateRule& rule, std::span<const ParameterUpdate> updates,
                        int threads) {
   // Tasks take whole cache lines, so that their vectors stay aligned.
-  constexpr std::int64_t kLine = 16;
   std::int64_t lines = 0;
-  for (const ParameterUpdate& update : updates) lines += ceil_div(update.size, kLine);
-  parallel_for(lines, threads_for(2 * kLine * lines, threads), [&](Range share, int) {
+  for (const ParameterUpdate& update : updates) lines += ceil_div(update.size, kLineFloats);
+  parallel_for(lines, threads_for(2 * kLineFloats * lines, threads), [&](Range share, int) {
     std::int64_t start = 0;
     for (const ParameterUpdate& update : updates) {
-      const Range own{std::max<std::int64_t>((share.begin - start) * kLine, 0),
-                      std::min((share.end - start) * kLine, update.size)};
+      const Range own{std::max<std::int64_t>((share.begin - start) * kLineFloats, 0),
+                      std::min((share.end - start) * kLineFloats, update.size)};
       if (own.size() > 0) HWY_DYNAMIC_DISPATCH(update_range)(rule, update, own);
-      start += ceil_div(update.size, kLine);
+      start += ceil_div(update.size, kLineFloats);
     }
   });
 }

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <cstdint>
-#include <limits>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "backends/cpu/kernels/clip.h"
 #include "backends/cpu/kernels/finish.h"
 
 // Two-dimensional convolution. Activations are dense NHWC; weights and their gradients dense OIHW.
@@ -24,6 +24,10 @@ struct ConvAxis {
 
   std::int64_t source(std::int64_t o, std::int64_t tap) const {
     return o * stride - pad + tap * dilation;
+  }
+  /// How many inputs, padding included, lie under the first `outputs`.
+  std::int64_t extent(std::int64_t outputs) const {
+    return source(outputs - 1, kernel - 1) + pad + 1;
   }
 };
 
@@ -47,11 +51,6 @@ struct ConvShape {
 
 enum class ConvPass : std::uint8_t { kForward, kDataGradient, kWeightGradient };
 
-struct InputClip {
-  float low = -std::numeric_limits<float>::infinity();
-  float high = std::numeric_limits<float>::infinity();
-};
-
 /// x * factor + shift, with one value of each for a channel. Without a factor it is x.
 struct ChannelAffine {
   const float* factor = nullptr;
@@ -65,7 +64,7 @@ struct ConvProblem {
   bool bias = false;        ///< forward only
   bool statistics = false;  ///< forward only: also give each output channel's mean and variance
   /// Depthwise only: the convolution is of clip(x), and the data gradient is with respect to x.
-  std::optional<InputClip> clip;
+  std::optional<Clip> clip;
   bool winograd = true;  ///< whether it may be chosen
   /// Forward only, without statistics or a clip: the weights are the same in every run.
   bool may_pack = false;

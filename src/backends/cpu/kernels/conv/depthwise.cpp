@@ -96,9 +96,7 @@ class RowRing {
 class DepthwiseConv final : public ConvKernel {
  public:
   explicit DepthwiseConv(const ConvProblem& problem)
-      : ConvKernel(problem),
-        ring_(ring_layout(problem)),
-        clip_(problem.clip.value_or(InputClip())) {
+      : ConvKernel(problem), ring_(ring_layout(problem)), clip_(problem.clip.value_or(Clip())) {
     rows_ = reserve(ring_.slots * ring_.row_floats, tasks());
     held_ = reserve_bytes(ring_.slots * int64_t{sizeof(int64_t)}, tasks());
     taps_ = reserve_bytes(shape().taps() * int64_t{sizeof(DepthwiseTap)}, tasks());
@@ -238,7 +236,7 @@ class DepthwiseConv final : public ConvKernel {
   }
 
   RingLayout ring_;
-  InputClip clip_;
+  Clip clip_;
   Buffer rows_;
   Buffer held_;
   Buffer taps_;

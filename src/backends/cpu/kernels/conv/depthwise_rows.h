@@ -13,7 +13,7 @@ namespace oarlock::cpu {
 /// clip(affine(x)).
 struct Activation {
   ChannelAffine affine;
-  InputClip clip;
+  Clip clip;
 };
 
 /// Copies `pixels` dense pixels of activation(from) to `to`, where they lie `pitch` apart.
@@ -41,7 +41,7 @@ struct DepthwiseResult {
   float* to = nullptr;
   const float* bias = nullptr;
   const float* gate = nullptr;  ///< laid out like `to`; the result is zero where `clip` clips it
-  InputClip clip;
+  Clip clip;
 };
 
 /// Writes the sum over the taps of input times weight.

@@ -15,11 +15,6 @@ namespace {
 
 using std::int64_t;
 
-// How many inputs, padding included, lie under the first `outputs`.
-int64_t extent_of(const ConvAxis& axis, int64_t outputs) {
-  return axis.source(outputs - 1, axis.kernel - 1) + axis.pad + 1;
-}
-
 // A band of the output stays in the first-level cache.
 int64_t rows_in_a_band(const ConvShape& s) {
   const int64_t fitting = std::max<int64_t>(6144 / (s.columns.output * s.out_channels), 1);
@@ -32,7 +27,7 @@ class IndexedConv final : public ConvKernel {
       : ConvKernel(problem),
         band_rows_(rows_in_a_band(shape())),
         bands_(ceil_div(shape().rows.output, band_rows_)),
-        line_floats_(extent_of(shape().columns, shape().columns.output) * shape().in_channels),
+        line_floats_(shape().columns.extent(shape().columns.output) * shape().in_channels),
         pitch_(round_up(shape().out_channels, kWidestVector)) {
     const ConvShape& s = shape();
     const auto offset = [&](int64_t y, int64_t x) { return y * line_floats_ + x * s.in_channels; };
@@ -45,7 +40,7 @@ class IndexedConv final : public ConvKernel {
       taps_.push_back(i / s.taps() + offset(tap / s.columns.kernel * s.rows.dilation,
                                             tap % s.columns.kernel * s.columns.dilation));
     }
-    padded_ = reserve(extent_of(s.rows, band_rows_) * line_floats_, tasks());
+    padded_ = reserve(s.rows.extent(band_rows_) * line_floats_, tasks());
     filters_ = reserve(filter_floats(), tasks());
     dy_ = reserve(std::ssize(pixels_) * s.out_channels + kWidestVector, tasks());
   }
@@ -100,7 +95,7 @@ class IndexedConv final : public ConvKernel {
     const int64_t row_floats = s.columns.input * s.in_channels;
     const int64_t before = std::min(s.columns.pad * s.in_channels, line_floats_);
     const int64_t count = std::min(row_floats, line_floats_ - before);
-    for (int64_t line = 0; line < extent_of(s.rows, rows); ++line) {
+    for (int64_t line = 0; line < s.rows.extent(rows); ++line) {
       const int64_t y = s.rows.source(first, 0) + line;
       float* to = padded + line * line_floats_ + before;
       if (y >= 0 && y < s.rows.input) {

@@ -66,16 +66,15 @@ HWY_NOINLINE void multiply_tile(const IndexedProduct& product, int64_t row, int6
 // first, and the rows in order.
 void multiply(const IndexedProduct product) {
   constexpr int64_t kBand = 18;
-  constexpr int64_t kPair = 2 * kLanes;
   const int64_t rows = std::ssize(product.rows);
-  const int64_t paired = (product.columns + kLanes - 1) / kPair * kPair;
+  const int64_t paired = (product.columns + kLanes - 1) / kPanel * kPanel;
   for (int64_t band = 0; band < rows; band += kBand) {
     const int64_t end = std::min(band + kBand, rows);
     for (int64_t row = band; row < end && paired < product.columns; row += 9) {
       multiply_tile<9, 1>(product, row, paired);
     }
     for (int64_t row = band; row < end; row += 6) {
-      for (int64_t column = paired - kPair; column >= 0; column -= kPair) {
+      for (int64_t column = paired - kPanel; column >= 0; column -= kPanel) {
         multiply_tile<6, 2>(product, row, column);
       }
     }

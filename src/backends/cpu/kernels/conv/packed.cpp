@@ -17,10 +17,7 @@ using std::int64_t;
 
 constexpr int64_t kMostPixels = 1536;
 
-// How many inputs, padding included, lie under all the outputs.
-int64_t extent_of(const ConvAxis& axis) {
-  return axis.source(axis.output - 1, axis.kernel - 1) + axis.pad + 1;
-}
+int64_t extent_of(const ConvAxis& axis) { return axis.extent(axis.output); }
 
 bool is_padded(const ConvAxis& axis) { return axis.pad > 0 || extent_of(axis) > axis.input; }
 

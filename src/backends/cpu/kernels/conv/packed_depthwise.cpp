@@ -38,8 +38,8 @@ template <int kTaps, int kStride>
 HWY_INLINE HWY_FLATTEN void convolve_pixels(const Window window, int64_t channels, int64_t pixels,
                                             const float* bias, float* y, const Finish finish,
                                             int64_t ahead) {
-  const Floats low = splat(finish.low);
-  const Floats high = splat(finish.high);
+  const Floats low = splat(finish.clip.low);
+  const Floats high = splat(finish.clip.high);
   for_each_vector(channels, [&](int64_t c, auto part) HWY_ATTR {
     Floats sums[kPixels];
     const Floats start = load_or(part, bias, c, 0);
@@ -68,7 +68,7 @@ HWY_INLINE HWY_FLATTEN void convolve_pixels(const Window window, int64_t channel
     OARLOCK_UNROLL for (int i = 0; i < kPixels; ++i, advance(at, channels)) {
       if (i == pixels) break;
       if (finish.residual != nullptr) sums[i] = hn::Add(sums[i], part.load(finish.residual + at));
-      part.store(clipped(sums[i], low, high), y + at);
+      part.store(clip(sums[i], low, high), y + at);
     }
   });
 }

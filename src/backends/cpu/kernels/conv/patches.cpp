@@ -15,7 +15,7 @@ namespace {
 using std::int64_t;
 
 std::vector<float> inside_of_padded_row(const ConvShape& s) {
-  const int64_t padded = (s.columns.output - 1) * s.columns.stride + s.columns.kernel;
+  const int64_t padded = s.columns.extent(s.columns.output);
   std::vector<float> inside(padded * s.in_channels + kWidestVector);
   for (int64_t i = 0; i < padded * s.in_channels; ++i) {
     const int64_t column = i / s.in_channels - s.columns.pad;

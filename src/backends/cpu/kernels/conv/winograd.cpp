@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <vector>
 
+#include "backends/cpu/kernels/blocking.h"
 #include "backends/cpu/kernels/conv/algorithms.h"
 #include "backends/cpu/kernels/conv/winograd_blocks.h"
 #include "backends/cpu/kernels/gemm_tiles.h"
@@ -96,8 +97,8 @@ class WinogradConv final : public ConvKernel {
       for (int64_t i = 0; i < in_.count(); ++i) {
         const Range rows = share_of(in_[i].size(), task, tasks());
         for (int64_t o = 0; o < out_.count(); ++o) {
-          take_filters(run.operands.weights, {in_[i].begin + rows.begin, in_[i].begin + rows.end},
-                       out_[o], filters_at(i, o).from_row(rows.begin), taps_.in(run.scratch, task));
+          take_filters(run.operands.weights, shifted(rows, in_[i].begin), out_[o],
+                       filters_at(i, o).from_row(rows.begin), taps_.in(run.scratch, task));
         }
       }
     });
@@ -121,7 +122,7 @@ class WinogradConv final : public ConvKernel {
   void share_windows(const Run& run, Range tiles) const {
     float* windows = windows_.in(run.scratch);
     parallel_for(tiles.size(), tasks(), [&](Range own, int) {
-      take_windows(run, {tiles.begin + own.begin, tiles.begin + own.end}, windows, own.begin);
+      take_windows(run, shifted(own, tiles.begin), windows, own.begin);
     });
     parallel_for(out_.count(), tasks(), [&](Range blocks, int task) {
       const Spectra filters = filter_layout_.at(filters_.in(run.scratch, task));

@@ -191,8 +191,8 @@ void points_to_finished_tiles(const TiledImages& grid, Spectra from, TileBlock b
                               const TileDestination& to) {
   std::array<float, kWinogradChannels> discarded;
   static constexpr std::array<float, kWinogradChannels> kZeros{};
-  const Floats low = splat(to.finish.low);
-  const Floats high = splat(to.finish.high);
+  const Floats low = splat(to.finish.clip.low);
+  const Floats high = splat(to.finish.clip.high);
   for (int64_t tile = block.tiles.begin; tile < block.tiles.end; ++tile, from = from.from_row(1)) {
     const auto pixels = pixels_of<4>(grid, to.y + block.channels.begin, tile, discarded.data());
     std::array<const float*, pixels.size()> residuals;
@@ -208,7 +208,7 @@ void points_to_finished_tiles(const TiledImages& grid, Spectra from, TileBlock b
                                        prefetch(pixels[i], c + 4 * grid.channels);
                                        const Floats sum =
                                            hn::Add(hn::Add(v, bias), part.load(residuals[i] + c));
-                                       part.store(clipped(sum, low, high), pixels[i] + c);
+                                       part.store(clip(sum, low, high), pixels[i] + c);
                                      });
     });
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "backends/cpu/kernels/blocking.h"
 #include "backends/cpu/kernels/conv/algorithms.h"
 #include "backends/cpu/kernels/conv/winograd_blocks.h"
 #include "backends/cpu/kernels/gemm_tiles.h"
@@ -57,8 +58,7 @@ class WinogradWeightGradient final : public ConvKernel {
                      [&](Range rows, int) { transform(operands, group, rows); });
         parallel_for(in_.count() * out_.count(), members, [&](Range blocks, int member) {
           const Spectra products = product_layout_.at(products_.in(scratch, team + member));
-          const Range part = share_of(group_, member, members);
-          const Range next{tiles.end + part.begin, tiles.end + part.end};
+          const Range next = shifted(share_of(group_, member, members), tiles.end);
           SlowFetch images(memory_under(grids_.windows, operands.x, next, grids_.tile_count),
                            memory_under(grids_.tiles, operands.dy, next, grids_.tile_count),
                            blocks.size() * kWinogradPoints);
@@ -79,7 +79,7 @@ class WinogradWeightGradient final : public ConvKernel {
   }
 
   void transform(const ConvOperands& operands, const Group& group, Range rows) const {
-    const Range tiles{group.tiles.begin + rows.begin, group.tiles.begin + rows.end};
+    const Range tiles = shifted(rows, group.tiles.begin);
     for (int64_t i = 0; i < in_.count(); ++i) {
       transform_windows(grids_.windows, operands.x, {tiles, in_[i]},
                         window_layout_.at(group.windows, i).from_row(rows.begin));
