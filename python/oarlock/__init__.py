@@ -35,8 +35,7 @@ from oarlock._lazy import LazyGuard
 from oarlock._model import Model
 from oarlock._parameters import ParamAttr, create_parameter
 from oarlock._size import Size
-from oarlock._variable import Parameter, Variable
-from oarlock.tensor.creation import (
+from oarlock._tensor.creation import (
     arange,
     assign,
     eye,
@@ -52,7 +51,7 @@ from oarlock.tensor.creation import (
     zeros,
     zeros_like,
 )
-from oarlock.tensor.logic import (
+from oarlock._tensor.logic import (
     equal,
     greater_equal,
     greater_than,
@@ -69,7 +68,7 @@ from oarlock.tensor.logic import (
     not_equal,
     where,
 )
-from oarlock.tensor.manipulation import (
+from oarlock._tensor.manipulation import (
     broadcast_to,
     chunk,
     concat,
@@ -98,7 +97,7 @@ from oarlock.tensor.manipulation import (
     unsqueeze,
     unstack,
 )
-from oarlock.tensor.math import (
+from oarlock._tensor.math import (
     abs,
     add,
     add_n,
@@ -137,7 +136,7 @@ from oarlock.tensor.math import (
     subtract,
     tanh,
 )
-from oarlock.tensor.reduction import (
+from oarlock._tensor.reduction import (
     all,
     amax,
     amin,
@@ -154,6 +153,7 @@ from oarlock.tensor.reduction import (
     topk,
     var,
 )
+from oarlock._variable import Parameter, Variable
 
 __all__ = [
     "CPUPlace",

@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 from oarlock import _core
 from oarlock._types import Array, ArrayLike
-from oarlock.nn.layer import Layer
+from oarlock.nn._layer import Layer
 
 Path: TypeAlias = str | os.PathLike[str]
 #: How a file stores Linear weights: "torch" is [out, in], and the others are [in, out].

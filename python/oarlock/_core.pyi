@@ -6,7 +6,7 @@ import numpy as np
 
 from oarlock._types import Array, DType
 from oarlock._variable import Parameter, Variable
-from oarlock.static.program import Program
+from oarlock.static._program import Program
 
 version: str
 

@@ -3,7 +3,7 @@
 from typing import Self
 
 from oarlock import _core
-from oarlock.static.program import Program
+from oarlock.static._program import Program
 
 
 class LazyGuard:

@@ -16,13 +16,13 @@ from oarlock._variable import Parameter
 from oarlock.callbacks import Callback, Logs, _to_logs
 from oarlock.io import DataLoader
 from oarlock.metric import Metric
-from oarlock.nn.layer import Lambda, Layer
+from oarlock.nn._layer import Lambda, Layer
 from oarlock.onnx import Network, export
 from oarlock.optimizer import GradientMerge, Optimizer
+from oarlock.static._compiler import BuildStrategy, CompileReport, _switches, report_of
+from oarlock.static._executor import Executor
+from oarlock.static._program import InputSpec
 from oarlock.static.amp import to_config
-from oarlock.static.compiler import BuildStrategy, CompileReport, _switches, report_of
-from oarlock.static.executor import Executor
-from oarlock.static.program import InputSpec
 
 Specs: TypeAlias = InputSpec | Sequence[InputSpec] | None
 Loss: TypeAlias = Callable[..., Any]

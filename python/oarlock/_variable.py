@@ -9,11 +9,11 @@ import numpy as np
 
 from oarlock import _core, _indexing
 from oarlock._bridge import Interned
+from oarlock._tensor import logic, manipulation, math, reduction
 from oarlock._types import Array, ArrayLike, DType, Operand
-from oarlock.tensor import logic, manipulation, math, reduction
 
 if TYPE_CHECKING:
-    from oarlock.static.program import Block
+    from oarlock.static._program import Block
 
 _Binary = Callable[[Operand, Operand], "Variable"]
 

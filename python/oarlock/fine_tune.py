@@ -12,13 +12,13 @@ from oarlock._checkpoint import Layout, Path, save
 from oarlock._framework import CPUPlace
 from oarlock._model import Model
 from oarlock._types import Array, ArrayLike
-from oarlock.io.dataset import NativeDataset
-from oarlock.io.readers import Data, DataOptions, _open
-from oarlock.io.text import Tokenizer, text_columns
+from oarlock.io._dataset import NativeDataset
+from oarlock.io._readers import Data, DataOptions, _open
+from oarlock.io._text import Tokenizer, text_columns
 from oarlock.metric import _Ready
-from oarlock.nn.layer import NativeLayer
+from oarlock.nn._layer import NativeLayer
 from oarlock.optimizer import Optimizer
-from oarlock.static.program import InputSpec
+from oarlock.static._program import InputSpec
 
 __all__ = ["Tuner"]
 

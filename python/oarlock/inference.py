@@ -11,10 +11,10 @@ from oarlock import _core
 from oarlock._arguments import only
 from oarlock._types import Array, ArrayLike, DType
 from oarlock.onnx._export import Specs, spec_fields
-from oarlock.static.compiler import CompileReport, report_of
+from oarlock.static._compiler import CompileReport, report_of
 
 if TYPE_CHECKING:
-    from oarlock.nn.layer import Layer
+    from oarlock.nn._layer import Layer
 
 __all__ = [
     "AnalysisConfig",

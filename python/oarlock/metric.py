@@ -9,7 +9,7 @@ from oarlock._arguments import only
 from oarlock._types import Array, ArrayLike
 from oarlock._variable import Variable
 from oarlock.nn._calling import call
-from oarlock.static.metric import accuracy
+from oarlock.static._metric import accuracy
 
 __all__ = ["Accuracy", "Auc", "Metric", "Precision", "Recall", "accuracy"]
 

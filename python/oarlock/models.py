@@ -1,7 +1,7 @@
 """Ready networks that give logits. Their weights start as PyTorch's layers would have them."""
 
 from oarlock import _core
-from oarlock.nn.layer import Layer, from_library
+from oarlock.nn._layer import Layer, from_library
 
 __all__ = ["gpt", "gpt_dropout", "lenet", "mlp", "mobilenetv2", "resnet18"]
 

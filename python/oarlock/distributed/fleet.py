@@ -7,9 +7,9 @@ from typing import Any
 
 from oarlock import _core
 from oarlock._arguments import only
-from oarlock.optimizer.optimizers import Optimizer
+from oarlock.optimizer._optimizers import Optimizer
+from oarlock.static._compiler import BuildStrategy, _switches
 from oarlock.static.amp import OptimizerWithMixedPrecision, to_config
-from oarlock.static.compiler import BuildStrategy, _switches
 
 __all__ = [
     "DistributedOptimizer",

@@ -1,9 +1,9 @@
 """Data sets, the DataLoader, readers and image transforms."""
 
 from oarlock.io import transforms
-from oarlock.io.dataset import Dataset, Subset, TensorDataset, Transformed, sample_rng
-from oarlock.io.loader import DataLoader
-from oarlock.io.readers import (
+from oarlock.io._dataset import Dataset, Subset, TensorDataset, Transformed, sample_rng
+from oarlock.io._loader import DataLoader
+from oarlock.io._readers import (
     Data,
     DataWarning,
     open_data,
@@ -16,7 +16,7 @@ from oarlock.io.readers import (
     write_npy,
     write_npz,
 )
-from oarlock.io.text import Encoding, Texts, Tokenizer
+from oarlock.io._text import Encoding, Texts, Tokenizer
 
 __all__ = [
     "Data",

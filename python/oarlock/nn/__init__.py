@@ -1,7 +1,7 @@
 """Layers, losses, initializers and gradient clipping."""
 
 from oarlock.nn import functional, initializer
-from oarlock.nn.activation import (
+from oarlock.nn._activation import (
     ELU,
     GELU,
     GLU,
@@ -24,8 +24,8 @@ from oarlock.nn.activation import (
     Swish,
     Tanh,
 )
-from oarlock.nn.clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
-from oarlock.nn.common import (
+from oarlock.nn._clip import ClipGradByGlobalNorm, ClipGradByNorm, ClipGradByValue
+from oarlock.nn._common import (
     Dropout,
     Dropout2D,
     Embedding,
@@ -36,8 +36,8 @@ from oarlock.nn.common import (
     Pad2D,
     Upsample,
 )
-from oarlock.nn.container import LayerList, ParameterList, Sequential
-from oarlock.nn.conv import (
+from oarlock.nn._container import LayerList, ParameterList, Sequential
+from oarlock.nn._conv import (
     AdaptiveAvgPool1D,
     AdaptiveAvgPool2D,
     AdaptiveMaxPool1D,
@@ -51,8 +51,8 @@ from oarlock.nn.conv import (
     MaxPool1D,
     MaxPool2D,
 )
-from oarlock.nn.layer import Lambda, Layer
-from oarlock.nn.loss import (
+from oarlock.nn._layer import Lambda, Layer
+from oarlock.nn._loss import (
     BCEWithLogitsLoss,
     CrossEntropyLoss,
     L1Loss,
@@ -60,7 +60,7 @@ from oarlock.nn.loss import (
     NLLLoss,
     SmoothL1Loss,
 )
-from oarlock.nn.norm import (
+from oarlock.nn._norm import (
     BatchNorm1D,
     BatchNorm2D,
     GroupNorm,
@@ -69,8 +69,8 @@ from oarlock.nn.norm import (
     LayerNorm,
     RMSNorm,
 )
-from oarlock.nn.recurrent import GRU, LSTM
-from oarlock.nn.transformer import MultiHeadAttention, TransformerEncoder, TransformerEncoderLayer
+from oarlock.nn._recurrent import GRU, LSTM
+from oarlock.nn._transformer import MultiHeadAttention, TransformerEncoder, TransformerEncoderLayer
 
 __all__ = [
     "ELU",

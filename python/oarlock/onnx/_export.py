@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 from oarlock import _core
 from oarlock._arguments import only
 from oarlock._variable import Variable
-from oarlock.nn.layer import Layer
-from oarlock.static.program import InputSpec
+from oarlock.nn._layer import Layer
+from oarlock.static._program import InputSpec
 
 Specs: TypeAlias = InputSpec | Variable | Sequence[InputSpec | Variable] | None
 

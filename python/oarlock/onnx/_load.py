@@ -12,8 +12,8 @@ import numpy as np
 from oarlock import _core
 from oarlock._bridge import to_array
 from oarlock._types import Array, ArrayLike
-from oarlock.nn.layer import NativeLayer
-from oarlock.static.program import InputSpec
+from oarlock.nn._layer import NativeLayer
+from oarlock.static._program import InputSpec
 
 
 class Network(NativeLayer):

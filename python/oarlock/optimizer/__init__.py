@@ -3,7 +3,7 @@
 # First, since `static.amp` extends the optimizers, which themselves build on `static`.
 import oarlock.static  # noqa: F401
 from oarlock.optimizer import lr
-from oarlock.optimizer.gradient_merge import GradientMerge
-from oarlock.optimizer.optimizers import SGD, Adam, AdamW, Momentum, Optimizer
+from oarlock.optimizer._gradient_merge import GradientMerge
+from oarlock.optimizer._optimizers import SGD, Adam, AdamW, Momentum, Optimizer
 
 __all__ = ["SGD", "Adam", "AdamW", "GradientMerge", "Momentum", "Optimizer", "lr"]

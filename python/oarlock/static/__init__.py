@@ -4,8 +4,8 @@ from oarlock._framework import cpu_places
 from oarlock._parameters import create_global_var, create_parameter
 from oarlock._variable import Variable
 from oarlock.static import amp, nn
-from oarlock.static.backward import append_backward, gradients
-from oarlock.static.compiler import (
+from oarlock.static._backward import append_backward, gradients
+from oarlock.static._compiler import (
     BuildStrategy,
     CompiledProgram,
     CompileReport,
@@ -14,10 +14,10 @@ from oarlock.static.compiler import (
     PassReport,
     apply_build_strategy,
 )
-from oarlock.static.executor import Executor
-from oarlock.static.io import load_inference_model, save_inference_model
-from oarlock.static.metric import accuracy
-from oarlock.static.program import (
+from oarlock.static._executor import Executor
+from oarlock.static._io import load_inference_model, save_inference_model
+from oarlock.static._metric import accuracy
+from oarlock.static._program import (
     Block,
     InputSpec,
     Operator,
@@ -27,7 +27,7 @@ from oarlock.static.program import (
     default_startup_program,
     program_guard,
 )
-from oarlock.static.scope import Scope, StoredValue, gather_state, global_scope, scope_guard
+from oarlock.static._scope import Scope, StoredValue, gather_state, global_scope, scope_guard
 
 __all__ = [
     "Block",

@@ -11,9 +11,9 @@ from oarlock._arguments import only
 from oarlock._bridge import dtype_name
 from oarlock._types import DType
 from oarlock._variable import Parameter
-from oarlock.optimizer.optimizers import Optimizer
-from oarlock.static.program import Program
-from oarlock.static.scope import Scope, global_scope
+from oarlock.optimizer._optimizers import Optimizer
+from oarlock.static._program import Program
+from oarlock.static._scope import Scope, global_scope
 
 __all__ = ["AutoMixedPrecisionLists", "CustomOpLists", "OptimizerWithMixedPrecision", "decorate"]
 

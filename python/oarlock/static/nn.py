@@ -9,7 +9,7 @@ from oarlock._parameters import Attr, create_owned
 from oarlock._types import DType, Ints, Padding
 from oarlock._variable import Variable
 from oarlock.nn import functional as F
-from oarlock.nn._activations import activation_named
+from oarlock.nn._by_name import activation_named
 
 __all__ = ["batch_norm", "conv2d", "embedding", "fc", "layer_norm"]
 

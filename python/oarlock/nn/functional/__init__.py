@@ -1,6 +1,7 @@
 """What layers compute, as functions."""
 
-from oarlock.nn.functional.activation import (
+from oarlock._tensor.math import sigmoid, tanh
+from oarlock.nn.functional._activation import (
     elu,
     gelu,
     glu,
@@ -21,7 +22,7 @@ from oarlock.nn.functional.activation import (
     softsign,
     swish,
 )
-from oarlock.nn.functional.common import (
+from oarlock.nn.functional._common import (
     dropout,
     dropout2d,
     embedding,
@@ -32,7 +33,7 @@ from oarlock.nn.functional.common import (
     scaled_dot_product_attention,
     upsample,
 )
-from oarlock.nn.functional.conv import (
+from oarlock.nn.functional._conv import (
     adaptive_avg_pool1d,
     adaptive_avg_pool2d,
     adaptive_max_pool1d,
@@ -46,7 +47,7 @@ from oarlock.nn.functional.conv import (
     max_pool1d,
     max_pool2d,
 )
-from oarlock.nn.functional.loss import (
+from oarlock.nn.functional._loss import (
     binary_cross_entropy_with_logits,
     cross_entropy,
     l1_loss,
@@ -56,7 +57,7 @@ from oarlock.nn.functional.loss import (
     softmax_with_cross_entropy,
     square_error_cost,
 )
-from oarlock.nn.functional.norm import (
+from oarlock.nn.functional._norm import (
     batch_norm,
     group_norm,
     instance_norm,
@@ -64,7 +65,6 @@ from oarlock.nn.functional.norm import (
     normalize,
     rms_norm,
 )
-from oarlock.tensor.math import sigmoid, tanh
 
 __all__ = [
     "adaptive_avg_pool1d",

@@ -3,7 +3,7 @@
 from oarlock._types import Operand
 from oarlock._variable import Variable
 from oarlock.nn import functional as F
-from oarlock.nn.layer import Lambda
+from oarlock.nn._layer import Lambda
 
 
 class _Loss(Lambda):

@@ -8,7 +8,7 @@ from oarlock._parameters import Attr, attr_options, required_attr
 from oarlock._types import Axes, Ints, Operand
 from oarlock._variable import Variable
 from oarlock.nn import functional as F
-from oarlock.nn.layer import Lambda, Layer, NativeLayer
+from oarlock.nn._layer import Lambda, Layer, NativeLayer
 
 
 class Linear(NativeLayer):

@@ -6,7 +6,7 @@ from oarlock import _core
 from oarlock._arguments import channels_first
 from oarlock._parameters import Attr, required_attr
 from oarlock.nn import functional as F
-from oarlock.nn.layer import Lambda, NativeLayer
+from oarlock.nn._layer import Lambda, NativeLayer
 
 
 class ReLU(Lambda):

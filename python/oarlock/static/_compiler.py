@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from oarlock import _core
 from oarlock._framework import CPUPlace, ReferencePlace
-from oarlock.static.program import Program
+from oarlock.static._program import Program
 
 if TYPE_CHECKING:
     from oarlock.inference import Config

@@ -14,8 +14,8 @@ from oarlock._types import Array, ArrayLike
 from oarlock._variable import Parameter, Variable
 from oarlock.optimizer.lr import LRScheduler
 from oarlock.regularizer import WeightDecayRegularizer
-from oarlock.static.backward import Chosen, look_up
-from oarlock.static.program import Operator, Program, program_guard
+from oarlock.static._backward import Chosen, look_up
+from oarlock.static._program import Operator, Program, program_guard
 
 Rate: TypeAlias = float | LRScheduler
 Parameters: TypeAlias = Iterable[Parameter] | Iterable[dict[str, Any]] | None

@@ -6,7 +6,7 @@ from typing import TypeAlias
 from oarlock import _core
 from oarlock._arguments import only
 from oarlock._variable import Parameter, Variable
-from oarlock.static.program import program_guard
+from oarlock.static._program import program_guard
 
 #: Variables, or their names.
 Chosen: TypeAlias = Iterable[Variable | str] | None

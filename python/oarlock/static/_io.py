@@ -6,8 +6,8 @@ from typing import Any
 
 from oarlock import _core
 from oarlock._variable import Variable
-from oarlock.static.executor import Executor
-from oarlock.static.program import Program
+from oarlock.static._executor import Executor
+from oarlock.static._program import Program
 
 
 def save_inference_model(

@@ -8,7 +8,7 @@ from oarlock import _core
 from oarlock._arguments import only
 from oarlock._bridge import to_default_float
 from oarlock._types import Array
-from oarlock.io.dataset import Dataset, NativeDataset
+from oarlock.io._dataset import Dataset, NativeDataset
 
 atexit.register(_core.let_workers_finish)
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from oarlock import _core
 from oarlock._types import Array, ArrayLike
-from oarlock.io.dataset import NativeDataset
-from oarlock.io.text import TokenField, Tokenizer
+from oarlock.io._dataset import NativeDataset
+from oarlock.io._text import TokenField, Tokenizer
 
 Path: TypeAlias = str | os.PathLike[str]
 # In the order of the library's enum.

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from oarlock import _core
 from oarlock._variable import Parameter
-from oarlock.nn.layer import Layer
+from oarlock.nn._layer import Layer
 
 
 class LayerList(Layer):

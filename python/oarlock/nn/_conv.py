@@ -8,7 +8,7 @@ from oarlock._arguments import channels_first, padding_options
 from oarlock._parameters import Attr, attr_options
 from oarlock._types import Ints, Padding
 from oarlock.nn import functional as F
-from oarlock.nn.layer import Lambda, NativeLayer
+from oarlock.nn._layer import Lambda, NativeLayer
 
 
 class _Conv(NativeLayer):

@@ -7,9 +7,9 @@ from oarlock._arguments import only
 from oarlock._parameters import Attr, attr_options
 from oarlock._types import Operand
 from oarlock._variable import Variable
-from oarlock.nn._activations import activation_named
-from oarlock.nn.container import LayerList
-from oarlock.nn.layer import Lambda, Layer, NativeLayer
+from oarlock.nn._by_name import activation_named
+from oarlock.nn._container import LayerList
+from oarlock.nn._layer import Lambda, Layer, NativeLayer
 
 
 class MultiHeadAttention(NativeLayer):

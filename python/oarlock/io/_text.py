@@ -7,7 +7,7 @@ from typing import Literal, Self, TypeAlias
 
 from oarlock import _core
 from oarlock._types import ArrayLike
-from oarlock.io.dataset import NativeDataset
+from oarlock.io._dataset import NativeDataset
 
 TokenField: TypeAlias = Literal["input_ids", "attention_mask", "token_type_ids"]
 

@@ -7,7 +7,7 @@ from oarlock import _core
 from oarlock._parameters import Attr, required_attr
 from oarlock._types import Operand
 from oarlock._variable import Variable
-from oarlock.nn.layer import NativeLayer
+from oarlock.nn._layer import NativeLayer
 
 
 class _Recurrent(NativeLayer):

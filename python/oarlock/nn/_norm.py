@@ -6,7 +6,7 @@ from oarlock import _core
 from oarlock._arguments import channels_first, only
 from oarlock._parameters import Attr, attr_options, required_attr
 from oarlock._types import Ints
-from oarlock.nn.layer import Layer, NativeLayer
+from oarlock.nn._layer import Layer, NativeLayer
 
 
 def _options(epsilon: float, weight_attr: Attr, bias_attr: Attr) -> dict[str, Any]:

@@ -8,9 +8,9 @@ from oarlock._arguments import only
 from oarlock._framework import CPUPlace, ReferencePlace
 from oarlock._types import ArrayLike
 from oarlock._variable import Variable
-from oarlock.static.compiler import CompiledProgram
-from oarlock.static.program import Program
-from oarlock.static.scope import Scope
+from oarlock.static._compiler import CompiledProgram
+from oarlock.static._program import Program
+from oarlock.static._scope import Scope
 
 
 class Executor:
