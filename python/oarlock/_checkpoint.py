@@ -5,10 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import Literal, TypeAlias
 
 from oarlock import _core
-from oarlock._types import Array, ArrayLike
+from oarlock._types import Array, ArrayLike, Path
 from oarlock.nn._layer import Layer
 
-Path: TypeAlias = str | os.PathLike[str]
 #: How a file stores Linear weights: "torch" is [out, in], and the others are [in, out].
 Layout: TypeAlias = Literal["oarlock", "paddle", "torch"]
 Rename: TypeAlias = Mapping[str, str | None] | Callable[[str], str | None]

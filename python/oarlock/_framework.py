@@ -18,6 +18,14 @@ class ReferencePlace:
     """Plain loops in double precision: slow, and the oracle for the tuned backend."""
 
 
+def to_place(place: object) -> CPUPlace | ReferencePlace:
+    if place == "cpu":
+        return CPUPlace()
+    if not isinstance(place, CPUPlace | ReferencePlace):
+        raise _core.Error(f"Oarlock cannot run on {place!r}; use CPUPlace()")
+    return place
+
+
 def CUDAPlace(device: int = 0) -> NoReturn:  # noqa: N802
     """An error: there is no CUDA backend."""
     _core.cuda_place(device)

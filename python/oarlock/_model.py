@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from oarlock import _core
-from oarlock._checkpoint import Layout, Path, Rename, renamer
+from oarlock._checkpoint import Layout, Rename, renamer
 from oarlock._framework import CPUPlace, ReferencePlace
-from oarlock._types import Array, ArrayLike, DType
+from oarlock._types import Array, ArrayLike, DType, Path
 from oarlock._variable import Parameter
 from oarlock.callbacks import Callback, Logs, _to_logs
 from oarlock.io import DataLoader
@@ -19,12 +19,12 @@ from oarlock.metric import Metric
 from oarlock.nn._layer import Lambda, Layer
 from oarlock.onnx import Network, export
 from oarlock.optimizer import GradientMerge, Optimizer
-from oarlock.static._compiler import BuildStrategy, CompileReport, _switches, report_of
 from oarlock.static._executor import Executor
-from oarlock.static._program import InputSpec
-from oarlock.static.amp import to_config
+from oarlock.static._program import InputSpec, Specs, spec_fields
+from oarlock.static._report import CompileReport, report_of
+from oarlock.static._strategy import BuildStrategy, switches_of
+from oarlock.static.amp import _to_config
 
-Specs: TypeAlias = InputSpec | Sequence[InputSpec] | None
 Loss: TypeAlias = Callable[..., Any]
 Callbacks: TypeAlias = Callback | Sequence[Callback] | None
 #: The losses; or with metrics, the losses and each metric's result.
@@ -49,10 +49,6 @@ def _listed(items: Any, kind: type = object) -> list[Any]:
     return found
 
 
-def _specs(specs: Specs) -> list[dict[str, Any]]:
-    return [vars(spec) | {"name": spec.name or ""} for spec in _listed(specs, InputSpec)]
-
-
 def _loader(data: Any, **options: Any) -> DataLoader | None:
     if isinstance(data, tuple) and data and all(isinstance(item, np.ndarray) for item in data):
         raise TypeError("a tuple of arrays is not a data set; use io.TensorDataset([x, y])")
@@ -70,7 +66,7 @@ class Model:
     """
 
     def __init__(self, network: Layer, inputs: Specs = None, labels: Specs = None) -> None:
-        self._handle = _core.new_model(network, _specs(inputs), _specs(labels))
+        self._handle = _core.new_model(network, spec_fields(inputs), spec_fields(labels))
         # The library holds Python's objects only weakly.
         self._network = network
         self._inputs = _listed(inputs)
@@ -119,10 +115,10 @@ class Model:
         losses = [item if isinstance(item, Layer) else Lambda(item) for item in _listed(loss)]
         options = {
             "metrics": _listed(metrics, Metric),
-            "build_strategy": {} if build_strategy is None else _switches(build_strategy),
+            "build_strategy": {} if build_strategy is None else switches_of(build_strategy),
             "replicas": replicas,
         }
-        amp = None if amp_configs is None else to_config(amp_configs)
+        amp = None if amp_configs is None else _to_config(amp_configs)
         _core.model_prepare(self, optimizer, losses, amp, Executor(place), options)
         self._optimizer, self._losses, self._metrics = optimizer, losses, _listed(metrics)
 
@@ -273,7 +269,7 @@ class Model:
             size if isinstance(size, InputSpec) else InputSpec(size, dtype or declared)
             for size, declared in zip(sizes, dtypes, strict=False)
         ]
-        text, *totals = _core.model_summary(self, _specs(specs))
+        text, *totals = _core.model_summary(self, spec_fields(specs))
         print(text, end="")
         names = ("total_params", "trainable_params", "flops", "arena_bytes", "train_arena_bytes")
         return dict(zip(names, totals, strict=True))

@@ -1,5 +1,6 @@
 """What the package's functions accept."""
 
+import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias, Union
 
@@ -19,4 +20,5 @@ Operand: TypeAlias = Union["Variable", float, np.generic, Array, Sequence[Any]]
 Ints: TypeAlias = int | Sequence[int]
 #: None means all axes.
 Axes: TypeAlias = Ints | None
+Path: TypeAlias = str | os.PathLike[str]
 Padding: TypeAlias = str | Ints | Sequence[Sequence[int]]

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from oarlock import _core
-from oarlock._types import Array, ArrayLike
+from oarlock._types import Array, ArrayLike, Path
 
 if TYPE_CHECKING:
     from oarlock._model import Model
@@ -25,7 +25,6 @@ __all__ = [
 
 #: The metrics by name, and `loss` as a list of one number.
 Logs: TypeAlias = dict[str, Any]
-_Path: TypeAlias = str | os.PathLike[str]
 
 # In the order of the library's events.
 _EVENTS = [
@@ -152,7 +151,7 @@ class ProgBarLogger(_Ready):
 class ModelCheckpoint(_Ready):
     """Saves `<save_dir>/<epoch>` after every `save_freq` epochs, and `<save_dir>/final`."""
 
-    def __init__(self, save_freq: int = 1, save_dir: _Path | None = None) -> None:
+    def __init__(self, save_freq: int = 1, save_dir: Path | None = None) -> None:
         self._handle = _core.new_model_checkpoint(save_freq, os.fspath(save_dir or ""))
 
 
@@ -219,12 +218,12 @@ class ReduceLROnPlateau(_Ready):
 class JsonLog(_Ready):
     """Writes a line of JSON for each update and each evaluation."""
 
-    def __init__(self, path: _Path) -> None:
+    def __init__(self, path: Path) -> None:
         self._handle = _core.new_json_log(os.fspath(path))
 
 
 class TensorBoard(_Ready):
     """Writes an event file with the scalars `train/<name>` and `eval/<name>`, by update."""
 
-    def __init__(self, log_dir: _Path) -> None:
+    def __init__(self, log_dir: Path) -> None:
         self._handle = _core.new_tensorboard(os.fspath(log_dir))

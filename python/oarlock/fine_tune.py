@@ -8,10 +8,10 @@ from functools import partial
 from typing import Any, Literal, Unpack
 
 from oarlock import _core
-from oarlock._checkpoint import Layout, Path, save
+from oarlock._checkpoint import Layout, save
 from oarlock._framework import CPUPlace
 from oarlock._model import Model
-from oarlock._types import Array, ArrayLike
+from oarlock._types import Array, ArrayLike, Path
 from oarlock.io._dataset import NativeDataset
 from oarlock.io._readers import Data, DataOptions, _open
 from oarlock.io._text import Tokenizer, text_columns

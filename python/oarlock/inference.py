@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from oarlock import _core
 from oarlock._arguments import only
-from oarlock._types import Array, ArrayLike, DType
-from oarlock.onnx._export import Specs, spec_fields
-from oarlock.static._compiler import CompileReport, report_of
+from oarlock._types import Array, ArrayLike, DType, Path
+from oarlock.static._program import Specs, spec_fields
+from oarlock.static._report import CompileReport, report_of
 
 if TYPE_CHECKING:
     from oarlock.nn._layer import Layer
@@ -38,7 +38,7 @@ class PrecisionType(Enum):
 class Config:
     """What a predictor runs, and how. Every pass starts on."""
 
-    def __init__(self, model: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, model: Path | None = None) -> None:
         self._fields: dict[str, Any] = {
             "model": "",
             "model_bytes": b"",
@@ -54,7 +54,7 @@ class Config:
         _core.check_config(self._fields | changes | {"model_bytes": b""})
         self._fields |= changes
 
-    def set_model(self, model: str | os.PathLike[str]) -> None:
+    def set_model(self, model: Path) -> None:
         """An ONNX file, or the prefix that it was saved under."""
         self._set(model=os.fspath(model), model_bytes=b"")
 
@@ -117,7 +117,7 @@ AnalysisConfig = Config
 class NativeConfig(Config):
     """A Config in which every pass starts off."""
 
-    def __init__(self, model: str | os.PathLike[str] | None = None) -> None:
+    def __init__(self, model: Path | None = None) -> None:
         super().__init__(model)
         self.switch_ir_optim(False)
 

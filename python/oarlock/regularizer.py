@@ -1,5 +1,7 @@
 """Weight decay that is added to the gradient. Give one to an optimizer or a `ParamAttr`."""
 
+__all__ = ["L1Decay", "L2Decay", "WeightDecayRegularizer"]
+
 
 class WeightDecayRegularizer:
     """Adds `l1 * sign(p) + l2 * p` to the gradient of a parameter `p`."""

@@ -73,9 +73,9 @@ def test_16_bit_fetches_reach_numpy(run, rng):
 
 def test_refusals():
     with pytest.raises(ol.Error, match="no key 'levle'"):
-        amp.to_config({"levle": "O2"})
+        amp.OptimizerWithMixedPrecision(ol.optimizer.SGD(), {"levle": "O2"})
     with pytest.raises(ol.Error, match="list of names"):
-        amp.to_config({"custom_white_list": "matmul"})
+        amp.OptimizerWithMixedPrecision(ol.optimizer.SGD(), {"custom_white_list": "matmul"})
     with pytest.raises(ol.Error, match="O1 and O2"):
         amp.decorate(ol.optimizer.SGD(), level="O1", use_pure_fp16=True)
     with pytest.raises(ol.Error, match="use_fp16_guard"):

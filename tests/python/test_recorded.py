@@ -54,7 +54,7 @@ def test_every_public_layer_function_optimizer_and_schedule_has_a_row():
     public = {
         f"{prefix}.{name}"
         for prefix, module, home in [
-            ("ol", ol, "oarlock.tensor"),
+            ("ol", ol, "oarlock._tensor"),
             ("nn", ol.nn, "oarlock"),
             ("F", ol.nn.functional, "oarlock"),
             ("optimizer", ol.optimizer, "oarlock"),

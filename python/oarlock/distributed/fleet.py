@@ -8,8 +8,8 @@ from typing import Any
 from oarlock import _core
 from oarlock._arguments import only
 from oarlock.optimizer._optimizers import Optimizer
-from oarlock.static._compiler import BuildStrategy, _switches
-from oarlock.static.amp import OptimizerWithMixedPrecision, to_config
+from oarlock.static._strategy import BuildStrategy, switches_of
+from oarlock.static.amp import OptimizerWithMixedPrecision, _to_config
 
 __all__ = [
     "DistributedOptimizer",
@@ -103,7 +103,7 @@ def _amp_config(configs: Mapping[str, Any]) -> _core.Handle:
     for key, dtype in (("use_pure_bf16", "bfloat16"), ("use_pure_fp16", "float16")):
         if settings.pop(key, False):
             settings = {"level": "O2", "dtype": dtype} | settings
-    return to_config(settings)
+    return _to_config(settings)
 
 
 def _merged_steps(configs: Mapping[str, Any]) -> Any:
@@ -122,7 +122,7 @@ class DistributedOptimizer(OptimizerWithMixedPrecision):
         merging = strategy.gradient_merge_configs if strategy.gradient_merge else {}
         options = {
             "k_steps": _merged_steps(merging),
-            "build_strategy": _switches(strategy.build_strategy),
+            "build_strategy": switches_of(strategy.build_strategy),
         }
         amp = _amp_config(strategy.amp_configs) if strategy.amp else None
         self._distributed = _core.fleet_optimizer(optimizer, amp, options)

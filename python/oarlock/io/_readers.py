@@ -5,16 +5,15 @@ import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, Literal, TypeAlias, TypedDict, Unpack
+from typing import Any, Literal, TypedDict, Unpack
 
 import numpy as np
 
 from oarlock import _core
-from oarlock._types import Array, ArrayLike
+from oarlock._types import Array, ArrayLike, Path
 from oarlock.io._dataset import NativeDataset
 from oarlock.io._text import TokenField, Tokenizer
 
-Path: TypeAlias = str | os.PathLike[str]
 # In the order of the library's enum.
 _LABELS = ("classes", "binary", "values", "none")
 

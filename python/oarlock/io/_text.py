@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, Self, TypeAlias
 
 from oarlock import _core
-from oarlock._types import ArrayLike
+from oarlock._types import ArrayLike, Path
 from oarlock.io._dataset import NativeDataset
 
 TokenField: TypeAlias = Literal["input_ids", "attention_mask", "token_type_ids"]
@@ -27,7 +27,7 @@ class Tokenizer:
         self._handle = handle
 
     @classmethod
-    def from_file(cls, path: str | os.PathLike[str]) -> Self:
+    def from_file(cls, path: Path) -> Self:
         """From a `tokenizer.json`, or a folder that has one."""
         return cls(_core.tokenizer_from_file(os.fspath(path)))
 

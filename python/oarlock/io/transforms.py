@@ -9,6 +9,17 @@ from oarlock._arguments import only
 from oarlock._bridge import to_default_float
 from oarlock._types import Array, ArrayLike, Ints
 
+__all__ = [
+    "CenterCrop",
+    "Compose",
+    "Normalize",
+    "RandomCrop",
+    "RandomHorizontalFlip",
+    "RandomVerticalFlip",
+    "Resize",
+    "ToTensor",
+]
+
 
 def _height_and_width(size: Ints) -> tuple[int, int]:
     height, width = size if isinstance(size, Sequence) else (size, size)

@@ -10,6 +10,20 @@ from oarlock._bridge import to_array
 from oarlock._types import ArrayLike, DType
 from oarlock._variable import Variable
 
+__all__ = [
+    "Assign",
+    "Constant",
+    "Initializer",
+    "KaimingNormal",
+    "KaimingUniform",
+    "Normal",
+    "TruncatedNormal",
+    "Uniform",
+    "XavierNormal",
+    "XavierUniform",
+    "calculate_gain",
+]
+
 
 class Initializer:
     """The base of the built-in initializers."""

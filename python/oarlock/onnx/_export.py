@@ -2,30 +2,17 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
 
 from oarlock import _core
 from oarlock._arguments import only
-from oarlock._variable import Variable
+from oarlock._types import Path
 from oarlock.nn._layer import Layer
-from oarlock.static._program import InputSpec
-
-Specs: TypeAlias = InputSpec | Variable | Sequence[InputSpec | Variable] | None
-
-
-def spec_fields(specs: Specs) -> list[dict[str, Any]]:
-    """As the extension takes them."""
-    fields = []
-    for spec in [] if specs is None else specs if isinstance(specs, list | tuple) else [specs]:
-        if not isinstance(spec, InputSpec | Variable):
-            raise TypeError(f"expected an InputSpec, not {type(spec).__name__}")
-        fields.append({"name": spec.name or "", "shape": spec.shape, "dtype": spec.dtype})
-    return fields
+from oarlock.static._program import Specs, spec_fields
 
 
 def export(
     layer: Layer,
-    path: str | os.PathLike[str],
+    path: Path,
     input_spec: Specs = None,
     opset_version: int = 17,
     *,

@@ -11,7 +11,7 @@ import numpy as np
 
 from oarlock import _core
 from oarlock._bridge import to_array
-from oarlock._types import Array, ArrayLike
+from oarlock._types import Array, ArrayLike, Path
 from oarlock.nn._layer import NativeLayer
 from oarlock.static._program import InputSpec
 
@@ -91,7 +91,7 @@ def _names(names: str | Sequence[str] | None) -> list[str]:
 
 
 def load(
-    model: str | os.PathLike[str] | bytes,
+    model: Path | bytes,
     outputs: str | Sequence[str] | None = None,
     *,
     update_statistics: bool = False,

@@ -8,6 +8,18 @@ from collections.abc import Callable, Mapping, Sequence
 
 from oarlock import _core
 
+__all__ = [
+    "CosineAnnealingDecay",
+    "ExponentialDecay",
+    "LRScheduler",
+    "LambdaDecay",
+    "LinearWarmup",
+    "MultiStepDecay",
+    "PiecewiseDecay",
+    "PolynomialDecay",
+    "StepDecay",
+]
+
 
 class LRScheduler:
     """The base of all schedules.

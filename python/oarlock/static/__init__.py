@@ -5,15 +5,7 @@ from oarlock._parameters import create_global_var, create_parameter
 from oarlock._variable import Variable
 from oarlock.static import amp, nn
 from oarlock.static._backward import append_backward, gradients
-from oarlock.static._compiler import (
-    BuildStrategy,
-    CompiledProgram,
-    CompileReport,
-    ExecutionStrategy,
-    KernelReport,
-    PassReport,
-    apply_build_strategy,
-)
+from oarlock.static._compiler import CompiledProgram
 from oarlock.static._executor import Executor
 from oarlock.static._io import load_inference_model, save_inference_model
 from oarlock.static._metric import accuracy
@@ -27,7 +19,9 @@ from oarlock.static._program import (
     default_startup_program,
     program_guard,
 )
+from oarlock.static._report import CompileReport, KernelReport, PassReport
 from oarlock.static._scope import Scope, StoredValue, gather_state, global_scope, scope_guard
+from oarlock.static._strategy import BuildStrategy, ExecutionStrategy, apply_build_strategy
 
 __all__ = [
     "Block",

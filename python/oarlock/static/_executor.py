@@ -5,7 +5,7 @@ from typing import Any
 
 from oarlock import _core
 from oarlock._arguments import only
-from oarlock._framework import CPUPlace, ReferencePlace
+from oarlock._framework import CPUPlace, ReferencePlace, to_place
 from oarlock._types import ArrayLike
 from oarlock._variable import Variable
 from oarlock.static._compiler import CompiledProgram
@@ -17,11 +17,7 @@ class Executor:
     """Runs programs, one at a time, in one block of memory that grows to fit the largest."""
 
     def __init__(self, place: CPUPlace | ReferencePlace | str | None = None) -> None:
-        if place is None or place == "cpu":
-            place = CPUPlace()
-        if not isinstance(place, CPUPlace | ReferencePlace):
-            raise _core.Error(f"Oarlock cannot run on {place!r}; use CPUPlace()")
-        self.place = place
+        self.place = place = CPUPlace() if place is None else to_place(place)
         threads = place.threads if isinstance(place, CPUPlace) else 0
         self._handle = _core.new_executor(isinstance(place, ReferencePlace), threads)
 

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from oarlock import _core
+from oarlock._types import Path
 from oarlock._variable import Variable
 from oarlock.static._executor import Executor
 from oarlock.static._program import Program
 
 
 def save_inference_model(
-    path_prefix: str | os.PathLike[str],
+    path_prefix: Path,
     feed_vars: Variable | Sequence[Variable],
     fetch_vars: Variable | Sequence[Variable],
     executor: Executor | None = None,
@@ -32,9 +33,7 @@ def save_inference_model(
     _core.save_inference_model(os.fspath(path_prefix), feed_vars, fetch_vars, program)
 
 
-def load_inference_model(
-    path_prefix: str | os.PathLike[str], executor: Executor | None = None
-) -> list[Any]:
+def load_inference_model(path_prefix: Path, executor: Executor | None = None) -> list[Any]:
     """Reads `<path_prefix>.onnx`, and returns `[program, feed_names, fetch_vars]`.
 
     The program has its weights, so any executor can run it in any scope.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -194,3 +194,16 @@ class InputSpec:
 
     def __repr__(self) -> str:
         return f"InputSpec(shape={self.shape}, dtype={self.dtype}, name={self.name})"
+
+
+Specs: TypeAlias = InputSpec | Variable | Sequence[InputSpec | Variable] | None
+
+
+def spec_fields(specs: Specs) -> list[dict[str, Any]]:
+    """As the extension takes them."""
+    fields = []
+    for spec in [] if specs is None else specs if isinstance(specs, list | tuple) else [specs]:
+        if not isinstance(spec, InputSpec | Variable):
+            raise TypeError(f"expected an InputSpec, not {type(spec).__name__}")
+        fields.append({"name": spec.name or "", "shape": spec.shape, "dtype": spec.dtype})
+    return fields

@@ -39,7 +39,7 @@ def _setting(key: str, value: Any) -> object:
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else value
 
 
-def to_config(amp_configs: str | Mapping[str, Any]) -> _core.Handle:
+def _to_config(amp_configs: str | Mapping[str, Any]) -> _core.Handle:
     """The library's form of a level, or of a dict in which None stands for a default."""
     given = {"level": amp_configs} if isinstance(amp_configs, str) else amp_configs
     return _core.amp_config({k: _setting(k, v) for k, v in given.items() if v is not None})
@@ -49,7 +49,7 @@ class OptimizerWithMixedPrecision(Optimizer):
     """What `decorate` returns. The gradients that it gives back are those of the scaled loss."""
 
     def __init__(self, optimizer: Optimizer, amp_configs: str | Mapping[str, Any]) -> None:
-        self._decorated = _core.amp_decorate(optimizer, to_config(amp_configs))
+        self._decorated = _core.amp_decorate(optimizer, _to_config(amp_configs))
         self._handle = _core.amp_optimizer(self._decorated)
         self._learning_rate, self._options = optimizer._learning_rate, optimizer._options
 

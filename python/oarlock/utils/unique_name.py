@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from oarlock import _core
 from oarlock._bridge import guarded
 
+__all__ = ["generate", "guard"]
+
 
 def generate(key: str) -> str:
     """`<key>_0`, then `<key>_1`, and so on."""
