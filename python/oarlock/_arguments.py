@@ -1,6 +1,6 @@
 """Turns Paddle's ways of writing an argument into the library's."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 from oarlock._core import Error
 from oarlock._types import Axes, Padding
@@ -13,6 +13,16 @@ def only(argument: str, given: object, supported: object, advice: str = "") -> N
     if given is not supported and given != supported:
         ending = f"; {advice}" if advice else ""
         raise Error(f"{argument}={given!r} is not supported, only {supported!r}{ending}")
+
+
+def refuse_attribute(owner: object, name: str, eager_names: tuple[str, ...]) -> NoReturn:
+    """For `__getattr__`: tells the writer of an eager training loop what to do instead."""
+    advice = (
+        ": nothing runs eagerly. Call optimizer.minimize(loss) once and Executor.run for each "
+        "step, or train with Model"
+    )
+    problem = f"'{type(owner).__name__}' object has no attribute '{name}'"
+    raise AttributeError(problem + (advice if name in eager_names else ""), name=name, obj=owner)
 
 
 def channels_first(data_format: str) -> None:

@@ -91,9 +91,19 @@ def to_default_float(value: ArrayLike) -> Array:
     return array.astype(np.float32) if array.dtype == np.float64 else array
 
 
+def _is_computed(value: object) -> bool:
+    """A parameter is a variable too, but it has a value to read."""
+    return type(value) is _classes["Variable"]
+
+
 def to_constant(value: Any) -> object:
     if not (isinstance(value, np.ndarray | list | tuple) or hasattr(value, "__dlpack__")):
         raise TypeError(f"expected a variable, a number or an array, not {type(value).__name__}")
+    if isinstance(value, list | tuple) and any(map(_is_computed, value)):
+        raise _core.Error(
+            f"expected one variable, not a {type(value).__name__} of {len(value)}; choose one, "
+            "such as [0] of what an LSTM or a GRU gives, or join variables with oarlock.stack"
+        )
     if id(value) in layer_results or id(getattr(value, "base", None)) in layer_results:
         raise _core.Error(
             "this array came from calling a layer on NumPy arrays, so no gradient would reach that "

@@ -17,6 +17,7 @@ from oarlock.callbacks import Callback, Logs, _to_logs
 from oarlock.io import DataLoader
 from oarlock.metric import Metric
 from oarlock.nn._layer import Lambda, Layer
+from oarlock.nn._loss import LabelledLoss
 from oarlock.onnx import Network, export
 from oarlock.optimizer import GradientMerge, Optimizer
 from oarlock.static._executor import Executor
@@ -44,14 +45,19 @@ class FitResult:
 def _listed(items: Any, kind: type = object) -> list[Any]:
     found = [] if items is None else list(items) if isinstance(items, list | tuple) else [items]
     for item in found:
+        if isinstance(item, type):
+            raise TypeError(f"{item.__name__} is a class; make one with {item.__name__}(...)")
         if not isinstance(item, kind):
             raise TypeError(f"expected a {kind.__name__}, not {type(item).__name__}")
     return found
 
 
-def _loader(data: Any, **options: Any) -> DataLoader | None:
-    if isinstance(data, tuple) and data and all(isinstance(item, np.ndarray) for item in data):
-        raise TypeError("a tuple of arrays is not a data set; use io.TensorDataset([x, y])")
+def _loader(data: Any, labelled: bool = False, **options: Any) -> DataLoader | None:
+    # Without labels, an array or a list of arrays is a data set whose samples have one field.
+    if isinstance(data, (tuple, list, np.ndarray) if labelled else tuple) and len(data):
+        is_numbers = isinstance(data, np.ndarray) and data.dtype.kind in "biuf"
+        if is_numbers or all(isinstance(item, np.ndarray) for item in data):
+            raise TypeError("arrays are not yet a data set; use io.TensorDataset([x, y])")
     return data if data is None or isinstance(data, DataLoader) else DataLoader(data, **options)
 
 
@@ -160,7 +166,8 @@ class Model:
             "resume": bool(resume),
             "callbacks": self._attached(callbacks),
         }
-        loading = {"batch_size": batch_size, "num_workers": num_workers}
+        loading: dict[str, Any] = {"batch_size": batch_size, "num_workers": num_workers}
+        loading["labelled"] = self._needs_labels()
         train = _loader(train_data, shuffle=shuffle, drop_last=drop_last, **loading)
         self._stopping = False
         updates, interrupted, *logs = _core.model_fit(
@@ -180,7 +187,9 @@ class Model:
     ) -> Logs:
         """The loss and the metrics of the whole data set, whatever the batch size."""
         options = locals() | {"callbacks": self._attached(callbacks)}
-        data = _loader(eval_data, batch_size=batch_size, num_workers=num_workers)
+        data = _loader(
+            eval_data, self._needs_labels(), batch_size=batch_size, num_workers=num_workers
+        )
         return _to_logs(_core.model_evaluate(self, data, options))
 
     def predict(
@@ -277,6 +286,9 @@ class Model:
     def train_report(self) -> CompileReport:
         """The passes, kernels and memory of the latest training step."""
         return report_of(_core.model_train_report(self))
+
+    def _needs_labels(self) -> bool:
+        return any(isinstance(loss, LabelledLoss) for loss in self._losses)
 
     def _attached(self, callbacks: Callbacks) -> list[Callback]:
         found = _listed(callbacks, Callback)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from oarlock import _core, _indexing
+from oarlock._arguments import refuse_attribute
 from oarlock._bridge import Interned
 from oarlock._tensor import logic, manipulation, math, reduction
 from oarlock._types import Array, ArrayLike, DType, Operand
@@ -120,6 +121,11 @@ class Variable(Interned):
         """Computes the value now, which works if it depends on no feed."""
         needed = self.block.program.prune([self])
         return _core.run(_core.new_executor(False, 0), needed, None, [self], None)[0]
+
+    if not TYPE_CHECKING:  # which would let every misspelt name pass
+
+        def __getattr__(self, name: str) -> NoReturn:
+            refuse_attribute(self, name, ("backward", "grad", "item"))
 
     def __repr__(self) -> str:
         return _core.variable_text(self)

@@ -113,8 +113,14 @@ class Tuner:
         model.prepare(optimizer, NativeLayer(loss), list(map(_NativeMetric, metrics)), **options)
         return model
 
-    def predict(self, data: NativeDataset, batch_size: int = 32) -> dict[str, Array]:
-        """What the export would give. Where batches differ in a size, zeros fill up the smaller."""
+    def predict(self, data: NativeDataset, batch_size: int | None = None) -> dict[str, Array]:
+        """What the export would give. Where batches differ in a size, zeros fill up the smaller.
+
+        `batch_size` is by default 32, or the model's own if that is fixed.
+        """
+        if batch_size is None:
+            first = self.inputs[0].shape[:1] if self.inputs else ()
+            batch_size = first[0] if first and isinstance(first[0], int) and first[0] > 0 else 32
         outputs = _core.tuner_predict(self, data, batch_size)
         return dict(zip(self.output_names, outputs, strict=True))
 

@@ -308,3 +308,11 @@ def test_pixels_reach_the_input_in_its_layout_and_dtype(cli, tmp_path, rng, orde
     for data in ("data.npz", "images"):
         got = cli.predict(f"model.onnx --data {data}")["y"]
         assert_allclose(got, wanted / (255 if dtype == "float32" else 1), atol=1e-6)
+
+
+def test_the_tuner_predicts_in_batches_of_the_size_that_the_model_fixes(tmp_path, rng):
+    nodes = [node("Softmax", "x", "y", axis=0)]
+    tuner = ol.fine_tune.Tuner(tiny.write_model(tmp_path / "m.onnx", {"x": [3, 2]}, nodes, {}))
+    x = rng.normal(size=(6, 2)).astype("float32")
+    wanted = np.exp(log_softmax(x.reshape(2, 3, 2), 1)).reshape(6, 2)
+    assert_allclose(tuner.predict(ol.io.TensorDataset([x]))["y"], wanted, rtol=1e-5)

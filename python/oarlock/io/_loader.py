@@ -1,6 +1,7 @@
 """Cuts a data set into batches."""
 
 import atexit
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,6 +18,8 @@ class _Source:
     """A data set as the library reads it: a flat list of arrays for each sample or batch."""
 
     def __init__(self, dataset: Any, collate_fn: Callable[[list[Any]], Any] | None = None) -> None:
+        if isinstance(dataset, str | os.PathLike):
+            raise TypeError(f"a path is not a data set; use io.open_data({os.fspath(dataset)!r})")
         kind = type(dataset)
         if not (hasattr(kind, "__getitem__") and hasattr(kind, "__len__")):
             raise TypeError(f"a data set needs __getitem__ and __len__, unlike {kind.__name__}")

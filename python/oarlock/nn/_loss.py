@@ -6,14 +6,14 @@ from oarlock.nn import functional as F
 from oarlock.nn._layer import Lambda
 
 
-class _Loss(Lambda):
+class LabelledLoss(Lambda):
     def forward(self, input: Operand, label: Operand) -> Variable:
         """Adds the loss to the current program."""
         loss: Variable = self._function(input, label)
         return loss
 
 
-class CrossEntropyLoss(_Loss):
+class CrossEntropyLoss(LabelledLoss):
     """Softmax and cross-entropy, from logits. `weight` has a number for each class."""
 
     def __init__(
@@ -31,7 +31,7 @@ class CrossEntropyLoss(_Loss):
         super().__init__(lambda x, label: F.cross_entropy(x, label, *options, name))
 
 
-class NLLLoss(_Loss):
+class NLLLoss(LabelledLoss):
     """The negative log-likelihood, from log-probabilities."""
 
     def __init__(
@@ -46,21 +46,21 @@ class NLLLoss(_Loss):
         )
 
 
-class MSELoss(_Loss):
+class MSELoss(LabelledLoss):
     """The squared error."""
 
     def __init__(self, reduction: str = "mean") -> None:
         super().__init__(lambda x, label: F.mse_loss(x, label, reduction))
 
 
-class L1Loss(_Loss):
+class L1Loss(LabelledLoss):
     """The absolute error."""
 
     def __init__(self, reduction: str = "mean", name: str | None = None) -> None:
         super().__init__(lambda x, label: F.l1_loss(x, label, reduction, name))
 
 
-class SmoothL1Loss(_Loss):
+class SmoothL1Loss(LabelledLoss):
     """Huber's loss."""
 
     def __init__(
@@ -69,7 +69,7 @@ class SmoothL1Loss(_Loss):
         super().__init__(lambda x, label: F.smooth_l1_loss(x, label, reduction, delta, name))
 
 
-class BCEWithLogitsLoss(_Loss):
+class BCEWithLogitsLoss(LabelledLoss):
     """Sigmoid and binary cross-entropy, from logits."""
 
     def __init__(

@@ -6,10 +6,10 @@ on. The weights are float32 or wider, so `multi_precision` always holds.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from oarlock import _core
-from oarlock._arguments import only
+from oarlock._arguments import only, refuse_attribute
 from oarlock._types import Array, ArrayLike
 from oarlock._variable import Parameter, Variable
 from oarlock.optimizer.lr import LRScheduler
@@ -120,6 +120,11 @@ class Optimizer:
     def set_state_dict(self, state_dict: Mapping[str, ArrayLike]) -> None:
         """Call it after `minimize` and the startup program. After an error nothing has changed."""
         _core.optimizer_set_state_dict(self, dict(state_dict))
+
+    if not TYPE_CHECKING:  # which would let every misspelt name pass
+
+        def __getattr__(self, name: str) -> NoReturn:
+            refuse_attribute(self, name, ("step", "clear_grad", "zero_grad"))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(learning_rate={self.get_lr()})"
