@@ -8,7 +8,8 @@
 
 #include "commands.h"
 #include "oarlock/error.h"
-#include "oarlock/models.h"
+#include "oarlock/version.h"
+#include "workloads.h"
 
 namespace oarlock::cli {
 namespace {
@@ -40,7 +41,7 @@ CLI::Validator not_negative() {
 CLI::Validator model_name() {
   const auto check = [](const std::string& text) -> std::string {
     std::string names;
-    for (const models::Workload& workload : models::workloads()) {
+    for (const Workload& workload : workloads()) {
       if (workload.name == text) return "";
       names += (names.empty() ? "" : ", ") + workload.name;
     }
@@ -91,7 +92,7 @@ void add_model(CLI::App& command, ModelFlags& flags) {
 }
 
 void refuse_onnx_flags(const CLI::App& command, const ModelFlags& flags) {
-  if (std::ranges::count(models::workloads(), flags.name, &models::Workload::name) == 0) return;
+  if (std::ranges::count(workloads(), flags.name, &Workload::name) == 0) return;
   for (const CLI::Option* option : command.get_options()) {
     if (option->get_group() != kOnnxOnly || option->count() == 0) continue;
     throw UsageError(option->get_name() + " is for ONNX files, not for " + flags.name);
@@ -339,7 +340,7 @@ int run(int argc, char** argv) {
   add_predict(app, apply_flags);
   add_bench(app, bench_flags);
   add_inspect(app, inspect_flags);
-  app.set_version_flag("--version", "oarlock " OARLOCK_VERSION);
+  app.set_version_flag("--version", std::string("oarlock ") + oarlock::version());
   app.footer("Example:\n  oarlock bench lenet --seconds 2");
   app.require_subcommand(0, 1);
   try {

@@ -7,10 +7,10 @@
 
 #include "oarlock/error.h"
 #include "oarlock/lazy.h"
-#include "oarlock/models.h"
 #include "oarlock/onnx/export.h"
 #include "output.h"
 #include "task.h"
+#include "workloads.h"
 
 namespace oarlock::cli {
 namespace {
@@ -20,7 +20,7 @@ std::string text_of(const Ints& sizes) { return to_string(Shape(sizes.begin(), s
 class ReadyTask : public Task {
  public:
   explicit ReadyTask(const ModelFlags& flags)
-      : flags_(flags), workload_(models::workload(flags.name)) {
+      : flags_(flags), workload_(workload_named(flags.name)) {
     if (!flags.weights.empty()) take_stored(read_checkpoint(flags.weights).metadata);
     if (!flags.loss.empty()) loss_ = flags.loss;
     if (workload_.text && loss_ != "cross_entropy") {
@@ -187,7 +187,7 @@ class ReadyTask : public Task {
   }
 
   ModelFlags flags_;
-  const models::Workload& workload_;
+  const Workload& workload_;
   std::string loss_ = "cross_entropy";
   /// The classes, or the numbers that the network predicts.
   std::int64_t outputs_ = 0;

@@ -6,8 +6,8 @@
 #include <cmath>
 
 #include "oarlock/error.h"
-#include "oarlock/models.h"
 #include "task.h"
+#include "workloads.h"
 
 namespace oarlock::cli {
 namespace {
@@ -31,7 +31,7 @@ Step::Step(const CompileFlags& flags) : model_(flags.model), amp_(amp_config(fla
 }
 
 void Step::build_ready(const CompileFlags& flags) {
-  const models::Workload& workload = models::workload(model_.name);
+  const Workload& workload = workload_named(model_.name);
   const ProgramGuard guard(main_, startup_);
   network_ = workload.network(workload.task);
   if (flags.freeze) fine_tune::freeze(*network_, *flags.freeze);

@@ -7,8 +7,8 @@
 #include <algorithm>
 
 #include "oarlock/error.h"
-#include "oarlock/models.h"
 #include "output.h"
+#include "workloads.h"
 
 namespace oarlock::cli {
 namespace {
@@ -73,7 +73,7 @@ class OnnxTask : public Task {
 }  // namespace
 
 bool is_ready_network(const std::string& model) {
-  return std::ranges::count(models::workloads(), model, &models::Workload::name) > 0;
+  return std::ranges::count(workloads(), model, &Workload::name) > 0;
 }
 
 std::unique_ptr<Task> make_task(const ModelFlags& flags) {
@@ -112,7 +112,7 @@ optimizer::Optimizer make_optimizer(const std::string& model, const OptimizerFla
                                       flags.clip, flags.schedule,      flags.warmup,
                                       updates};
   if (is_ready_network(model)) {
-    const models::Workload& workload = models::workload(model);
+    const Workload& workload = workload_named(model);
     if (options.name.empty()) options.name = workload.optimizer;
     const double usual_rate = options.name.starts_with("adam") ? 1e-3 : 0.01;
     options.learning_rate = flags.learning_rate.value_or(

@@ -124,8 +124,7 @@ FitOptions fit_options(const TrainFlags& flags, const Task& task) {
 CompileReport full_step(const Model& model, PrepareOptions prepared, const io::Dataset& data,
                         std::int64_t batch_size) {
   std::vector<InputSpec> specs;
-  for (const Tensor& field :
-       data.batch(io::epoch_batches(data.size(), {.batch_size = batch_size}).front())) {
+  for (const Tensor& field : data.batch(io::permutation(std::min(batch_size, data.size()), 0))) {
     specs.push_back({"", Shape(field.shape().begin(), field.shape().end()), field.dtype()});
   }
   const Model fixed(model.network(), {specs.begin(), specs.end() - 1}, {specs.back()});
@@ -181,7 +180,8 @@ void train(const TrainFlags& flags) {
   const StopOnSignal stop_on_signal(model);
   remark({fmt::format("{}: {} samples to train on, {} to evaluate on", flags.model.name,
                       sets.train->size(), sets.eval ? sets.eval->size() : 0)});
-  const FitResult result = model.fit(sets.train, sets.eval ? Data(sets.eval) : Data(), options);
+  const FitResult result =
+      model.fit(sets.train, sets.eval ? DataSource(sets.eval) : DataSource(), options);
 
   // An unfinished run replaces --out only if its weights would be lost otherwise.
   const bool saves = !flags.out.empty() && (!result.interrupted || flags.checkpoint_dir.empty());

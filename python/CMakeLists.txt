@@ -13,8 +13,7 @@ set_directory_properties(PROPERTIES COMPILE_OPTIONS -O1)
 file(GLOB binding_sources CONFIGURE_DEPENDS src/*.cpp)
 nanobind_add_module(oarlock_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN oarlock ${binding_sources})
 target_compile_options(oarlock_python PRIVATE ${warnings})
-target_compile_definitions(oarlock_python PRIVATE OARLOCK_VERSION="${PROJECT_VERSION}")
-target_link_libraries(oarlock_python PRIVATE oarlock oarlock_internals)
+target_link_libraries(oarlock_python PRIVATE oarlock_static)
 # Exports nothing of the library, so that it cannot clash with another module in the process.
 target_link_options(oarlock_python PRIVATE $<$<PLATFORM_ID:Linux>:LINKER:--exclude-libs,ALL>)
 set_target_properties(oarlock_python PROPERTIES OUTPUT_NAME _core)
@@ -31,4 +30,8 @@ else()
   # Beside the package's sources, so that PYTHONPATH=python is all that a checkout needs.
   set_target_properties(oarlock_python PROPERTIES LIBRARY_OUTPUT_DIRECTORY
                                                   ${CMAKE_CURRENT_SOURCE_DIR}/oarlock)
+  if(TARGET oarlock_mpi)
+    add_custom_command(TARGET oarlock_python POST_BUILD COMMAND ${CMAKE_COMMAND} -E create_symlink
+      $<TARGET_FILE:oarlock_mpi> $<TARGET_FILE_DIR:oarlock_python>/$<TARGET_FILE_NAME:oarlock_mpi>)
+  endif()
 endif()

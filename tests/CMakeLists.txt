@@ -2,9 +2,9 @@ oarlock_require(GTest "libgtest-dev libgmock-dev")
 
 # One binary: linking is the slow part of a small change.
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
-add_executable(oarlock_tests ${test_sources})
-target_include_directories(oarlock_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(oarlock_tests PRIVATE oarlock oarlock_internals GTest::gmock GTest::gtest_main)
+add_executable(oarlock_tests ${test_sources} ../cli/workloads.cpp)
+target_include_directories(oarlock_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR})
+target_link_libraries(oarlock_tests PRIVATE oarlock_static GTest::gmock GTest::gtest_main)
 # Tests spend their time in the library, so optimising them only slows the build.
 target_compile_options(oarlock_tests PRIVATE -O0)
 if(OARLOCK_QUICK_BUILD)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CODE_FOLDERS = ["include", "src", "cli", "python", "examples", "benchmarks", "tests"]
-INCLUDE_FOLDERS = ["include", "src", "tests"]
+INCLUDE_FOLDERS = ["include", "src", "tests", "."]
 INCLUDE = re.compile(r'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 
 

@@ -1,15 +1,16 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <optional>
 #include <string>
-#include <variant>
 #include <vector>
 
 #include "oarlock/executor.h"
 #include "oarlock/optimizer.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 /// Mixed precision. docs/mixed-precision.md says exactly what is rounded, and when.
 namespace oarlock::amp {
@@ -30,34 +31,29 @@ struct Config {
   Level level = Level::O1;
   DType dtype = bfloat16;
   /// Ops that are to be 16-bit.
-  std::vector<std::string> custom_white_list;
+  std::vector<std::string> custom_white_list{};
   /// Ops that are to stay in float32.
-  std::vector<std::string> custom_black_list;
+  std::vector<std::string> custom_black_list{};
   /// Variables whose producers and readers are to stay in float32.
-  std::vector<std::string> custom_black_varnames;
+  std::vector<std::string> custom_black_varnames{};
 
   /// 32768 by default.
-  std::optional<double> init_loss_scaling;
+  std::optional<double> init_loss_scaling{};
   /// After this many good updates in a row (1000), the scale is multiplied by `incr_ratio` (2).
-  std::optional<std::int64_t> incr_every_n_steps;
-  std::optional<double> incr_ratio;
+  std::optional<std::int64_t> incr_every_n_steps{};
+  std::optional<double> incr_ratio{};
   /// After this many overflows in a row (2), the scale is multiplied by `decr_ratio` (0.8).
-  std::optional<std::int64_t> decr_every_n_nan_or_inf;
-  std::optional<double> decr_ratio;
+  std::optional<std::int64_t> decr_every_n_nan_or_inf{};
+  std::optional<double> decr_ratio{};
   /// By default on for float16, and for bfloat16 only if one of the five above is given.
-  std::optional<bool> use_dynamic_loss_scaling;
+  std::optional<bool> use_dynamic_loss_scaling{};
 };
-
-using Setting = std::variant<bool, double, std::string, std::vector<std::string>>;
-
-/// A Config from its fields' names. An unknown key, or a value out of range, is an error.
-Config parse_config(const std::map<std::string, Setting>& settings);
 
 /// Adds the casts to the forward ops of `program`. Its variables keep their names and dtypes, and
 /// can still be fetched. A decorated optimizer does this itself; call it for an eval program.
 void auto_cast(const Program& program, const Config& config);
 
-class MixedPrecision;
+class OARLOCK_HIDDEN MixedPrecision;
 
 /// An optimizer whose `minimize` adds the casts and the loss scaling. The gradients that it returns
 /// are those of the scaled loss. A copy of it as a plain Optimizer does the same.
@@ -85,3 +81,5 @@ inline DecoratedOptimizer decorate(const optimizer::Optimizer& optimizer,
 }
 
 }  // namespace oarlock::amp
+
+OARLOCK_API_END

@@ -5,6 +5,9 @@
 
 #include "oarlock/parameter.h"
 #include "oarlock/variable.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock {
 
@@ -27,3 +30,5 @@ Variables gradients(const Variables& targets, const Variables& inputs,
                     CallSite = {});
 
 }  // namespace oarlock
+
+OARLOCK_API_END

@@ -7,6 +7,9 @@
 #include <vector>
 
 #include "oarlock/program.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock {
 
@@ -50,12 +53,12 @@ struct BuildStrategy {
   /// Batch norm takes its statistics over all replicas. This switch does change the meaning.
   bool sync_batch_norm = false;
   /// The launcher fills these in. A value that disagrees with it is an error.
-  std::optional<std::int64_t> num_trainers;
-  std::optional<std::int64_t> trainer_id;
-  std::vector<std::string> trainers_endpoints;
+  std::optional<std::int64_t> num_trainers{};
+  std::optional<std::int64_t> trainer_id{};
+  std::vector<std::string> trainers_endpoints{};
 
   /// Writes the optimised graph to this file, for Graphviz.
-  std::string debug_graphviz_path;
+  std::string debug_graphviz_path{};
   /// Verifies the graph after each pass, and fills dead buffers with NaN after each kernel.
   bool debug_checks = false;
 
@@ -74,7 +77,7 @@ struct PassAttrs {
   std::int64_t nranks = 1;
   bool use_cuda = false;
   /// Variables that are never fused away or overwritten.
-  std::vector<std::string> mem_opt_skip_vars;
+  std::vector<std::string> mem_opt_skip_vars{};
 };
 
 /// Applies the strategy's graph passes to `main` in place. Returns a copy of the strategy with the
@@ -83,3 +86,5 @@ BuildStrategy apply_build_strategy(const Program& main, const Program& startup,
                                    const BuildStrategy& strategy, const PassAttrs& attrs = {});
 
 }  // namespace oarlock
+
+OARLOCK_API_END

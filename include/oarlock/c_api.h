@@ -14,6 +14,9 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+#ifdef __GNUC__
+#pragma GCC visibility push(default)
+#endif
 
 /* NOLINTBEGIN(readability-identifier-naming) */
 
@@ -229,6 +232,9 @@ void oarlock_outputs_free(oarlock_outputs* outputs);
 
 /* NOLINTEND(readability-identifier-naming) */
 
+#ifdef __GNUC__
+#pragma GCC visibility pop
+#endif
 #ifdef __cplusplus
 }
 #endif

@@ -7,6 +7,9 @@
 #include <string>
 
 #include "oarlock/state_dict.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock {
 
@@ -70,6 +73,8 @@ enum class Event : std::uint8_t {
   predict_batch_end,
 };
 
+struct OARLOCK_HIDDEN Attachment;
+
 /// Override the hooks that you need. Epochs and steps count from 0, and steps restart each epoch.
 /// After a training batch the logs hold its loss and the epoch's metrics so far; elsewhere the loss
 /// is the mean so far. An evaluation in `fit` follows `on_epoch_end`.
@@ -102,10 +107,9 @@ class Callback {
   /// An error outside a run.
   Run& run() const;
   const Model& model() const { return *run().model; }
-  /// Makes it part of `run`, or of none, and returns the run that it was part of.
-  Run* attach(Run* run);
 
  private:
+  friend struct Attachment;
   Run* run_ = nullptr;
 };
 
@@ -118,7 +122,7 @@ class ProgBarLogger : public Callback {
   std::string kind() const override { return "ProgBarLogger"; }
 
  private:
-  class Meter;
+  class OARLOCK_HIDDEN Meter;
   void start(const std::string& title, std::int64_t steps, double later_steps);
   std::int64_t log_freq_;
   int verbose_;
@@ -185,7 +189,7 @@ struct EarlyStoppingOptions {
   bool verbose = false;
   double min_delta = 0;
   /// The result to beat at first.
-  std::optional<double> baseline;
+  std::optional<double> baseline{};
   /// Saves `<save_dir>/best_model`, if `fit` has a `save_dir`.
   bool save_best_model = true;
   /// Ends the run with the weights and buffers of the best evaluation.
@@ -239,7 +243,7 @@ class ReduceLROnPlateau : public Monitor {
   std::int64_t cooling_ = 0;
 };
 
-class LogFile;
+class OARLOCK_HIDDEN LogFile;
 
 /// Writes {"event": "step", "step": 1, "loss": ..., "lr": ...} for each update, and
 /// {"event": "eval", "epoch": 1, "loss": ..., <metrics>} for each evaluation; both count from 1.
@@ -273,3 +277,5 @@ class TensorBoard : public Callback {
 
 }  // namespace callbacks
 }  // namespace oarlock
+
+OARLOCK_API_END

@@ -10,6 +10,9 @@
 
 #include "oarlock/nn/layer.h"
 #include "oarlock/state_dict.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 /// Tensors in safetensors files. docs/checkpoints.md describes the format.
 namespace oarlock {
@@ -41,11 +44,11 @@ Checkpoint read_checkpoint(const std::filesystem::path& path);
 /// The tensors of a file in Oarlock's layout. For a file of another program, `layout` must say so.
 StateDict load(const std::filesystem::path& path, std::optional<WeightLayout> layout = {});
 
-struct LoadOptions {
+struct LoadWeightsOptions {
   /// Needed for a file that Oarlock did not write.
-  std::optional<WeightLayout> layout;
+  std::optional<WeightLayout> layout{};
   /// Turns a key of the file into the layer's name for it, or into "" to leave it out.
-  std::function<std::string(const std::string&)> rename;
+  std::function<std::string(const std::string&)> rename{};
   /// Leaves out what is missing, unknown or of another shape, instead of refusing the file.
   bool skip_mismatch = false;
 };
@@ -53,8 +56,10 @@ struct LoadOptions {
 /// Sets the layer's weights and state, by structural names. A value of another shape that is
 /// skipped counts as both missing and unexpected. After an error nothing has changed.
 UnmatchedKeys load_weights(const nn::Layer& layer, const std::filesystem::path& path,
-                           const LoadOptions& options = {});
+                           const LoadWeightsOptions& options = {});
 UnmatchedKeys load_weights(const nn::Layer& layer, const Checkpoint& checkpoint,
-                           const LoadOptions& options = {});
+                           const LoadWeightsOptions& options = {});
 
 }  // namespace oarlock
+
+OARLOCK_API_END

@@ -7,6 +7,9 @@
 #include <vector>
 
 #include "oarlock/executor.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock {
 
@@ -27,16 +30,16 @@ struct ExecutionStrategy {
 /// whole batch, to rounding: see docs/replicas.md.
 struct DataParallelOptions {
   /// Needed by a gradient scale strategy other than the default.
-  std::string loss_name;
+  std::string loss_name{};
   /// Replaces the one that the CompiledProgram was made with.
-  std::optional<BuildStrategy> build_strategy;
-  ExecutionStrategy exec_strategy;
+  std::optional<BuildStrategy> build_strategy{};
+  ExecutionStrategy exec_strategy{};
   /// A data-parallel program that has run. This one then uses its scope, and by default as many
   /// replicas.
-  std::optional<CompiledProgram> share_vars_from;
+  std::optional<CompiledProgram> share_vars_from{};
   /// One for each replica in this process. By default `cpu_places()`. They run on the executor's
   /// backend, and one that names a thread count gets it.
-  std::vector<Place> places;
+  std::vector<Place> places{};
 };
 
 /// By default as many as CPU_NUM says, or else one for each usable core. Under a launcher, which
@@ -68,3 +71,5 @@ std::vector<ReplicaFetch> run_replicas(const Executor& executor, const CompiledP
 void gather_state(const std::optional<Scope>& scope = {});
 
 }  // namespace oarlock
+
+OARLOCK_API_END

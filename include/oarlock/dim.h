@@ -7,6 +7,10 @@
 #include <string>
 #include <vector>
 
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
+
 namespace oarlock {
 
 /// The size of an axis: a number, or an expression over symbols such as `B*T` or `(H+1)/2`.
@@ -42,9 +46,9 @@ class Dim {
   friend std::string to_string(const Dim& dim);
 
  private:
-  struct Factor;
-  struct Term;
-  struct Algebra;
+  struct OARLOCK_HIDDEN Factor;
+  struct OARLOCK_HIDDEN Term;
+  struct OARLOCK_HIDDEN Algebra;
 
   std::int64_t constant_ = 0;
   std::shared_ptr<const std::vector<Term>> terms_;
@@ -56,3 +60,5 @@ std::string to_string(const Shape& shape);
 Dim element_count(const Shape& shape);
 
 }  // namespace oarlock
+
+OARLOCK_API_END

@@ -1,5 +1,9 @@
 #pragma once
 
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
+
 /// This process among those that `mpirun` or `srun` started. docs/distributed.md is the manual.
 namespace oarlock::distributed {
 
@@ -17,3 +21,5 @@ void set_timeout(double seconds);
 void barrier();
 
 }  // namespace oarlock::distributed
+
+OARLOCK_API_END

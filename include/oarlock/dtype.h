@@ -5,6 +5,10 @@
 #include <string_view>
 #include <type_traits>
 
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
+
 namespace oarlock {
 
 /// Element types. float64 runs on plain loops, and exists for gradient checks.
@@ -77,3 +81,5 @@ constexpr DType dtype_of() {
 }
 
 }  // namespace oarlock
+
+OARLOCK_API_END

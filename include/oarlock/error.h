@@ -2,6 +2,10 @@
 
 #include <stdexcept>
 
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
+
 namespace oarlock {
 
 /// Everything the library throws. The message names the cause and, where known, the user's line.
@@ -17,3 +21,5 @@ class InternalError : public Error {
 };
 
 }  // namespace oarlock
+
+OARLOCK_API_END

@@ -12,19 +12,22 @@
 #include "oarlock/program.h"
 #include "oarlock/report.h"
 #include "oarlock/scope.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock {
 
 struct DataParallelOptions;
 
 namespace inference {
-class Config;
+struct Config;
 }  // namespace inference
 
 namespace runtime {
-class ExecutorState;
-struct Internals;
-class PlanCache;
+class OARLOCK_HIDDEN ExecutorState;
+struct OARLOCK_HIDDEN Internals;
+class OARLOCK_HIDDEN PlanCache;
 }  // namespace runtime
 
 /// Where programs run.
@@ -101,3 +104,5 @@ class Executor {
 };
 
 }  // namespace oarlock
+
+OARLOCK_API_END

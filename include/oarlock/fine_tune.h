@@ -11,6 +11,9 @@
 #include "oarlock/io/data.h"
 #include "oarlock/model.h"
 #include "oarlock/onnx/load.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 /// From an ONNX file to a tuned one. The command and the C API are thin layers over this, and
 /// docs/fine-tuning.md is the manual.
@@ -18,15 +21,15 @@ namespace oarlock::fine_tune {
 
 struct OptimizerOptions {
   /// "sgd", "momentum", "adam", or by default "adamw".
-  std::string name;
+  std::string name{};
   /// By default 1e-4 for the two Adams, and 1e-3 for the others.
-  std::optional<double> learning_rate;
+  std::optional<double> learning_rate{};
   /// By default 0.01 for AdamW, and 0 for the others.
-  std::optional<double> weight_decay;
+  std::optional<double> weight_decay{};
   /// Of the gradients' global norm.
-  std::optional<double> clip;
+  std::optional<double> clip{};
   /// "cosine", "linear", "step", "exponential", or by default "constant".
-  std::string schedule;
+  std::string schedule{};
   std::int64_t warmup = 0;
   /// Of the whole run, for a schedule to spread over.
   std::int64_t updates = 0;
@@ -53,27 +56,29 @@ std::vector<Tensor> predict(const inference::Predictor& predictor, const io::Dat
 /// What is not given is taken from `weights`, or else from the model's metadata.
 struct Options {
   /// The value to cut the graph at. By default, its first output.
-  std::string output;
+  std::string output{};
   /// "mean" or "first": one vector for each sample, from a sequence or an image.
-  std::string pool;
+  std::string pool{};
   /// The outputs of a new linear head. Without `output`, it replaces a last linear layer.
   std::int64_t classes = 0;
   /// By default "bce" after a final Sigmoid, and otherwise "cross_entropy".
-  std::string loss;
+  std::string loss{};
   /// With it, the input of a table is its text.
-  std::optional<io::Tokenizer> tokenizer;
+  std::optional<io::Tokenizer> tokenizer{};
   /// The most tokens of a text. By default the tokenizer's, and never more than the model takes.
-  std::optional<std::int64_t> max_length;
+  std::optional<std::int64_t> max_length{};
   /// Batch norm uses each batch's statistics, and updates the stored ones.
   bool update_statistics = false;
   /// Initializers to train although they look like constants.
-  std::vector<std::string> trainable;
+  std::vector<std::string> trainable{};
   /// A safetensors file to take the weights from.
-  std::filesystem::path weights;
-  std::optional<WeightLayout> layout;
+  std::filesystem::path weights{};
+  std::optional<WeightLayout> layout{};
   /// For `preparation` and `predictor`. 0 is OpenMP's default.
   int threads = 0;
 };
+
+struct OARLOCK_HIDDEN TunerState;
 
 /// An ONNX model, made ready to train. Copies are the same tuner; one thread may use it at a time.
 ///
@@ -135,10 +140,10 @@ class Tuner {
   /// The graph takes what it always took: the scaling of `schema` is in its metadata, not its ops.
   void export_onnx(const std::filesystem::path& path) const;
 
-  struct State;
-
  private:
-  std::shared_ptr<State> state_;
+  std::shared_ptr<TunerState> state_;
 };
 
 }  // namespace oarlock::fine_tune
+
+OARLOCK_API_END

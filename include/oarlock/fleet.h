@@ -7,15 +7,18 @@
 #include "oarlock/build_strategy.h"
 #include "oarlock/distributed.h"
 #include "oarlock/optimizer.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 /// Trains a plain Program on all the processes of a launcher. A Model needs none of this.
 namespace oarlock::distributed::fleet {
 
 struct DistributedStrategy {
-  std::optional<amp::Config> amp;
+  std::optional<amp::Config> amp{};
   /// This many runs give one exchange and one update, as if their batches had been one.
   std::int64_t gradient_merge_steps = 1;
-  BuildStrategy build_strategy;
+  BuildStrategy build_strategy{};
 };
 
 /// An optimizer whose `minimize` makes the program data parallel, and adds the setting up of the
@@ -41,3 +44,5 @@ inline DistributedOptimizer distributed_optimizer(const optimizer::Optimizer& op
 }
 
 }  // namespace oarlock::distributed::fleet
+
+OARLOCK_API_END

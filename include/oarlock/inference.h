@@ -9,21 +9,23 @@
 #include "oarlock/executor.h"
 #include "oarlock/input_spec.h"
 #include "oarlock/nn/layer.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 /// Running a trained model. docs/deployment.md describes the passes, and what threads may share.
 namespace oarlock::inference {
 
-class Config {
- public:
+struct Config {
   /// An ONNX file, or else the bytes of one.
-  std::filesystem::path model;
-  std::string model_bytes;
+  std::filesystem::path model{};
+  std::string model_bytes{};
   /// For each predictor and each clone. 0 is OpenMP's default.
   int threads = 0;
   /// Whether the passes that `passes` does not name are on.
   bool optimize = true;
   /// Turns passes on and off. A name that is not in `pass_names()` is an error.
-  std::map<std::string, bool> passes;
+  std::map<std::string, bool> passes{};
   /// With bfloat16 or float16, weight matrices and filters are rounded to that dtype. The
   /// arithmetic stays float32.
   DType precision = float32;
@@ -35,6 +37,8 @@ using AnalysisConfig = Config;
 
 /// The passes that a Config can switch.
 const std::vector<std::string>& pass_names();
+
+struct OARLOCK_HIDDEN Port;
 
 /// One input or output of a predictor. It keeps that predictor alive.
 class Handle {
@@ -53,10 +57,9 @@ class Handle {
   /// A copy of the value: an output's is that of the latest run.
   Tensor copy_to_cpu() const;
 
-  struct Port;
-  explicit Handle(std::shared_ptr<Port> port) : port_(std::move(port)) {}
-
  private:
+  friend class Predictor;
+  explicit Handle(std::shared_ptr<Port> port) : port_(std::move(port)) {}
   std::shared_ptr<Port> port_;
 };
 
@@ -85,10 +88,11 @@ class Predictor {
   /// Runs, and times each of `report().kernels`.
   std::vector<KernelTime> profile(const std::vector<Tensor>& inputs) const;
 
-  struct State;
-  explicit Predictor(std::shared_ptr<State> state) : state_(std::move(state)) {}
-
  private:
+  friend Predictor create_predictor(const Config&, const nn::AnyLayer&,
+                                    const std::vector<InputSpec>&);
+  struct OARLOCK_HIDDEN State;
+  explicit Predictor(std::shared_ptr<State> state) : state_(std::move(state)) {}
   std::shared_ptr<State> state_;
 };
 
@@ -99,3 +103,5 @@ Predictor create_predictor(const Config& config, const nn::AnyLayer& network,
                            const std::vector<InputSpec>& inputs = {});
 
 }  // namespace oarlock::inference
+
+OARLOCK_API_END

@@ -8,6 +8,9 @@
 #include <vector>
 
 #include "oarlock/tensor.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock::io {
 
@@ -63,19 +66,8 @@ class Subset : public Dataset {
   Ints indices_;
 };
 
-struct BatchOptions {
-  std::int64_t batch_size = 1;
-  bool shuffle = false;
-  bool drop_last = false;
-  std::uint64_t seed = 0;
-};
-
 /// 0 to `count - 1` in an order that depends on the arguments alone, on every platform.
 Ints permutation(std::int64_t count, std::uint64_t seed, std::int64_t epoch = 0);
-
-/// The indices of each batch of one epoch.
-std::vector<Ints> epoch_batches(std::int64_t samples, const BatchOptions& options,
-                                std::int64_t epoch = 0);
 
 /// Chooses the samples of each batch, in place of `batch_size`, `shuffle` and `drop_last`.
 class BatchSampler {
@@ -91,12 +83,12 @@ struct LoaderOptions {
   bool shuffle = false;
   bool drop_last = false;
   /// Of the order and the augmentation. By default, that of the latest `oarlock::seed`.
-  std::optional<std::uint64_t> seed;
+  std::optional<std::uint64_t> seed{};
   /// Threads that make batches ahead of their use. With 0, the caller makes each when it asks.
   int num_workers = 0;
   /// How many batches each worker may be ahead.
   int prefetch_factor = 2;
-  std::shared_ptr<const BatchSampler> batch_sampler;
+  std::shared_ptr<const BatchSampler> batch_sampler{};
 };
 
 /// The batches of one epoch, in order. Destroying it stops its workers and waits for them.
@@ -121,7 +113,7 @@ class Batches {
 
  private:
   friend class DataLoader;
-  class Workers;
+  class OARLOCK_HIDDEN Workers;
   explicit Batches(std::unique_ptr<Workers> workers);
 
   std::unique_ptr<Workers> workers_;
@@ -180,9 +172,8 @@ class LabelledImages : public Dataset {
 
 enum class Split : std::uint8_t { train, test };
 
-/// Whether the folder has a file of that split, such as `train-images-idx3-ubyte.gz`,
-/// `t10k-labels.idx1-ubyte` or `emnist-digits-test-images-idx3-ubyte`.
-bool has_idx_split(const std::string& folder, Split split);
+/// From files such as `train-images-idx3-ubyte.gz`, `t10k-labels.idx1-ubyte` or
+/// `emnist-digits-test-images-idx3-ubyte`.
 LabelledImages read_idx_folder(const std::string& folder, Split split,
                                const Normalization& scaling = {});
 
@@ -201,3 +192,5 @@ class ByteText : public Dataset {
 };
 
 }  // namespace oarlock::io
+
+OARLOCK_API_END

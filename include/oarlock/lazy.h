@@ -4,10 +4,13 @@
 #include <memory>
 
 #include "oarlock/program.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock {
 
-struct LazySlots;
+struct OARLOCK_HIDDEN LazySlots;
 
 /// Parameters that this thread makes under it have a shape, a dtype and an initializer, but no
 /// storage. They get it from `Parameter::initialize`, from `startup_program`, from a load, or from
@@ -31,3 +34,5 @@ class LazyGuard {
 };
 
 }  // namespace oarlock
+
+OARLOCK_API_END

@@ -7,6 +7,9 @@
 #include "oarlock/state_dict.h"
 #include "oarlock/tensor.h"
 #include "oarlock/variable.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock::metric {
 
@@ -100,3 +103,5 @@ class Auc : public Binary {
 };
 
 }  // namespace oarlock::metric
+
+OARLOCK_API_END

@@ -13,16 +13,19 @@
 #include "oarlock/checkpoint.h"
 #include "oarlock/executor.h"
 #include "oarlock/input_spec.h"
-#include "oarlock/io.h"
+#include "oarlock/io/data.h"
 #include "oarlock/metric.h"
 #include "oarlock/nn/layer.h"
 #include "oarlock/optimizer.h"
 #include "oarlock/shared.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock {
 
 namespace train {
-class Session;
+class OARLOCK_HIDDEN Session;
 }  // namespace train
 
 /// One loss takes all outputs and then all labels, and may give several results. Of a list, each
@@ -38,25 +41,26 @@ struct Losses {
 using Callbacks = std::vector<Shared<callbacks::Callback>>;
 
 struct PrepareOptions {
-  optimizer::Optimizer optimizer;
-  Losses loss;
-  std::vector<Shared<metric::Metric>> metrics;
+  optimizer::Optimizer optimizer{};
+  Losses loss{};
+  std::vector<Shared<metric::Metric>> metrics{};
   /// Mixed precision, for all three programs. Give it here, and not a decorated optimizer.
-  std::optional<amp::Config> amp_configs;
-  BuildStrategy build_strategy;
-  Place place;
+  std::optional<amp::Config> amp_configs{};
+  BuildStrategy build_strategy{};
+  Place place{};
   /// Replicas in this process, which share each batch and the place's threads.
   int replicas = 1;
 };
 
 /// A data set, or a loader with its own batching. A data set that is given by reference is not
 /// copied, so it must outlast the call.
-struct Data {
-  Data() = default;
-  Data(const io::Dataset& set) : dataset(io::DatasetPtr(), &set) {}
+struct DataSource {
+  DataSource() = default;
+  DataSource(const io::Dataset& set) : dataset(io::DatasetPtr(), &set) {}
   template <std::derived_from<io::Dataset> Set>
-  Data(std::shared_ptr<Set> set) : dataset(std::move(set)) {}
-  Data(io::DataLoader batches) : loader(std::move(batches)) {}
+  DataSource(std::shared_ptr<Set> set) : dataset(std::move(set)) {}
+  DataSource(const io::Data& opened) : dataset(opened.dataset) {}
+  DataSource(io::DataLoader batches) : loader(std::move(batches)) {}
   bool defined() const { return dataset || loader; }
 
   io::DatasetPtr dataset;
@@ -71,28 +75,28 @@ struct FitOptions {
   /// In batches; see `ProgBarLogger`.
   std::int64_t log_freq = 10;
   /// Adds a `ModelCheckpoint`, unless `callbacks` has one.
-  std::string save_dir;
+  std::string save_dir{};
   std::int64_t save_freq = 1;
   /// Above 0, adds a `ProgBarLogger`, unless `callbacks` has one.
   int verbose = 1;
   bool drop_last = false;
   bool shuffle = true;
   int num_workers = 0;
-  Callbacks callbacks;
+  Callbacks callbacks{};
   /// This many batches give one update, as if they were one. An epoch's last group may be smaller.
   std::int64_t accumulate_grad_batches = 1;
   /// Ends the run after this many batches, however many epochs that takes.
-  std::optional<std::int64_t> num_iters;
+  std::optional<std::int64_t> num_iters{};
 
   /// Holds `last.safetensors`, which has all that it takes to resume. It is replaced after each
   /// epoch. By default it is `save_dir`.
-  std::string checkpoint_dir;
+  std::string checkpoint_dir{};
   /// Replaces it after every so many updates, too.
   std::int64_t checkpoint_every = 0;
   /// Continues from it, or starts afresh if there is none.
   bool resume = false;
   /// Goes into that file, for `read_checkpoint` to give back.
-  Metadata metadata;
+  Metadata metadata{};
 };
 
 struct FitResult {
@@ -110,9 +114,9 @@ struct EvaluateOptions {
   std::int64_t log_freq = 10;
   int verbose = 1;
   int num_workers = 0;
-  Callbacks callbacks;
+  Callbacks callbacks{};
   /// Takes only this many batches.
-  std::optional<std::int64_t> num_iters;
+  std::optional<std::int64_t> num_iters{};
 };
 
 struct PredictOptions {
@@ -121,7 +125,7 @@ struct PredictOptions {
   /// Joins each output's batches into one tensor.
   bool stack_outputs = false;
   int verbose = 1;
-  Callbacks callbacks;
+  Callbacks callbacks{};
 };
 
 struct BatchResult {
@@ -135,7 +139,7 @@ struct ModelSaveOptions {
   /// With the optimizer's state. False exports the network for inference, as `<path>.onnx`.
   bool training = true;
   /// Goes into the file.
-  Metadata metadata;
+  Metadata metadata{};
 };
 
 struct ModelLoadOptions {
@@ -143,9 +147,9 @@ struct ModelLoadOptions {
   bool skip_mismatch = false;
   /// Starts the optimizer and the schedule afresh, instead of taking the file's.
   bool reset_optimizer = false;
-  /// For a file that another program wrote: see `LoadOptions`.
-  std::optional<WeightLayout> layout;
-  std::function<std::string(const std::string&)> rename;
+  /// For a file that another program wrote: see `LoadWeightsOptions`.
+  std::optional<WeightLayout> layout{};
+  std::function<std::string(const std::string&)> rename{};
 };
 
 struct Summary {
@@ -184,12 +188,12 @@ class Model {
   void prepare(const PrepareOptions& options = {}) const;
 
   /// A loss that is not finite is an error, and the weights that gave it are never saved.
-  FitResult fit(const Data& train_data, const Data& eval_data = {},
+  FitResult fit(const DataSource& train_data, const DataSource& eval_data = {},
                 const FitOptions& options = {}) const;
   /// The loss and the metrics of the whole data set, whatever the batch size.
-  Logs evaluate(const Data& eval_data, const EvaluateOptions& options = {}) const;
+  Logs evaluate(const DataSource& eval_data, const EvaluateOptions& options = {}) const;
   /// For each output, its batches. Fields after the inputs are ignored.
-  std::vector<std::vector<Tensor>> predict(const Data& test_data,
+  std::vector<std::vector<Tensor>> predict(const DataSource& test_data,
                                            const PredictOptions& options = {}) const;
 
   /// Without `update`, the gradients are kept, and join those of the next call.
@@ -228,3 +232,5 @@ class Model {
 };
 
 }  // namespace oarlock
+
+OARLOCK_API_END

@@ -1,10 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
-#include <vector>
 
 #include "oarlock/nn/layer.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 /// Ready networks that give logits. Their weights start as PyTorch's layers would have them.
 namespace oarlock::models {
@@ -37,23 +38,6 @@ struct GptOptions {
 /// id, [batch, length, vocabulary].
 nn::AnyLayer gpt(const GptOptions& options = {});
 
-/// A ready network by name, with the batch and the optimizer of its benchmark.
-struct Workload {
-  std::string name;
-  /// Networks of text ignore the task.
-  nn::AnyLayer (*network)(const ImageTask& task) = nullptr;
-  ImageTask task;
-  /// The shape of one batch of inputs.
-  Ints batch_shape;
-  /// It reads bytes and predicts the next, instead of classifying images.
-  bool text = false;
-  /// "momentum", "adam" or "adamw", with that optimizer's defaults.
-  std::string optimizer;
-  double learning_rate = 0;
-};
-
-/// mlp, lenet, resnet18, mobilenetv2, gpt and gpt-dropout.
-const std::vector<Workload>& workloads();
-const Workload& workload(const std::string& name);
-
 }  // namespace oarlock::models
+
+OARLOCK_API_END

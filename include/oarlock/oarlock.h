@@ -26,3 +26,4 @@
 #include "oarlock/optimizer/gradient_merge.h"
 #include "oarlock/program.h"
 #include "oarlock/unique_name.h"
+#include "oarlock/version.h"

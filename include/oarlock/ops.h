@@ -6,6 +6,9 @@
 
 #include "oarlock/tensor.h"
 #include "oarlock/variable.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 /// Tensor functions. Each adds ops to the current program. Operands broadcast as in NumPy and are
 /// promoted to a common dtype; a negative axis counts from the end.
@@ -159,3 +162,5 @@ Variable matmul(const Operand& x, const Operand& y, bool transpose_x = false,
                 bool transpose_y = false);
 
 }  // namespace oarlock
+
+OARLOCK_API_END

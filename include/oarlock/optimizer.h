@@ -11,6 +11,9 @@
 #include "oarlock/optimizer/lr.h"
 #include "oarlock/program.h"
 #include "oarlock/state_dict.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock::regularizer {
 
@@ -29,11 +32,11 @@ struct WeightDecay {
 };
 
 struct ParameterGroup {
-  std::vector<Parameter> params;
+  std::vector<Parameter> params{};
   /// Multiplies the optimizer's rate, as does each parameter's own `learning_rate`.
   double learning_rate = 1;
   /// Replaces the optimizer's.
-  std::optional<WeightDecay> weight_decay;
+  std::optional<WeightDecay> weight_decay{};
 };
 
 /// What an optimizer trains: a list, groups, or by default all that the loss depends on.
@@ -47,27 +50,24 @@ struct Parameters {
 
 struct MinimizeOptions {
   /// Takes the initializers of new moments, instead of the current startup program.
-  std::optional<Program> startup_program;
+  std::optional<Program> startup_program{};
   /// Replaces the optimizer's own list.
-  std::optional<std::vector<Parameter>> parameters;
-  Variables no_grad_set;
+  std::optional<std::vector<Parameter>> parameters{};
+  Variables no_grad_set{};
 };
 
-struct Recipe;
-struct Update;
-class Wrapper;
+struct OARLOCK_HIDDEN Recipe;
+struct OARLOCK_HIDDEN Update;
+class OARLOCK_HIDDEN Wrapper;
 
-/// Adds parameter updates to programs. Copies of an Optimizer are the same optimizer.
+/// Adds parameter updates to programs. SGD, Momentum, Adam and AdamW make one. Copies of an
+/// Optimizer are the same optimizer.
 ///
 /// A parameter's moments are made once, so all programs share them. They live where the parameter
 /// does: with a value of their own at once, or in each Scope, set by the startup program.
 class Optimizer {
  public:
   Optimizer() = default;
-  /// Use SGD, Momentum, Adam or AdamW.
-  explicit Optimizer(const Recipe& recipe);
-  /// Use `amp::decorate` or GradientMerge. It shares the rate and the moments of `inner`.
-  Optimizer(const Optimizer& inner, std::shared_ptr<Wrapper> wrapper);
 
   bool defined() const { return state_ != nullptr; }
 
@@ -100,7 +100,10 @@ class Optimizer {
 
  private:
   friend class GradientMerge;
-  struct State;
+  friend struct Recipe;
+  friend class Wrapper;
+  struct OARLOCK_HIDDEN State;
+  explicit Optimizer(const Recipe& recipe);
   State& state() const;
   NamedParameters named_state() const;
   /// Passes the update through the wrappers from `first` on, and then makes it.
@@ -112,18 +115,18 @@ class Optimizer {
 };
 
 struct SGDOptions {
-  Parameters parameters;
-  WeightDecay weight_decay;
-  nn::GradientClip grad_clip;
+  Parameters parameters{};
+  WeightDecay weight_decay{};
+  nn::GradientClip grad_clip{};
 };
 Optimizer SGD(const LearningRate& learning_rate = 0.001, const SGDOptions& options = {});
 
 struct MomentumOptions {
   double momentum = 0.9;
-  Parameters parameters;
+  Parameters parameters{};
   bool use_nesterov = false;
-  WeightDecay weight_decay;
-  nn::GradientClip grad_clip;
+  WeightDecay weight_decay{};
+  nn::GradientClip grad_clip{};
 };
 Optimizer Momentum(const LearningRate& learning_rate = 0.001, const MomentumOptions& options = {});
 
@@ -131,9 +134,9 @@ struct AdamOptions {
   double beta1 = 0.9;
   double beta2 = 0.999;
   double epsilon = 1e-8;
-  Parameters parameters;
-  WeightDecay weight_decay;
-  nn::GradientClip grad_clip;
+  Parameters parameters{};
+  WeightDecay weight_decay{};
+  nn::GradientClip grad_clip{};
 };
 Optimizer Adam(const LearningRate& learning_rate = 0.001, const AdamOptions& options = {});
 
@@ -141,13 +144,15 @@ struct AdamWOptions {
   double beta1 = 0.9;
   double beta2 = 0.999;
   double epsilon = 1e-8;
-  Parameters parameters;
+  Parameters parameters{};
   /// Shrinks the weights directly. A parameter's regularizer is added to its gradient besides.
   double weight_decay = 0.01;
   /// Takes a parameter's name, and says whether it decays.
-  std::function<bool(const std::string&)> apply_decay_param_fun;
-  nn::GradientClip grad_clip;
+  std::function<bool(const std::string&)> apply_decay_param_fun{};
+  nn::GradientClip grad_clip{};
 };
 Optimizer AdamW(const LearningRate& learning_rate = 0.001, const AdamWOptions& options = {});
 
 }  // namespace oarlock::optimizer
+
+OARLOCK_API_END

@@ -7,11 +7,14 @@
 
 #include "oarlock/tensor.h"
 #include "oarlock/variable.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock {
 
 namespace ir {
-struct Slot;
+struct OARLOCK_HIDDEN Slot;
 }  // namespace ir
 
 /// Builds a parameter's first value out of ordinary ops.
@@ -25,13 +28,13 @@ struct Regularizer {
 
 struct ParamAttr {
   /// Made up if empty. Parameters of one name that are made under a program guard share a value.
-  std::string name;
+  std::string name{};
   /// Replaces the layer's default.
-  Initializer initializer;
+  Initializer initializer{};
   /// Multiplies the optimizer's rate.
   double learning_rate = 1;
   /// Replaces the optimizer's weight decay.
-  std::optional<Regularizer> regularizer;
+  std::optional<Regularizer> regularizer{};
   bool trainable = true;
   bool need_clip = true;
 };
@@ -88,3 +91,5 @@ void assign(const Operand& value, const Parameter& state);
 std::string unique_name(const std::string& stem);
 
 }  // namespace oarlock
+
+OARLOCK_API_END

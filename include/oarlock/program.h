@@ -9,6 +9,9 @@
 
 #include "oarlock/parameter.h"
 #include "oarlock/variable.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock {
 
@@ -90,3 +93,5 @@ Variable data(const std::string& name, const Shape& shape, DType dtype = float32
 void seed(std::uint64_t value);
 
 }  // namespace oarlock
+
+OARLOCK_API_END

@@ -5,6 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
+
 namespace oarlock {
 
 struct PassReport {
@@ -53,3 +57,5 @@ struct KernelTime {
 };
 
 }  // namespace oarlock
+
+OARLOCK_API_END

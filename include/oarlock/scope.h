@@ -6,12 +6,15 @@
 #include <vector>
 
 #include "oarlock/tensor.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock {
 
 namespace runtime {
-struct Access;
-class StateTable;
+struct OARLOCK_HIDDEN Access;
+class OARLOCK_HIDDEN StateTable;
 }  // namespace runtime
 
 /// The values of state slots, by name. Copies of a Scope are the same scope.
@@ -48,3 +51,5 @@ class ScopeGuard {
 };
 
 }  // namespace oarlock
+
+OARLOCK_API_END

@@ -5,6 +5,9 @@
 #include <utility>
 
 #include "oarlock/error.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock {
 
@@ -28,3 +31,5 @@ class Shared {
 };
 
 }  // namespace oarlock
+
+OARLOCK_API_END

@@ -7,6 +7,9 @@
 
 #include "oarlock/parameter.h"
 #include "oarlock/tensor.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock {
 
@@ -21,12 +24,6 @@ struct UnmatchedKeys {
   std::vector<std::string> unexpected;
 };
 
-/// Copies of the values.
-StateDict read_state(const NamedParameters& state);
-
-/// Sets each of `state` to the value of its name. A wrong shape or dtype is an error, and with
-/// `strict` so is an unmatched name. After an error nothing has changed.
-UnmatchedKeys write_state(const NamedParameters& state, const StateDict& values,
-                          bool strict = true);
-
 }  // namespace oarlock
+
+OARLOCK_API_END

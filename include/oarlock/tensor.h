@@ -7,6 +7,9 @@
 #include <vector>
 
 #include "oarlock/dtype.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock {
 
@@ -78,3 +81,5 @@ class Tensor {
 };
 
 }  // namespace oarlock
+
+OARLOCK_API_END

@@ -2,6 +2,10 @@
 
 #include <cstdint>
 
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
+
 namespace oarlock {
 
 /// Makes this thread's `unique_name` count from zero again, until the guard ends. Code that runs
@@ -19,3 +23,5 @@ class UniqueNameGuard {
 };
 
 }  // namespace oarlock
+
+OARLOCK_API_END

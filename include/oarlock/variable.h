@@ -10,12 +10,15 @@
 
 #include "oarlock/dim.h"
 #include "oarlock/dtype.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock {
 
 namespace ir {
-struct Access;
-class Graph;
+struct OARLOCK_HIDDEN Access;
+class OARLOCK_HIDDEN Graph;
 }  // namespace ir
 
 class Parameter;
@@ -67,7 +70,6 @@ struct CallSite {
 class Operand {
  public:
   using Where = std::source_location;
-  using Content = std::variant<std::monostate, Variable, double, Dim, bool>;
 
   Operand() = default;
   Operand(const Variable& variable, Where where = Where::current());
@@ -80,13 +82,16 @@ class Operand {
       : content_(std::same_as<Number, bool> ? Content(number != Number{}) : Content(Dim(number))) {}
 
   bool defined() const { return content_.index() != 0; }
-  const Content& content() const { return content_; }
 
   /// As a variable of the current program. A number becomes float32, int64 or bool.
   Variable variable() const;
 
  private:
+  friend struct ir::Access;
+  using Content = std::variant<std::monostate, Variable, double, Dim, bool>;
   Content content_;
 };
 
 }  // namespace oarlock
+
+OARLOCK_API_END

@@ -1,5 +1,6 @@
 #include "oarlock/amp.h"
 
+#include "amp/config.h"
 #include "module.h"
 
 namespace oarlock::python {

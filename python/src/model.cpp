@@ -16,7 +16,7 @@ static InputSpec from_python(nb::handle object, As<InputSpec>) {
   return spec;
 }
 
-static Data from_python(nb::handle object, As<Data>) {
+static DataSource from_python(nb::handle object, As<DataSource>) {
   if (object.is_none()) return {};
   return unwrap<io::DataLoader>(object, "a DataLoader");
 }
@@ -51,7 +51,7 @@ void prepare(const Model& model, nb::handle optimizer, const std::vector<nb::han
   model.prepare(options);
 }
 
-nb::object fit(const Model& model, const Data& train_data, const Data& eval_data,
+nb::object fit(const Model& model, const DataSource& train_data, const DataSource& eval_data,
                nb::handle given) {
   const Fields read(given);
   auto options = run_options<FitOptions>(read);
@@ -65,14 +65,14 @@ nb::object fit(const Model& model, const Data& train_data, const Data& eval_data
                   to_python(result.eval));
 }
 
-Logs evaluate(const Model& model, const Data& data, nb::handle given) {
+Logs evaluate(const Model& model, const DataSource& data, nb::handle given) {
   const Fields read(given);
   auto options = run_options<EvaluateOptions>(read);
   read("log_freq", options.log_freq)("num_iters", options.num_iters);
   return released([&] { return model.evaluate(data, options); });
 }
 
-std::vector<Tensors> predict(const Model& model, const Data& data, nb::handle given) {
+std::vector<Tensors> predict(const Model& model, const DataSource& data, nb::handle given) {
   const Fields read(given);
   auto options = run_options<PredictOptions>(read);
   read("stack_outputs", options.stack_outputs);

@@ -4,6 +4,7 @@
 #include "ir/builder.h"
 #include "ir/graph.h"
 #include "ir/location.h"
+#include "oarlock/version.h"
 #include "readers.h"
 
 namespace oarlock::python {
@@ -86,7 +87,7 @@ NB_MODULE(_core, core) {
   const nb::exception<Error> error(core, "Error", PyExc_RuntimeError);
   const nb::exception<InternalError> internal_error(core, "InternalError", error);
   const nb::class_<Handle> handle(core, "Handle");
-  core.attr("version") = OARLOCK_VERSION;
+  core.attr("version") = oarlock::version();
   ir::set_location_provider(python_location);
 
   const Module module(core);

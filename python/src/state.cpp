@@ -51,7 +51,7 @@ void bind_files(const Module& m) {
     return to_tuple(to_python(checkpoint.tensors), to_python(checkpoint.metadata));
   });
   m.def("load_weights", [](nb::handle layer, const std::string& path, nb::handle given) {
-    LoadOptions options;
+    LoadWeightsOptions options;
     const Fields read(given);
     read("layout", options.layout)("rename", options.rename)("skip_mismatch",
                                                              options.skip_mismatch);

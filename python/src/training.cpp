@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "options.h"
+#include "train/attachment.h"
 
 namespace oarlock::python {
 
@@ -84,7 +85,7 @@ class PythonCallback : public InPython<callbacks::Callback> {
 
   void on(Event event, std::int64_t index, const Logs& logs) override {
     const auto attach = [this](callbacks::Run* to) {
-      return native_ ? native_->attach(to) : nullptr;
+      return native_ ? callbacks::Attachment::exchange(*native_, to) : nullptr;
     };
     const std::shared_ptr<callbacks::Run> put_back(attach(&run()), attach);
     methods().call("_on", static_cast<std::int64_t>(event), index, logs, params());

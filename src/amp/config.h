@@ -1,11 +1,18 @@
 #pragma once
 
+#include <map>
 #include <set>
+#include <variant>
 
 #include "ir/op.h"
 #include "oarlock/amp.h"
 
 namespace oarlock::amp {
+
+using Setting = std::variant<bool, double, std::string, std::vector<std::string>>;
+
+/// A Config from its fields' names. An unknown key, or a value out of range, is an error.
+Config parse_config(const std::map<std::string, Setting>& settings);
 
 /// Refuses a Config that cannot be followed.
 void check(const Config& config);

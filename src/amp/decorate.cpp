@@ -71,7 +71,7 @@ DecoratedOptimizer::DecoratedOptimizer(const Optimizer& inner, const Config& con
 
 DecoratedOptimizer::DecoratedOptimizer(const Optimizer& inner,
                                        const std::shared_ptr<MixedPrecision>& precision)
-    : Optimizer(inner, precision), precision_(precision) {}
+    : Optimizer(optimizer::Wrapper::around(inner, precision)), precision_(precision) {}
 
 void DecoratedOptimizer::amp_init(const std::optional<Scope>& scope,
                                   const std::optional<Program>& test_program) const {

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/ints.h"
+#include "oarlock/version.h"
 
 struct oarlock_status {  // NOLINT(readability-identifier-naming)
   std::int32_t code;
@@ -107,7 +108,7 @@ oarlock_tensor view_of(const Tensor& tensor) {
 
 }  // namespace oarlock::c_api
 
-const char* oarlock_version() { return OARLOCK_VERSION; }
+const char* oarlock_version() { return oarlock::version(); }
 
 int32_t oarlock_status_code(const oarlock_status* status) {
   return status == nullptr ? OARLOCK_OK : status->code;

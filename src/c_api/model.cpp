@@ -191,8 +191,9 @@ void fit(oarlock_model& model, const oarlock_data* data, const oarlock_fit_optio
   const ol::io::DataLoader batches(
       labelled(model, data),
       {.batch_size = fitting.batch_size, .shuffle = options.no_shuffle == 0, .seed = model.seed});
-  const ol::Data held_out =
-      options.eval_data == nullptr ? ol::Data() : ol::Data(labelled(model, options.eval_data));
+  const ol::DataSource held_out = options.eval_data == nullptr
+                                      ? ol::DataSource()
+                                      : ol::DataSource(labelled(model, options.eval_data));
   model.predictor.reset();
   const ol::FitResult result = model.model.fit(batches, held_out, fitting);
   if (result.interrupted) {

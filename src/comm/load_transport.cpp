@@ -21,7 +21,7 @@ std::vector<fs::path> candidates() {
   if (chosen != nullptr && *chosen != '\0') return {fs::absolute(chosen, ignored)};
 
   std::vector<fs::path> paths;
-  // This code lies in a shared library, such as the Python module, or else in the program.
+  // This code lies in liboarlock or in the Python module, or else in the program.
   if (Dl_info info{}; dladdr(kPluginName, &info) != 0 && fs::path(info.dli_fname).is_absolute()) {
     paths.push_back(fs::path(info.dli_fname).parent_path() / kPluginName);
   }
@@ -29,9 +29,6 @@ std::vector<fs::path> candidates() {
     paths.push_back(program.parent_path() / kPluginName);
     paths.push_back(program.parent_path().parent_path() / "lib" / kPluginName);
   }
-#ifdef OARLOCK_PLUGIN_FOLDER
-  paths.push_back(fs::path(OARLOCK_PLUGIN_FOLDER) / kPluginName);
-#endif
   return paths;
 }
 

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/ints.h"
+#include "data/batching.h"
 #include "data/draws.h"
 #include "data/indices.h"
 #include "oarlock/io.h"

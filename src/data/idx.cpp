@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/ints.h"
+#include "data/idx.h"
 #include "data/input_file.h"
 #include "oarlock/io.h"
 

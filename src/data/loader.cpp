@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "data/batching.h"
 #include "data/draws.h"
 #include "oarlock/io.h"
 #include "ops/random.h"

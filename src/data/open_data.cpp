@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/ints.h"
+#include "data/idx.h"
 #include "data/image/image_folder.h"
 #include "data/image/pixels.h"
 #include "data/unicode.h"

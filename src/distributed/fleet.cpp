@@ -52,8 +52,9 @@ DistributedOptimizer::DistributedOptimizer(const Optimizer& inner,
 DistributedOptimizer::DistributedOptimizer(const Optimizer& inner,
                                            const DistributedStrategy& strategy,
                                            std::optional<amp::DecoratedOptimizer> decorated)
-    : Optimizer(merging(decorated ? *decorated : inner, strategy.gradient_merge_steps),
-                std::make_shared<Distribution>(strategy.build_strategy)),
+    : Optimizer(optimizer::Wrapper::around(
+          merging(decorated ? *decorated : inner, strategy.gradient_merge_steps),
+          std::make_shared<Distribution>(strategy.build_strategy))),
       decorated_(std::move(decorated)) {}
 
 const amp::DecoratedOptimizer& DistributedOptimizer::decorated() const {

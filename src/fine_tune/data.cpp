@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/ints.h"
+#include "data/batching.h"
 #include "data/unicode.h"
 #include "fine_tune/state.h"
 #include "oarlock/io/npy.h"
@@ -114,7 +115,7 @@ std::optional<std::int64_t> fixed_size(const Dim& size) {
   return size.is_known() && size != -1 ? std::optional(size.value()) : std::nullopt;
 }
 
-io::TextOptions text_options(const Tuner::State& tuner) {
+io::TextOptions text_options(const TunerState& tuner) {
   if (!tuner.options.tokenizer) fail("text needs a tokenizer");
   io::TextOptions text{.tokenizer = *tuner.options.tokenizer, .fields = {}};
   text.max_length = tuner.options.max_length.value_or(text.tokenizer.max_length());
@@ -165,7 +166,7 @@ bool same_scaling(const io::Normalization& a, const io::Normalization& b) {
 }
 
 /// What the training data settled overrides the options, but for the names of columns.
-void apply_schema(const Tuner::State& tuner, DataKind kind, io::DataOptions& options) {
+void apply_schema(const TunerState& tuner, DataKind kind, io::DataOptions& options) {
   if (const auto& before = tuner.inherited; before && !tuner.schema) {
     if (kind == DataKind::table && options.inputs.empty() && !options.text) {
       options.inputs = before->columns;
@@ -227,7 +228,7 @@ bool adjust(const Tuner& tuner, DataKind kind, const io::Data& data, io::DataOpt
   return options.as_images;
 }
 
-void check_labels(const Tuner::State& tuner, const Tensor& labels, io::Data& data) {
+void check_labels(const TunerState& tuner, const Tensor& labels, io::Data& data) {
   if (tuner.options.loss != "cross_entropy") return;
   const ProgramGuard guard(Program(), Program{});
   const Variable scores = tuner.ending.trained->call(declare(tuner.original.inputs())).front();
@@ -376,7 +377,7 @@ std::vector<Tensor> Tuner::example(std::int64_t batch_size, std::int64_t length)
 }
 
 std::int64_t Tuner::usable_length(std::int64_t wanted) const {
-  State& tuner = *state_;
+  TunerState& tuner = *state_;
   const auto is_settled = [&] {
     return wanted <= tuner.good_length || tuner.bad_length == tuner.good_length + 1;
   };

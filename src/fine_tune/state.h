@@ -4,7 +4,7 @@
 
 namespace oarlock::fine_tune {
 
-struct Tuner::State {
+struct TunerState {
   /// With what the files had to add.
   Options options;
   onnx::Network original;

@@ -46,7 +46,7 @@ std::int64_t count_at(const Metadata& stored, const char* key) {
 }
 
 /// How data is read.
-Metadata reading_of(const Tuner::State& tuner) {
+Metadata reading_of(const TunerState& tuner) {
   Metadata ours = {{"loss", tuner.options.loss}};
   if (const auto& schema = tuner.schema ? tuner.schema : tuner.inherited) {
     ours["schema"] = schema->to_text();
@@ -56,7 +56,7 @@ Metadata reading_of(const Tuner::State& tuner) {
   return ours;
 }
 
-void take_reading(const Metadata& stored, bool new_head, Tuner::State& tuner) {
+void take_reading(const Metadata& stored, bool new_head, TunerState& tuner) {
   Options& options = tuner.options;
   if (options.loss.empty() && !new_head) options.loss = text_at(stored, "loss");
   if (!options.tokenizer && stored.contains("tokenizer")) {
@@ -95,7 +95,7 @@ bool take_ending(const Checkpoint& weights, Options& options) {
 }
 
 /// The file need not have what the cut leaves out, and may have it.
-void take_weights(Checkpoint weights, const Tuner::State& tuner, bool with_head) {
+void take_weights(Checkpoint weights, const TunerState& tuner, bool with_head) {
   const nn::Layer& network = *tuner.ending.trained;
   const nn::Layer wanted;
   for (const auto& [name, parameter] : network.named_state()) {
@@ -134,7 +134,7 @@ onnx::Network load_graph(const std::filesystem::path& path, const Options& optio
 }
 
 /// A new head takes the name of the output that it stands in for.
-void name_outputs(const std::vector<std::string>& own, Tuner::State& tuner) {
+void name_outputs(const std::vector<std::string>& own, TunerState& tuner) {
   const Options& options = tuner.options;
   const bool renamed = options.classes > 0 && std::ranges::count(own, options.output) == 0;
   tuner.trained_output =
@@ -196,8 +196,8 @@ Tuner::Tuner(const std::filesystem::path& model, const Options& options) {
       options.weights.empty() ? Checkpoint() : read_checkpoint(options.weights);
   const bool saved_head = take_ending(weights, settled);
   std::vector<std::string> outputs;
-  state_ = std::make_shared<State>(State{settled, load_graph(model, settled, outputs)});
-  State& tuner = *state_;
+  state_ = std::make_shared<TunerState>(TunerState{settled, load_graph(model, settled, outputs)});
+  TunerState& tuner = *state_;
   tuner.notes = tuner.original.notes();
   const Metadata own = without_prefix(original().metadata());
   if (settled.output.empty() && outputs.size() > 1 &&

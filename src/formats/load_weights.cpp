@@ -27,7 +27,7 @@ WeightLayout settled_layout(const Checkpoint& checkpoint, std::optional<WeightLa
   return *given;
 }
 
-StateDict renamed(StateDict tensors, const LoadOptions& options) {
+StateDict renamed(StateDict tensors, const LoadWeightsOptions& options) {
   // What Model saves besides the weights.
   std::erase_if(tensors, [](const auto& item) { return item.first.starts_with('@'); });
   if (!options.rename) return tensors;
@@ -118,13 +118,13 @@ StateDict load(const std::filesystem::path& path, std::optional<WeightLayout> la
 }
 
 UnmatchedKeys load_weights(const nn::Layer& layer, const std::filesystem::path& path,
-                           const LoadOptions& options) {
+                           const LoadWeightsOptions& options) {
   return naming_file(
       path, [&](const Checkpoint& checkpoint) { return load_weights(layer, checkpoint, options); });
 }
 
 UnmatchedKeys load_weights(const nn::Layer& layer, const Checkpoint& checkpoint,
-                           const LoadOptions& options) {
+                           const LoadWeightsOptions& options) {
   const WeightLayout layout = settled_layout(checkpoint, options.layout);
   StateDict values = renamed(checkpoint.tensors, options);
   const Names copies =

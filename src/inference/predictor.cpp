@@ -9,7 +9,7 @@
 
 namespace oarlock::inference {
 
-struct Handle::Port {
+struct Port {
   Port(InputSpec declared, bool input) : spec(std::move(declared)), is_input(input) {}
 
   InputSpec spec;
@@ -40,7 +40,6 @@ struct Handle::Port {
 
 namespace {
 
-using Port = Handle::Port;
 using Ports = std::vector<std::shared_ptr<Port>>;
 
 /// What clones share.
@@ -65,10 +64,10 @@ std::vector<std::string> names_of(const std::vector<InputSpec>& specs) {
   return names;
 }
 
-Handle handle_of(const Ports& ports, const char* noun, const std::string& name) {
+std::shared_ptr<Port> port_named(const Ports& ports, const char* noun, const std::string& name) {
   std::string known;
   for (const auto& port : ports) {
-    if (port->spec.name == name) return Handle(port);
+    if (port->spec.name == name) return port;
     known += (known.empty() ? "'" : ", '") + port->spec.name + "'";
   }
   fail("the model has no {} '{}'; it has {}", noun, name, known.empty() ? "none" : known);
@@ -171,11 +170,11 @@ std::vector<std::string> Predictor::get_output_names() const {
 }
 
 Handle Predictor::get_input_handle(const std::string& name) const {
-  return handle_of(state_->inputs, "input", name);
+  return Handle(port_named(state_->inputs, "input", name));
 }
 
 Handle Predictor::get_output_handle(const std::string& name) const {
-  return handle_of(state_->outputs, "output", name);
+  return Handle(port_named(state_->outputs, "output", name));
 }
 
 void Predictor::run() const {

@@ -175,6 +175,9 @@ Dim Dim::substitute(const std::function<Dim(const std::string&)>& replacement) c
   return total;
 }
 
+// GCC takes the visibility of a friend from its definition.
+OARLOCK_API_BEGIN
+
 bool operator==(const Dim& a, const Dim& b) {
   using Algebra = Dim::Algebra;
   if (a.constant_ != b.constant_) return false;
@@ -265,6 +268,8 @@ std::string to_string(const Dim& dim) {
   }
   return text;
 }
+
+OARLOCK_API_END
 
 std::string to_string(const Shape& shape) {
   std::string text = "[";

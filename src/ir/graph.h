@@ -104,6 +104,8 @@ struct Access {
   static Graph& graph(const Variable& variable);
   static ValueId id(const Variable& variable) { return variable.id_; }
 
+  static const Operand::Content& content(const Operand& operand) { return operand.content_; }
+
   static Program program(GraphPtr graph) { return Program(std::move(graph)); }
   static Graph& graph(const Program& program) { return *program.graph_; }
 

@@ -108,26 +108,6 @@ Variable Conv::forward(const Variable& x) const {
   return functional::conv(padded, weight(), if_defined(bias()), options_);
 }
 
-Conv Conv1D(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
-            const ConvLayerOptions& options) {
-  return {1, false, in_channels, out_channels, kernel_size, options};
-}
-
-Conv Conv2D(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
-            const ConvLayerOptions& options) {
-  return {2, false, in_channels, out_channels, kernel_size, options};
-}
-
-Conv Conv1DTranspose(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
-                     const ConvLayerOptions& options) {
-  return {1, true, in_channels, out_channels, kernel_size, options};
-}
-
-Conv Conv2DTranspose(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
-                     const ConvLayerOptions& options) {
-  return {2, true, in_channels, out_channels, kernel_size, options};
-}
-
 Lambda MaxPool1D(const Sizes& kernel_size, const PoolLayerOptions& options) {
   return pool("MaxPool1D", 1, functional::max_pool, kernel_size, options);
 }

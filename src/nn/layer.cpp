@@ -9,6 +9,7 @@
 #include "ir/builder.h"
 #include "ir/location.h"
 #include "nn/call_observer.h"
+#include "nn/state.h"
 
 namespace oarlock::nn {
 namespace {

@@ -1,5 +1,6 @@
 #include "oarlock/nn/loss.h"
 
+#include "ir/graph.h"
 #include "nn/operands.h"
 #include "oarlock/nn/activation.h"
 
@@ -21,7 +22,7 @@ bool may_be_equal(const Shape& a, const Shape& b) {
 
 /// Broadcasting [N, 1] against [N] would silently compare every input with every label.
 void expect_same_shape(std::string_view op, const Operand& input, const Operand& label) {
-  const auto* labels = std::get_if<Variable>(&label.content());
+  const auto* labels = std::get_if<Variable>(&ir::Access::content(label));
   if (labels == nullptr || labels->rank() == 0) return;
   const Variable inputs = input.variable();
   if (!may_be_equal(inputs.shape(), labels->shape())) {

@@ -102,7 +102,7 @@ Parameter create_state_beside(const Parameter& owner, const std::string& name, c
 }
 
 void assign(const Operand& value, const Parameter& state) {
-  const bool is_variable = std::holds_alternative<Variable>(value.content());
+  const bool is_variable = std::holds_alternative<Variable>(ir::Access::content(value));
   ir::write_slot(
       Access::slot(state),
       is_variable ? value.variable() : full(ir::to_shape(state.shape()), value, state.dtype()));

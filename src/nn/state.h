@@ -15,11 +15,16 @@ Parameter create_state_beside(const Parameter& owner, const std::string& name, c
 /// `Parameter::set_value` without the copy: nothing else may use the tensor's storage.
 void adopt_value(const Parameter& parameter, const Tensor& value);
 
+/// Copies of the values.
+StateDict read_state(const NamedParameters& state);
+
+/// Sets each of `state` to the value of its name. A wrong shape or dtype is an error, and with
+/// `strict` so is an unmatched name. After an error nothing has changed. The tensors named in
+/// `given_away` may be kept instead of copied.
+UnmatchedKeys write_state(const NamedParameters& state, const StateDict& values, bool strict = true,
+                          const std::set<std::string>& given_away = {});
+
 /// Whether `write_state` can give the parameter this value.
 bool fits(const Tensor& value, const Parameter& parameter);
-
-/// `write_state`, which may keep the tensors named in `given_away` instead of copying them.
-UnmatchedKeys write_state(const NamedParameters& state, const StateDict& values, bool strict,
-                          const std::set<std::string>& given_away);
 
 }  // namespace oarlock

@@ -1,5 +1,3 @@
-#include "oarlock/state_dict.h"
-
 #include <cstring>
 #include <set>
 
@@ -75,10 +73,6 @@ StateDict read_state(const NamedParameters& state) {
   StateDict values;
   for (const auto& [name, parameter] : state) values.emplace(name, parameter.value());
   return values;
-}
-
-UnmatchedKeys write_state(const NamedParameters& state, const StateDict& values, bool strict) {
-  return write_state(state, values, strict, {});
 }
 
 UnmatchedKeys write_state(const NamedParameters& state, const StateDict& values, bool strict,

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "ir/builder.h"
+#include "ir/graph.h"
 #include "oarlock/ops.h"
 #include "ops/elementwise.h"
 #include "ops/source.h"
@@ -22,9 +23,9 @@ DType common_dtype(std::initializer_list<Operand> operands) {
   bool has_fraction = false;
   bool has_integer = false;
   for (const Operand& operand : operands) {
-    has_fraction = has_fraction || std::holds_alternative<double>(operand.content());
-    has_integer = has_integer || std::holds_alternative<Dim>(operand.content());
-    if (const auto* variable = std::get_if<Variable>(&operand.content())) {
+    has_fraction = has_fraction || std::holds_alternative<double>(ir::Access::content(operand));
+    has_integer = has_integer || std::holds_alternative<Dim>(ir::Access::content(operand));
+    if (const auto* variable = std::get_if<Variable>(&ir::Access::content(operand))) {
       common = std::ranges::max(common, variable->dtype(), {}, promotion_rank);
     }
   }
@@ -48,8 +49,8 @@ Variable apply_rounding(const ir::OpDef& op, const Operand& x) {
 Variable truth(const Operand& x) { return cast(x, boolean); }
 
 std::optional<double> known_number(const Operand& operand) {
-  if (const auto* real = std::get_if<double>(&operand.content())) return *real;
-  const auto* whole = std::get_if<Dim>(&operand.content());
+  if (const auto* real = std::get_if<double>(&ir::Access::content(operand))) return *real;
+  const auto* whole = std::get_if<Dim>(&ir::Access::content(operand));
   if (whole != nullptr && whole->is_known()) return static_cast<double>(whole->value());
   return std::nullopt;
 }
@@ -100,7 +101,7 @@ Variable pow(const Operand& x, const Operand& y) {
   if (!exponent) return apply_floating(ops::kPow, {x, y});
   const Variable base = ops::scalar(x, common_dtype({x, y}));
   if (is_integer(base.dtype()) && *exponent >= 0) {
-    return power_by_squaring(base, std::get<Dim>(y.content()).value());
+    return power_by_squaring(base, std::get<Dim>(ir::Access::content(y)).value());
   }
   if (*exponent == 2 || *exponent == 3) return power_by_squaring(base, *exponent == 2 ? 2 : 3);
   if (*exponent == 0.5) return sqrt(base);

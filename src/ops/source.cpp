@@ -26,7 +26,7 @@ ir::Types infer_scalar(ir::Inference& op) {
 }
 
 ir::Attr::Value scalar_value(const Operand& number, DType dtype) {
-  const Operand::Content& content = number.content();
+  const auto& content = ir::Access::content(number);
   if (const bool* flag = std::get_if<bool>(&content)) return scalar_value(*flag ? 1 : 0, dtype);
   if (const Dim* size = std::get_if<Dim>(&content)) {
     if (size->is_known() && is_floating(dtype)) return static_cast<double>(size->value());
@@ -65,7 +65,7 @@ const ir::OpDef kIota{
 };
 
 Variable scalar(const Operand& number, DType dtype) {
-  if (const auto* variable = std::get_if<Variable>(&number.content()))
+  if (const auto* variable = std::get_if<Variable>(&ir::Access::content(number)))
     return cast(*variable, dtype);
   return ir::emit(kScalar, {}, {{"value", scalar_value(number, dtype)}, {"dtype", dtype}});
 }

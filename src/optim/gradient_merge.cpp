@@ -163,7 +163,7 @@ GradientMerge::GradientMerge(const Optimizer& inner, std::int64_t k_steps)
 }
 
 GradientMerge::GradientMerge(const Optimizer& inner, std::shared_ptr<Merger> merger)
-    : Optimizer(inner, merger), merger_(std::move(merger)) {
+    : Optimizer(Wrapper::around(inner, merger)), merger_(std::move(merger)) {
   for (const auto& wrapper : inner.wrappers_) {
     if (dynamic_cast<const Merger*>(wrapper.get()) != nullptr)
       fail("this optimizer merges gradients already");

@@ -220,9 +220,10 @@ Optimizer::Optimizer(const Recipe& recipe) : state_(std::make_shared<State>(Stat
   }
 }
 
-Optimizer::Optimizer(const Optimizer& inner, std::shared_ptr<Wrapper> wrapper) : Optimizer(inner) {
-  state();
-  wrappers_.insert(wrappers_.begin(), std::move(wrapper));
+Optimizer Wrapper::around(Optimizer inner, std::shared_ptr<Wrapper> wrapper) {
+  inner.state();
+  inner.wrappers_.insert(inner.wrappers_.begin(), std::move(wrapper));
+  return inner;
 }
 
 Optimizer::State& Optimizer::state() const {

@@ -26,6 +26,8 @@ struct Recipe {
   /// Picks the parameters that decay, by name. All of them if empty.
   std::function<bool(const std::string&)> decays;
   nn::GradientClip clip;
+
+  Optimizer optimizer() const { return Optimizer(*this); }
 };
 
 }  // namespace oarlock::optimizer

@@ -35,7 +35,7 @@ Recipe adam(const LearningRate& learning_rate, const Options& options) {
 }  // namespace
 
 Optimizer SGD(const LearningRate& learning_rate, const SGDOptions& options) {
-  return Optimizer(common(ops::kSgdUpdate, learning_rate, options));
+  return common(ops::kSgdUpdate, learning_rate, options).optimizer();
 }
 
 Optimizer Momentum(const LearningRate& learning_rate, const MomentumOptions& options) {
@@ -43,18 +43,18 @@ Optimizer Momentum(const LearningRate& learning_rate, const MomentumOptions& opt
   Recipe recipe = common(ops::kMomentumUpdate, learning_rate, options);
   recipe.attrs = {{"momentum", options.momentum}, {"nesterov", Dim(options.use_nesterov)}};
   recipe.moments = {"velocity"};
-  return Optimizer(recipe);
+  return recipe.optimizer();
 }
 
 Optimizer Adam(const LearningRate& learning_rate, const AdamOptions& options) {
-  return Optimizer(adam(learning_rate, options));
+  return adam(learning_rate, options).optimizer();
 }
 
 Optimizer AdamW(const LearningRate& learning_rate, const AdamWOptions& options) {
   Recipe recipe = adam(learning_rate, options);
   recipe.decoupled = true;
   recipe.decays = options.apply_decay_param_fun;
-  return Optimizer(recipe);
+  return recipe.optimizer();
 }
 
 }  // namespace oarlock::optimizer

@@ -22,7 +22,7 @@ struct Update {
 /// State by the name of the parameter that it is kept for.
 using StateByOwner = std::map<std::string, NamedParameters>;
 
-/// Changes what an optimizer does: see `Optimizer(inner, wrapper)`. The outermost wrapper is called
+/// Changes what an optimizer does. The outermost wrapper is called
 /// first, with the program and its startup program current. `create_state_beside` (nn/state.h)
 /// makes its state.
 class Wrapper {
@@ -31,6 +31,9 @@ class Wrapper {
   virtual ~Wrapper() = default;
   Wrapper(const Wrapper&) = delete;
   Wrapper& operator=(const Wrapper&) = delete;
+
+  /// An optimizer that shares the rate and the moments of `inner`, and calls `wrapper` first.
+  static Optimizer around(Optimizer inner, std::shared_ptr<Wrapper> wrapper);
 
   /// What to differentiate in place of `loss`.
   virtual Variable objective(const Variable& loss) = 0;

@@ -57,8 +57,6 @@ Run& Callback::run() const {
   return *run_;
 }
 
-Run* Callback::attach(Run* run) { return std::exchange(run_, run); }
-
 ModelCheckpoint::ModelCheckpoint(std::int64_t save_freq, std::string save_dir)
     : save_freq_(save_freq), save_dir_(std::move(save_dir)) {
   if (save_freq < 1) fail("save_freq must be positive, not {}", save_freq);

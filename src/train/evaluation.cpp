@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "train/attachment.h"
 #include "train/ranks.h"
 #include "train/state_parts.h"
 
@@ -66,11 +67,13 @@ Audience::Audience(Callbacks list, const callbacks::Run& run) : list_(std::move(
     list_.insert(list_.begin(), callbacks::ProgBarLogger(run.log_freq, run.verbose));
   }
   earlier_runs_.reserve(list_.size());
-  for (const auto& callback : list_) earlier_runs_.push_back(callback->attach(&run_));
+  for (const auto& callback : list_)
+    earlier_runs_.push_back(callbacks::Attachment::exchange(*callback, &run_));
 }
 
 Audience::~Audience() {
-  for (std::size_t i = list_.size(); i-- > 0;) list_[i]->attach(earlier_runs_[i]);
+  for (std::size_t i = list_.size(); i-- > 0;)
+    callbacks::Attachment::exchange(*list_[i], earlier_runs_[i]);
 }
 
 void Audience::tell(Event event, std::int64_t index, const Logs& logs) const {

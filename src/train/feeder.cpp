@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/ints.h"
 #include "comm/group.h"
+#include "data/batching.h"
 #include "data/draws.h"
 #include "train/ranks.h"
 
@@ -17,7 +18,8 @@ std::int64_t steps_for(std::int64_t batches, bool drop_last) {
   return batches / ranks + (batches % ranks != 0 && !drop_last ? 1 : 0);
 }
 
-io::DataLoader loader_of(const Data& data, const char* what, const io::LoaderOptions& options) {
+io::DataLoader loader_of(const DataSource& data, const char* what,
+                         const io::LoaderOptions& options) {
   if (!data.defined()) fail("{} is missing", what);
   return data.loader ? *data.loader : io::DataLoader(data.dataset, options);
 }
@@ -170,7 +172,7 @@ Share Epoch::next_of_common_sizes() {
   return share;
 }
 
-Feeder::Feeder(const Data& data, const char* what, const io::LoaderOptions& options)
+Feeder::Feeder(const DataSource& data, const char* what, const io::LoaderOptions& options)
     : what_(what), loader_(loader_of(data, what, options)) {
   const std::int64_t samples = loader_.dataset()->size();
   expect_ranks_agree(

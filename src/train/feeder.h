@@ -42,7 +42,7 @@ class Feeder {
  public:
   /// With the data's own loader, or one with these options; in either case with rank 0's seed. An
   /// error if it has no step.
-  Feeder(const Data& data, const char* what, const io::LoaderOptions& options);
+  Feeder(const DataSource& data, const char* what, const io::LoaderOptions& options);
 
   const io::DataLoader& loader() const { return loader_; }
   void set_seed(std::uint64_t seed);

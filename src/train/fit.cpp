@@ -97,8 +97,8 @@ StateDict with_position_in_samples(StateDict saved) {
 
 class Fit {
  public:
-  Fit(const Model& model, Session& session, const Data& train_data, const Data& eval_data,
-      const FitOptions& options)
+  Fit(const Model& model, Session& session, const DataSource& train_data,
+      const DataSource& eval_data, const FitOptions& options)
       : session_(session),
         options_(checked(options)),
         path_(checkpoint_path(options)),
@@ -344,7 +344,7 @@ class Fit {
 }  // namespace
 }  // namespace train
 
-FitResult Model::fit(const Data& train_data, const Data& eval_data,
+FitResult Model::fit(const DataSource& train_data, const DataSource& eval_data,
                      const FitOptions& options) const {
   const train::Session::Entry entry(*session_);
   if (session_->fitting) fail("a callback cannot call fit");

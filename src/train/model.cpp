@@ -84,7 +84,7 @@ void Model::prepare(const PrepareOptions& options) const {
   session_->prepare(options);
 }
 
-Logs Model::evaluate(const Data& eval_data, const EvaluateOptions& options) const {
+Logs Model::evaluate(const DataSource& eval_data, const EvaluateOptions& options) const {
   const Session::Entry entry(*session_);
   const train::Feeder feeder(
       eval_data, "eval_data",
@@ -99,7 +99,7 @@ Logs Model::evaluate(const Data& eval_data, const EvaluateOptions& options) cons
       *session_, [&] { return train::evaluate(*session_, feeder, audience).value_or(Logs()); });
 }
 
-std::vector<std::vector<Tensor>> Model::predict(const Data& test_data,
+std::vector<std::vector<Tensor>> Model::predict(const DataSource& test_data,
                                                 const PredictOptions& options) const {
   const Session::Entry entry(*session_);
   const train::Feeder feeder(

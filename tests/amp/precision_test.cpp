@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "amp/config.h"
+#include "cli/workloads.h"
 #include "ir/graph.h"
 #include "ir/slot.h"
 #include "oarlock/amp.h"
@@ -156,7 +158,7 @@ TEST(MixedPrecision, LeavesTheFusionsTheirPatterns) {
 }
 
 std::int64_t training_arena(const std::string& name, Level level) {
-  const models::Workload& workload = models::workload(name);
+  const cli::Workload& workload = cli::workload_named(name);
   const Program program;
   const ProgramGuard guard(program, Program());
   const Ints& shape = workload.batch_shape;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "data/batching.h"
 #include "data/files.h"
+#include "data/idx.h"
 #include "nn/harness.h"
 
 namespace oarlock::io_test {

@@ -1,3 +1,4 @@
+#include "data/batching.h"
 #include "data/files.h"
 #include "oarlock/io/data.h"
 #include "support/checks.h"

@@ -222,8 +222,8 @@ TEST(GradientMerge, AnOverflowSkipsTheGroupAndClearsIt) {
     parts.run({0, 3, 12});
     parts.expect_same_weights(whole);
   };
-  check(GradientMerge(Optimizer(clipped_adam(), skip), 2));
-  check(Optimizer(GradientMerge(clipped_adam(), 2), skip));
+  check(GradientMerge(optimizer::Wrapper::around(clipped_adam(), skip), 2));
+  check(optimizer::Wrapper::around(GradientMerge(clipped_adam(), 2), skip));
 }
 
 TEST(GradientMerge, RefusesMisuse) {

@@ -1,4 +1,5 @@
 #include "base/philox.h"
+#include "cli/workloads.h"
 #include "oarlock/models.h"
 #include "oarlock/nn.h"
 #include "oarlock/optimizer.h"
@@ -11,7 +12,7 @@ namespace {
 using Memory = InProgram;
 
 TEST_F(Memory, TheReadyNetworksPackTightlyAndNeverOverlap) {
-  for (const models::Workload& workload : models::workloads()) {
+  for (const cli::Workload& workload : cli::workloads()) {
     SCOPED_TRACE(workload.name);
     const Program program;
     const ProgramGuard guard(program, Program());

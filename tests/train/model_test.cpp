@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "data/batching.h"
 #include "oarlock/lazy.h"
 #include "oarlock/models.h"
 #include "train/fixtures.h"

@@ -7,6 +7,9 @@
 
 #include "oarlock/io.h"
 #include "oarlock/io/text.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 /// Data of any supported format, opened by its path. `docs/data.md` describes the formats.
 namespace oarlock::io {
@@ -14,14 +17,14 @@ namespace oarlock::io {
 /// How the training data became numbers. Other data opened with it is read the same way.
 struct Schema {
   /// A table's input columns, in the order of the model's input, and its label column.
-  std::vector<std::string> columns;
-  std::string label;
+  std::vector<std::string> columns{};
+  std::string label{};
   /// The name of each class. Empty where the labels are numbers already.
-  std::vector<std::string> classes;
+  std::vector<std::string> classes{};
   /// For each column or channel, or one for all.
-  Normalization scaling;
+  Normalization scaling{};
   /// [C, H, W] of images.
-  Ints image_shape;
+  Ints image_shape{};
 
   /// To keep with a checkpoint or a model.
   std::string to_text() const;
@@ -39,18 +42,18 @@ struct DataOptions {
   Labels labels = Labels::classes;
   /// The array or column with the labels: by default `label`, or else a table's only column of
   /// text, or else its last.
-  std::string label;
+  std::string label{};
   /// The arrays or columns that are inputs, in order. By default, all but the label.
-  std::vector<std::string> inputs;
+  std::vector<std::string> inputs{};
   /// That of the training data. It overrides the options that it covers.
-  std::optional<Schema> schema;
+  std::optional<Schema> schema{};
   /// For images, tables, and arrays whose only input is a table's rows.
-  std::optional<Normalization> scaling;
+  std::optional<Normalization> scaling{};
 
   /// Folders: the test split, where there is one. Otherwise the folder's only data.
   Split split = Split::train;
   /// Image folders: [C, H, W], if the model demands it.
-  Ints image_shape;
+  Ints image_shape{};
   /// Arrays: the input is images, [N, H, W] or [N, C, H, W], to scale as those of an IDX file.
   bool as_images = false;
   /// Text: bytes in a sample.
@@ -60,11 +63,11 @@ struct DataOptions {
   bool standardize = false;
   /// Tables: the input is a column of text, or a pair of them. By default it is the column `text`,
   /// or else that with the most text. The data set is then `Texts`.
-  std::optional<TextOptions> text;
+  std::optional<TextOptions> text{};
   /// Tables: each is found from the file unless given.
-  std::optional<char> delimiter;
-  std::optional<char> decimal;
-  std::optional<bool> header;
+  std::optional<char> delimiter{};
+  std::optional<char> decimal{};
+  std::optional<bool> header{};
 };
 
 struct Data {
@@ -101,3 +104,5 @@ struct CsvColumn {
 void write_csv(const std::string& path, const std::vector<CsvColumn>& columns);
 
 }  // namespace oarlock::io
+
+OARLOCK_API_END

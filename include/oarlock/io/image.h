@@ -5,6 +5,9 @@
 #include <vector>
 
 #include "oarlock/io.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock::io {
 
@@ -42,9 +45,9 @@ class Transformed : public SampleDataset {
 struct ImageFolderOptions {
   /// [C, H, W] of every sample. By default RGB unless all images are grey, and their own size; if
   /// sizes differ, the commonest, shrunk to at most 224 a side.
-  Ints image_shape;
+  Ints image_shape{};
   /// Class names in the order of their labels. By default the folders' names, sorted.
-  std::vector<std::string> classes;
+  std::vector<std::string> classes{};
   /// Without labels, the images may lie anywhere in the folder.
   bool labelled = true;
 };
@@ -73,3 +76,5 @@ class ImageFolder : public SampleDataset {
 };
 
 }  // namespace oarlock::io
+
+OARLOCK_API_END

@@ -5,6 +5,9 @@
 #include <vector>
 
 #include "oarlock/tensor.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 /// NumPy's files, in either byte order and either axis order. An integer type that no DType holds
 /// widens to int32 or int64. Pickled objects, text and complex numbers are refused.
@@ -25,3 +28,5 @@ void write_npy(const std::string& path, const Tensor& tensor);
 void write_npz(const std::string& path, const NamedTensors& arrays);
 
 }  // namespace oarlock::io
+
+OARLOCK_API_END

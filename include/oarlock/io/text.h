@@ -8,6 +8,9 @@
 #include <vector>
 
 #include "oarlock/io.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 /// Text as token ids. docs/data.md lists the parts of `tokenizer.json` that are understood.
 namespace oarlock::io {
@@ -21,8 +24,10 @@ struct Encoding {
 struct EncodeOptions {
   bool add_special_tokens = true;
   /// The most ids, special ones included. By default the file's, and 0 for no limit.
-  std::optional<std::int64_t> max_length;
+  std::optional<std::int64_t> max_length{};
 };
+
+struct OARLOCK_HIDDEN TokenizerRules;
 
 /// A WordPiece tokenizer, which gives the ids that Hugging Face's `tokenizers` gives, but never
 /// pads. Any number of threads may use it at once.
@@ -43,11 +48,9 @@ class Tokenizer {
   /// The file's truncation, or 0 if it has none.
   std::int64_t max_length() const;
 
-  struct Rules;
-
  private:
-  explicit Tokenizer(std::shared_ptr<const Rules> rules) : rules_(std::move(rules)) {}
-  std::shared_ptr<const Rules> rules_;
+  explicit Tokenizer(std::shared_ptr<const TokenizerRules> rules) : rules_(std::move(rules)) {}
+  std::shared_ptr<const TokenizerRules> rules_;
 };
 
 enum class TokenField : std::uint8_t { input_ids, attention_mask, token_type_ids };
@@ -57,7 +60,7 @@ struct TextOptions {
   /// The inputs to make, in order. Each is int64 [N, T].
   std::vector<TokenField> fields = {TokenField::input_ids, TokenField::attention_mask};
   /// As in `EncodeOptions`.
-  std::optional<std::int64_t> max_length;
+  std::optional<std::int64_t> max_length{};
   /// Pads every batch to that length, instead of to its own longest text.
   bool fixed_length = false;
 };
@@ -82,3 +85,5 @@ class Texts : public Dataset {
 };
 
 }  // namespace oarlock::io
+
+OARLOCK_API_END

@@ -3,6 +3,9 @@
 #include <cstdint>
 
 #include "oarlock/nn/layer.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 /// At a kink, the gradient is the one from the left, or 0 at the ends of a clipped range.
 namespace oarlock::nn::functional {
@@ -62,3 +65,5 @@ class PReLU : public Layer {
 };
 
 }  // namespace oarlock::nn
+
+OARLOCK_API_END

@@ -4,6 +4,9 @@
 #include <optional>
 
 #include "oarlock/nn/layer.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock::nn {
 
@@ -17,8 +20,8 @@ Variable normalize(const Operand& x, double p = 2, std::int64_t axis = 1, double
 }  // namespace functional
 
 struct LinearOptions {
-  ParamAttr weight_attr;
-  ParamAttr bias_attr;
+  ParamAttr weight_attr{};
+  ParamAttr bias_attr{};
   bool bias = true;
 };
 
@@ -33,8 +36,8 @@ class Linear : public Layer {
 
 struct EmbeddingOptions {
   /// This row reads as zeros and is not trained. A negative one counts from the end.
-  std::optional<std::int64_t> padding_idx;
-  ParamAttr weight_attr;
+  std::optional<std::int64_t> padding_idx{};
+  ParamAttr weight_attr{};
 };
 
 /// `weight` is [num_embeddings, embedding_dim] and starts Xavier-uniform.
@@ -67,3 +70,5 @@ Lambda Flatten(std::int64_t start_axis = 1, std::int64_t stop_axis = -1);
 Lambda Identity();
 
 }  // namespace oarlock::nn
+
+OARLOCK_API_END

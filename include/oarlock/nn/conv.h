@@ -6,6 +6,9 @@
 #include "oarlock/nn/layer.h"
 #include "oarlock/nn/resample.h"
 #include "oarlock/nn/sizes.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock::nn {
 
@@ -20,8 +23,8 @@ struct ConvLayerOptions {
   PadMode padding_mode = PadMode::constant;
   /// Only for transposed convolution.
   Sizes output_padding = 0;
-  ParamAttr weight_attr;
-  ParamAttr bias_attr;
+  ParamAttr weight_attr{};
+  ParamAttr bias_attr{};
   bool bias = true;
 };
 
@@ -43,19 +46,22 @@ class Conv : public Layer {
   Ints outer_padding_;
 };
 
-Conv Conv1D(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
-            const ConvLayerOptions& options = {});
-Conv Conv2D(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
-            const ConvLayerOptions& options = {});
-Conv Conv1DTranspose(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
-                     const ConvLayerOptions& options = {});
-Conv Conv2DTranspose(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
-                     const ConvLayerOptions& options = {});
+template <int kSpatialAxes, bool kTransposed>
+class ConvOf : public Conv {
+ public:
+  ConvOf(std::int64_t in_channels, std::int64_t out_channels, const Sizes& kernel_size,
+         const ConvLayerOptions& options = {})
+      : Conv(kSpatialAxes, kTransposed, in_channels, out_channels, kernel_size, options) {}
+};
+using Conv1D = ConvOf<1, false>;
+using Conv2D = ConvOf<2, false>;
+using Conv1DTranspose = ConvOf<1, true>;
+using Conv2DTranspose = ConvOf<2, true>;
 
 /// See functional::PoolOptions.
 struct PoolLayerOptions {
   /// The kernel's size if empty.
-  Sizes stride;
+  Sizes stride{};
   Sizes padding = 0;
   bool same_padding = false;
   bool ceil_mode = false;
@@ -72,3 +78,5 @@ Lambda AdaptiveAvgPool1D(const Sizes& output_size);
 Lambda AdaptiveAvgPool2D(const Sizes& output_size);
 
 }  // namespace oarlock::nn
+
+OARLOCK_API_END

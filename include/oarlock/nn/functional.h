@@ -6,6 +6,9 @@
 #include "oarlock/parameter.h"
 #include "oarlock/tensor.h"
 #include "oarlock/variable.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 /// What layers compute, as functions. Images are [N, C, H, W] and signals [N, C, L].
 namespace oarlock::nn::functional {
@@ -45,9 +48,9 @@ Variable conv_transpose(const Operand& x, const Operand& weight, const Operand& 
 
 /// Lists are as in ConvOptions.
 struct PoolOptions {
-  Ints kernel_size;
+  Ints kernel_size{};
   /// The kernel's size if empty.
-  Ints stride;
+  Ints stride{};
   Ints padding = {0};
   bool same_padding = false;
   bool ceil_mode = false;
@@ -67,7 +70,7 @@ struct BatchNormOptions {
   double momentum = 0.9;
   double epsilon = 1e-5;
   /// If given, decides between running and batch statistics in training and test programs alike.
-  std::optional<bool> use_global_stats;
+  std::optional<bool> use_global_stats{};
 };
 
 /// Over every axis but 1.
@@ -94,7 +97,7 @@ struct AttentionOptions {
   double dropout = 0;
   bool training = true;
   /// 1 / sqrt(depth) if not given.
-  std::optional<double> scale;
+  std::optional<double> scale{};
 };
 
 /// softmax(query · keyᵀ * scale + mask) · value, over [batch, heads, length, depth]. A bool mask is
@@ -119,3 +122,5 @@ Variable cross_entropy(const Operand& logits, const Operand& labels,
                        const Operand& class_weights = {}, const CrossEntropyOptions& options = {});
 
 }  // namespace oarlock::nn::functional
+
+OARLOCK_API_END

@@ -4,6 +4,9 @@
 #include <string>
 
 #include "oarlock/parameter.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 /// A matrix is [fan_in, fan_out], and a convolution's weight [out, in, kernel...].
 namespace oarlock::nn::initializer {
@@ -18,15 +21,15 @@ Initializer Assign(const Tensor& value);
 
 struct XavierOptions {
   /// Taken from the shape if not given.
-  std::optional<double> fan_in;
-  std::optional<double> fan_out;
+  std::optional<double> fan_in{};
+  std::optional<double> fan_out{};
 };
 /// Variance 2 / (fan_in + fan_out).
 Initializer XavierUniform(const XavierOptions& options = {});
 Initializer XavierNormal(const XavierOptions& options = {});
 
 struct KaimingOptions {
-  std::optional<double> fan_in;
+  std::optional<double> fan_in{};
   double negative_slope = 0;
   std::string nonlinearity = "relu";
 };
@@ -38,3 +41,5 @@ Initializer KaimingNormal(const KaimingOptions& options = {});
 double calculate_gain(const std::string& nonlinearity, double negative_slope = 0.01);
 
 }  // namespace oarlock::nn::initializer
+
+OARLOCK_API_END

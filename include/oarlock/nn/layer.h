@@ -11,6 +11,9 @@
 #include "oarlock/parameter.h"
 #include "oarlock/state_dict.h"
 #include "oarlock/variable.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock::nn {
 
@@ -121,7 +124,7 @@ class Layer {
   Variables expect_inputs(const Variables& inputs, std::size_t least, std::size_t most) const;
 
  private:
-  struct Members;
+  struct OARLOCK_HIDDEN Members;
   void adopt(const std::string& name, const AnyLayer& layer) const;
   std::shared_ptr<Members> members_;
 };
@@ -172,3 +175,5 @@ class Lambda : public Layer {
 };
 
 }  // namespace oarlock::nn
+
+OARLOCK_API_END

@@ -4,6 +4,9 @@
 
 #include "oarlock/nn/functional.h"
 #include "oarlock/nn/layer.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 /// But for `nll_loss`, input and label must have one shape: [N, 1] against [N] is an error.
 namespace oarlock::nn::functional {
@@ -42,3 +45,5 @@ Lambda BCEWithLogitsLoss(const Tensor& weight = {}, Reduction reduction = Reduct
                          const Tensor& pos_weight = {});
 
 }  // namespace oarlock::nn
+
+OARLOCK_API_END

@@ -6,6 +6,9 @@
 #include "oarlock/nn/functional.h"
 #include "oarlock/nn/layer.h"
 #include "oarlock/nn/sizes.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 /// In each norm `weight` starts at one and `bias` at zero, and either can be left out.
 namespace oarlock::nn {
@@ -14,12 +17,12 @@ struct BatchNormOptions {
   /// running = momentum * running + (1 - momentum) * batch. PyTorch's 0.1 is 0.9 here.
   double momentum = 0.9;
   double epsilon = 1e-5;
-  ParamAttr weight_attr;
-  ParamAttr bias_attr;
+  ParamAttr weight_attr{};
+  ParamAttr bias_attr{};
   bool weight = true;
   bool bias = true;
   /// If given, decides between running and batch statistics in training and eval alike.
-  std::optional<bool> use_global_stats;
+  std::optional<bool> use_global_stats{};
 };
 
 /// Over every axis but 1. The running statistics are the state `_mean` and `_variance`.
@@ -36,8 +39,8 @@ using BatchNorm2D = BatchNorm;
 
 struct NormOptions {
   double epsilon = 1e-5;
-  ParamAttr weight_attr;
-  ParamAttr bias_attr;
+  ParamAttr weight_attr{};
+  ParamAttr bias_attr{};
   bool weight = true;
   bool bias = true;
 };
@@ -86,3 +89,5 @@ using InstanceNorm1D = InstanceNorm;
 using InstanceNorm2D = InstanceNorm;
 
 }  // namespace oarlock::nn
+
+OARLOCK_API_END

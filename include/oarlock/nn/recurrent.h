@@ -3,24 +3,27 @@
 #include <cstdint>
 
 #include "oarlock/nn/layer.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock::nn::functional {
 
 /// One layer and one direction of a recurrent network. A bias that is left out is zero.
 struct RecurrentWeights {
   /// [gates * hidden, in] and [gates * hidden, hidden].
-  Operand input;
-  Operand hidden;
+  Operand input{};
+  Operand hidden{};
   /// [gates * hidden] each.
-  Operand input_bias;
-  Operand hidden_bias;
+  Operand input_bias{};
+  Operand hidden_bias{};
 };
 
 struct RecurrentOptions {
   /// Starts at each sequence's last step. The outputs stay in the order of the inputs.
   bool reverse = false;
   /// Integers, [batch]. Past its length a sequence keeps its state, and its outputs are zero.
-  Operand lengths;
+  Operand lengths{};
   /// GRU only: the reset gate scales the hidden product and its bias, as in PyTorch and Paddle.
   /// Otherwise it scales the state before that product.
   bool linear_before_reset = true;
@@ -43,3 +46,5 @@ RecurrentResult gru(const Operand& x, const RecurrentWeights& weights, const Ope
                     const RecurrentOptions& options = {});
 
 }  // namespace oarlock::nn::functional
+
+OARLOCK_API_END

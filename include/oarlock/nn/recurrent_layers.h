@@ -4,6 +4,9 @@
 #include <string>
 
 #include "oarlock/nn/layer.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock::nn {
 
@@ -16,10 +19,10 @@ struct RecurrentLayerOptions {
   /// On the outputs of each layer but the last.
   double dropout = 0;
   /// By default every parameter starts uniform within 1 / sqrt(hidden_size) of zero.
-  ParamAttr weight_ih_attr;
-  ParamAttr weight_hh_attr;
-  ParamAttr bias_ih_attr;
-  ParamAttr bias_hh_attr;
+  ParamAttr weight_ih_attr{};
+  ParamAttr weight_hh_attr{};
+  ParamAttr bias_ih_attr{};
+  ParamAttr bias_hh_attr{};
   bool bias_ih = true;
   bool bias_hh = true;
 };
@@ -65,3 +68,5 @@ class GRU : public Recurrent {
 };
 
 }  // namespace oarlock::nn
+
+OARLOCK_API_END

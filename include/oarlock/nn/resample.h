@@ -4,6 +4,9 @@
 #include <vector>
 
 #include "oarlock/nn/layer.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock::nn {
 
@@ -12,9 +15,9 @@ enum class Interpolation : std::uint8_t { nearest, linear, bilinear };
 
 /// Give `size` or `scale_factor`, with one number for all spatial axes or one for each.
 struct InterpolateOptions {
-  Shape size;
+  Shape size{};
   /// The output's size is the input's times this, rounded down.
-  std::vector<double> scale_factor;
+  std::vector<double> scale_factor{};
   Interpolation mode = Interpolation::nearest;
   /// Maps the first and last elements onto each other, instead of the outer edges.
   bool align_corners = false;
@@ -43,3 +46,5 @@ Lambda Pad1D(const Ints& padding, PadMode mode = PadMode::constant, double value
 Lambda Pad2D(const Ints& padding, PadMode mode = PadMode::constant, double value = 0);
 
 }  // namespace oarlock::nn
+
+OARLOCK_API_END

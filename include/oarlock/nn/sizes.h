@@ -5,6 +5,9 @@
 #include <utility>
 
 #include "oarlock/tensor.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock::nn {
 
@@ -17,3 +20,5 @@ struct Sizes {
 };
 
 }  // namespace oarlock::nn
+
+OARLOCK_API_END

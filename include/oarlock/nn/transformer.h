@@ -5,6 +5,9 @@
 
 #include "oarlock/nn/common.h"
 #include "oarlock/nn/layer.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock::nn {
 
@@ -12,12 +15,12 @@ struct MultiHeadAttentionOptions {
   /// On the attention weights.
   double dropout = 0;
   /// The widths of key and value, if not `embed_dim`.
-  std::optional<std::int64_t> kdim;
-  std::optional<std::int64_t> vdim;
+  std::optional<std::int64_t> kdim{};
+  std::optional<std::int64_t> vdim{};
   /// Query i sees the keys up to i.
   bool causal = false;
   /// For each of the four projections.
-  LinearOptions linear;
+  LinearOptions linear{};
 };
 
 /// Called as `attention(query, [key], [value], [mask])` on [batch, length, width]. Key and value
@@ -40,15 +43,15 @@ class MultiHeadAttention : public Layer {
 struct TransformerEncoderLayerOptions {
   double dropout = 0.1;
   /// ReLU if not given.
-  AnyLayer activation;
+  AnyLayer activation{};
   /// On the attention weights and after the activation; `dropout` if not given.
-  std::optional<double> attn_dropout;
-  std::optional<double> act_dropout;
+  std::optional<double> attn_dropout{};
+  std::optional<double> act_dropout{};
   /// Normalises the input of each branch, instead of the sum after it.
   bool normalize_before = false;
   double layer_norm_eps = 1e-5;
   bool causal = false;
-  LinearOptions linear;
+  LinearOptions linear{};
 };
 
 /// Called as `layer(source, [mask])`.
@@ -74,3 +77,5 @@ Variable merge_heads(const Operand& x);
 }  // namespace functional
 
 }  // namespace oarlock::nn
+
+OARLOCK_API_END

@@ -9,13 +9,16 @@
 #include "oarlock/input_spec.h"
 #include "oarlock/nn/layer.h"
 #include "oarlock/program.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock::onnx {
 
 struct ExportOptions {
   /// By default a loaded network's own, or else `output`, or `output_0`, `output_1` and so on.
-  std::vector<std::string> output_names;
-  Metadata metadata;
+  std::vector<std::string> output_names{};
+  Metadata metadata{};
 };
 
 /// Writes the network's eval graph with its current weights. Free sizes stay free. A loaded network
@@ -42,3 +45,5 @@ struct InferenceModel {
 InferenceModel load_inference_model(const std::string& path_prefix);
 
 }  // namespace oarlock
+
+OARLOCK_API_END

@@ -10,22 +10,27 @@
 #include "oarlock/checkpoint.h"
 #include "oarlock/input_spec.h"
 #include "oarlock/nn/layer.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 /// ONNX files as layers. docs/onnx.md describes what is trained, and what is refused.
 namespace oarlock::onnx {
 
 struct LoadOptions {
   /// The values to give instead of the file's outputs. Weights that they do not need are left out.
-  std::vector<std::string> outputs;
+  std::vector<std::string> outputs{};
   /// In training, batch norm uses each batch's statistics and updates the stored ones.
   bool update_statistics = false;
   /// Makes a batch size that the exporter fixed a free one.
   bool free_batch = true;
   /// Inputs to fix to these values, such as one that holds a shape. Calls then leave them out.
-  std::map<std::string, Tensor> fixed_inputs;
+  std::map<std::string, Tensor> fixed_inputs{};
   /// Initializers to train although they look like constants, such as a learnt temperature.
-  std::vector<std::string> trainable;
+  std::vector<std::string> trainable{};
 };
+
+struct OARLOCK_HIDDEN Definition;
 
 /// The graph of an ONNX file. Its weights and state have the names of the file's initializers.
 class Network : public nn::Layer {
@@ -55,10 +60,9 @@ class Network : public nn::Layer {
   Variables forward_all(const Variables& inputs) const override;
   Variable forward(const Variable& x) const final { return (*this)(x); }
 
-  struct Definition;
-  explicit Network(std::shared_ptr<const Definition> definition);
-
  private:
+  friend struct Definition;
+  explicit Network(std::shared_ptr<const Definition> definition);
   std::shared_ptr<const Definition> definition_;
 };
 
@@ -69,3 +73,5 @@ Network load_bytes(std::string_view bytes, const LoadOptions& options = {});
 std::map<std::string, std::string> supported_ops();
 
 }  // namespace oarlock::onnx
+
+OARLOCK_API_END

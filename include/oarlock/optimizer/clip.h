@@ -5,6 +5,9 @@
 #include <vector>
 
 #include "oarlock/backward.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock::nn {
 
@@ -20,3 +23,5 @@ GradientClip ClipGradByNorm(double clip_norm);
 GradientClip ClipGradByGlobalNorm(double clip_norm);
 
 }  // namespace oarlock::nn
+
+OARLOCK_API_END

@@ -4,6 +4,9 @@
 #include <memory>
 
 #include "oarlock/optimizer.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock::optimizer {
 
@@ -27,9 +30,11 @@ class GradientMerge : public Optimizer {
   Program flush_program() const;
 
  private:
-  class Merger;
+  class OARLOCK_HIDDEN Merger;
   GradientMerge(const Optimizer& inner, std::shared_ptr<Merger> merger);
   std::shared_ptr<Merger> merger_;
 };
 
 }  // namespace oarlock::optimizer
+
+OARLOCK_API_END

@@ -8,8 +8,13 @@
 #include <vector>
 
 #include "oarlock/parameter.h"
+#include "oarlock/visibility.h"
+
+OARLOCK_API_BEGIN
 
 namespace oarlock::optimizer {
+
+class Optimizer;
 
 namespace lr {
 
@@ -36,11 +41,13 @@ class LRScheduler {
   std::int64_t last_epoch() const;
   /// The rate in force.
   double last_lr() const;
+
+ private:
+  friend class optimizer::Optimizer;
+  struct OARLOCK_HIDDEN State;
   /// The float32 scalar that programs read the rate from.
   Parameter slot() const;
 
- private:
-  struct State;
   std::shared_ptr<State> state_;
 };
 
@@ -88,3 +95,5 @@ LRScheduler LambdaDecay(double learning_rate, const LRScheduler::Formula& lr_lam
 
 }  // namespace lr
 }  // namespace oarlock::optimizer
+
+OARLOCK_API_END

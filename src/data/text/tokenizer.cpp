@@ -12,7 +12,7 @@ namespace {
 
 using characters::Text;
 using characters::TextView;
-using Rules = Tokenizer::Rules;
+using Rules = TokenizerRules;
 
 const Rules::AddedToken* token_at(const Rules::AddedTokens& tokens, TextView rest) {
   const auto candidates = tokens.find(rest.front());

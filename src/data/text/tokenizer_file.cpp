@@ -14,7 +14,7 @@ namespace oarlock::io {
 namespace {
 
 using Json = nlohmann::json;
-using Rules = Tokenizer::Rules;
+using Rules = TokenizerRules;
 using Kind = Rules::Kind;
 using namespace characters;
 

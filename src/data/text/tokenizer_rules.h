@@ -10,7 +10,7 @@
 namespace oarlock::io {
 
 /// What a `tokenizer.json` says, in the order that a text meets it.
-struct Tokenizer::Rules {
+struct TokenizerRules {
   using Text = characters::Text;
   using TextView = characters::TextView;
 

@@ -13,7 +13,7 @@
 
 namespace oarlock::onnx {
 
-struct Network::Definition {
+struct Definition {
   /// As the file declares them.
   std::vector<ValueInfo> declared;
   std::vector<Node> nodes;
@@ -31,11 +31,13 @@ struct Network::Definition {
   bool is_freed = false;
   std::string batch_stays_because = "free_batch is off";
   Names notes;
+
+  Network into_network() && {
+    return Network(std::make_shared<const Definition>(std::move(*this)));
+  }
 };
 
 namespace {
-
-using Definition = Network::Definition;
 
 bool has_word(std::string_view words, const std::string& word) {
   return fmt::format(" {} ", words).find(" " + word + " ") != std::string::npos;
@@ -241,7 +243,7 @@ Network finish(Definition network) {
     network.batch_stays_because = error.what();
     network.notes.emplace_back(error.what());
   }
-  return Network(std::make_shared<const Definition>(std::move(network)));
+  return std::move(network).into_network();
 }
 
 void fix_inputs(const std::map<std::string, Tensor>& values, Definition& network) {

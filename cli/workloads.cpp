@@ -1,9 +1,11 @@
-#include "base/error.h"
-#include "oarlock/models.h"
+#include "workloads.h"
 
-namespace oarlock::models {
+#include "oarlock/error.h"
+
+namespace oarlock::cli {
 
 const std::vector<Workload>& workloads() {
+  using namespace models;
   constexpr ImageTask kColour{.channels = 3, .height = 32, .width = 32};
   const auto plain_gpt = [](const ImageTask&) { return gpt(); };
   const auto dropout_gpt = [](const ImageTask&) { return gpt({.dropout = 0.1}); };
@@ -18,13 +20,13 @@ const std::vector<Workload>& workloads() {
   return kWorkloads;
 }
 
-const Workload& workload(const std::string& name) {
+const Workload& workload_named(const std::string& name) {
   std::string names;
   for (const Workload& candidate : workloads()) {
     if (candidate.name == name) return candidate;
     names += (names.empty() ? "" : ", ") + candidate.name;
   }
-  fail("there is no ready network called '{}': choose from {}", name, names);
+  throw Error("there is no ready network called '" + name + "': choose from " + names);
 }
 
-}  // namespace oarlock::models
+}  // namespace oarlock::cli

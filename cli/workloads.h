@@ -1,0 +1,29 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "oarlock/models.h"
+
+namespace oarlock::cli {
+
+/// A ready network by name, with the batch and the optimizer of its benchmark.
+struct Workload {
+  std::string name;
+  /// Networks of text ignore the task.
+  nn::AnyLayer (*network)(const models::ImageTask& task) = nullptr;
+  models::ImageTask task;
+  /// The shape of one batch of inputs.
+  Ints batch_shape;
+  /// It reads bytes and predicts the next, instead of classifying images.
+  bool text = false;
+  /// "momentum", "adam" or "adamw", with that optimizer's defaults.
+  std::string optimizer;
+  double learning_rate = 0;
+};
+
+/// mlp, lenet, resnet18, mobilenetv2, gpt and gpt-dropout.
+const std::vector<Workload>& workloads();
+const Workload& workload_named(const std::string& name);
+
+}  // namespace oarlock::cli
