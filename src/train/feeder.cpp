@@ -180,7 +180,7 @@ Feeder::Feeder(const DataSource& data, const char* what, const io::LoaderOptions
       fmt::format("the ranks differ in {}, or in its batch size. Give each rank all of the data: "
                   "a Model takes its own share",
                   what));
-  set_seed(first_ranks(static_cast<std::int64_t>(loader_.options().seed.value())));
+  set_seed(from_first_rank(static_cast<std::int64_t>(loader_.options().seed.value())));
   if (steps() == 0) {
     fail("{} gives no batch: it has {} samples{}", what, samples,
          loader_.options().drop_last ? ", and drop_last is on" : "");

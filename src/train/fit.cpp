@@ -162,7 +162,7 @@ class Fit {
   void begin() {
     std::error_code error;
     const bool found = options_.resume && (std::filesystem::exists(path_, error) || error);
-    run_.resumed = first_ranks(found ? 1 : 0) != 0;
+    run_.resumed = from_first_rank(found ? 1 : 0) != 0;
     if (!run_.resumed) return audience_.tell(Event::train_begin);
 
     const Checkpoint file = read_on_first_rank(path_);
@@ -174,7 +174,7 @@ class Fit {
       audience_.tell(Event::epoch_begin, at_.epoch);
     // Last, since the checkpoint already holds the effects of those hooks.
     restore(session_, file, {});
-    set_metric_state(session_, part_under(saved, "metrics."));
+    session_.set_metric_state(part_under(saved, "metrics."));
     audience_.set_state_dict(part_under(saved, "callbacks."));
     total_.set_state_dict(part_under(saved, "loss."));
     result_.train = as_logs(part_under(saved, "train_logs."));
@@ -217,7 +217,7 @@ class Fit {
     saved["step_size"] = integer_tensor(step_size());
     saved["data_seed"] =
         integer_tensor(static_cast<std::int64_t>(feeder_.loader().options().seed.value_or(0)));
-    add_under(saved, "metrics.", metric_state(session_));
+    add_under(saved, "metrics.", session_.metric_state());
     add_under(saved, "callbacks.", audience_.state_dict());
     add_under(saved, "loss.", total_.state_dict());
     add_under(saved, "train_logs.", as_state(result_.train));
@@ -282,7 +282,7 @@ class Fit {
       if (!std::isfinite(loss)) {
         fail("the loss is {} at step {} (epoch {}, batch {}). {}",
              std::isnan(loss) ? "NaN" : "infinite", at_.updates + 1, at_.epoch + 1, at_.batch + 1,
-             kAdvice);
+             kDivergenceAdvice);
       }
       at_.sample += share.samples_of_step;
       run_.batch_size = sum_over_ranks(batch.samples());

@@ -1,7 +1,6 @@
 #include "oarlock/model.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "base/error.h"
 #include "base/ints.h"
@@ -19,10 +18,10 @@ using train::Session;
 /// Keeps a callback's own evaluations out of the metrics of the epoch in progress.
 template <class Action>
 auto with_fresh_metrics(const Session& session, Action action) {
-  const StateDict aside = session.fitting ? train::metric_state(session) : StateDict();
+  const StateDict aside = session.fitting ? session.metric_state() : StateDict();
   session.reset_metrics();
   auto result = action();
-  if (session.fitting) train::set_metric_state(session, aside);
+  if (session.fitting) session.set_metric_state(aside);
   return result;
 }
 

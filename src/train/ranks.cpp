@@ -1,7 +1,6 @@
 #include "train/ranks.h"
 
 #include <algorithm>
-#include <cstring>
 #include <exception>
 
 #include "base/error.h"
@@ -71,9 +70,9 @@ void broadcast(void* data, std::size_t bytes) {
   comm::processes().run({Exchange::Kind::broadcast, data, static_cast<std::int64_t>(bytes), uint8});
 }
 
-Packet first_ranks(const Packet& own) {
+Packet from_first_rank(const Packet& own) {
   std::vector<std::byte> bytes(own.bytes().begin(), own.bytes().end());
-  bytes.resize(train::first_ranks(std::ssize(bytes)));
+  bytes.resize(train::from_first_rank(std::ssize(bytes)));
   broadcast(bytes.data(), bytes.size());
   return Packet(std::move(bytes));
 }
@@ -97,12 +96,12 @@ Ints max_over_ranks(Ints own) {
   return own;
 }
 
-std::int64_t first_ranks(std::int64_t own) {
+std::int64_t from_first_rank(std::int64_t own) {
   broadcast(&own, sizeof own);
   return own;
 }
 
-Tensor first_ranks(const Tensor& own) {
+Tensor from_first_rank(const Tensor& own) {
   Tensor copy = own.clone();
   broadcast(copy.data(), copy.bytes());
   return copy;
@@ -143,7 +142,7 @@ void on_first_rank(FunctionRef<void()> action) {
     complaint.put_text(caught.what());
     error = std::current_exception();
   }
-  complaint = first_ranks(complaint);
+  complaint = from_first_rank(complaint);
   if (error) std::rethrow_exception(error);
   if (complaint.has_more()) fail("on rank 0: {}", complaint.take_text());
 }
@@ -158,7 +157,7 @@ Checkpoint read_on_first_rank(const std::string& path) {
     index.put_text(name);
     index.put_type(tensor);
   }
-  index = first_ranks(index);
+  index = from_first_rank(index);
   if (!is_first_rank()) {
     if (const std::int64_t layout = index.take_number(); layout >= 0) {
       file.layout = static_cast<WeightLayout>(layout);

@@ -19,9 +19,9 @@ bool is_first_rank();
 std::int64_t sum_over_ranks(std::int64_t own);
 /// Element by element.
 Ints max_over_ranks(Ints own);
-std::int64_t first_ranks(std::int64_t own);
+std::int64_t from_first_rank(std::int64_t own);
 /// A copy of rank 0's, which has the same shape and dtype.
-Tensor first_ranks(const Tensor& own);
+Tensor from_first_rank(const Tensor& own);
 /// Each rank's tensors, by rank. Their number and shapes may differ.
 std::vector<std::vector<Tensor>> gather_from_ranks(const std::vector<Tensor>& own);
 

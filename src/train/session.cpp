@@ -11,6 +11,7 @@
 #include "oarlock/data_parallel.h"
 #include "train/ranks.h"
 #include "train/snapshot.h"
+#include "train/state_parts.h"
 
 namespace oarlock::train {
 namespace {
@@ -29,6 +30,11 @@ void check_metric_names(const PrepareOptions& options) {
       if (!names.insert(name).second) fail("two results are called '{}': name the metric", name);
     }
   }
+}
+
+std::string metric_prefix(const metric::Metric& metric) {
+  const std::vector<std::string> names = metric.names();
+  return (names.empty() ? "" : names.front()) + ".";
 }
 
 /// Whether training leaves some of the optimizer's state with other ranks, or in parts with all.
@@ -253,7 +259,8 @@ void Session::check_health() {
     // A buffer that training leaves alone, such as a mask, may well hold infinities.
     if (!written_.contains(parameter.name())) continue;
     if (!parameter.is_initialized() || all_finite(stored_value(parameter))) continue;
-    fail("training has diverged: '{}' is no longer finite, so it is not saved. {}", name, kAdvice);
+    fail("training has diverged: '{}' is no longer finite, so it is not saved. {}", name,
+         kDivergenceAdvice);
   }
   if (latest && !latest->idle && blueprint_.prepared.optimizer.defined()) {
     const Tensor runs = blueprint_.train_runs->get();
@@ -268,7 +275,7 @@ void Session::check_health() {
       fail(
           "training has diverged: the loss is NaN or infinite after the latest update, so that "
           "is not saved. {}",
-          kAdvice);
+          kDivergenceAdvice);
     }
   }
   checked_ = true;
@@ -289,6 +296,22 @@ Logs Session::metric_logs() const {
     for (std::size_t i = 0; i < names.size(); ++i) logs[names[i]] = values[i];
   }
   return logs;
+}
+
+StateDict Session::metric_state() const {
+  StateDict values;
+  for (const auto& metric : blueprint_.prepared.metrics) {
+    add_under(values, metric_prefix(*metric), metric->state_dict());
+  }
+  return values;
+}
+
+void Session::set_metric_state(const StateDict& values) const {
+  reset_metrics();
+  for (const auto& metric : blueprint_.prepared.metrics) {
+    const StateDict own = part_under(values, metric_prefix(*metric));
+    if (!own.empty()) metric->set_state_dict(own);
+  }
 }
 
 CompileReport Session::train_report() const {

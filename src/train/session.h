@@ -8,19 +8,13 @@
 
 #include "oarlock/optimizer/gradient_merge.h"
 #include "train/feeder.h"
+#include "train/loss_total.h"
 #include "train/programs.h"
 
 namespace oarlock::train {
 
-inline constexpr const char* kAdvice =
+inline constexpr const char* kDivergenceAdvice =
     "Try a lower learning rate or gradient clipping, and check the data";
-
-/// The value of one loss in one batch. A loss that is a sum has no weight.
-struct LossValue {
-  double value = 0;
-  std::optional<double> weight;
-};
-using LossValues = std::vector<LossValue>;
 
 /// From the results of a run of `stage`.
 LossValues losses_in(const Stage& stage, const std::vector<Tensor>& results);
@@ -65,7 +59,7 @@ class Session {
   std::vector<std::pair<LossValues, std::int64_t>> evaluate_on_all_ranks(const Batch& batch);
   std::vector<std::vector<Tensor>> predict_on_all_ranks(const Batch& batch);
   /// Call it before those. Ranks may differ in their first weights and their running statistics.
-  void take_first_ranks_state();
+  void take_state_from_first_rank();
   /// Forgets the gradients of a group that never came to its update.
   void drop_gradients();
   /// An error unless the state that training writes is finite, and so is the loss that it gives
@@ -75,6 +69,8 @@ class Session {
 
   void reset_metrics() const;
   Logs metric_logs() const;
+  StateDict metric_state() const;
+  void set_metric_state(const StateDict& values) const;
   CompileReport train_report() const;
   std::vector<std::string> output_names();
   /// Makes the optimizer's state exist, if the model knows enough to. Says whether it does.

@@ -66,7 +66,7 @@ void Session::settle_with_ranks() {
   if (sum_over_ranks(settled_ ? 0 : 1) == 0) return;
   blueprint_.inputs.follow_ranks();
   blueprint_.labels.follow_ranks();
-  blueprint_.seed = first_ranks(static_cast<std::int64_t>(blueprint_.seed));
+  blueprint_.seed = from_first_rank(static_cast<std::int64_t>(blueprint_.seed));
   discard_programs();
   settled_ = true;
 }
@@ -92,9 +92,9 @@ LossValues Session::step_with_ranks(Use use, const Batch& batch) {
   return losses_in(entry.stage, losses);
 }
 
-void Session::take_first_ranks_state() {
+void Session::take_state_from_first_rank() {
   if (!has_other_ranks()) return;
-  set_seed(first_ranks(static_cast<std::int64_t>(blueprint_.seed)));
+  set_seed(from_first_rank(static_cast<std::int64_t>(blueprint_.seed)));
   const NamedParameters state = blueprint_.named_state();
   const StateDict values = stored_values(state);
   std::string types;
@@ -104,7 +104,7 @@ void Session::take_first_ranks_state() {
   expect_ranks_agree(types, "the ranks have different networks: each must build the same one");
   for (const auto& [name, parameter] : state) {
     const Tensor& own = values.at(name);
-    const Tensor first = first_ranks(own);
+    const Tensor first = from_first_rank(own);
     if (own.size() == 0 || std::memcmp(first.data(), own.data(), own.bytes()) == 0) continue;
     parameter.set_value(first);
   }

@@ -127,7 +127,7 @@ void Signature::bind(const std::vector<Tensor>& fields, Feed& feed, bool idle) c
     if (!fields[i].defined()) fail("the {} '{}' holds nothing", noun_, spec.name);
     const Tensor field = with_rank_of(spec, idle ? without_samples(spec, fields[i]) : fields[i]);
     try {
-      feed[spec.name] = field.dtype() == spec.dtype ? field : field.converted(spec.dtype);
+      feed[spec.name] = field.converted(spec.dtype);
     } catch (const Error& error) {
       fail("the {} '{}': {}", noun_, spec.name, error.what());
     }

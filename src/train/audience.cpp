@@ -1,0 +1,61 @@
+#include "train/audience.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/error.h"
+#include "train/attachment.h"
+#include "train/state_parts.h"
+
+namespace oarlock::train {
+
+bool has_kind(const Callbacks& list, const std::string& kind) {
+  return std::ranges::any_of(list, [&](const auto& item) { return item->kind() == kind; });
+}
+
+Audience::Audience(Callbacks list, const callbacks::Run& run) : list_(std::move(list)), run_(run) {
+  if (run.verbose != 0 && !has_kind(list_, "ProgBarLogger")) {
+    list_.insert(list_.begin(), callbacks::ProgBarLogger(run.log_freq, run.verbose));
+  }
+  earlier_runs_.reserve(list_.size());
+  for (const auto& callback : list_)
+    earlier_runs_.push_back(callbacks::Attachment::exchange(*callback, &run_));
+}
+
+Audience::~Audience() {
+  for (std::size_t i = list_.size(); i-- > 0;)
+    callbacks::Attachment::exchange(*list_[i], earlier_runs_[i]);
+}
+
+void Audience::tell(callbacks::Event event, std::int64_t index, const Logs& logs) const {
+  for (const auto& callback : list_) callback->on(event, index, logs);
+}
+
+std::vector<std::string> Audience::prefixes() const {
+  std::vector<std::string> result;
+  result.reserve(list_.size());
+  std::map<std::string, int> seen;
+  for (const auto& callback : list_) {
+    const std::string kind = callback->kind();
+    result.push_back(fmt::format("{}.{}.", kind, seen[kind]++));
+  }
+  return result;
+}
+
+StateDict Audience::state_dict() const {
+  StateDict values;
+  const std::vector<std::string> names = prefixes();
+  for (std::size_t i = 0; i < list_.size(); ++i)
+    add_under(values, names[i], list_[i]->state_dict());
+  return values;
+}
+
+void Audience::set_state_dict(const StateDict& values) const {
+  const std::vector<std::string> names = prefixes();
+  for (std::size_t i = 0; i < list_.size(); ++i) {
+    const StateDict own = part_under(values, names[i]);
+    if (!own.empty()) list_[i]->set_state_dict(own);
+  }
+}
+
+}  // namespace oarlock::train

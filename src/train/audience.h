@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "oarlock/model.h"
+
+namespace oarlock::train {
+
+/// The callbacks of one run, attached to it for as long as this lives.
+class Audience {
+ public:
+  /// Adds the ProgBarLogger that `run.verbose` asks for.
+  Audience(Callbacks list, const callbacks::Run& run);
+  ~Audience();
+  Audience(const Audience&) = delete;
+  Audience& operator=(const Audience&) = delete;
+
+  callbacks::Run& run() { return run_; }
+  void tell(callbacks::Event event, std::int64_t index = 0, const Logs& logs = {}) const;
+
+  StateDict state_dict() const;
+  void set_state_dict(const StateDict& values) const;
+
+ private:
+  /// "<kind>.<number among those of that kind>." for each.
+  std::vector<std::string> prefixes() const;
+
+  Callbacks list_;
+  callbacks::Run run_;
+  std::vector<callbacks::Run*> earlier_runs_;
+};
+
+bool has_kind(const Callbacks& list, const std::string& kind);
+
+}  // namespace oarlock::train
