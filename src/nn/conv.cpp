@@ -1,7 +1,7 @@
 #include "oarlock/nn/conv.h"
 
 #include <algorithm>
-#include <cmath>
+#include <utility>
 
 #include "base/error.h"
 #include "base/ints.h"

@@ -1,8 +1,9 @@
 #include "oarlock/nn/loss.h"
 
+#include "ir/builder.h"
 #include "ir/graph.h"
-#include "nn/operands.h"
 #include "oarlock/nn/activation.h"
+#include "oarlock/ops.h"
 
 namespace oarlock::nn::functional {
 namespace {

@@ -1,9 +1,10 @@
 #include "oarlock/nn/transformer.h"
 
 #include "base/error.h"
-#include "nn/operands.h"
+#include "ir/builder.h"
 #include "oarlock/nn/activation.h"
 #include "oarlock/nn/norm.h"
+#include "oarlock/ops.h"
 
 namespace oarlock::nn {
 namespace {

@@ -81,9 +81,8 @@ class GradientMerge::Merger : public Wrapper {
     }
     inner(merged);
 
-    last_ = {};
-    for (const ParameterGradient& entry : update.gradients)
-      last_.gradients.push_back({entry.parameter});
+    updated_.clear();
+    for (const ParameterGradient& entry : update.gradients) updated_.push_back(entry.parameter);
     flush_.reset();
     program_.reset();
     weight_.reset();
@@ -94,12 +93,11 @@ class GradientMerge::Merger : public Wrapper {
     if (!count_.defined()) fail("GradientMerge has nothing to flush before minimize");
     const Program program;
     const ir::BuildScope scope(Access::graph(program), Role::optimize);
-    Update update = last_;
-    update.condition = count_ > 0;
-    for (auto& [parameter, gradient] : update.gradients)
-      gradient = accumulator(parameter).variable();
+    Update update{.condition = count_ > 0};
+    for (const Parameter& parameter : updated_)
+      update.gradients.push_back({parameter, accumulator(parameter).variable()});
     inner(update);
-    for (const ParameterGradient& entry : update.gradients) assign(0, accumulator(entry.parameter));
+    for (const Parameter& parameter : updated_) assign(0, accumulator(parameter));
     for (const auto& counter : shared_state) assign(0, counter.second);
     return flush_.emplace(program);
   }
@@ -152,8 +150,8 @@ class GradientMerge::Merger : public Wrapper {
   std::weak_ptr<ir::Graph> program_;
   std::optional<Variable> weight_;
 
-  /// The latest update, without its variables.
-  Update last_;
+  /// The parameters of the latest update.
+  std::vector<Parameter> updated_;
   std::optional<Program> flush_;
 };
 

@@ -36,6 +36,11 @@ void check_decay(const Regularizer& decay, bool decoupled = false) {
   if (decoupled && decay.l1 != 0) fail("AdamW's weight decay is a number, and cannot be L1Decay");
 }
 
+[[noreturn]] void refuse_gradient(const Parameter& parameter, const Variable& gradient) {
+  ir::refuse("apply_gradients", {gradient}, "this is no gradient of '{}', which is {}",
+             parameter.name(), ir::describe({parameter.dtype(), ir::to_shape(parameter.shape())}));
+}
+
 /// The weights that are not frozen, after checking all that could stop an update halfway.
 std::vector<ParameterGradient> trainable(const std::vector<ParameterGradient>& gradients) {
   std::vector<ParameterGradient> kept;
@@ -47,9 +52,7 @@ std::vector<ParameterGradient> trainable(const std::vector<ParameterGradient>& g
     if (!seen.insert(parameter.name()).second) fail("'{}' has two gradients", parameter.name());
     if (!is_floating(entry.gradient.dtype()) ||
         entry.gradient.shape() != ir::to_shape(parameter.shape())) {
-      ir::refuse("apply_gradients", {entry.gradient}, "this is no gradient of '{}', which is {}",
-                 parameter.name(),
-                 ir::describe({parameter.dtype(), ir::to_shape(parameter.shape())}));
+      refuse_gradient(parameter, entry.gradient);
     }
     checked_rate(parameter.attr().learning_rate);
     check_decay(parameter.attr().regularizer.value_or(Regularizer{}));
@@ -57,15 +60,6 @@ std::vector<ParameterGradient> trainable(const std::vector<ParameterGradient>& g
   }
   if (kept.empty()) fail("there is nothing to optimize: no trainable parameter has a gradient");
   return kept;
-}
-
-void check_dtypes(const Update& update) {
-  for (const auto& [parameter, gradient] : update.gradients) {
-    const DType dtype = parameter.dtype();
-    if (gradient.dtype() == dtype) continue;
-    ir::refuse("apply_gradients", {gradient}, "this is no gradient of '{}', which is {}",
-               parameter.name(), ir::describe({dtype, ir::to_shape(parameter.shape())}));
-  }
 }
 
 ir::BuildContext context_in(ir::Graph& main, const std::optional<Program>& startup, Role role) {
@@ -265,7 +259,9 @@ void Optimizer::apply(const Update& update, std::size_t first) const {
     wrappers_[first]->apply(update, [&](const Update& changed) { apply(changed, first + 1); });
     return;
   }
-  check_dtypes(update);
+  for (const auto& [parameter, gradient] : update.gradients) {
+    if (gradient.dtype() != parameter.dtype()) refuse_gradient(parameter, gradient);
+  }
   State& self = state();
   std::vector<ParameterGradient> gradients = update.gradients;
   if (self.recipe.clip) clip_gradients(self.recipe.clip, gradients);
