@@ -2,6 +2,7 @@
 
 #include "amp/config.h"
 #include "module.h"
+#include "optimizers.h"
 
 namespace oarlock::python {
 
@@ -22,9 +23,8 @@ amp::DecoratedOptimizer decorated(nb::handle object) {
 
 void bind_amp(const Module& m) {
   m.def("amp_config", amp::parse_config);
-  m.def("amp_decorate", [](nb::handle inner, nb::handle config) {
-    return amp::decorate(unwrap<optimizer::Optimizer>(inner, "an optimizer"),
-                         unwrap<amp::Config>(config, "a config"));
+  m.def("amp_decorate", [](const optimizer::Optimizer& inner, nb::handle config) {
+    return amp::decorate(inner, unwrap<amp::Config>(config, "a config"));
   });
   m.def("amp_optimizer", [](nb::handle self) {
     const optimizer::Optimizer& plain = decorated(self);

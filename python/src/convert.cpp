@@ -51,7 +51,7 @@ const Handle* handle_of(nb::handle object) {
 
 nb::object to_handle(std::any value) { return nb::cast(Handle{std::move(value)}); }
 
-Callback::Callback(nb::handle function) {
+WeakFunction::WeakFunction(nb::handle function) {
   if (!PyCallable_Check(function.ptr())) throw WrongType("a function", function);
   PyObject* reference = PyWeakref_NewRef(function.ptr(), nullptr);
   if (reference == nullptr) throw nb::python_error();
@@ -61,7 +61,7 @@ Callback::Callback(nb::handle function) {
   });
 }
 
-nb::object Callback::function() const {
+nb::object WeakFunction::function() const {
   nb::object function = nb::handle(reference_.get())();
   if (function.is_none()) fail("a Python function that this object calls no longer exists");
   return function;
@@ -158,6 +158,13 @@ ParamAttr from_python(nb::handle object, As<ParamAttr>) {
   return attr;
 }
 
+InputSpec from_python(nb::handle object, As<InputSpec>) {
+  InputSpec spec;
+  const Fields read(object);
+  read("name", spec.name)("shape", spec.shape)("dtype", spec.dtype);
+  return spec;
+}
+
 nb::object to_python(bool value) { return nb::bool_(value); }
 nb::object to_python(std::int64_t value) { return nb::int_(value); }
 nb::object to_python(double value) { return nb::float_(value); }
@@ -184,6 +191,12 @@ nb::object to_python(const Parameter& parameter) {
 
 nb::object to_python(const Program& program) {
   return wrap("Program", program, &ir::Access::graph(program));
+}
+
+nb::object to_python(const InputSpec& spec) {
+  Ints shape;
+  for (const Dim& size : spec.shape) shape.push_back(size.is_known() ? size.value() : -1);
+  return to_tuple(shape, spec.dtype, spec.name);
 }
 
 }  // namespace oarlock::python

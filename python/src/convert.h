@@ -8,9 +8,9 @@
 #include <optional>
 #include <stdexcept>
 #include <string>
-#include <type_traits>
 #include <vector>
 
+#include "oarlock/input_spec.h"
 #include "oarlock/program.h"
 #include "oarlock/tensor.h"
 
@@ -53,9 +53,9 @@ nb::object to_handle(std::any value);
 
 /// A weak reference to a Python function. The library owns no Python object, so no reference cycle
 /// runs through it: the Python object that passes a function in keeps it alive.
-class Callback {
+class WeakFunction {
  public:
-  explicit Callback(nb::handle function);
+  explicit WeakFunction(nb::handle function);
   nb::object function() const;
 
  private:
@@ -89,6 +89,7 @@ Parameter from_python(nb::handle object, As<Parameter>);
 Program from_python(nb::handle object, As<Program>);
 Regularizer from_python(nb::handle object, As<Regularizer>);
 ParamAttr from_python(nb::handle object, As<ParamAttr>);
+InputSpec from_python(nb::handle object, As<InputSpec>);
 
 inline nb::object to_python(nb::object object) { return object; }
 nb::object to_python(bool value);
@@ -102,6 +103,8 @@ nb::object to_python(const Tensor& tensor);
 nb::object to_python(const Variable& variable);
 nb::object to_python(const Parameter& parameter);
 nb::object to_python(const Program& program);
+/// The arguments of Python's `InputSpec`.
+nb::object to_python(const InputSpec& spec);
 
 template <class T>
 nb::object to_python(const std::vector<T>& items);
@@ -160,9 +163,9 @@ std::map<std::string, T> from_python(nb::handle object, As<std::map<std::string,
 template <class Result, class... Args>
 std::function<Result(Args...)> from_python(nb::handle object, As<std::function<Result(Args...)>>) {
   if (object.is_none()) return {};
-  return [callback = Callback(object)](Args... args) {
+  return [weak = WeakFunction(object)](Args... args) {
     const nb::gil_scoped_acquire gil;  // Model builds and steps without it.
-    return from<Result>(callback.function()(to_python(args)...));
+    return from<Result>(weak.function()(to_python(args)...));
   };
 }
 

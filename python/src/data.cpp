@@ -130,11 +130,7 @@ SharedBatches start_epoch(nb::handle handle, std::int64_t epoch, std::int64_t fi
 
 nb::object next_batch(nb::handle handle) {
   const auto batches = unwrap<SharedBatches>(handle, "batches");
-  std::optional<io::Fields> batch;
-  {
-    const WithoutGil unlocked;
-    batch = batches->next();
-  }
+  const std::optional<io::Fields> batch = without_gil([&] { return batches->next(); });
   return batch ? to_python(*batch) : nb::none();
 }
 

@@ -1,6 +1,7 @@
 #include "module.h"
 #include "oarlock/fleet.h"
-#include "shared_parts.h"
+#include "optimizers.h"
+#include "runtime.h"
 #include "without_gil.h"
 
 namespace oarlock::python {
@@ -8,12 +9,13 @@ namespace {
 
 namespace fleet = distributed::fleet;
 
-fleet::DistributedOptimizer new_optimizer(nb::handle inner, nb::handle amp, nb::handle given) {
+fleet::DistributedOptimizer new_optimizer(const optimizer::Optimizer& inner, nb::handle amp,
+                                          nb::handle given) {
   fleet::DistributedStrategy strategy;
   if (!amp.is_none()) strategy.amp = unwrap<amp::Config>(amp, "a config");
   const Fields read(given);
   read("k_steps", strategy.gradient_merge_steps)("build_strategy", strategy.build_strategy);
-  return {unwrap<optimizer::Optimizer>(inner, "an optimizer"), strategy};
+  return {inner, strategy};
 }
 
 fleet::DistributedOptimizer optimizer_of(nb::handle object) {

@@ -12,12 +12,6 @@ static Tuner from_python(nb::handle object, As<Tuner>) { return unwrap<Tuner>(ob
 
 namespace {
 
-template <class Work>
-auto unlocked(const Work& work) {
-  const WithoutGil guard;
-  return work();
-}
-
 Tuner new_tuner(const std::string& model, nb::handle given) {
   fine_tune::Options options;
   std::string weights;
@@ -34,26 +28,20 @@ Tuner new_tuner(const std::string& model, nb::handle given) {
 
 /// The network, the inputs, the loss and the metrics.
 nb::object parts_of(const Tuner& tuner) {
-  nb::list inputs;
-  for (const InputSpec& input : tuner.inputs()) {
-    Ints shape;
-    for (const Dim& size : input.shape) shape.push_back(size.is_known() ? size.value() : -1);
-    inputs.append(to_tuple(shape, input.dtype, input.name));
-  }
   const PrepareOptions prepared = tuner.preparation();
   nb::list metrics;
   for (const Shared<metric::Metric>& metric : prepared.metrics) {
     const auto owner = std::make_shared<Shared<metric::Metric>>(metric);
     metrics.append(to_handle(std::shared_ptr<metric::Metric>(owner, &*metric)));
   }
-  return nb::make_tuple(to_handle(tuner.network()), inputs, to_handle(prepared.loss.layers.front()),
-                        metrics);
+  return nb::make_tuple(to_handle(tuner.network()), to_python(tuner.inputs()),
+                        to_handle(prepared.loss.layers.front()), metrics);
 }
 
 std::vector<Tensor> predict(const Tuner& tuner, nb::handle data, std::int64_t batch_size) {
   const auto samples = unwrap<io::DatasetPtr>(data, "one of Oarlock's own data sets");
   const inference::Predictor predictor = tuner.predictor();
-  return unlocked([&] { return fine_tune::predict(predictor, *samples, batch_size); });
+  return without_gil([&] { return fine_tune::predict(predictor, *samples, batch_size); });
 }
 
 }  // namespace

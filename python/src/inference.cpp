@@ -1,11 +1,12 @@
 #include "oarlock/inference.h"
 
 #include "inference/compiler.h"
+#include "layers.h"
 #include "module.h"
 #include "oarlock/onnx/export.h"
 #include "oarlock/onnx/load.h"
 #include "onnx/export/eval_graph.h"
-#include "shared_parts.h"
+#include "runtime.h"
 #include "without_gil.h"
 
 namespace oarlock::python {
@@ -39,18 +40,8 @@ namespace {
 
 /// A loaded network as itself, so that it can say what it takes and gives.
 nn::AnyLayer network_of(nb::handle layer) {
-  const auto native = unwrap<nn::AnyLayer>(layer, "a Layer");
+  const auto native = from<nn::AnyLayer>(layer);
   return dynamic_cast<const onnx::Network*>(&*native) != nullptr ? native : python_layer(layer);
-}
-
-std::vector<InputSpec> specs_of(const std::vector<nb::handle>& given) {
-  std::vector<InputSpec> specs;
-  for (const nb::handle fields : given) {
-    InputSpec& spec = specs.emplace_back();
-    const Fields read(fields);
-    read("name", spec.name)("shape", spec.shape)("dtype", spec.dtype);
-  }
-  return specs;
 }
 
 template <class Result>
@@ -65,12 +56,11 @@ Result with_arrays(const Predictor& predictor, const std::vector<nb::handle>& ar
 }
 
 void bind_export(const Module& m) {
-  m.def("onnx_export",
-        [](nb::handle layer, const std::string& path, const std::vector<nb::handle>& specs,
-           const std::vector<std::string>& output_names, const Metadata& metadata) {
-          onnx::export_network(network_of(layer), onnx::file_of(path), specs_of(specs),
-                               {output_names, metadata});
-        });
+  m.def("onnx_export", [](nb::handle layer, const std::string& path,
+                          const std::vector<InputSpec>& specs,
+                          const std::vector<std::string>& output_names, const Metadata& metadata) {
+    onnx::export_network(network_of(layer), onnx::file_of(path), specs, {output_names, metadata});
+  });
   m.def("save_inference_model", save_inference_model);
   m.def("load_inference_model", [](const std::string& path_prefix) {
     const InferenceModel model = load_inference_model(path_prefix);
@@ -103,8 +93,8 @@ void bind_inference(const Module& m) {
     unwrap<CompiledProgram>(program, "a CompiledProgram").with_inference_optimize(config);
   });
   m.def("new_predictor",
-        [](const Config& config, nb::handle layer, const std::vector<nb::handle>& specs) {
-          if (!layer.is_none()) return create_predictor(config, network_of(layer), specs_of(specs));
+        [](const Config& config, nb::handle layer, const std::vector<InputSpec>& specs) {
+          if (!layer.is_none()) return create_predictor(config, network_of(layer), specs);
           const WithoutGil unlocked;
           return create_predictor(config);
         });
@@ -126,10 +116,8 @@ void bind_inference(const Module& m) {
     return seconds;
   });
   m.def("predictor_report", [](const Predictor& predictor) {
-    return fields_of([&] {
-      const WithoutGil unlocked;  // It waits for a run that another thread is in.
-      return predictor.report();
-    }());
+    // It waits for a run that another thread is in.
+    return fields_of(without_gil([&] { return predictor.report(); }));
   });
 }
 

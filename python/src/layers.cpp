@@ -1,8 +1,9 @@
+#include "layers.h"
+
 #include "module.h"
 #include "oarlock/models.h"
 #include "oarlock/nn.h"
 #include "options.h"
-#include "shared_parts.h"
 
 namespace oarlock::python {
 
@@ -10,7 +11,7 @@ using nn::AnyLayer;
 using nn::Layer;
 using Size = std::int64_t;
 
-static AnyLayer from_python(nb::handle object, As<AnyLayer>) {
+AnyLayer from_python(nb::handle object, As<AnyLayer>) {
   return unwrap<AnyLayer>(object, "a Layer");
 }
 
@@ -48,7 +49,7 @@ class PythonLayer : public Layer {
   }
 
  private:
-  Callback layer_;
+  WeakFunction layer_;
 };
 
 template <class Options>

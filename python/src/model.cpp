@@ -1,5 +1,7 @@
+#include "layers.h"
 #include "nn/call_observer.h"
-#include "shared_parts.h"
+#include "optimizers.h"
+#include "runtime.h"
 #include "training.h"
 #include "without_gil.h"
 
@@ -9,26 +11,12 @@ using Tensors = std::vector<Tensor>;
 
 static Model from_python(nb::handle object, As<Model>) { return unwrap<Model>(object, "a Model"); }
 
-static InputSpec from_python(nb::handle object, As<InputSpec>) {
-  InputSpec spec;
-  const Fields read(object);
-  read("name", spec.name)("shape", spec.shape)("dtype", spec.dtype);
-  return spec;
-}
-
 static DataSource from_python(nb::handle object, As<DataSource>) {
   if (object.is_none()) return {};
   return unwrap<io::DataLoader>(object, "a DataLoader");
 }
 
 namespace {
-
-/// Whatever the model calls back in Python takes the GIL for itself.
-template <class Action>
-auto released(const Action& action) {
-  const WithoutGil unlocked;
-  return action();
-}
 
 template <class Options>
 Options run_options(const Fields& read) {
@@ -41,8 +29,7 @@ Options run_options(const Fields& read) {
 void prepare(const Model& model, nb::handle optimizer, const std::vector<nb::handle>& losses,
              nb::handle amp, nb::handle executor, nb::handle given) {
   PrepareOptions options{.place = unwrap<Executor>(executor, "an Executor").place()};
-  if (!optimizer.is_none())
-    options.optimizer = unwrap<optimizer::Optimizer>(optimizer, "an optimizer");
+  if (!optimizer.is_none()) options.optimizer = from<optimizer::Optimizer>(optimizer);
   if (!amp.is_none()) options.amp_configs = unwrap<amp::Config>(amp, "a config");
   for (const nb::handle loss : losses) options.loss.layers.push_back(python_layer(loss));
   const Fields read(given);
@@ -60,7 +47,7 @@ nb::object fit(const Model& model, const DataSource& train_data, const DataSourc
                                                                      options.num_iters);
   read("accumulate_grad_batches", options.accumulate_grad_batches)("resume", options.resume);
   read("checkpoint_dir", options.checkpoint_dir)("checkpoint_every", options.checkpoint_every);
-  const FitResult result = released([&] { return model.fit(train_data, eval_data, options); });
+  const FitResult result = without_gil([&] { return model.fit(train_data, eval_data, options); });
   return to_tuple(result.updates, result.interrupted, to_python(result.train),
                   to_python(result.eval));
 }
@@ -69,14 +56,14 @@ Logs evaluate(const Model& model, const DataSource& data, nb::handle given) {
   const Fields read(given);
   auto options = run_options<EvaluateOptions>(read);
   read("log_freq", options.log_freq)("num_iters", options.num_iters);
-  return released([&] { return model.evaluate(data, options); });
+  return without_gil([&] { return model.evaluate(data, options); });
 }
 
 std::vector<Tensors> predict(const Model& model, const DataSource& data, nb::handle given) {
   const Fields read(given);
   auto options = run_options<PredictOptions>(read);
   read("stack_outputs", options.stack_outputs);
-  return released([&] { return model.predict(data, options); });
+  return without_gil([&] { return model.predict(data, options); });
 }
 
 std::vector<std::string> load(const Model& model, const std::string& path, nb::handle given) {
@@ -86,7 +73,7 @@ std::vector<std::string> load(const Model& model, const std::string& path, nb::h
   read("skip_mismatch", options.skip_mismatch)("reset_optimizer", options.reset_optimizer);
   read("layout", layout)("rename", options.rename);
   if (layout) options.layout = parse_weight_layout(*layout);
-  return released([&] { return model.load(path, options); });
+  return without_gil([&] { return model.load(path, options); });
 }
 
 nb::object summary(const Model& model, const std::vector<InputSpec>& inputs) {
@@ -107,23 +94,24 @@ void bind_model(const Module& m) {
   m.def("model_fit", fit);
   m.def("model_evaluate", evaluate);
   m.def("model_predict", predict);
-  m.def("model_train_batch", [](const Model& model, const Tensors& inputs, const Tensors& labels,
-                                bool update) {
-    const BatchResult result = released([&] { return model.train_batch(inputs, labels, update); });
-    return to_tuple(result.losses, to_python(result.metrics));
-  });
+  m.def("model_train_batch",
+        [](const Model& model, const Tensors& inputs, const Tensors& labels, bool update) {
+          const BatchResult result =
+              without_gil([&] { return model.train_batch(inputs, labels, update); });
+          return to_tuple(result.losses, to_python(result.metrics));
+        });
   m.def("model_eval_batch", [](const Model& model, const Tensors& inputs, const Tensors& labels) {
-    const BatchResult result = released([&] { return model.eval_batch(inputs, labels); });
+    const BatchResult result = without_gil([&] { return model.eval_batch(inputs, labels); });
     return to_tuple(result.losses, to_python(result.metrics));
   });
   m.def("model_predict_batch", [](const Model& model, const Tensors& inputs) {
-    return released([&] { return model.predict_batch(inputs); });
+    return without_gil([&] { return model.predict_batch(inputs); });
   });
   m.def("model_stop", [](const Model& model, bool save) {
     save ? model.save_and_stop() : model.stop_training();
   });
   m.def("model_save", [](const Model& model, const std::string& path, bool training) {
-    released([&] { model.save(path, {.training = training}); });
+    without_gil([&] { model.save(path, {.training = training}); });
   });
   m.def("model_load", load);
   m.def("model_summary", summary);

@@ -5,7 +5,6 @@
 #include "ir/graph.h"
 #include "ir/location.h"
 #include "oarlock/version.h"
-#include "readers.h"
 
 namespace oarlock::python {
 namespace {
@@ -99,7 +98,7 @@ NB_MODULE(_core, core) {
   bind_recurrent(module);
   bind_onnx_load(module);
   bind_optimizers(module);
-  bind_state(module);
+  bind_checkpoint(module);
   bind_amp(module);
   bind_runtime(module);
   bind_data_parallel(module);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <type_traits>
 #include <utility>
 
 #include "convert.h"
@@ -79,7 +80,7 @@ void bind_ops(const Module& module);
 void bind_functional(const Module& module);
 void bind_layers(const Module& module);
 void bind_optimizers(const Module& module);
-void bind_state(const Module& module);
+void bind_checkpoint(const Module& module);
 void bind_amp(const Module& module);
 void bind_runtime(const Module& module);
 void bind_training(const Module& module);
@@ -90,6 +91,7 @@ void bind_recurrent(const Module& module);
 void bind_onnx_load(const Module& module);
 void bind_inference(const Module& module);
 void bind_text(const Module& module);
+void bind_fine_tune(const Module& module);
 void bind_data_parallel(const Module& module);
 void bind_distributed(const Module& module);
 

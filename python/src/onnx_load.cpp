@@ -32,17 +32,6 @@ AnyLayer load_network(nb::handle source, const onnx::LoadOptions& options) {
   return onnx::load_bytes({bytes.c_str(), bytes.size()}, options);
 }
 
-nb::object inputs_of(nb::handle network) {
-  const Network loaded = network_of(network);
-  nb::list specs;
-  for (const InputSpec& spec : loaded.inputs()) {
-    Ints shape;
-    for (const Dim& size : spec.shape) shape.push_back(size.is_known() ? size.value() : -1);
-    specs.append(to_tuple(shape, spec.dtype, spec.name));
-  }
-  return specs;
-}
-
 template <auto kGetter>
 nb::object property(nb::handle network) {
   return to_python(std::invoke(kGetter, network_of(network)));
@@ -52,7 +41,7 @@ nb::object property(nb::handle network) {
 
 void bind_onnx_load(const Module& m) {
   m.def("onnx_load", load_network);
-  m.def("onnx_inputs", inputs_of);
+  m.def("onnx_inputs", property<&Network::inputs>);
   m.def("onnx_shape_inputs", property<&Network::shape_inputs>);
   m.def("onnx_output_names", property<&Network::output_names>);
   m.def("onnx_value_names", property<&Network::value_names>);

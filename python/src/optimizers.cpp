@@ -1,14 +1,21 @@
+#include "optimizers.h"
+
 #include "module.h"
-#include "oarlock/optimizer.h"
+#include "oarlock/optimizer/gradient_merge.h"
 
 namespace oarlock::python {
 
+using optimizer::GradientMerge;
 using optimizer::LearningRate;
 using optimizer::Optimizer;
 using optimizer::lr::LRScheduler;
 
-static Optimizer from_python(nb::handle object, As<Optimizer>) {
+Optimizer from_python(nb::handle object, As<Optimizer>) {
   return unwrap<Optimizer>(object, "an optimizer");
+}
+
+static GradientMerge from_python(nb::handle object, As<GradientMerge>) {
+  return unwrap<GradientMerge>(object, "a GradientMerge");
 }
 
 static LRScheduler from_python(nb::handle object, As<LRScheduler>) {
@@ -107,11 +114,22 @@ void bind_schedules(const Module& m) {
   m.def("schedule_last_lr", &LRScheduler::last_lr);
 }
 
+void bind_gradient_merge(const Module& m) {
+  m.def("gradient_merge",
+        [](const Optimizer& inner, std::int64_t k_steps) { return GradientMerge(inner, k_steps); });
+  m.def("merge_as_optimizer",
+        [](const GradientMerge& merge) { return static_cast<const Optimizer&>(merge); });
+  m.def("merge_set_k_steps", &GradientMerge::set_k_steps);
+  m.def("merge_pending", &GradientMerge::pending);
+  m.def("merge_flush_program", &GradientMerge::flush_program);
+}
+
 }  // namespace
 
 void bind_optimizers(const Module& m) {
   bind_recipes(m);
   bind_schedules(m);
+  bind_gradient_merge(m);
   m.def("gradients", gradients);
   m.def("append_backward",
         [](const Variable& loss, const ParameterList& parameters, const Variables& no_grad) {

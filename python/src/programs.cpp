@@ -1,6 +1,7 @@
 #include "ir/graph.h"
 #include "ir/slot.h"
 #include "module.h"
+#include "oarlock/lazy.h"
 #include "oarlock/nn/initializer.h"
 #include "oarlock/unique_name.h"
 
@@ -91,12 +92,26 @@ void bind_parameters(const Module& m) {
         [](const Parameter& weight, bool trainable) { weight.attr().trainable = trainable; });
 }
 
+const LazyGuard& lazy_guard(nb::handle guard) {
+  return *unwrap<std::shared_ptr<LazyGuard>>(guard, "a LazyGuard");
+}
+
+void bind_lazy(const Module& m) {
+  m.def("enter_lazy", [] { return std::make_shared<LazyGuard>(); });
+  m.def("lazy_close", [](nb::handle guard) { lazy_guard(guard).close(); });
+  m.def("lazy_startup_program",
+        [](nb::handle guard) { return lazy_guard(guard).startup_program(); });
+  m.def("parameter_initialize", &Parameter::initialize);
+  m.def("parameter_is_initialized", &Parameter::is_initialized);
+}
+
 }  // namespace
 
 void bind_programs(const Module& m) {
   bind_sizes(m);
   bind_variables(m);
   bind_parameters(m);
+  bind_lazy(m);
   m.def("new_program", [] { return Program(); });
   m.def("program_clone", &Program::clone);
   m.def("program_prune", &Program::prune);

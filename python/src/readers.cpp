@@ -13,12 +13,6 @@ namespace {
 using Names = std::vector<std::string>;
 using Numbers = std::vector<double>;
 
-template <class Work>
-auto unlocked(const Work& work) {
-  const WithoutGil guard;
-  return work();
-}
-
 std::optional<char> character(const std::optional<std::string>& text) {
   if (text && text->size() != 1) fail("expected one ASCII character, not '{}'", *text);
   return text ? std::optional(text->front()) : std::nullopt;
@@ -27,13 +21,13 @@ std::optional<char> character(const std::optional<std::string>& text) {
 nb::object open_data(const std::string& path, bool table, nb::handle dict) {
   const io::DataOptions options = data_options(dict);
   return fields_of(
-      unlocked([&] { return (table ? io::read_table : io::open_data)(path, options); }));
+      without_gil([&] { return (table ? io::read_table : io::open_data)(path, options); }));
 }
 
 void write_npz(const std::string& path, const Names& names, const std::vector<Tensor>& values) {
   io::NamedTensors arrays;
   for (std::size_t i = 0; i < names.size(); ++i) arrays.emplace_back(names[i], values.at(i));
-  unlocked([&] { io::write_npz(path, arrays); });
+  without_gil([&] { io::write_npz(path, arrays); });
 }
 
 void write_csv(const std::string& path, const Names& names, const std::vector<nb::handle>& values) {
@@ -46,7 +40,7 @@ void write_csv(const std::string& path, const Names& names, const std::vector<nb
       column.values = from<Tensor>(given);
     }
   }
-  unlocked([&] { io::write_csv(path, columns); });
+  without_gil([&] { io::write_csv(path, columns); });
 }
 
 }  // namespace
@@ -105,7 +99,7 @@ void bind_readers(const Module& module) {
   module.def("read_npy", io::read_npy);
   module.def("read_npz", io::read_npz);
   module.def("read_image", [](const std::string& path, std::int64_t channels) {
-    return unlocked([&] { return io::read_image(path, channels); });
+    return without_gil([&] { return io::read_image(path, channels); });
   });
   module.def("write_npy", io::write_npy);
   module.def("write_npz", write_npz);
@@ -121,7 +115,7 @@ void bind_readers(const Module& module) {
   });
   module.def("image_transform", [](nb::handle handle, const Tensor& image) {
     const auto transform = unwrap<io::Transform>(handle, "a transform");
-    return unlocked([&] { return transform(image); });
+    return without_gil([&] { return transform(image); });
   });
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "module.h"
+#include "convert.h"
 #include "oarlock/io/data.h"
 
 namespace oarlock::python {
@@ -15,7 +15,5 @@ io::DataOptions data_options(nb::handle dict);
 
 /// The arguments of Python's `Data`, and then the notes.
 nb::object fields_of(const io::Data& data);
-
-void bind_fine_tune(const Module& module);
 
 }  // namespace oarlock::python

@@ -1,8 +1,9 @@
+#include "runtime.h"
+
 #include "base/error.h"
 #include "module.h"
 #include "oarlock/data_parallel.h"
 #include "oarlock/distributed.h"
-#include "shared_parts.h"
 #include "without_gil.h"
 
 namespace oarlock::python {
@@ -130,10 +131,8 @@ nb::object run_on_replicas(const Executor& executor, const CompiledProgram& prog
   } else {
     feed = convert_feed(program.program(), given, keep);
   }
-  const std::vector<ReplicaFetch> fetched = [&] {
-    const WithoutGil unlocked;
-    return run_replicas(executor, program, feed, fetch, scope);
-  }();
+  const std::vector<ReplicaFetch> fetched =
+      without_gil([&] { return run_replicas(executor, program, feed, fetch, scope); });
   nb::list results;
   for (const ReplicaFetch& one : fetched)
     results.append(merges ? to_python(one.merged()) : to_python(one.parts));
@@ -155,11 +154,6 @@ void make_data_parallel(const CompiledProgram& program, nb::handle given,
     options.places.push_back(threads ? CPUPlace(*threads) : ReferencePlace());
   const WithoutGil unlocked;
   program.with_data_parallel(options);
-}
-
-CompileReport latest_report(const CompiledProgram& program) {
-  const WithoutGil unlocked;  // It waits for a step that another thread is in.
-  return program.report();
 }
 
 nb::object apply_strategy(const Program& main, const Program& startup,
@@ -196,7 +190,10 @@ void bind_runtime(const Module& m) {
   m.def("new_compiled_program", [](const Program& program, const BuildStrategy& strategy) {
     return CompiledProgram(program, strategy);
   });
-  m.def("report", [](const CompiledProgram& program) { return fields_of(latest_report(program)); });
+  m.def("report", [](const CompiledProgram& program) {
+    // It waits for a step that another thread is in.
+    return fields_of(without_gil([&] { return program.report(); }));
+  });
   m.def("default_strategy", [] { return fields_of(BuildStrategy()); });
   m.def("empty_strategy", [] { return fields_of(BuildStrategy::none()); });
   m.def("apply_build_strategy", apply_strategy);

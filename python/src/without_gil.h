@@ -17,4 +17,11 @@ class WithoutGil {
   PyThreadState* state_;
 };
 
+/// Whatever `work` calls back in Python takes the GIL for itself.
+template <class Work>
+auto without_gil(const Work& work) {
+  const WithoutGil unlocked;
+  return work();
+}
+
 }  // namespace oarlock::python
