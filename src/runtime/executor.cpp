@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "ir/builder.h"
 #include "runtime/internals.h"
+#include "runtime/memory_need.h"
 #include "runtime/plan_cache.h"
 #include "runtime/replicas/launch.h"
 #include "runtime/replicas/replicas.h"
@@ -111,6 +112,18 @@ class ExecutorState {
     return plans.report();
   }
 
+  void expect_room(const CompiledProgram& compiled, const Feed& feed, const FetchList& fetch,
+                   const Scope& scope) {
+    PlanCache& plans = *compiled.plans_;
+    const std::scoped_lock lock(mutex_, plans.mutex);
+    if (plans.replicas) return;
+    PlanCache::Entry& entry = plans.compile(ir::Access::graph(compiled.program()), fetch, place_);
+    Held held;
+    const Plan& plan = plans.plan(entry, worker_.bind_feeds(entry.compilation, feed, held), place_);
+    bind_cells(entry, Access::table(scope));
+    worker_.expect_room(entry.compilation, plan, entry.cells);
+  }
+
  private:
   struct KnownProgram {
     std::weak_ptr<ir::Graph> graph;
@@ -161,6 +174,11 @@ class ExecutorState {
   Recent<KnownProgram> programs_{kMostPrograms};
   Worker worker_;
 };
+
+void expect_room(const Executor& executor, const CompiledProgram& program, const Feed& feed,
+                 const FetchList& fetch, const Scope& scope) {
+  Internals::state(executor).expect_room(program, feed, fetch, scope);
+}
 
 }  // namespace runtime
 

@@ -4,16 +4,9 @@
 
 #include <algorithm>
 
+#include "base/available_memory.h"
+
 namespace oarlock {
-namespace {
-
-std::string show_bytes(std::int64_t bytes) {
-  const auto count = static_cast<double>(bytes);
-  return bytes < (1 << 20) ? fmt::format("{:.1f} KiB", count / (1 << 10))
-                           : fmt::format("{:.1f} MiB", count / (1 << 20));
-}
-
-}  // namespace
 
 std::string to_string(const CompileReport& report) {
   std::string text = fmt::format("{:<36}{:>8}\n", "pass", "rewrites");

@@ -1,6 +1,9 @@
 #include "runtime/worker.h"
 
+#include <algorithm>
+
 #include "base/error.h"
+#include "base/ints.h"
 #include "ir/builder.h"
 #include "runtime/state_table.h"
 
@@ -57,10 +60,32 @@ FeedShapes Worker::bind_feeds(const Compilation& compilation, const Feed& feed, 
   return shapes;
 }
 
+void Worker::add_need(const Compilation& compilation, const Plan& plan, const Cells& cells,
+                      MemoryNeed& need) const {
+  // The old arena is freed first.
+  const std::int64_t growth = std::max<std::int64_t>(plan.report().arena_bytes - arena_bytes_, 0);
+  need.arena = checked_add(need.arena, growth);
+  for (const TensorDesc& desc : plan.fetches())
+    need.results = checked_add(need.results, desc.bytes());
+  for (std::size_t i = 0; i < cells.size(); ++i) {
+    const ir::Slot& slot = *compilation.slots[i].slot;
+    if (slot.master ? !cells[i]->narrowed().defined() : !cells[i]->has_value())
+      need.add_state(slot);
+  }
+}
+
+void Worker::expect_room(const Compilation& compilation, const Plan& plan,
+                         const Cells& cells) const {
+  MemoryNeed need;
+  add_need(compilation, plan, cells, need);
+  need.expect_available(compilation);
+}
+
 std::vector<Tensor> Worker::run(const Compilation& compilation, const Plan& plan,
                                 const Cells& cells, const Scope& scope, Held& held,
                                 std::vector<KernelTime>* times) {
-  const auto first_values = bind_slots(compilation, cells, scope, held);
+  if (plan.report().arena_bytes > arena_bytes_) expect_room(compilation, plan, cells);
+  const auto first_values = bind_slots(compilation, plan, cells, scope, held);
   std::vector<Tensor> results;
   bindings_.fetches.clear();
   for (const TensorDesc& desc : plan.fetches()) {
@@ -75,8 +100,8 @@ std::vector<Tensor> Worker::run(const Compilation& compilation, const Plan& plan
 
 // Returns the buffers of slots that had none. They enter the scope only if the step succeeds.
 std::vector<std::pair<ir::Cell*, Tensor>> Worker::bind_slots(const Compilation& compilation,
-                                                             const Cells& cells, const Scope& scope,
-                                                             Held& held) {
+                                                             const Plan& plan, const Cells& cells,
+                                                             const Scope& scope, Held& held) {
   std::vector<std::pair<ir::Cell*, Tensor>> first_values;
   const std::size_t first = held.size();
   held.reserve(first + cells.size());
@@ -93,6 +118,7 @@ std::vector<std::pair<ir::Cell*, Tensor>> Worker::bind_slots(const Compilation& 
     }
     if (!value.defined() || value.shape() != slot.shape || value.dtype() != slot.dtype) {
       if (spec.read && value.defined()) check_state_type(slot.name, slot.shape, slot.dtype, value);
+      if (first_values.empty()) expect_room(compilation, plan, cells);
       value = spec.read ? value_by_default(slot, scope)
                         : allocate_tensor(backend_, TensorDesc::row_major(slot.dtype, slot.shape));
       first_values.emplace_back(cells[i].get(), value);
@@ -105,6 +131,7 @@ std::vector<std::pair<ir::Cell*, Tensor>> Worker::bind_slots(const Compilation& 
 void Worker::reserve_arena(std::int64_t bytes) {
   if (arena_ && bytes <= arena_bytes_) return;
   arena_.reset();  // first, so that the two never exist together
+  arena_bytes_ = 0;
   arena_ = backend_.allocate(bytes);
   arena_bytes_ = bytes;
   bindings_.arena = arena_.get();

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "runtime/memory_need.h"
 #include "runtime/plan.h"
 
 namespace oarlock::runtime {
@@ -28,6 +29,12 @@ class Worker {
   FeedShapes bind_feeds(const Compilation& compilation, const Feed& feed, Held& held);
   void set_communicator(Communicator* communicator) { bindings_.communicator = communicator; }
 
+  /// Adds what `run` would have to allocate. Without `cells`, that leaves out the state.
+  void add_need(const Compilation& compilation, const Plan& plan, const Cells& cells,
+                MemoryNeed& need) const;
+  /// Refuses a step that does not fit into the available memory.
+  void expect_room(const Compilation& compilation, const Plan& plan, const Cells& cells) const;
+
   /// One step on `cells`, which has one for each of the compilation's slots.
   std::vector<Tensor> run(const Compilation& compilation, const Plan& plan, const Cells& cells,
                           const Scope& scope, Held& held, std::vector<KernelTime>* times);
@@ -37,8 +44,8 @@ class Worker {
 
  private:
   std::vector<std::pair<ir::Cell*, Tensor>> bind_slots(const Compilation& compilation,
-                                                       const Cells& cells, const Scope& scope,
-                                                       Held& held);
+                                                       const Plan& plan, const Cells& cells,
+                                                       const Scope& scope, Held& held);
   void reserve_arena(std::int64_t bytes);
 
   const Backend& backend_;

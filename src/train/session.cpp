@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "ir/graph.h"
 #include "oarlock/data_parallel.h"
+#include "runtime/memory_need.h"
 #include "train/ranks.h"
 #include "train/snapshot.h"
 #include "train/state_parts.h"
@@ -202,7 +203,9 @@ Feed Session::ready_to_run(Use use, const Batch& batch) {
   blueprint_.inputs.bind(batch.inputs, feed, batch.idle);
   if (use != kTest) blueprint_.labels.bind(batch.labels, feed, batch.idle);
   Compiled& entry = compiled(use);
-  if (!entry.initialized) initialize_missing(slots_of(entry.stage.program, ir::kRead));
+  if (entry.initialized) return feed;
+  runtime::expect_room(executor_, entry.program, feed, entry.fetches, scope_);
+  initialize_missing(slots_of(entry.stage.program, ir::kRead));
   entry.initialized = true;
   return feed;
 }

@@ -217,6 +217,26 @@ Replicas::Meeting Replicas::meet(const ir::Graph& program, const Place& place,
   return meeting;
 }
 
+// The replicas allocate at the same moment, so none would see what the others take.
+void Replicas::expect_room(const Meeting& meeting, const Planned& planned) const {
+  const Entry& entry = *meeting.entry;
+  MemoryNeed need;
+  for (int i = 0; i < count_; ++i)
+    workers_[i].add_need(entry.compilations[i], *planned.plans[i], {}, need);
+  if (need.arena == 0 && meeting.stale.empty()) return;
+  for (const std::int64_t i : meeting.stale) {
+    if (entry.distributions[i].kind != Distribution::Kind::owned)
+      need.add_state(*entry.whole.slots[i].slot, count_ - 1);
+  }
+  try {
+    need.expect_available(entry.whole);
+  } catch (const Error& error) {
+    // The other processes may have got through.
+    if (comm::process_count() > 1) links_.front()->abort(error.what());
+    throw;
+  }
+}
+
 // Each replica's cells. A slot that is only written gets new ones.
 std::vector<Cells> Replicas::mirror_state(const Meeting& meeting) const {
   const Entry& entry = *meeting.entry;
@@ -273,6 +293,7 @@ std::vector<ReplicaFetch> Replicas::run(const ir::Graph& program, const Place& p
   const Compilation& whole = meeting.entry->whole;
   connect(place);
   const Planned& planned = plans_for(*meeting.entry, WholeBatch(whole, meeting.shares), place);
+  expect_room(meeting, planned);
   const std::vector<Cells> cells = mirror_state(meeting);
 
   std::vector<std::vector<Tensor>> results(count_);

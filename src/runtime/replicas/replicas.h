@@ -47,6 +47,7 @@ class Replicas {
   Planned& plans_for(Entry& entry, const WholeBatch& batch, const Place& place);
   Meeting meet(const ir::Graph& program, const Place& place, const ReplicaFeed& feed,
                const FetchList& fetch, const Scope& scope);
+  void expect_room(const Meeting& meeting, const Planned& planned) const;
   std::vector<Cells> mirror_state(const Meeting& meeting) const;
   std::vector<Tensor> step(int replica, const Meeting& meeting, const Plan& plan,
                            const Cells& cells, const Scope& scope, std::vector<KernelTime>* times);
