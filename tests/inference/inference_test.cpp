@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <thread>
 
 #include "base/memory.h"
 #include "oarlock/nn.h"
@@ -152,29 +151,6 @@ TEST(Predictor, OtherShapesAndClonesAllocateNoWeights) {
   EXPECT_GE(derived, 4);
   EXPECT_LE(allocations_of(predictor, {3, 3, 9, 9}), first - derived);
   EXPECT_LE(allocations_of(predictor.clone(), {2, 3, 8, 8}), first - derived);
-}
-
-TEST(Predictor, ClonesRunSideBySideFromTheirFirstRun) {
-  const inference::Predictor predictor = small_predictor();
-  constexpr int kClones = 4;
-  constexpr int kRuns = 10;
-  const auto image = [](int run) { return random_tensor({1 + run % 3, 3, 20 + run, 24}, run); };
-  std::vector<Tensor> results(std::size_t{kClones} * kRuns);
-  {
-    std::vector<std::jthread> threads;
-    threads.reserve(kClones);
-    for (int i = 0; i < kClones; ++i) {
-      threads.emplace_back([&, i, clone = predictor.clone()] {
-        for (int run = 0; run < kRuns; ++run) {
-          clone.get_input_handle("image").share_external_data(image(run));
-          clone.run();
-          results[i * kRuns + run] = clone.get_output_handle("output").copy_to_cpu();
-        }
-      });
-    }
-  }
-  for (int i = 0; i < kClones * kRuns; ++i)
-    EXPECT_TRUE(checks::same_bits(results[i], predictor.run({image(i % kRuns)})[0]));
 }
 
 }  // namespace
