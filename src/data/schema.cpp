@@ -27,7 +27,10 @@ Schema Schema::from_text(const std::string& text) {
   try {
     const auto json = nlohmann::json::parse(text);
     const int version = json.at("version");
-    if (version != kSchemaVersion) fail("the data's schema has the unknown version {}", version);
+    if (version != kSchemaVersion) {
+      fail("the data's schema has version {}, and this Oarlock reads only {}; use a newer Oarlock",
+           version, kSchemaVersion);
+    }
     Schema schema;
     json.at("columns").get_to(schema.columns);
     json.at("label").get_to(schema.label);

@@ -1,15 +1,16 @@
 // Loads, freezes and exports, with the metadata that travels along.
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <regex>
-#include <sstream>
 #include <utility>
 
 #include "base/error.h"
 #include "fine_tune/state.h"
 #include "oarlock/onnx/export.h"
 #include "onnx/file.h"
+#include "onnx/marks.h"
 
 namespace oarlock::fine_tune {
 namespace {
@@ -73,7 +74,12 @@ void take_reading(const Metadata& stored, bool new_head, TunerState& tuner) {
   }
 }
 
-bool written_by_tuner(const Checkpoint& weights) { return weights.metadata.contains("classes"); }
+/// Any one of these keys may well be in the metadata of another file.
+bool written_by_tuner(const Checkpoint& weights) {
+  return weights.layout &&
+         std::ranges::all_of(std::array{"classes", "loss", "output", "pool"},
+                             [&](const char* key) { return weights.metadata.contains(key); });
+}
 
 /// True if the weights bring their own head.
 bool take_ending(const Checkpoint& weights, Options& options) {
@@ -81,8 +87,8 @@ bool take_ending(const Checkpoint& weights, Options& options) {
   const Options saved{.output = text_at(weights.metadata, "output"),
                       .pool = text_at(weights.metadata, "pool"),
                       .classes = count_at(weights.metadata, "classes")};
-  std::istringstream trained(text_at(weights.metadata, "trainable"));
-  for (std::string name; std::getline(trained, name);) options.trainable.push_back(name);
+  for (const std::string& name : onnx::marked(weights.metadata, "trainable"))
+    options.trainable.push_back(name);
   if (options.output.empty()) options.output = saved.output;
   if (options.pool.empty()) options.pool = saved.pool;
   if (options.classes == 0) options.classes = saved.classes;
@@ -250,7 +256,7 @@ Metadata Tuner::checkpoint_metadata() const {
   const Options& options = state_->options;
   Metadata ours = reading_of(*state_);
   ours["output"] = options.output;
-  for (const std::string& name : options.trainable) ours["trainable"] += name + '\n';
+  for (const std::string& name : options.trainable) ours["trainable"] += onnx::as_line(name);
   ours["pool"] = options.pool;
   ours["classes"] = std::to_string(options.classes);
   return ours;

@@ -27,9 +27,14 @@ WeightLayout settled_layout(const Checkpoint& checkpoint, std::optional<WeightLa
   return *given;
 }
 
-StateDict renamed(StateDict tensors, const LoadWeightsOptions& options) {
-  // What Model saves besides the weights.
-  std::erase_if(tensors, [](const auto& item) { return item.first.starts_with('@'); });
+StateDict renamed(StateDict tensors, const NamedParameters& state,
+                  const LoadWeightsOptions& options) {
+  // What Model saves besides the weights. A weight of an ONNX file may have such a name too.
+  Names own;
+  for (const auto& entry : state) own.insert(entry.first);
+  std::erase_if(tensors, [&](const auto& item) {
+    return item.first.starts_with('@') && !own.contains(item.first);
+  });
   if (!options.rename) return tensors;
   StateDict values;
   for (const auto& [key, tensor] : tensors) {
@@ -126,11 +131,11 @@ UnmatchedKeys load_weights(const nn::Layer& layer, const std::filesystem::path& 
 UnmatchedKeys load_weights(const nn::Layer& layer, const Checkpoint& checkpoint,
                            const LoadWeightsOptions& options) {
   const WeightLayout layout = settled_layout(checkpoint, options.layout);
-  StateDict values = renamed(checkpoint.tensors, options);
+  const NamedParameters state = layer.named_state();
+  StateDict values = renamed(checkpoint.tensors, state, options);
   const Names copies =
       layout == WeightLayout::torch ? transpose_linear_weights(layer, values) : Names();
 
-  const NamedParameters state = layer.named_state();
   std::vector<std::string> skipped;
   for (const auto& [name, parameter] : state) {
     if (!options.skip_mismatch || !values.contains(name) || fits(values.at(name), parameter))

@@ -1,4 +1,4 @@
-#include "formats/atomic_file.h"
+#include "base/atomic_file.h"
 #include "formats/mapped_file.h"
 #include "formats/npy.h"
 #include "oarlock/io/npy.h"
@@ -13,7 +13,7 @@ Tensor read_npy(const std::string& path) {
 }
 
 void write_npy(const std::string& path, const Tensor& tensor) {
-  formats::AtomicFile file(path);
+  AtomicFile file(path);
   file.write(formats::encode_npy(tensor));
   file.commit();
 }

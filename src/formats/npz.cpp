@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "base/printable.h"
 #include "formats/npy.h"
 #include "oarlock/io/npy.h"
 
@@ -96,8 +97,9 @@ void write_npz(const std::string& path, const NamedTensors& arrays) {
   for (const auto& [name, tensor] : arrays) {
     const std::string& bytes = contents.emplace_back(formats::encode_npy(tensor));
     zip_source_t* source = zip_source_buffer(archive.get(), bytes.data(), bytes.size(), 0);
-    const zip_int64_t index = zip_file_add(archive.get(), (name + std::string(kSuffix)).c_str(),
-                                           source, ZIP_FL_ENC_UTF_8);
+    // libzip refuses control characters.
+    const std::string entry = printable(name) + std::string(kSuffix);
+    const zip_int64_t index = zip_file_add(archive.get(), entry.c_str(), source, ZIP_FL_ENC_UTF_8);
     if (index < 0) {
       zip_source_free(source);
       fail("cannot write the array '{}' to {}: {}", name, path, zip_strerror(archive.get()));

@@ -6,10 +6,10 @@
 #include <cstring>
 #include <nlohmann/json.hpp>
 
+#include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/ints.h"
 #include "base/text.h"
-#include "formats/atomic_file.h"
 #include "formats/mapped_file.h"
 
 namespace oarlock::formats {

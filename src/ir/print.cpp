@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/ints.h"
+#include "base/printable.h"
 #include "base/text.h"
 #include "ir/op.h"
 #include "ir/slot.h"
@@ -46,14 +47,21 @@ const char* kind_of(const Slot& slot) {
   return slot.kind == Slot::Kind::state ? "state" : "run_counter";
 }
 
+std::string dot_line(const std::string& text) {
+  // Graphviz refuses a line of 16 KiB.
+  constexpr std::size_t kLongest = 1000;
+  return "\n" + printable(text.substr(0, kLongest)) + (text.size() > kLongest ? "..." : "");
+}
+
 std::string dot_label(const Graph& graph, const Node& node) {
   std::string label(node.op->name);
   if (!node.body.empty()) {
-    label += "\n" + join(node.body, [](const Node& inner) { return std::string(inner.op->name); });
+    label +=
+        dot_line(join(node.body, [](const Node& inner) { return std::string(inner.op->name); }));
   }
-  if (node.is(kWrite)) label += "\n" + node.slot->name;
+  if (node.is(kWrite)) label += dot_line(node.slot->name);
   for (const ValueId output : node.outputs) {
-    label += "\n" + graph.values[output].name + ": " + describe(graph.type(output));
+    label += dot_line(graph.values[output].name + ": " + describe(graph.type(output)));
   }
   // Graphviz reads entities such as &lt; in a label.
   std::string escaped;

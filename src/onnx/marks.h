@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <sstream>
 #include <string>
 #include <vector>
 
@@ -16,10 +15,24 @@ namespace oarlock::onnx {
 inline constexpr const char* kWeightsKey = "oarlock.weights";
 inline constexpr const char* kStateKey = "oarlock.state";
 
+/// A backslash comes before each backslash and line break of the name.
+inline std::string as_line(const std::string& name) {
+  std::string line;
+  for (const char c : name) line += c == '\\' || c == '\n' ? std::string{'\\', c} : std::string{c};
+  return line + '\n';
+}
+
 inline Names marked(const std::map<std::string, std::string>& metadata, const char* key) {
-  std::istringstream lines(metadata.contains(key) ? metadata.at(key) : "");
-  Names names;
-  for (std::string name; std::getline(lines, name);) names.push_back(name);
+  const std::string lines = metadata.contains(key) ? metadata.at(key) : "";
+  Names names(1);
+  for (std::size_t i = 0; i < lines.size(); ++i) {
+    if (lines[i] == '\n') {
+      names.emplace_back();
+    } else {
+      names.back() += lines[i] == '\\' ? lines[++i] : lines[i];
+    }
+  }
+  std::erase(names, "");
   return names;
 }
 

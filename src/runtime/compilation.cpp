@@ -1,9 +1,9 @@
 #include "runtime/compilation.h"
 
 #include <algorithm>
-#include <fstream>
 #include <unordered_set>
 
+#include "base/atomic_file.h"
 #include "base/error.h"
 #include "ir/builder.h"
 #include "ir/edit.h"
@@ -144,13 +144,6 @@ std::size_t fingerprint_of(const Graph& graph, const BuildStrategy& strategy,
   return std::hash<std::string>()(text);
 }
 
-void write_dot(const Graph& graph, const std::string& path) {
-  std::ofstream file(path);
-  file << ir::to_dot(graph);
-  file.close();
-  if (!file) fail("cannot write the graph to '{}'", path);
-}
-
 }  // namespace
 
 std::vector<FetchTarget> resolve_fetches(const Graph& program, const FetchList& fetches) {
@@ -194,7 +187,8 @@ Compilation::Compilation(const Graph& program, const std::vector<FetchTarget>& f
   passes.insert(passes.begin(), {.name = "prune_to_fetches", .rewrites = pruned});
   slots = used_slots(*graph);
   find_masters(*this);
-  if (!strategy.debug_graphviz_path.empty()) write_dot(*graph, strategy.debug_graphviz_path);
+  if (!strategy.debug_graphviz_path.empty())
+    write_text(strategy.debug_graphviz_path, ir::to_dot(*graph));
 }
 
 Compilation Compilation::for_replica(int rank) const {

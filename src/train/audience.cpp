@@ -1,6 +1,7 @@
 #include "train/audience.h"
 
 #include <algorithm>
+#include <exception>
 #include <map>
 
 #include "base/error.h"
@@ -28,7 +29,17 @@ Audience::~Audience() {
 }
 
 void Audience::tell(callbacks::Event event, std::int64_t index, const Logs& logs) const {
-  for (const auto& callback : list_) callback->on(event, index, logs);
+  std::exception_ptr failure;
+  for (const auto& callback : list_) {
+    try {
+      callback->on(event, index, logs);
+    } catch (const Error&) {
+      // At the end, a log that has failed must not keep a later callback from saving the model.
+      if (event != callbacks::Event::train_end) throw;
+      if (!failure) failure = std::current_exception();
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
 }
 
 std::vector<std::string> Audience::prefixes() const {

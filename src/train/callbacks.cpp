@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstdio>
 #include <limits>
 #include <utility>
 
@@ -24,6 +25,9 @@ double sign_for(const std::string& monitor, Mode mode) {
   if (has("acc") || has("precision") || has("recall") || has("auc")) return -1;
   fail("whether '{}' should rise or fall is unknown: give the mode min or max", monitor);
 }
+
+// Unlike fmt::print, this lets a run go on whose terminal has gone.
+void remark(const std::string& line) { std::fputs(line.c_str(), stderr); }
 
 void expect_not_negative(const char* what, double value) {
   if (!(value >= 0)) fail("{} cannot be {}", what, value);
@@ -67,6 +71,8 @@ void ModelCheckpoint::on(Event event, std::int64_t index, const Logs& /*logs*/) 
   if (event == Event::train_begin && folder.empty()) {
     fail("ModelCheckpoint needs a save_dir: its own, or that of fit");
   }
+  if (event == Event::train_begin && !run().resumed)
+    train::expect_room_for(*model().network(), folder + "/final.safetensors");
   if (event == Event::epoch_end && index % save_freq_ == 0) {
     model().save(fmt::format("{}/{}", folder, index));
   }
@@ -134,8 +140,8 @@ void EarlyStopping::on_eval_end(const Logs& logs) {
     stopped_epoch_ = run().epoch;
     model().stop_training();
     if (options_.verbose && train::is_first_rank()) {
-      fmt::print(stderr, "stopping after epoch {}: the best {} is {:.6g}\n", run().epoch + 1,
-                 options_.monitor, best());
+      remark(fmt::format("stopping after epoch {}: the best {} is {:.6g}\n", run().epoch + 1,
+                         options_.monitor, best()));
     }
   }
 }
@@ -192,8 +198,8 @@ void ReduceLROnPlateau::on_eval_end(const Logs& logs) {
   cooling_ = options_.cooldown;
   waited() = 0;
   if (options_.verbose && train::is_first_rank()) {
-    fmt::print(stderr, "after epoch {} the learning rate falls to {:.6g}\n", run().epoch + 1,
-               optimizer.get_lr());
+    remark(fmt::format("after epoch {} the learning rate falls to {:.6g}\n", run().epoch + 1,
+                       optimizer.get_lr()));
   }
 }
 

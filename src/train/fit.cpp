@@ -1,4 +1,5 @@
 #include <cmath>
+#include <exception>
 #include <filesystem>
 #include <utility>
 
@@ -84,16 +85,11 @@ Logs as_logs(const StateDict& values) {
   return logs;
 }
 
-/// A file may give its position in batches alone.
-StateDict with_position_in_samples(StateDict saved) {
-  if (saved.empty() || saved.contains("sample")) return saved;
-  const std::int64_t size = integer_at(saved, "batch_size");
-  saved["sample"] =
-      integer_tensor(std::min(integer_at(saved, "batch") * size, integer_at(saved, "samples")));
-  saved["step_size"] = integer_tensor(size);
-  saved["sampler_batches"] = integer_tensor(0);
-  return saved;
-}
+/// A checkpoint could not be written, but the model is sound.
+class NotSaved : public Error {
+ public:
+  using Error::Error;
+};
 
 class Fit {
  public:
@@ -136,11 +132,24 @@ class Fit {
   FitResult run() {
     begin();
     hear_wishes();
-    while (!finished() && train_epoch() && close_epoch()) {
+    std::exception_ptr unsaved;
+    try {
+      while (!finished() && train_epoch() && close_epoch()) {
+      }
+    } catch (const NotSaved&) {
+      // The run ends in order, so that its callbacks may yet save the model elsewhere.
+      unsaved = std::current_exception();
+      run_.interrupted = !finished();
     }
     session_.check_health();
     session_.latest.reset();
-    audience_.tell(Event::train_end, 0, result_.train);
+    try {
+      audience_.tell(Event::train_end, 0, result_.train);
+    } catch (const Error&) {
+      // Of a checkpoint and a log on the same full disk, the checkpoint is the one to tell of.
+      if (!unsaved) throw;
+    }
+    if (unsaved) std::rethrow_exception(unsaved);
     result_.updates = at_.updates;
     result_.interrupted = run_.interrupted;
     return result_;
@@ -159,16 +168,24 @@ class Fit {
     must_interrupt_ = wishes[1] != 0;
   }
 
+  void expect_checkpoint_writable() const {
+    if (!path_.empty()) expect_room_for(*session_.blueprint().network, path_);
+  }
+
   void begin() {
     std::error_code error;
     const bool found = options_.resume && (std::filesystem::exists(path_, error) || error);
     run_.resumed = from_first_rank(found ? 1 : 0) != 0;
-    if (!run_.resumed) return audience_.tell(Event::train_begin);
+    if (!run_.resumed) {
+      expect_checkpoint_writable();
+      return audience_.tell(Event::train_begin);
+    }
 
     const Checkpoint file = read_on_first_rank(path_);
-    const StateDict saved = with_position_in_samples(part_under(file.tensors, kRunPart));
+    const StateDict saved = part_under(file.tensors, kRunPart);
     if (saved.empty()) fail("cannot resume from {}: fit did not write it", path_);
     take_position(saved);
+    if (!finished()) expect_checkpoint_writable();
     audience_.tell(Event::train_begin);
     if (!finished() && at_.sample > 0 && at_.closed == 0)
       audience_.tell(Event::epoch_begin, at_.epoch);
@@ -226,7 +243,11 @@ class Fit {
     add_under(all, kRunPart, saved);
     // Any rank may have found that training has diverged.
     distributed::barrier();
-    on_first_rank([&] { save(all, path_, options_.metadata); });
+    try {
+      on_first_rank([&] { save(all, path_, options_.metadata); });
+    } catch (const Error& error) {
+      throw NotSaved(error.what());
+    }
   }
 
   bool interrupt() {
@@ -258,6 +279,7 @@ class Fit {
                            : run_.steps;
     Epoch epoch = feeder_.epoch(at_.first_epoch + at_.epoch, at_.sample);
     if (std::exchange(renumber_steps_, false)) at_.batch = run_.steps - epoch.steps();
+    if (at_.sample > 0 && must_interrupt_) return interrupt();
     while (at_.batch < end && !stopped()) {
       train_group(epoch, std::min(options_.accumulate_grad_batches, end - at_.batch));
       hear_wishes();

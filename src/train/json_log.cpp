@@ -1,6 +1,8 @@
 #include <cmath>
+#include <utility>
 
 #include "base/error.h"
+#include "base/printable.h"
 #include "oarlock/callbacks.h"
 #include "train/log_file.h"
 #include "train/ranks.h"
@@ -11,7 +13,7 @@ namespace {
 
 std::string json_field(const std::string& name, double value) {
   std::string key;
-  for (const unsigned char letter : name) {
+  for (const unsigned char letter : as_utf8(name)) {
     const bool plain = letter >= ' ' && letter != '"' && letter != '\\';
     key += plain ? std::string(1, static_cast<char>(letter)) : fmt::format("\\u{:04x}", letter);
   }
@@ -37,8 +39,9 @@ void JsonLog::on(Event event, std::int64_t /*index*/, const Logs& logs) {
     if (!alone) line += fmt::format(R"(, "epoch": {})", now.epoch + 1);
     for (const auto& [name, value] : logs) line += json_field(name, value);
     file_->write(line + "}\n");
-  } else if (event == Event::train_end) {
-    file_.reset();
+    if (alone) file_->expect_complete();
+  } else if (event == Event::train_end && file_) {
+    std::exchange(file_, nullptr)->expect_complete();
   }
 }
 

@@ -2,10 +2,13 @@
 
 #include <set>
 
+#include "base/atomic_file.h"
 #include "base/error.h"
+#include "base/ints.h"
 #include "ir/graph.h"
 #include "nn/state.h"
 #include "runtime/state_table.h"
+#include "train/ranks.h"
 #include "train/state_parts.h"
 
 namespace oarlock::train {
@@ -130,6 +133,13 @@ StateDict snapshot(Session& session) {
     values.insert(session.waiting->values.begin(), session.waiting->values.end());
   }
   return values;
+}
+
+void expect_room_for(const nn::Layer& network, const std::string& path) {
+  std::int64_t bytes = 0;
+  for (const Parameter& weight : network.parameters())
+    bytes += element_count(weight.shape()) * static_cast<std::int64_t>(size_of(weight.dtype()));
+  on_first_rank([&] { expect_writable(path, bytes); });
 }
 
 void restore_settings(const Session& session, const StateDict& values) {

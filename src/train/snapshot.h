@@ -20,6 +20,9 @@ NamedParameters trained_state(const Session& session);
 /// Everything but the position in the data. An error if training has diverged.
 StateDict snapshot(Session& session);
 
+/// Refuses, on all ranks, a file that could not even take the network's weights.
+void expect_room_for(const nn::Layer& network, const std::string& path);
+
 /// Returns the keys that it skipped. What `prepare` has yet to bring waits in the session.
 std::vector<std::string> restore(Session& session, const Checkpoint& file,
                                  const ModelLoadOptions& options);

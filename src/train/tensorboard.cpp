@@ -5,8 +5,10 @@
 
 #include <bit>
 #include <chrono>
+#include <utility>
 
 #include "base/error.h"
+#include "base/printable.h"
 #include "oarlock/callbacks.h"
 #include "train/log_file.h"
 #include "train/ranks.h"
@@ -71,8 +73,8 @@ std::string scalars(std::int64_t step, const std::string& prefix, const Logs& lo
   std::string values;
   for (const auto& [name, value] : logs) {
     const auto bits = std::bit_cast<std::uint32_t>(static_cast<float>(value));
-    values += sized(kSummaryValue,
-                    sized(kValueTag, prefix + name) + field(kValueNumber, little_endian(bits, 4)));
+    values += sized(kSummaryValue, sized(kValueTag, prefix + as_utf8(name)) +
+                                       field(kValueNumber, little_endian(bits, 4)));
   }
   return record(step, sized(kEventSummary, values));
 }
@@ -84,6 +86,7 @@ void TensorBoard::open() {
       fmt::format("{}/events.out.tfevents.{:.6f}.{}", log_dir_, seconds_since_1970(), getpid()),
       false);
   file_->write(record(0, sized(kEventFileVersion, "brain.Event:2")));
+  file_->expect_complete();
 }
 
 void TensorBoard::on(Event event, std::int64_t /*index*/, const Logs& logs) {
@@ -102,8 +105,9 @@ void TensorBoard::on(Event event, std::int64_t /*index*/, const Logs& logs) {
   } else if (event == Event::eval_end) {
     if (!file_) open();
     file_->write(scalars(now.updates, "eval/", logs));
-  } else if (event == Event::train_end) {
-    file_.reset();
+    if (now.epochs == 0) file_->expect_complete();
+  } else if (event == Event::train_end && file_) {
+    std::exchange(file_, nullptr)->expect_complete();
   }
 }
 

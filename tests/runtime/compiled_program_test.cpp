@@ -39,9 +39,10 @@ TEST_F(Compiled, CanTryAgainAfterAFailure) {
   const auto folder =
       std::filesystem::path(::testing::TempDir()) / ("oarlock_dot_" + std::to_string(getpid()));
   const CompiledProgram compiled(main, {.debug_graphviz_path = folder / "step.dot"});
+  std::filesystem::create_directories(folder / "step.dot");
   EXPECT_TRUE(refused([&] { executor.run(compiled, feed, {loss}, Scope()); },
                       {"cannot write", "step.dot"}));
-  std::filesystem::create_directory(folder);
+  std::filesystem::remove(folder / "step.dot");
   EXPECT_GT(executor.run(compiled, feed, {loss})[0].item(), 0);
   std::string word;
   std::ifstream(folder / "step.dot") >> word;

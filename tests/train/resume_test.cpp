@@ -165,6 +165,30 @@ TEST_F(Resume, AFileInPlaceOfTheFolderIsRefusedBeforeTraining) {
   EXPECT_TRUE(same_state(model.network()->state_dict(), before));
 }
 
+TEST_F(Resume, AFolderThatCannotBeWrittenIsRefusedBeforeTraining) {
+  const Model model = classifier(plain_network(), optimizer::SGD(0.1));
+  const StateDict before = model.network()->state_dict();
+  // Not even root can make a folder there.
+  const std::string path = "/proc/run";
+  for (const FitOptions& options :
+       {FitOptions{.checkpoint_dir = path},
+        FitOptions{.callbacks = {callbacks::ModelCheckpoint(1, path)}}}) {
+    EXPECT_TRUE(refused([&] { model.fit(train, {}, options); }, {"cannot write", path}));
+  }
+  EXPECT_TRUE(same_state(model.network()->state_dict(), before));
+}
+
+TEST_F(Resume, ALogThatFailsIsToldOfOnceTheModelIsSaved) {
+  const Model model = classifier(plain_network(), optimizer::SGD(0.1));
+  const FitOptions options{.epochs = 2,
+                           .save_dir = folder,
+                           .verbose = 0,
+                           .callbacks = {callbacks::JsonLog("/dev/full")}};
+  EXPECT_TRUE(refused([&] { model.fit(train, {}, options); }, {"/dev/full", "No space left"}));
+  EXPECT_TRUE(std::filesystem::exists(folder + "/final.safetensors"));
+  EXPECT_EQ(load(folder + "/last.safetensors").at("@run.updates").item(), 44);
+}
+
 TEST_F(Resume, LoadNamesOrSkipsWhatDoesNotFit) {
   const Model source = classifier(plain_network(), optimizer::Momentum(0.1));
   source.fit(train, {}, {.batch_size = 8, .save_dir = folder, .verbose = 0});

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/ints.h"
+#include "base/printable.h"
 #include "data/image/pixels.h"
 #include "data/indices.h"
 #include "data/unicode.h"
@@ -112,7 +113,7 @@ ImageFolder::ImageFolder(const std::string& folder, ImageFolderOptions options)
     if (options_.labelled && listing.images.size() == names.size()) {
       notes_.push_back(fmt::format("{} has no images, so it is not a class", entry.string()));
     }
-    names.resize(listing.images.size(), composed(entry.filename().string()));
+    names.resize(listing.images.size(), composed(as_utf8(entry.filename().string())));
   }
   paths_ = std::move(listing.images);
   if (paths_.empty()) {

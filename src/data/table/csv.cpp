@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
+#include "base/atomic_file.h"
 #include "base/error.h"
+#include "base/printable.h"
 #include "data/table/numbers.h"
 #include "data/unicode.h"
-#include "formats/atomic_file.h"
 #include "oarlock/io/data.h"
 
 namespace oarlock::io {
@@ -18,7 +19,9 @@ bool may_start_cell(std::string_view text, std::size_t at) {
   return at == 0 || std::string_view(";\t\r\n").find(text[at - 1]) != std::string_view::npos;
 }
 
-std::string text_cell(std::string_view text) {
+std::string text_cell(std::string_view name) {
+  const std::string utf8 = as_utf8(name);
+  const std::string_view text = utf8;
   const bool number = text.find(',') == std::string_view::npos && read_number(text).valid();
   std::string cell;
   for (std::size_t i = 0; i < text.size(); ++i) {
@@ -135,7 +138,7 @@ void write_csv(const std::string& path, const std::vector<CsvColumn>& columns) {
     }
     text.back() = '\n';
   }
-  formats::AtomicFile file(path);
+  AtomicFile file(path);
   // Without the mark, Excel takes UTF-8 for the local code page.
   if (std::ranges::any_of(text, [](unsigned char c) { return c >= 0x80; })) file.write("\uFEFF");
   file.write(text);

@@ -150,7 +150,7 @@ class Exporter {
         if (node.slot->kind != ir::Slot::Kind::run_counter) {
           out_.add_initializer(name, current_value(node.slot));
           metadata_[node.slot->kind == ir::Slot::Kind::weight ? kWeightsKey : kStateKey] +=
-              name + "\n";
+              as_line(name);
         }
       }
       names_[node.output()] = name;

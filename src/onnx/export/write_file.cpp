@@ -3,9 +3,9 @@
 #include <limits>
 #include <optional>
 
+#include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/ints.h"
-#include "formats/atomic_file.h"
 #include "onnx/export/graph_writer.h"
 #include "onnx/file.h"
 
@@ -121,7 +121,7 @@ class ExternalData {
 
  private:
   std::string name_;
-  formats::AtomicFile file_;
+  AtomicFile file_;
   std::int64_t size_ = 0;
 };
 
@@ -150,7 +150,7 @@ std::int64_t element_type(DType dtype) {
 }
 
 void write_file(const File& file, const fs::path& path) {
-  formats::AtomicFile target(path);
+  AtomicFile target(path);
   ::onnx::ModelProto model;
   model.set_ir_version(kIrVersion);
   model.set_producer_name("oarlock");

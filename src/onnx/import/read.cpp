@@ -10,6 +10,7 @@
 
 #include "base/dtype.h"
 #include "base/ints.h"
+#include "base/printable.h"
 #include "onnx/element_types.h"
 #include "onnx/import/external_data.h"
 #include "onnx/import/graph.h"
@@ -195,7 +196,7 @@ struct Frame {
   std::string name(const std::string& local) const {
     const auto argument = arguments.find(local);
     if (argument != arguments.end()) return argument->second;
-    return local.empty() ? local : prefix + local;
+    return local.empty() ? local : as_utf8(prefix + local);
   }
 };
 
@@ -215,7 +216,8 @@ class Reader {
     // Each message goes once it is read, so that the weights are never held twice.
     std::vector<Stored> initializers;
     for (proto::TensorProto& message : *model.mutable_graph()->mutable_initializer()) {
-      initializers.push_back({message.name(), tensor(message, message.name())});
+      const std::string name = as_utf8(message.name());
+      initializers.push_back({name, tensor(message, name)});
       proto::TensorProto().Swap(&message);
     }
     model.mutable_graph()->clear_initializer();
@@ -223,7 +225,7 @@ class Reader {
     file_.graph.initializers = std::move(initializers);
     const ParameterNotes notes = read_notes(model.graph(), file_.graph.buffers);
     for (const std::string& name : restore_ties(file_.graph, notes)) {
-      file_.metadata[kWeightsKey] += name + "\n";
+      file_.metadata[kWeightsKey] += as_line(name);
     }
     return std::move(file_);
   }
@@ -284,7 +286,7 @@ class Reader {
     info.shape.emplace();
     for (const auto& size : type.shape().dim()) {
       const bool fixed = size.has_dim_value() && size.dim_value() >= 0;
-      info.shape->push_back(fixed ? Size(size.dim_value()) : Size(size.dim_param()));
+      info.shape->push_back(fixed ? Size(size.dim_value()) : Size(as_utf8(size.dim_param())));
     }
     return info;
   }

@@ -1,16 +1,18 @@
-#include "formats/atomic_file.h"
+#include "base/atomic_file.h"
 
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <fstream>
 #include <system_error>
 
 #include "base/error.h"
 
-namespace oarlock::formats {
+namespace oarlock {
 
 namespace fs = std::filesystem;
 
@@ -43,6 +45,12 @@ bool AtomicFile::claim_partial() {
   struct stat named{};
   return fstat(descriptor_, &opened) == 0 && stat(partial_.c_str(), &named) == 0 &&
          opened.st_ino == named.st_ino;
+}
+
+void AtomicFile::reserve(std::int64_t bytes) const {
+  // A file system that cannot reserve space gives no answer.
+  check(fallocate(descriptor_, 0, 0, std::max<std::int64_t>(bytes, 1)) == 0 ||
+        (errno != ENOSPC && errno != EDQUOT && errno != EFBIG));
 }
 
 void AtomicFile::write(std::string_view bytes) const {
@@ -88,4 +96,17 @@ void AtomicFile::make_folder(const fs::path& folder) const {
   sync_folder(folder.parent_path());
 }
 
-}  // namespace oarlock::formats
+void expect_writable(const fs::path& path, std::int64_t bytes) { AtomicFile(path).reserve(bytes); }
+
+void write_text(const fs::path& path, std::string_view text) {
+  std::error_code absent;
+  if (fs::is_other(path, absent)) {
+    if (std::ofstream(path) << text << std::flush) return;
+    fail("cannot write '{}': {}", path.string(), std::generic_category().message(errno));
+  }
+  AtomicFile file(path);
+  file.write(text);
+  file.commit();
+}
+
+}  // namespace oarlock

@@ -1,9 +1,10 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <string_view>
 
-namespace oarlock::formats {
+namespace oarlock {
 
 /// A file that takes the place of `path` only once all of it is on the disk.
 ///
@@ -17,6 +18,8 @@ class AtomicFile {
   AtomicFile(const AtomicFile&) = delete;
   AtomicFile& operator=(const AtomicFile&) = delete;
 
+  /// An error unless the disk has room for so many bytes.
+  void reserve(std::int64_t bytes) const;
   void write(std::string_view bytes) const;
   void commit();
 
@@ -33,4 +36,10 @@ class AtomicFile {
   bool committed_ = false;
 };
 
-}  // namespace oarlock::formats
+/// Refuses a path that an `AtomicFile` of so many bytes could not take, and leaves it as it is.
+void expect_writable(const std::filesystem::path& path, std::int64_t bytes);
+
+/// As an `AtomicFile`, or straight into a device or a pipe.
+void write_text(const std::filesystem::path& path, std::string_view text);
+
+}  // namespace oarlock
