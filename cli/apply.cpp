@@ -4,20 +4,28 @@
 
 #include <cmath>
 
+#include "console.h"
+#include "figures.h"
+#include "files.h"
 #include "oarlock/error.h"
-#include "output.h"
 #include "task.h"
 
 namespace oarlock::cli {
 namespace {
 
 std::unique_ptr<Task> trained_task(const ModelFlags& flags) {
-  if (flags.weights.empty() && is_ready_network(flags.name)) {
+  if (flags.weights.empty() && find_workload(flags.name) != nullptr) {
     remark({"No --weights: the network is untrained."});
   }
   if (flags.weights.empty() && flags.classes > 0) remark({"No --weights: the head is untrained."});
   seed(0);
   return make_task(flags);
+}
+
+std::string json_of(std::int64_t samples, const Logs& results) {
+  std::string line = fmt::format(R"({{"samples": {})", samples);
+  for (const auto& [name, value] : results) line += fmt::format(R"(, "{}": {})", name, value);
+  return line + "}\n";
 }
 
 // The likeliest class of each row, by name where it has one.
@@ -45,16 +53,15 @@ void eval(const ApplyFlags& flags) {
   if (!std::isfinite(results.at("loss")))
     throw Error("the loss is not finite; check the data and the weights");
   if (!is_first_rank()) return;
-  if (!flags.json) return fmt::print("{} samples  {}\n", data.dataset->size(), describe(results));
-  fmt::print(R"({{"samples": {})", data.dataset->size());
-  for (const auto& [name, value] : results) fmt::print(R"(, "{}": {})", name, value);
-  fmt::print("}}\n");
+  const std::int64_t samples = data.dataset->size();
+  say(flags.json ? json_of(samples, results)
+                 : fmt::format("{} samples  {}\n", samples, describe(results)));
 }
 
 void predict(const ApplyFlags& flags) {
   const bool as_table = flags.out.ends_with(".csv");
   if (!as_table && !flags.out.ends_with(".npz")) throw UsageError("--out must end in .npz or .csv");
-  expect_writable(flags.out);
+  expect_room(flags.out);
   const std::unique_ptr<Task> task = trained_task(flags.model);
   const io::Data data = task->open_data(flags.data.path, flags.data, io::Split::test, false);
   task->make_model();

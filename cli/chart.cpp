@@ -4,6 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <string_view>
+
+#include "console.h"
 
 namespace oarlock::cli {
 namespace {
@@ -16,9 +19,9 @@ constexpr std::size_t kMostPoints = 450;
 constexpr std::size_t kMostMarkers = 40;
 
 // Means of runs of neighbours, about one for each pixel.
-Curves::Points thinned(const Curves::Points& points) {
+Points thinned(const Points& points) {
   const std::size_t count = std::min(points.size(), kMostPoints);
-  Curves::Points result(count);
+  Points result(count);
   for (std::size_t i = 0; i < count; ++i) {
     const std::size_t first = i * points.size() / count;
     const std::size_t end = (i + 1) * points.size() / count;
@@ -33,11 +36,11 @@ Curves::Points thinned(const Curves::Points& points) {
 // Runs from one round number to another.
 class Axis {
  public:
-  Axis(const std::vector<Line>& lines, double Curves::Point::* value, double least_step) {
+  Axis(const std::vector<Line>& lines, double Point::* value, double least_step) {
     double low = 0;
     double high = 0;
     for (const Line& line : lines) {
-      for (const Curves::Point& point : line.points) {
+      for (const Point& point : line.points) {
         low = std::min(low, point.*value);
         high = std::max(high, point.*value);
       }
@@ -78,7 +81,7 @@ std::string grid(const Axis& x, const Axis& y) {
 std::string drawn(const Line& line, std::size_t index, const Axis& x, const Axis& y) {
   std::string points;
   std::string markers;
-  for (const Curves::Point& point : line.points) {
+  for (const Point& point : line.points) {
     const double left = x.place(point.x, kLeft, kRight);
     const double top = y.place(point.y, kBottom, kTop);
     points += fmt::format("{:.1f},{:.1f} ", left, top);
@@ -92,9 +95,9 @@ std::string drawn(const Line& line, std::size_t index, const Axis& x, const Axis
 
 }  // namespace
 
-std::string escaped(std::string_view text) {
+std::string escaped(const std::string& text) {
   std::string result;
-  for (const char c : text) {
+  for (const char c : printable(text)) {
     const bool special = std::string_view("&<>\"'").find(c) != std::string_view::npos;
     result += special ? fmt::format("&#{};", static_cast<int>(c)) : std::string(1, c);
   }
@@ -104,13 +107,13 @@ std::string escaped(std::string_view text) {
 std::string line_chart(const std::string& title, const std::string& x_label,
                        std::vector<Line> lines) {
   for (Line& line : lines) {
-    std::erase_if(line.points, [](const Curves::Point& point) { return !std::isfinite(point.y); });
+    std::erase_if(line.points, [](const Point& point) { return !std::isfinite(point.y); });
     line.points = thinned(line.points);
   }
   std::erase_if(lines, [](const Line& line) { return line.points.empty(); });
   if (lines.empty()) return "";
-  const Axis x(lines, &Curves::Point::x, 1);
-  const Axis y(lines, &Curves::Point::y, 0);
+  const Axis x(lines, &Point::x, 1);
+  const Axis y(lines, &Point::y, 0);
   std::string legend;
   std::string svg = grid(x, y);
   for (std::size_t i = 0; i < lines.size(); ++i) {

@@ -1,19 +1,22 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 #include <vector>
-
-#include "report.h"
 
 namespace oarlock::cli {
 
 /// Text that stays text in HTML.
-std::string escaped(std::string_view text);
+std::string escaped(const std::string& text);
+
+struct Point {
+  double x = 0;
+  double y = 0;
+};
+using Points = std::vector<Point>;
 
 struct Line {
   std::string name;
-  Curves::Points points;
+  Points points;
 };
 
 /// A figure with an SVG line chart, or "" if no line has a point.

@@ -6,9 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "oarlock/build_strategy.h"
-
-/// The commands and their flags. Only main.cpp sees the parser, which is slow to compile.
+/// The commands and their flags. Only arguments.cpp sees the parser, which is slow to compile.
 namespace oarlock::cli {
 
 /// A wrong call, as opposed to a job that failed.
@@ -30,6 +28,13 @@ struct OptimizerFlags {
 struct AmpFlags {
   std::string level;
   std::string dtype = "bfloat16";
+};
+
+struct StrategyFlags {
+  std::vector<std::string> enable;
+  std::vector<std::string> disable;
+  bool recompute = false;
+  std::optional<double> recompute_budget_mib;
 };
 
 /// What a command runs.
@@ -67,6 +72,7 @@ struct TrainFlags {
   std::optional<double> eval_split;
   OptimizerFlags optimizer;
   AmpFlags amp;
+  StrategyFlags strategy;
   std::int64_t accumulate = 1;
   int replicas = 1;
   std::int64_t epochs = 1;
@@ -93,9 +99,7 @@ struct CompileFlags {
   ModelFlags model;
   std::optional<std::int64_t> length;
   std::optional<std::string> freeze;
-  std::vector<std::string> enable;
-  std::vector<std::string> disable;
-  std::optional<double> recompute_budget_mib;
+  StrategyFlags strategy;
   AmpFlags amp;
 };
 

@@ -1,16 +1,17 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "commands.h"
-#include "output.h"
+#include "console.h"
+#include "figures.h"
+#include "files.h"
+#include "json.h"
+#include "options.h"
 #include "step.h"
 
 namespace oarlock::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 Json to_json(const CompileReport& report) {
   Json passes = Json::array();
@@ -52,13 +53,13 @@ std::string type_of(const Json& entry) {
 void print_list(const char* title, const Json& entries, const char* detail = "") {
   std::size_t width = 0;
   for (const Json& entry : entries) width = std::max(width, entry.value("name", "").size());
-  fmt::print("{} ({})\n", title, entries.size());
+  std::string text = fmt::format("{} ({})\n", title, entries.size());
   for (const Json& entry : entries) {
     std::string line = fmt::format("  {:{}}  {}  {}", entry.value("name", ""), width,
                                    type_of(entry), entry.value(detail, ""));
-    fmt::print("{}\n", line.erase(line.find_last_not_of(' ') + 1));
+    text += printable(line.erase(line.find_last_not_of(' ') + 1)) + '\n';
   }
-  fmt::print("\n");
+  say(text + '\n');
 }
 
 void print_contents(const Json& contents) {
@@ -79,7 +80,8 @@ void print_contents(const Json& contents) {
 
 void inspect(const InspectFlags& flags) {
   if (!is_first_rank()) return;
-  BuildStrategy strategy = make_strategy(flags.compile);
+  expect_writable(flags.dot);
+  BuildStrategy strategy = make_strategy(flags.compile.strategy);
   strategy.debug_graphviz_path = flags.dot;
   const ModelFlags& model = flags.compile.model;
   Step step(flags.compile);
@@ -92,17 +94,17 @@ void inspect(const InspectFlags& flags) {
           .compile(program, step.feed_shapes(), {flags.train ? step.loss() : step.output()});
 
   if (flags.json) {
-    Json result = {
-        {"model", model.name}, {"batch_size", step.batch_size()}, {"weights", step.weight_count()}};
+    Json result = {{"model", model.name},
+                   {"batch_size", step.batch_size()},
+                   {"weights", weight_count(step.network())}};
     result.update(to_json(report));
     result.update(contents);
-    fmt::print("{}\n", result.dump(-1, ' ', false, Json::error_handler_t::replace));
+    say(json_line(result));
     return;
   }
-  const std::string table = to_string(report);
-  fmt::print("{}: {} weights; {} at batch size {}\n\n{}{}", model.name, step.weight_count(),
-             flags.train ? "a training step" : "prediction", step.batch_size(), table,
-             table.ends_with('\n') ? "" : "\n");
+  say(fmt::format("{}: {} weights; {} at batch size {}\n\n{}", printable(model.name),
+                  weight_count(step.network()), flags.train ? "a training step" : "prediction",
+                  step.batch_size(), to_string(report)));
 }
 
 }  // namespace oarlock::cli

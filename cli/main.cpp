@@ -1,378 +1,47 @@
-#include <CLI/CLI.hpp>
-#include <algorithm>
-#include <cmath>
-#include <cstdio>
-#include <filesystem>
-#include <iostream>
-#include <regex>
+#include <fcntl.h>
+#include <unistd.h>
 
+#include <csignal>
+#include <new>
+
+#include "arguments.h"
 #include "commands.h"
-#include "oarlock/error.h"
-#include "oarlock/version.h"
-#include "workloads.h"
+#include "console.h"
 
 namespace oarlock::cli {
 namespace {
 
 constexpr int kFailure = 1;
 constexpr int kWrongCall = 2;
-constexpr const char* kOnnxOnly = "For an ONNX file";
 
-/// Unlike the parser's own ranges, it refuses NaN and says what is wanted in plain words.
-CLI::Validator number(const std::string& wanted, bool (*allowed)(double)) {
-  const auto check = [=](const std::string& text) -> std::string {
-    char* end = nullptr;
-    const double value = std::strtod(text.c_str(), &end);
-    const bool parsed = !text.empty() && *end == '\0' && std::isfinite(value);
-    return parsed && allowed(value) ? "" : "it must be " + wanted + ", not '" + text + "'";
-  };
-  return {check, ""};
-}
-
-CLI::Validator positive() {
-  return number("a positive number", [](double x) { return x > 0 && x < 1e12; });
-}
-
-CLI::Validator not_negative() {
-  return number("a number, at least 0", [](double x) { return x >= 0 && x < 0x1p63; });
-}
-
-/// A misspelt name is a wrong call; a missing file is bad input.
-CLI::Validator model_name() {
-  const auto check = [](const std::string& text) -> std::string {
-    std::string names;
-    for (const Workload& workload : workloads()) {
-      if (workload.name == text) return "";
-      names += (names.empty() ? "" : ", ") + workload.name;
-    }
-    std::error_code error;
-    if (text.find_first_of("./") != std::string::npos || std::filesystem::exists(text, error))
-      return "";
-    return "'" + text + "' is neither an ONNX file nor one of " + names;
-  };
-  return {check, ""};
-}
-
-CLI::Validator regular_expression() {
-  const auto check = [](const std::string& text) -> std::string {
-    try {
-      std::regex().assign(text);
-      return "";
-    } catch (const std::regex_error& error) {
-      return "'" + text + "' is no regular expression: " + error.what();
-    }
-  };
-  return {check, ""};
-}
-
-CLI::Validator count() {
-  return number("between 1 and 1024", [](double x) { return x >= 1 && x <= 1024; });
-}
-
-void add_model(CLI::App& command, ModelFlags& flags) {
-  command
-      .add_option("MODEL", flags.name,
-                  "An ONNX file, or mlp, lenet, resnet18, mobilenetv2, gpt or gpt-dropout")
-      ->required()
-      ->check(model_name());
-  command.add_option("--batch-size", flags.batch_size, "Default: the model's own")
-      ->check(positive());
-  command.add_option("--threads", flags.threads, "Default: the usable cores, or OMP_NUM_THREADS")
-      ->check(count());
-  command.add_option("--output", flags.output, "Cut the graph at this value; inspect lists them")
-      ->type_name("NAME")
-      ->group(kOnnxOnly);
-  command.add_option("--pool", flags.pool, "Make one vector of a sequence or an image")
-      ->check(CLI::IsMember({"mean", "first"}))
-      ->group(kOnnxOnly);
-  command
-      .add_option("--classes", flags.classes, "Add a head of this size, or replace the last layer")
-      ->check(positive())
-      ->group(kOnnxOnly);
-}
-
-void refuse_onnx_flags(const CLI::App& command, const ModelFlags& flags) {
-  if (std::ranges::count(workloads(), flags.name, &Workload::name) == 0) return;
-  for (const CLI::Option* option : command.get_options()) {
-    if (option->get_group() != kOnnxOnly || option->count() == 0) continue;
-    throw UsageError(option->get_name() + " is for ONNX files, not for " + flags.name);
+/// So that a write which cannot succeed is an error, and does not end the process.
+void let_writes_fail() {
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  // Otherwise the next file to be opened would take the place of a closed stream, and its text.
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDONLY);
   }
 }
 
-void add_weights(CLI::App& command, ModelFlags& flags) {
-  add_model(command, flags);
-  auto* weights =
-      command.add_option("--weights", flags.weights, "A safetensors file")->type_name("FILE");
-  command.add_option("--layout", flags.layout, "That of weights which Oarlock did not write")
-      ->check(CLI::IsMember({"paddle", "torch"}))
-      ->needs(weights);
-  command.add_option("--tokenizer", flags.tokenizer, "A tokenizer.json, to read a table's text")
-      ->type_name("FILE")
-      ->group(kOnnxOnly);
-  command.add_option("--max-length", flags.max_length, "The most tokens of a text")
-      ->check(positive())
-      ->group(kOnnxOnly);
-}
-
-CLI::Option* add_loss(CLI::App& command, ModelFlags& flags) {
-  return command
-      .add_option("--loss", flags.loss, "Default: the model's own, or else cross_entropy")
-      ->check(CLI::IsMember({"cross_entropy", "mse", "bce"}));
-}
-
-void add_freeze(CLI::App& command, std::optional<std::string>& pattern) {
-  command.add_option("--freeze", pattern, "Keep what has a name that this matches whole")
-      ->type_name("REGEX")
-      ->check(regular_expression());
-}
-
-void add_what_trains(CLI::App& command, ModelFlags& flags) {
-  command.add_flag("--update-statistics", flags.update_statistics, "Of batch norm")
-      ->group(kOnnxOnly);
-  command
-      .add_option("--trainable", flags.trainable,
-                  "Train this initializer, which looks like a constant")
-      ->type_name("NAME")
-      ->allow_extra_args(false)
-      ->group(kOnnxOnly);
-}
-
-void add_labels(CLI::App& command, ModelFlags& model, DataFlags& data) {
-  add_loss(command, model);
-  command.add_option("--label", data.label, "The column or array that holds the labels");
-}
-
-void add_amp(CLI::App& command, AmpFlags& flags) {
-  auto* level = command.add_option("--amp", flags.level, "Mixed precision")
-                    ->check(CLI::IsMember({"O1", "O2"}));
-  command.add_option("--amp-dtype", flags.dtype, "Default: bfloat16")
-      ->check(CLI::IsMember({"bfloat16", "float16"}))
-      ->needs(level);
-}
-
-void add_saving(CLI::App& command, TrainFlags& flags) {
-  auto* folder = command
-                     .add_option("--checkpoint-dir", flags.checkpoint_dir,
-                                 "Keep a checkpoint here, after each epoch")
-                     ->type_name("DIR");
-  command.add_option("--checkpoint-every", flags.checkpoint_every, "And after this many updates")
-      ->check(positive())
-      ->needs(folder);
-  command.add_flag("--resume", flags.resume, "Go on from the checkpoint, if there is one")
-      ->needs(folder);
-  command.add_option("--log", flags.log, "Write a JSON line for each update and evaluation")
-      ->type_name("FILE");
-  command.add_option("--report", flags.report, "Write an HTML page of the run")->type_name("FILE");
-  command.add_option("--out", flags.out, "Write the trained model, or only its weights")
-      ->type_name("FILE.onnx|FILE.safetensors");
-}
-
-void add_data(CLI::App& command, DataFlags& flags) {
-  command
-      .add_option("--data", flags.path,
-                  "A folder of IDX files or images, an .npz, a table, or text")
-      ->required();
-  command.add_option("--columns", flags.columns, "The input columns of a table: A, or A,B")
-      ->delimiter(',')
-      ->allow_extra_args(false);
-  command.add_option("--mean", flags.mean, "Taken off pixels in [0, 1]: X, or X,Y,Z by channel")
-      ->delimiter(',')
-      ->allow_extra_args(false)
-      ->check(number("a number", [](double) { return true; }));
-  command.add_option("--std", flags.std, "Then divides the pixels")
-      ->delimiter(',')
-      ->allow_extra_args(false)
-      ->check(positive());
-}
-
-void add_optimizer(CLI::App& command, OptimizerFlags& flags) {
-  command.add_option("--optimizer", flags.name, "Default: the network's own")
-      ->check(CLI::IsMember({"sgd", "momentum", "adam", "adamw"}));
-  command.add_option("--lr", flags.learning_rate, "The learning rate")->check(not_negative());
-  command.add_option("--weight-decay", flags.weight_decay, "Default: 0.01 for adamw, or else 0")
-      ->check(not_negative());
-  command.add_option("--clip", flags.clip, "Clip the gradients to this global norm")
-      ->check(positive());
-  command.add_option("--schedule", flags.schedule, "How the rate falls over the run")
-      ->check(CLI::IsMember({"constant", "cosine", "linear", "step", "exponential"}));
-  command.add_option("--warmup", flags.warmup, "Raise the rate over this many updates first")
-      ->check(not_negative());
-}
-
-void add_compile(CLI::App& command, CompileFlags& flags) {
-  add_model(command, flags.model);
-  add_loss(command, flags.model)->group(kOnnxOnly);
-  command
-      .add_option("--length", flags.length, "Each free size but the batch's. Default: up to 128")
-      ->check(positive())
-      ->group(kOnnxOnly);
-  add_freeze(command, flags.freeze);
-  add_what_trains(command, flags.model);
-  add_amp(command, flags.amp);
-  std::vector<std::string> switches;
-  for (const auto& entry : BuildStrategy::switches()) switches.emplace_back(entry.name);
-  const CLI::Validator is_switch = CLI::IsMember(switches).description("");
-  const auto add_switches = [&](const char* flag, std::vector<std::string>& list,
-                                const char* help) {
-    command.add_option(flag, list, help)
-        ->type_name("SWITCH")
-        ->delimiter(',')
-        ->allow_extra_args(false)
-        ->check(is_switch);
-  };
-  add_switches("--enable", flags.enable, "Turn on a switch of BuildStrategy; may be repeated");
-  add_switches("--disable", flags.disable, "Turn one off");
-  command
-      .add_option("--recompute-budget", flags.recompute_budget_mib,
-                  "Recompute activations until the arena fits; 0 asks for the least")
-      ->type_name("MIB")
-      ->check(number("a size in MiB", [](double x) { return x >= 0 && x < 1e12; }));
-}
-
-void add_train(CLI::App& app, TrainFlags& flags) {
-  CLI::App& command = *app.add_subcommand("train", "Train a network on a data set");
-  add_weights(command, flags.model);
-  add_data(command, flags.data);
-  add_labels(command, flags.model, flags.data);
-  auto* eval =
-      command.add_option("--eval-data", flags.eval_data, "Default: the folder's test split");
-  command.add_option("--eval-split", flags.eval_split, "Hold out this share of --data to evaluate")
-      ->check(number("between 0 and 1", [](double x) { return x > 0 && x < 1; }))
-      ->excludes(eval);
-  add_optimizer(command, flags.optimizer);
-  add_amp(command, flags.amp);
-  command.add_option("--accumulate", flags.accumulate, "Batches for each update")
-      ->check(positive());
-  command.add_option("--epochs", flags.epochs, "Default: 1")->check(positive());
-  command.add_flag("--no-shuffle", flags.no_shuffle, "Keep the samples in their order");
-  command.add_option("--seed", flags.seed, "For weights, dropout and shuffling. Default: 0")
-      ->check(not_negative());
-  add_freeze(command, flags.freeze);
-  add_what_trains(command, flags.model);
-  command
-      .add_option("--replicas", flags.replicas, "Copies in this process, which share each batch")
-      ->check(count());
-  command.add_flag("--standardize", flags.data.standardize, "Give a table's columns mean 0, std 1")
-      ->excludes("--mean", "--std")
-      ->group(kOnnxOnly);
-  add_saving(command, flags);
-  command.footer(
-      "Example:\n  oarlock train lenet --data fashion-mnist --epochs 5 --out lenet.onnx\n"
-      "  oarlock train model.onnx --tokenizer tokenizer.json --data reviews.csv \\\n"
-      "    --pool mean --classes 4 --eval-split 0.1 --out tuned.onnx");
-  command.callback([&] {
-    refuse_onnx_flags(command, flags.model);
-    train(flags);
-  });
-}
-
-void add_eval(CLI::App& app, ApplyFlags& flags) {
-  CLI::App& command = *app.add_subcommand("eval", "Measure the loss and accuracy on a data set");
-  add_weights(command, flags.model);
-  add_data(command, flags.data);
-  add_labels(command, flags.model, flags.data);
-  command.add_flag("--json", flags.json, "Print one line of JSON");
-  command.footer(
-      "Example:\n  oarlock eval tuned.onnx --data test.csv\n"
-      "  oarlock eval lenet --weights lenet.safetensors --data fashion-mnist");
-  command.callback([&] {
-    refuse_onnx_flags(command, flags.model);
-    eval(flags);
-  });
-}
-
-void add_predict(CLI::App& app, ApplyFlags& flags) {
-  CLI::App& command = *app.add_subcommand("predict", "Write a network's outputs for a data set");
-  add_weights(command, flags.model);
-  add_data(command, flags.data);
-  command.add_option("--out", flags.out, "An .npz or .csv file")->required()->type_name("FILE");
-  command.footer(
-      "Example:\n  oarlock predict tuned.onnx --data new.npz --out outputs.npz\n"
-      "  oarlock predict mlp --weights mlp.safetensors --data new.csv --out guesses.csv");
-  command.callback([&] {
-    refuse_onnx_flags(command, flags.model);
-    predict(flags);
-  });
-}
-
-void add_bench(CLI::App& app, BenchFlags& flags) {
-  CLI::App& command = *app.add_subcommand("bench", "Time training steps on random batches");
-  add_compile(command, flags.compile);
-  command.add_option("--seconds", flags.seconds, "Default: 5, and at least five steps")
-      ->check(not_negative());
-  command.add_flag("--profile", flags.profile, "Also give each kernel's time and GFLOP/s");
-  command.add_option("--trace", flags.trace, "Write one step as a Chrome trace")->type_name("FILE");
-  command.add_flag("--json", flags.json, "Print one line of JSON");
-  command.footer(
-      "Example:\n  oarlock bench model.onnx --batch-size 16 --length 64\n"
-      "  oarlock bench resnet18 --threads 2 --disable fuse_resunit --profile");
-  command.callback([&] {
-    refuse_onnx_flags(command, flags.compile.model);
-    bench(flags);
-  });
-}
-
-void add_inspect(CLI::App& app, InspectFlags& flags) {
-  CLI::App& command =
-      *app.add_subcommand("inspect", "Show what a model holds, and how it compiles");
-  add_compile(command, flags.compile);
-  command.add_flag("--train", flags.train, "The training step, instead of prediction");
-  command.add_option("--dot", flags.dot, "Write the optimised graph for Graphviz")
-      ->type_name("FILE");
-  command.add_flag("--json", flags.json, "Print one line of JSON");
-  command.footer(
-      "Example:\n  oarlock inspect model.onnx\n"
-      "  oarlock inspect gpt --train --recompute-budget 64 --dot gpt.dot");
-  command.callback([&] {
-    refuse_onnx_flags(command, flags.compile.model);
-    inspect(flags);
-  });
-}
-
-int run(int argc, char** argv) {
-  CLI::App app("Oarlock compiles and runs training steps on the CPU.", "oarlock");
-  TrainFlags train_flags;
-  ApplyFlags apply_flags;
-  BenchFlags bench_flags;
-  InspectFlags inspect_flags;
-  add_train(app, train_flags);
-  add_eval(app, apply_flags);
-  add_predict(app, apply_flags);
-  add_bench(app, bench_flags);
-  add_inspect(app, inspect_flags);
-  app.set_version_flag("--version", std::string("oarlock ") + oarlock::version());
-  app.footer("Example:\n  oarlock bench lenet --seconds 2");
-  app.require_subcommand(0, 1);
+int exit_status_of(int argc, char** argv) {
   try {
-    app.parse(argc, argv);
-  } catch (const CLI::ParseError& error) {
-    return app.exit(error) == 0 ? 0 : kWrongCall;
-  }
-  if (app.get_subcommands().empty()) {
-    std::cerr << app.help();
+    if (!run_command(argc, argv)) return kWrongCall;
+  } catch (const UsageError& error) {
+    complain(error.what());
     return kWrongCall;
+  } catch (const std::bad_alloc&) {
+    complain("out of memory");
+  } catch (const std::exception& error) {
+    complain(error.what());
   }
-  if (std::fflush(stdout) != 0 || std::ferror(stdout)) throw Error("cannot write the results");
-  return 0;
-}
-
-int report(const char* problem, int status) {
-  std::cerr << "oarlock: " << problem << '\n';
-  return status;
+  return has_failed() ? kFailure : 0;
 }
 
 }  // namespace
 }  // namespace oarlock::cli
 
 int main(int argc, char** argv) {
-  namespace cli = oarlock::cli;
-  try {
-    return cli::run(argc, argv);
-  } catch (const cli::UsageError& error) {
-    return cli::report(error.what(), cli::kWrongCall);
-  } catch (const std::bad_alloc&) {
-    return cli::report("out of memory", cli::kFailure);
-  } catch (const std::exception& error) {
-    return cli::report(error.what(), cli::kFailure);
-  }
+  oarlock::cli::let_writes_fail();
+  return oarlock::cli::exit_status_of(argc, argv);
 }

@@ -5,12 +5,13 @@
 #include <algorithm>
 #include <charconv>
 
+#include "console.h"
+#include "files.h"
 #include "oarlock/error.h"
 #include "oarlock/lazy.h"
 #include "oarlock/onnx/export.h"
-#include "output.h"
+#include "options.h"
 #include "task.h"
-#include "workloads.h"
 
 namespace oarlock::cli {
 namespace {
@@ -19,8 +20,8 @@ std::string text_of(const Ints& sizes) { return to_string(Shape(sizes.begin(), s
 
 class ReadyTask : public Task {
  public:
-  explicit ReadyTask(const ModelFlags& flags)
-      : flags_(flags), workload_(workload_named(flags.name)) {
+  ReadyTask(const Workload& workload, const ModelFlags& flags)
+      : flags_(flags), workload_(workload) {
     if (!flags.weights.empty()) take_stored(read_checkpoint(flags.weights).metadata);
     if (!flags.loss.empty()) loss_ = flags.loss;
     if (workload_.text && loss_ != "cross_entropy") {
@@ -200,8 +201,8 @@ class ReadyTask : public Task {
 
 }  // namespace
 
-std::unique_ptr<Task> ready_task(const ModelFlags& flags) {
-  return std::make_unique<ReadyTask>(flags);
+std::unique_ptr<Task> ready_task(const Workload& workload, const ModelFlags& flags) {
+  return std::make_unique<ReadyTask>(workload, flags);
 }
 
 }  // namespace oarlock::cli

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "chart.h"
+#include "figures.h"
 
 namespace oarlock::cli {
 namespace {
@@ -27,8 +27,6 @@ th, td { text-align: left; vertical-align: top; padding: .2em 1.5em .2em 0; bord
 summary { cursor: pointer; margin-top: 1em; }
 )";
 
-double mib(std::int64_t bytes) { return static_cast<double>(bytes) / (1 << 20); }
-
 std::string training_section(const Curves& curves) {
   return R"(<h2>Training</h2><div class="charts">)" +
          line_chart("Loss", "update",
@@ -39,7 +37,7 @@ std::string training_section(const Curves& curves) {
 }
 
 std::string memory_section(const CompileReport& compiled) {
-  Curves::Points live;
+  Points live;
   std::string rows;
   for (const KernelReport& kernel : compiled.kernels) {
     live.push_back({static_cast<double>(live.size() + 1), mib(kernel.live_bytes)});
@@ -71,47 +69,12 @@ std::string pass_section(const CompileReport& compiled) {
 
 }  // namespace
 
-void Curves::on_train_batch_end(std::int64_t, const Logs&) {
-  const auto& update = run().update;
-  if (!update) return;
-  series_["train loss"].push_back({static_cast<double>(run().updates), update->loss});
-  series_["rate"].push_back({static_cast<double>(run().updates), update->learning_rate});
-}
-
-void Curves::on_eval_end(const Logs& logs) {
-  for (const auto& [name, value] : logs)
-    series_["eval " + name].push_back({static_cast<double>(run().updates), value});
-}
-
-StateDict Curves::state_dict() const {
-  StateDict values;
-  for (const auto& [name, points] : series_) {
-    std::vector<double> numbers;
-    for (const Point& point : points) numbers.insert(numbers.end(), {point.x, point.y});
-    values[name] = Tensor({std::ssize(points), 2}, numbers);
-  }
-  return values;
-}
-
-void Curves::set_state_dict(const StateDict& values) {
-  series_.clear();
-  for (const auto& [name, numbers] : values) {
-    for (std::int64_t i = 0; i + 1 < numbers.size(); i += 2)
-      series_[name].push_back({numbers.at(i), numbers.at(i + 1)});
-  }
-}
-
-Curves::Points Curves::series(const std::string& name) const {
-  const auto found = series_.find(name);
-  return found == series_.end() ? Points() : found->second;
-}
-
 std::string html_report(const std::string& title, const std::string& subtitle, const Curves& curves,
                         const CompileReport& compiled) {
   return fmt::format(
       R"(<!doctype html><html lang="en"><meta charset="utf-8">)"
       R"(<meta name="viewport" content="width=device-width, initial-scale=1">)"
-      "<title>{0}</title><style>{1}</style><h1>{0}</h1><p>{2}</p>\n{3}\n{4}\n{5}</html>",
+      "<title>{0}</title><style>{1}</style><h1>{0}</h1><p>{2}</p>\n{3}\n{4}\n{5}</html>\n",
       escaped(title), kStyle, escaped(subtitle), training_section(curves), memory_section(compiled),
       pass_section(compiled));
 }

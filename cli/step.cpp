@@ -3,11 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "oarlock/error.h"
-#include "task.h"
-#include "workloads.h"
+#include "options.h"
 
 namespace oarlock::cli {
 namespace {
@@ -15,23 +13,23 @@ namespace {
 constexpr std::int64_t kUsualBatchSize = 8;
 constexpr std::int64_t kUsualLength = 128;
 
+bool is_free(const Dim& size) { return !size.is_known() || size == -1; }
+
 bool has_free_length(const InputSpec& input) {
-  const auto is_free = [](const Dim& size) { return !size.is_known() || size == -1; };
   return input.shape.size() > 1 && std::any_of(input.shape.begin() + 1, input.shape.end(), is_free);
 }
 
 }  // namespace
 
 Step::Step(const CompileFlags& flags) : model_(flags.model), amp_(amp_config(flags.amp)) {
-  if (is_ready_network(model_.name)) {
-    build_ready(flags);
+  if (const Workload* workload = find_workload(model_.name)) {
+    build_ready(*workload, flags);
   } else {
     build_loaded(flags);
   }
 }
 
-void Step::build_ready(const CompileFlags& flags) {
-  const Workload& workload = workload_named(model_.name);
+void Step::build_ready(const Workload& workload, const CompileFlags& flags) {
   const ProgramGuard guard(main_, startup_);
   network_ = workload.network(workload.task);
   if (flags.freeze) fine_tune::freeze(*network_, *flags.freeze);
@@ -40,7 +38,7 @@ void Step::build_ready(const CompileFlags& flags) {
   Shape shape(sizes.begin(), sizes.end());
   shape.front() = "B";
   inputs_ = {workload.text ? data("ids", {"B", "T"}, int64) : data("image", shape)};
-  fields_ = {{inputs_[0].name(), Tensor(sizes, inputs_[0].dtype()), workload.task.classes}};
+  fields_ = {{inputs_[0].name(), sizes, inputs_[0].dtype(), workload.task.classes}};
   output_ = network_(inputs_[0]);
   output_.set_name("logits");
 }
@@ -56,10 +54,16 @@ void Step::build_loaded(const CompileFlags& flags) {
   } else if (length) {
     throw Error(fmt::format("--length: {} has no free size but its batch's", model_.name));
   }
-  const std::vector<Tensor> example = tuner.example(batch_size_, length.value_or(0));
+  // Only a small one, so that a batch too large for the memory can still be planned.
+  const std::vector<Tensor> example = tuner.example(1, 1);
   const ProgramGuard guard(main_, startup_);
   for (const InputSpec& input : tuner.inputs()) {
-    fields_.push_back({input.name, example[inputs_.size()]});
+    const Tensor& small = example[inputs_.size()];
+    Ints shape = small.shape();
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (is_free(input.shape[axis])) shape[axis] = axis == 0 ? batch_size_ : length.value();
+    }
+    fields_.push_back({input.name, shape, input.dtype, 0, small.size() > 0 ? small.at(0) : 0});
     inputs_.push_back(data(input.name, input.shape, input.dtype));
   }
   output_ = network_->call(inputs_).front();
@@ -69,7 +73,7 @@ Variable Step::add_label() {
   std::map<std::string, Dim> sizes;
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
     for (std::int64_t axis = 0; axis < inputs_[i].rank(); ++axis) {
-      sizes[inputs_[i].dim(axis).symbol_name()] = fields_[i].example.shape()[axis];
+      sizes[inputs_[i].dim(axis).symbol_name()] = fields_[i].shape[axis];
     }
   }
   Shape shape;
@@ -86,7 +90,7 @@ Variable Step::add_label() {
     shape.erase(shape.begin() + axis);
     numbers.erase(numbers.begin() + axis);
   }
-  fields_.push_back({"label", Tensor(numbers, int64), classes});
+  fields_.push_back({"label", numbers, int64, classes});
   return data("label", shape, int64);
 }
 
@@ -115,16 +119,15 @@ void Step::initialize(const Place& place) const { Executor(place).run(startup_);
 
 std::map<std::string, Ints> Step::feed_shapes() const {
   std::map<std::string, Ints> shapes;
-  for (const Field& field : fields_) shapes[field.name] = field.example.shape();
+  for (const Field& field : fields_) shapes[field.name] = field.shape;
   return shapes;
 }
 
 Feed Step::random_feed(std::mt19937& engine) const {
   Feed feed;
-  for (const auto& [name, example, choices] : fields_) {
-    const Tensor& tensor = feed[name] = example.clone();
-    const bool is_mask = tensor.size() > 0 && tensor.at(0) != 0;
-    if (tensor.dtype() == float32 && !is_mask) {
+  for (const auto& [name, shape, dtype, choices, fixed] : fields_) {
+    const Tensor& tensor = feed[name] = Tensor::full(shape, fixed, dtype);
+    if (dtype == float32 && fixed == 0) {
       std::normal_distribution<float> normal;
       for (float& value : tensor.span<float>()) value = normal(engine);
     } else if (choices > 0) {
@@ -133,30 +136,6 @@ Feed Step::random_feed(std::mt19937& engine) const {
     }
   }
   return feed;
-}
-
-std::int64_t Step::weight_count() const {
-  std::int64_t count = 0;
-  for (const Parameter& weight : network_->parameters()) {
-    count += element_count(Shape(weight.shape().begin(), weight.shape().end())).value();
-  }
-  return count;
-}
-
-BuildStrategy make_strategy(const CompileFlags& flags) {
-  BuildStrategy strategy;
-  for (const auto& [name, member] : BuildStrategy::switches()) {
-    const bool on = std::ranges::count(flags.enable, name) > 0 ||
-                    (member == &BuildStrategy::recompute && flags.recompute_budget_mib);
-    const bool off = std::ranges::count(flags.disable, name) > 0;
-    if (on && off) throw UsageError(fmt::format("the switch {} cannot be both on and off", name));
-    if (on || off) strategy.*member = on;
-  }
-  if (flags.recompute_budget_mib) {
-    strategy.recompute = true;
-    strategy.recompute_budget_bytes = std::llround(*flags.recompute_budget_mib * (1 << 20));
-  }
-  return strategy;
 }
 
 }  // namespace oarlock::cli

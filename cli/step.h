@@ -5,6 +5,7 @@
 
 #include "commands.h"
 #include "oarlock/fine_tune.h"
+#include "workloads.h"
 
 namespace oarlock::cli {
 
@@ -28,17 +29,20 @@ class Step {
   std::map<std::string, Ints> feed_shapes() const;
   Feed random_feed(std::mt19937& engine) const;
   std::int64_t batch_size() const { return batch_size_; }
-  std::int64_t weight_count() const;
+  const nn::AnyLayer& network() const { return network_; }
 
  private:
   struct Field {
     std::string name;
-    Tensor example;
-    /// Integers are drawn from below it. With 0, they are the example's.
+    Ints shape;
+    DType dtype = float32;
+    /// Integers are drawn from below it.
     std::int64_t choices = 0;
+    /// Of all that is not drawn: 1 for a mask.
+    double value = 0;
   };
 
-  void build_ready(const CompileFlags& flags);
+  void build_ready(const Workload& workload, const CompileFlags& flags);
   void build_loaded(const CompileFlags& flags);
   Variable add_label();
 
@@ -54,7 +58,5 @@ class Step {
   Variable output_;
   Variable loss_;
 };
-
-BuildStrategy make_strategy(const CompileFlags& flags);
 
 }  // namespace oarlock::cli

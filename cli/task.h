@@ -7,6 +7,7 @@
 #include "commands.h"
 #include "oarlock/fine_tune.h"
 #include "oarlock/io/npy.h"
+#include "workloads.h"
 
 namespace oarlock::cli {
 
@@ -40,21 +41,12 @@ class Task {
   virtual std::optional<Classes> classes() const = 0;
 };
 
-bool is_ready_network(const std::string& model);
-std::unique_ptr<Task> ready_task(const ModelFlags& flags);
-std::unique_ptr<Task> make_task(const ModelFlags& flags);
+std::unique_ptr<Task> ready_task(const Workload& workload, const ModelFlags& flags);
+std::unique_ptr<Task> onnx_task(const ModelFlags& flags);
 
-/// Shows the tuner's notes.
-fine_tune::Tuner open_tuner(const ModelFlags& flags);
-/// That of the flags, or else the one that the model fixes, or else `usual`.
-std::int64_t batch_size_for(const fine_tune::Tuner& tuner, const ModelFlags& flags,
-                            std::int64_t usual);
-
-/// What the flags leave open is the model's own choice. A schedule spreads over `updates`.
-optimizer::Optimizer make_optimizer(const std::string& model, const OptimizerFlags& flags = {},
-                                    std::int64_t updates = 1);
-/// Nothing without `--amp`.
-std::optional<amp::Config> amp_config(const AmpFlags& flags);
-std::optional<io::Normalization> scaling_of(const DataFlags& flags);
+inline std::unique_ptr<Task> make_task(const ModelFlags& flags) {
+  const Workload* workload = find_workload(flags.name);
+  return workload != nullptr ? ready_task(*workload, flags) : onnx_task(flags);
+}
 
 }  // namespace oarlock::cli

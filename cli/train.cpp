@@ -1,16 +1,16 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
-#include <csignal>
 #include <limits>
 
+#include "console.h"
+#include "files.h"
+#include "hooks.h"
 #include "oarlock/distributed.h"
 #include "oarlock/error.h"
-#include "output.h"
-#include "report.h"
-#include "task.h"
+#include "options.h"
+#include "outputs.h"
 
 namespace oarlock::cli {
 namespace {
@@ -53,62 +53,21 @@ std::int64_t total_updates(const TrainFlags& flags, std::int64_t samples, std::i
   return per_epoch * flags.epochs;
 }
 
-/// The results: one line an epoch, on standard output.
-class EpochLines : public callbacks::Callback {
- public:
-  void on_epoch_begin(std::int64_t, const Logs&) override { watch_ = {}; }
-  void on_epoch_end(std::int64_t, const Logs& logs) override {
-    line_ = fmt::format("  train loss {:.4f}", logs.at("loss"));
-    if (run().eval_steps == 0) print("");
-  }
-  void on_eval_end(const Logs& logs) override { print("  eval " + describe(logs)); }
-
- private:
-  void print(const std::string& evaluation) const {
-    if (!is_first_rank()) return;
-    fmt::print("epoch {}/{}{}{}  {:.1f} s\n", run().epoch + 1, run().epochs, line_, evaluation,
-               watch_.seconds());
-    std::fflush(stdout);
-  }
-
-  Stopwatch watch_;
-  std::string line_;
-};
-
-/// While it lives, Ctrl-C and SIGTERM have the model save and stop. A second one ends the process.
-class StopOnSignal {
- public:
-  explicit StopOnSignal(const Model& model) {
-    target = &model;
-    handle([](int) { target.load()->save_and_stop(); });
-  }
-  ~StopOnSignal() { handle(SIG_DFL); }
-  StopOnSignal(const StopOnSignal&) = delete;
-  StopOnSignal& operator=(const StopOnSignal&) = delete;
-
- private:
-  static void handle(void (*handler)(int)) {
-    struct sigaction action{};
-    action.sa_handler = handler;
-    action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
-    for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
-  }
-
-  static inline std::atomic<const Model*> target;
-};
-
 void check_outputs(const TrainFlags& flags) {
   if (!flags.out.empty() && !flags.out.ends_with(".onnx") && !flags.out.ends_with(".safetensors")) {
     throw UsageError("--out must end in .onnx or .safetensors");
   }
-  for (const std::string& path : {flags.out, flags.report, flags.log}) expect_writable(path);
+  expect_room(flags.out);
+  expect_writable(flags.report);
+  expect_writable(flags.log);
 }
 
 FitOptions fit_options(const TrainFlags& flags, const Task& task) {
+  const bool leaves_files = !(flags.out + flags.checkpoint_dir + flags.log + flags.report).empty();
   FitOptions options{.batch_size = task.batch_size(),
                      .epochs = flags.epochs,
                      .shuffle = !flags.no_shuffle,
-                     .callbacks = {EpochLines()},
+                     .callbacks = {EpochLines(leaves_files)},
                      .accumulate_grad_batches = flags.accumulate,
                      .checkpoint_dir = flags.checkpoint_dir,
                      .checkpoint_every = flags.checkpoint_every,
@@ -116,7 +75,7 @@ FitOptions fit_options(const TrainFlags& flags, const Task& task) {
                      .metadata = task.checkpoint_metadata()};
   // Decoding images is the only reading that is slow enough to be worth a thread.
   if (io::data_kind(flags.data.path) == io::DataKind::images) options.num_workers = 1;
-  if (!flags.log.empty()) options.callbacks.emplace_back(callbacks::JsonLog(flags.log));
+  if (!flags.log.empty()) options.callbacks.emplace_back(Log(flags.log));
   return options;
 }
 
@@ -133,29 +92,43 @@ CompileReport full_step(const Model& model, PrepareOptions prepared, const io::D
   return fixed.summary().train.value();
 }
 
-/// Should the export fail, the training is not lost.
-void write_model(const Task& task, const Model& model, const std::string& path) {
-  const auto save_weights = [&](const std::string& file) {
-    save(model.network()->state_dict(), file, task.checkpoint_metadata());
-  };
-  if (!path.ends_with(".onnx")) return save_weights(path);
+struct Outcome {
+  FitResult result;
+  /// The checkpoint holds the weights as they are now.
+  bool checkpointed = false;
+};
+
+Outcome fit(const Model& model, const Datasets& sets, FitOptions options) {
+  const auto ending = std::make_shared<Ending>();
+  options.callbacks.emplace_back(ending);
   try {
-    task.export_onnx(path);
+    return {model.fit(sets.train, sets.eval ? DataSource(sets.eval) : DataSource(), options),
+            !options.checkpoint_dir.empty()};
   } catch (const Error& error) {
-    const std::string fallback = path + ".safetensors";
-    remark({error.what()});
-    save_weights(fallback);
-    throw Error(fmt::format("cannot write {}; the weights are in {}", path, fallback));
+    if (!ending->result()) throw;
+    complain(error.what());
+    return {*ending->result(), false};
   }
 }
 
-void write_report(const TrainFlags& flags, const CompileReport& step, const Curves& curves,
-                  const FitResult& result) {
-  std::string summary =
-      fmt::format("{} updates. Training: {}.", result.updates, describe(result.train));
-  if (!result.eval.empty()) summary += fmt::format(" Evaluation: {}.", describe(result.eval));
-  const std::string title = fmt::format("{} on {}", flags.model.name, flags.data.path);
-  LineFile(flags.report).write(html_report(title, summary, curves, step));
+void keep_weights(const TrainFlags& flags, const Task& task, const Model& model,
+                  const Outcome& outcome) {
+  const bool stopped = outcome.result.interrupted;
+  const bool has_folder = !flags.checkpoint_dir.empty();
+  // An unfinished run replaces --out only if it was given no other place.
+  const bool to_out = !flags.out.empty() && !(stopped && has_folder);
+  const bool kept = to_out ? write_model(task, model, flags.out) : outcome.checkpointed;
+  std::string whereabouts;
+  if (kept) {
+    whereabouts = to_out ? "; the weights so far are in " + flags.out
+                         : "; --resume goes on from the checkpoint";
+  } else if (to_out || has_folder) {
+    rescue_weights(task, model, flags.out);
+  } else {
+    whereabouts = "; without --checkpoint-dir or --out, nothing was saved";
+  }
+  if (stopped)
+    complain(fmt::format("stopped after {} updates{}", outcome.result.updates, whereabouts));
 }
 
 }  // namespace
@@ -171,8 +144,10 @@ void train(const TrainFlags& flags) {
   prepared.optimizer = make_optimizer(flags.model.name, flags.optimizer,
                                       total_updates(flags, sets.train->size(), task->batch_size()));
   prepared.amp_configs = amp_config(flags.amp);
+  prepared.build_strategy = make_strategy(flags.strategy);
   prepared.replicas = flags.replicas;
   model.prepare(prepared);
+  expect_room(flags.out, weight_count(model.network()) * std::int64_t{sizeof(float)});
 
   FitOptions options = fit_options(flags, *task);
   const auto curves = std::make_shared<Curves>();
@@ -180,21 +155,11 @@ void train(const TrainFlags& flags) {
   const StopOnSignal stop_on_signal(model);
   remark({fmt::format("{}: {} samples to train on, {} to evaluate on", flags.model.name,
                       sets.train->size(), sets.eval ? sets.eval->size() : 0)});
-  const FitResult result =
-      model.fit(sets.train, sets.eval ? DataSource(sets.eval) : DataSource(), options);
-
-  // An unfinished run replaces --out only if its weights would be lost otherwise.
-  const bool saves = !flags.out.empty() && (!result.interrupted || flags.checkpoint_dir.empty());
-  if (saves && is_first_rank()) write_model(*task, model, flags.out);
-  if (!flags.report.empty() && result.updates > 0) {
-    const CompileReport step = full_step(model, prepared, *sets.train, options.batch_size);
-    if (is_first_rank()) write_report(flags, step, *curves, result);
-  }
-  if (!result.interrupted || !is_first_rank()) return;
-  const std::string outcome = !flags.checkpoint_dir.empty() ? "--resume goes on from the checkpoint"
-                              : saves ? "the weights so far are in " + flags.out
-                                      : "without --checkpoint-dir or --out, nothing was saved";
-  throw Error(fmt::format("stopped after {} updates; {}", result.updates, outcome));
+  const Outcome outcome = fit(model, sets, options);
+  if (is_first_rank()) keep_weights(flags, *task, model, outcome);
+  if (flags.report.empty() || outcome.result.updates == 0) return;
+  const CompileReport step = full_step(model, prepared, *sets.train, options.batch_size);
+  if (is_first_rank()) write_report(flags, step, *curves, outcome.result);
 }
 
 }  // namespace oarlock::cli

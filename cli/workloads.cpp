@@ -1,6 +1,6 @@
 #include "workloads.h"
 
-#include "oarlock/error.h"
+#include <algorithm>
 
 namespace oarlock::cli {
 
@@ -20,13 +20,9 @@ const std::vector<Workload>& workloads() {
   return kWorkloads;
 }
 
-const Workload& workload_named(const std::string& name) {
-  std::string names;
-  for (const Workload& candidate : workloads()) {
-    if (candidate.name == name) return candidate;
-    names += (names.empty() ? "" : ", ") + candidate.name;
-  }
-  throw Error("there is no ready network called '" + name + "': choose from " + names);
+const Workload* find_workload(const std::string& name) {
+  const auto found = std::ranges::find(workloads(), name, &Workload::name);
+  return found == workloads().end() ? nullptr : &*found;
 }
 
 }  // namespace oarlock::cli

@@ -24,6 +24,7 @@ struct Workload {
 
 /// mlp, lenet, resnet18, mobilenetv2, gpt and gpt-dropout.
 const std::vector<Workload>& workloads();
-const Workload& workload_named(const std::string& name);
+/// Null for any other name, which is then that of a file.
+const Workload* find_workload(const std::string& name);
 
 }  // namespace oarlock::cli

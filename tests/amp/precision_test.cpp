@@ -158,7 +158,7 @@ TEST(MixedPrecision, LeavesTheFusionsTheirPatterns) {
 }
 
 std::int64_t training_arena(const std::string& name, Level level) {
-  const cli::Workload& workload = cli::workload_named(name);
+  const cli::Workload& workload = *cli::find_workload(name);
   const Program program;
   const ProgramGuard guard(program, Program());
   const Ints& shape = workload.batch_shape;

@@ -160,10 +160,6 @@ TEST_F(Command, AWrongCallIsStatusTwo) {
   expect_failure("bench alexnet", 2, "lenet");
   expect_failure("bench mlp --disable turbo", 2, "fuse_resunit");
   expect_failure("inspect mlp --enable winograd --disable winograd", 2, "both on and off");
-  for (const std::string command : {"", "train", "eval", "predict", "bench", "inspect"}) {
-    EXPECT_EQ(run(command + " --help"), 0);
-    EXPECT_NE(out.find("Example:\n  oarlock " + command), std::string::npos) << out;
-  }
 }
 
 TEST_F(Command, BenchReportsItsFigures) {

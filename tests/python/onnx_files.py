@@ -82,7 +82,7 @@ def node(op, inputs, outputs, name="", domain="", **attributes):
 def value_info(name, declared):
     """`declared` is a shape, with names for free sizes, or (shape, dtype)."""
     shape, dtype = declared if isinstance(declared, tuple) else (declared, "float32")
-    sizes = [field(2 if isinstance(size, str) else 1, size) for size in shape]
+    sizes = [field(2 if isinstance(size, str | bytes) else 1, size) for size in shape]
     return field(1, name) + field(2, field(1, field(1, TYPES[dtype]) + field(2, field(1, sizes))))
 
 
@@ -90,7 +90,8 @@ def graph(nodes, inputs=None, initializers=None, outputs="y"):
     declared = [value_info(name, kind) for name, kind in (inputs or {}).items()]
     stored = [tensor(value, name) for name, value in (initializers or {}).items()]
     # Wrong on purpose: what an output declares is only a hint.
-    results = [value_info(name, [77]) for name in outputs.split()]
+    names = outputs.split() if isinstance(outputs, str) else outputs
+    results = [value_info(name, [77]) for name in names]
     return Graph(field(1, nodes) + field(5, stored) + field(11, declared) + field(12, results))
 
 

@@ -64,6 +64,11 @@ def states_of(ids):
     return np.tanh(ENCODER["words"][ids] + ENCODER["places"][: len(ids)] + ENCODER["types"][0])
 
 
+def idx(array):
+    """The bytes of an IDX file of uint8."""
+    return bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.tobytes()
+
+
 def log_softmax(logits, axis=-1):
     shifted = logits - logits.max(axis, keepdims=True)
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))

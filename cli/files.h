@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace oarlock::cli {
+
+void expect_exists(const std::string& path);
+
+// These two refuse a path before the work that would be lost, and let an empty one pass. They try a
+// write, since permissions say nothing of a full disk, and little to root.
+/// An ordinary file of so many bytes, in a folder that exists.
+void expect_room(const std::string& path, std::int64_t bytes = 1);
+/// Such a file, or else a device or a pipe.
+void expect_writable(const std::string& path);
+
+/// A file is replaced only once all of the text is on the disk.
+void write_text(const std::string& path, const std::string& text);
+
+}  // namespace oarlock::cli

@@ -1,0 +1,57 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "figures.h"
+#include "oarlock/model.h"
+
+/// What follows a training run, apart from the report's curves.
+namespace oarlock::cli {
+
+/// The results: one line an epoch, on standard output.
+class EpochLines : public callbacks::Callback {
+ public:
+  /// A run that leaves no file stops once these lines cannot be written.
+  explicit EpochLines(bool leaves_files) : leaves_files_(leaves_files) {}
+  void on_epoch_begin(std::int64_t epoch, const Logs& logs) override;
+  void on_epoch_end(std::int64_t epoch, const Logs& logs) override;
+  void on_eval_end(const Logs& logs) override;
+
+ private:
+  void print(const std::string& evaluation) const;
+
+  bool leaves_files_;
+  Stopwatch watch_;
+  std::string training_;
+};
+
+/// A log that breaks off is a complaint, and not an error of `fit`.
+class Log : public callbacks::JsonLog {
+ public:
+  using JsonLog::JsonLog;
+  void on(callbacks::Event event, std::int64_t index, const Logs& logs) override;
+};
+
+/// Keeps the result of a run that ends in order, though `fit` could not write its checkpoint.
+class Ending : public callbacks::Callback {
+ public:
+  void on_eval_end(const Logs& logs) override { eval_ = logs; }
+  void on_train_end(const Logs& logs) override;
+  const std::optional<FitResult>& result() const { return result_; }
+
+ private:
+  Logs eval_;
+  std::optional<FitResult> result_;
+};
+
+/// While it lives, Ctrl-C and SIGTERM have the model save and stop. A second one ends the process.
+class StopOnSignal {
+ public:
+  explicit StopOnSignal(const Model& model);
+  ~StopOnSignal();
+  StopOnSignal(const StopOnSignal&) = delete;
+  StopOnSignal& operator=(const StopOnSignal&) = delete;
+};
+
+}  // namespace oarlock::cli

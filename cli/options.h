@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "commands.h"
+#include "oarlock/fine_tune.h"
+
+/// From flags to the library's objects.
+namespace oarlock::cli {
+
+/// Shows the tuner's notes.
+fine_tune::Tuner open_tuner(const ModelFlags& flags);
+/// That of the flags, or else the one that the model fixes, or else `usual`.
+std::int64_t batch_size_for(const fine_tune::Tuner& tuner, const ModelFlags& flags,
+                            std::int64_t usual);
+
+/// What the flags leave open is the model's own choice. A schedule spreads over `updates`.
+optimizer::Optimizer make_optimizer(const std::string& model, const OptimizerFlags& flags = {},
+                                    std::int64_t updates = 1);
+BuildStrategy make_strategy(const StrategyFlags& flags);
+/// Nothing without `--amp`.
+std::optional<amp::Config> amp_config(const AmpFlags& flags);
+std::optional<io::Normalization> scaling_of(const DataFlags& flags);
+
+}  // namespace oarlock::cli

@@ -1,0 +1,71 @@
+#include "outputs.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <functional>
+
+#include "console.h"
+#include "figures.h"
+#include "files.h"
+#include "oarlock/error.h"
+#include "report.h"
+
+namespace oarlock::cli {
+namespace {
+
+constexpr std::string_view kWeightsEnding = ".safetensors";
+
+bool succeeds(const std::function<void()>& write) {
+  try {
+    write();
+    return true;
+  } catch (const Error& error) {
+    complain(error.what());
+    return false;
+  }
+}
+
+bool saves_weights(const Task& task, const Model& model, const std::string& path) {
+  return succeeds([&] { save(model.network()->state_dict(), path, task.checkpoint_metadata()); });
+}
+
+/// A new, empty file; or "" if none can be made.
+std::string temporary_file() {
+  std::error_code error;
+  std::string path = std::filesystem::temp_directory_path(error) / "oarlock-XXXXXX";
+  path += kWeightsEnding;
+  const int descriptor = error ? -1 : mkstemps(path.data(), kWeightsEnding.size());
+  return descriptor >= 0 && close(descriptor) == 0 ? path : "";
+}
+
+}  // namespace
+
+bool write_model(const Task& task, const Model& model, const std::string& out) {
+  if (out.ends_with(kWeightsEnding)) return saves_weights(task, model, out);
+  return succeeds([&] { task.export_onnx(out); });
+}
+
+void rescue_weights(const Task& task, const Model& model, const std::string& out) {
+  std::string path = out + std::string(kWeightsEnding);
+  if (!out.ends_with(".onnx") || !saves_weights(task, model, path)) {
+    path = temporary_file();
+    if (path.empty() || !saves_weights(task, model, path)) {
+      unlink(path.c_str());
+      return complain("the weights could not be saved in the temporary folder either");
+    }
+  }
+  complain(fmt::format("the weights are in {}, for --weights", path));
+}
+
+void write_report(const TrainFlags& flags, const CompileReport& step, const Curves& curves,
+                  const FitResult& result) {
+  std::string summary =
+      fmt::format("{} updates. Training: {}.", result.updates, describe(result.train));
+  if (!result.eval.empty()) summary += fmt::format(" Evaluation: {}.", describe(result.eval));
+  const std::string title = fmt::format("{} on {}", flags.model.name, flags.data.path);
+  succeeds([&] { write_text(flags.report, html_report(title, summary, curves, step)); });
+}
+
+}  // namespace oarlock::cli
