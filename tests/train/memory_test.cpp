@@ -90,6 +90,21 @@ TEST(TooLarge, ATensorOrAParameterIsAnError) {
                       {"64.0 TiB of state", "'table', float32[16777216, 1048576]"}));
 }
 
+std::int64_t heap_bytes() {
+  const struct mallinfo2 heap = mallinfo2();
+  return static_cast<std::int64_t>(heap.uordblks + heap.hblkhd);
+}
+
+/// A sanitizer's allocator cannot be measured, and holds on to what is freed.
+class OnPlainHeap : public OutOfMemory {
+ protected:
+  void SetUp() override {
+    const std::int64_t before = heap_bytes();
+    const Tensor known({kMib}, uint8);
+    if (heap_bytes() < before + kMib) GTEST_SKIP() << "a sanitizer has replaced the allocator";
+  }
+};
+
 /// Leaves the process so much more memory, for as long as it lives.
 class Limit {
  public:
@@ -111,28 +126,28 @@ class Limit {
   rlimit before_{};
 };
 
-TEST_F(OutOfMemory, ReplicasAreCountedTogetherAndWhatFitsRuns) {
+TEST_F(OnPlainHeap, ReplicasAreCountedTogetherAndWhatFitsRuns) {
   const Variable loss = training_step();
   const CompiledProgram replicated = CompiledProgram(main).with_data_parallel(
       {.loss_name = loss.name(), .places = std::vector(4, CPUPlace(1))});
   executor.run(replicated, {{"x", random_tensor({4, 4}, 1)}}, {loss});
   const std::int64_t each = executor.compile(replicated, {{"x", {4, 512}}}, {loss}).arena_bytes;
   const StateDict before = state();
-  const auto step_with_share = [&](double share) {
-    const auto rows = static_cast<std::int64_t>(share * available_memory().bytes / each);
-    executor.run(replicated, {{"x", Tensor({4 * rows, 512})}}, {loss});
+  const auto step_with_arenas_of = [&](std::int64_t bytes) {
+    executor.run(replicated, {{"x", Tensor({4 * (bytes / each), 512})}}, {loss});
   };
   for (const auto& [resource, name] :
        {std::pair{RLIMIT_AS, "ulimit -v"}, {RLIMIT_DATA, "ulimit -d"}}) {
     const Limit limit(resource, 400 * kMib);
-    EXPECT_TRUE(refused([&] { step_with_share(0.5); }, {"of arena", name, "recompute"}));
+    EXPECT_TRUE(refused([&] { step_with_arenas_of(available_memory().bytes / 2); },
+                        {"of arena", name, "recompute"}));
     EXPECT_TRUE(same_state(state(), before));
   }
   const Limit limit(RLIMIT_DATA, 400 * kMib);
-  step_with_share(0.05);
+  step_with_arenas_of(40 * kMib);
 }
 
-TEST_F(OutOfMemory, AnArenaMayGrowIntoTheRoomOfTheOldOne) {
+TEST_F(OnPlainHeap, AnArenaMayGrowIntoTheRoomOfTheOldOne) {
   const Variable y = Pairs()(data("x", {-1, -1}));
   executor.run(startup);
   executor.run(main, {{"x", Tensor({200, 512})}}, {y});
@@ -140,22 +155,11 @@ TEST_F(OutOfMemory, AnArenaMayGrowIntoTheRoomOfTheOldOne) {
   EXPECT_EQ(executor.run(main, {{"x", Tensor({220, 512})}}, {y})[0].shape(), (Ints{220, 512}));
 }
 
-/// The heap in use at the start of a hundred thousand steps, and at their end.
-class LongRun : public checks::InProgram {
+/// Holds the heap in use at the start of a hundred thousand steps, and at their end.
+class LongRun : public OnPlainHeap {
  protected:
   static constexpr std::int64_t kWarmUp = 5'000;
   static constexpr std::int64_t kSteps = kWarmUp + 100'000;
-
-  void SetUp() override {
-    const std::int64_t before = heap_bytes();
-    const Tensor known({kMib}, uint8);
-    if (heap_bytes() < before + kMib) GTEST_SKIP() << "a sanitizer has replaced the allocator";
-  }
-
-  static std::int64_t heap_bytes() {
-    const struct mallinfo2 heap = mallinfo2();
-    return static_cast<std::int64_t>(heap.uordblks + heap.hblkhd);
-  }
 
   /// Mostly one of a few. The rare ones are more than the cache of plans holds.
   static std::int64_t batch_size(std::int64_t step) {

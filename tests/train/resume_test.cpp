@@ -189,6 +189,14 @@ TEST_F(Resume, ALogThatFailsIsToldOfOnceTheModelIsSaved) {
   EXPECT_EQ(load(folder + "/last.safetensors").at("@run.updates").item(), 44);
 }
 
+TEST_F(Resume, AnEvaluationTellsOfALogThatFailsAtOnce) {
+  const Model model = classifier(plain_network(), optimizer::SGD(0.1));
+  const EvaluateOptions full{.verbose = 0, .callbacks = {callbacks::JsonLog("/dev/full")}};
+  EXPECT_TRUE(refused([&] { model.evaluate(test, full); }, {"/dev/full", "No space left"}));
+  const EvaluateOptions absent{.verbose = 0, .callbacks = {callbacks::TensorBoard("/proc/logs")}};
+  EXPECT_TRUE(refused([&] { model.evaluate(test, absent); }, {"cannot write /proc/logs"}));
+}
+
 TEST_F(Resume, LoadNamesOrSkipsWhatDoesNotFit) {
   const Model source = classifier(plain_network(), optimizer::Momentum(0.1));
   source.fit(train, {}, {.batch_size = 8, .save_dir = folder, .verbose = 0});
