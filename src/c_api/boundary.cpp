@@ -67,6 +67,11 @@ void require(bool holds, const std::string& problem) {
   if (!holds) throw Refusal(OARLOCK_INVALID_ARGUMENT, problem);
 }
 
+std::int64_t count_or(std::int64_t count, std::int64_t usual, const char* name) {
+  require(count >= 0, fmt::format("{} cannot be {}", name, count));
+  return count > 0 ? count : usual;
+}
+
 void copy_options(const void* options, void* copy, std::size_t size) {
   std::uint64_t theirs = 0;
   std::memcpy(&theirs, options, sizeof theirs);

@@ -34,6 +34,9 @@ T*& cleared(T** result, const char* name) {
   return *given(result, name) = nullptr;
 }
 
+/// `usual` for 0. A negative count is refused.
+std::int64_t count_or(std::int64_t count, std::int64_t usual, const char* name);
+
 inline std::string text_of(const char* text) { return text == nullptr ? "" : text; }
 
 /// The caller's struct, which a later version of the header may have made longer.

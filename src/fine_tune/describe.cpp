@@ -2,6 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
+#include "fine_tune/inputs.h"
 #include "fine_tune/state.h"
 #include "oarlock/error.h"
 

@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/ints.h"
-#include "data/unicode.h"
+#include "fine_tune/inputs.h"
 #include "ir/builder.h"
 #include "ir/graph.h"
 #include "oarlock/nn/common.h"
@@ -23,10 +23,6 @@ using Source = onnx::Network::Source;
 
 bool is_one_of(const std::string& op, std::initializer_list<std::string_view> ops) {
   return std::ranges::find(ops, op) != ops.end();
-}
-
-bool mentions(const std::string& name, std::string_view word) {
-  return io::folded(name).find(word) != std::string::npos;
 }
 
 /// The op behind a value, past those that only hand it on.
@@ -317,18 +313,6 @@ Cut choose_cut(const onnx::Network& graph, const std::string& value, const Optio
 }
 
 }  // namespace
-
-Variables declare(const std::vector<InputSpec>& inputs) {
-  Variables feeds;
-  for (const InputSpec& input : inputs) feeds.push_back(data(input.name, input.shape, input.dtype));
-  return feeds;
-}
-
-io::TokenField field_of(const std::string& input) {
-  if (mentions(input, "mask")) return io::TokenField::attention_mask;
-  const bool types = mentions(input, "type") || mentions(input, "segment");
-  return types ? io::TokenField::token_type_ids : io::TokenField::input_ids;
-}
 
 std::string activation_of(const onnx::Network& graph, const std::string& value) {
   return split_activation(graph, value).op;

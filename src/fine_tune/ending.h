@@ -26,10 +26,4 @@ std::string activation_of(const onnx::Network& graph, const std::string& value);
 Ending make_ending(const onnx::Network& graph, const Options& options,
                    std::vector<std::string>& notes);
 
-/// Feeds of the current program.
-Variables declare(const std::vector<InputSpec>& inputs);
-
-/// What a model's input of this name takes of a tokenizer.
-io::TokenField field_of(const std::string& input);
-
 }  // namespace oarlock::fine_tune

@@ -1,9 +1,8 @@
-// Loads, freezes and exports, with the metadata that travels along.
+// Loads and exports, with the metadata that travels along.
 
 #include <algorithm>
 #include <array>
 #include <charconv>
-#include <regex>
 #include <utility>
 
 #include "base/error.h"
@@ -151,46 +150,7 @@ void name_outputs(const std::vector<std::string>& own, TunerState& tuner) {
   tuner.output_names = whole ? loaded : std::vector{tuner.trained_output};
 }
 
-std::regex parse_pattern(const std::string& pattern) {
-  try {
-    return std::regex(pattern);
-  } catch (const std::regex_error& error) {
-    fail("'{}' is no regular expression: {}", pattern, error.what());
-  }
-}
-
-/// `names` also count as a match. Returns whether it matched any statistics.
-bool freeze_matching(const nn::Layer& network, const std::string& pattern,
-                     std::vector<std::string> names) {
-  const std::regex expression = parse_pattern(pattern);
-  const auto matches = [&](const std::string& name) { return std::regex_match(name, expression); };
-  const NamedParameters state = network.named_state();
-  const nn::NamedLayers layers = network.named_sublayers();
-  bool statistics = false;
-  for (const auto& [name, parameter] : state) {
-    names.push_back(name);
-    if (!matches(name)) continue;
-    parameter.attr().trainable = false;
-    if (parameter.is_weight()) continue;
-    statistics = true;
-    const std::string owner = name.substr(0, name.rfind('.'));
-    for (const auto& [path, layer] : layers) {
-      if (path == owner) layer->eval();
-    }
-  }
-  if (state.empty()) fail("the network has no weights to freeze");
-  if (std::ranges::none_of(names, matches)) {
-    fail("cannot freeze: '{}' matches no whole name, of '{}' to '{}'", pattern, state.front().first,
-         state.back().first);
-  }
-  return statistics;
-}
-
 }  // namespace
-
-void freeze(const nn::Layer& network, const std::string& pattern) {
-  freeze_matching(network, pattern, {});
-}
 
 Metadata export_metadata(const std::string& loss, const io::Schema& schema) {
   return with_prefix({{"loss", loss}, {"schema", schema.to_text()}});
@@ -236,14 +196,6 @@ const std::string& Tuner::loss() const { return state_->options.loss; }
 const std::string& Tuner::activation() const { return state_->ending.activation; }
 const std::optional<io::Schema>& Tuner::schema() const { return state_->schema; }
 std::vector<std::string> Tuner::take_notes() const { return std::exchange(state_->notes, {}); }
-
-void Tuner::freeze(const std::string& pattern) const {
-  std::vector<std::string> others = original().constant_names();
-  for (const auto& entry : original().named_state()) others.push_back(entry.first);
-  if (freeze_matching(*network(), pattern, others) && state_->options.update_statistics) {
-    state_->notes.emplace_back("batch norm updates its statistics, in frozen layers too");
-  }
-}
 
 PrepareOptions Tuner::preparation(const optimizer::Optimizer& optimizer) const {
   PrepareOptions options = fine_tune::preparation(loss(), state_->ending.class_axis);

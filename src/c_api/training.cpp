@@ -1,0 +1,107 @@
+// Trains and evaluates a model.
+
+#include <cmath>
+
+#include "base/error.h"
+#include "base/ints.h"
+#include "c_api/handles.h"
+
+namespace ol = oarlock;
+using namespace oarlock::c_api;
+
+namespace {
+
+const ol::io::DatasetPtr& labelled(const oarlock_model& model, const oarlock_data* data) {
+  const ol::io::DatasetPtr& samples = given(data, "data")->samples;
+  if (samples->size() == 0) ol::fail("the data has no samples");
+  const std::size_t inputs = model.tuner.inputs().size();
+  if (const std::size_t fields = samples->sample(0).size(); fields != inputs + 1) {
+    ol::fail("the model needs {} input(s) and the labels, but the data has {} tensor(s)", inputs,
+             fields);
+  }
+  return samples;
+}
+
+double accuracy_in(const ol::Logs& logs) {
+  return logs.contains("accuracy") ? logs.at("accuracy") : NAN;
+}
+
+class Progress : public ol::callbacks::Callback {
+ public:
+  explicit Progress(const oarlock_fit_options& options) : options_(options) {}
+
+  void on_train_batch_end(std::int64_t, const ol::Logs&) override {
+    latest_ = run().update.value_or(latest_);
+    report(NAN, NAN);
+  }
+  void on_eval_end(const ol::Logs& logs) override { report(logs.at("loss"), accuracy_in(logs)); }
+
+ private:
+  void report(double eval_loss, double eval_accuracy) const {
+    const oarlock_progress progress{
+        sizeof progress, run().epoch + 1,       run().updates, run().epochs * run().steps,
+        latest_.loss,    latest_.learning_rate, eval_loss,     eval_accuracy};
+    if (options_.progress(&progress, options_.context) != 0) model().save_and_stop();
+  }
+
+  oarlock_fit_options options_;
+  ol::callbacks::Run::Update latest_{NAN, NAN};
+};
+
+void fit(oarlock_model& model, const oarlock_data* data, const oarlock_fit_options& options) {
+  ol::FitOptions fitting{
+      .batch_size = batch_size_or_usual(model, options.batch_size),
+      .epochs = count_or(options.epochs, 1, "epochs"),
+      .verbose = 0,
+      .checkpoint_dir = text_of(options.checkpoint_dir),
+      .checkpoint_every = count_or(options.checkpoint_every, 0, "checkpoint_every"),
+      .resume = options.resume != 0};
+  if (!fitting.checkpoint_dir.empty()) fitting.metadata = model.tuner.checkpoint_metadata();
+  if (options.progress != nullptr) fitting.callbacks.emplace_back(Progress(options));
+  const ol::io::DataLoader batches(
+      labelled(model, data),
+      {.batch_size = fitting.batch_size, .shuffle = options.no_shuffle == 0, .seed = model.seed});
+  const ol::DataSource held_out = options.eval_data == nullptr
+                                      ? ol::DataSource()
+                                      : ol::DataSource(labelled(model, options.eval_data));
+  model.predictor.reset();
+  const ol::FitResult result = model.model.fit(batches, held_out, fitting);
+  if (result.interrupted) {
+    throw Refusal(OARLOCK_CANCELLED, fmt::format("cancelled after {} updates", result.updates));
+  }
+}
+
+}  // namespace
+
+oarlock_status* oarlock_model_step(oarlock_model* model, const oarlock_data* batch, double* loss) {
+  return with_model(model, [&] {
+    const ol::io::Dataset& samples = *labelled(*model, batch);
+    const ol::io::Fields fields = samples.batch(ol::iota(samples.size()));
+    model->predictor.reset();
+    const double before =
+        model->model.train_batch({fields.begin(), fields.end() - 1}, {fields.back()})
+            .losses.front();
+    if (loss != nullptr) *loss = before;
+    if (!std::isfinite(before)) ol::fail("the loss is not finite; check the data and the rate");
+  });
+}
+
+oarlock_status* oarlock_model_fit(oarlock_model* model, const oarlock_data* data,
+                                  const oarlock_fit_options* options) {
+  return with_model(model, [&] { fit(*model, data, options_of(options)); });
+}
+
+void oarlock_model_cancel(oarlock_model* model) {
+  if (model != nullptr) model->model.save_and_stop();
+}
+
+oarlock_status* oarlock_model_evaluate(oarlock_model* model, const oarlock_data* data,
+                                       int64_t batch_size, double* loss, double* accuracy) {
+  return with_model(model, [&] {
+    const ol::Logs logs = model->model.evaluate(
+        labelled(*model, data),
+        {.batch_size = batch_size_or_usual(*model, batch_size), .verbose = 0});
+    if (loss != nullptr) *loss = logs.at("loss");
+    if (accuracy != nullptr) *accuracy = accuracy_in(logs);
+  });
+}

@@ -1,0 +1,99 @@
+#include "fine_tune/fitted.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "base/ints.h"
+#include "fine_tune/inputs.h"
+
+namespace oarlock::fine_tune {
+namespace {
+
+Tensor to_channels_last(const Tensor& images) {
+  const Ints& shape = images.shape();
+  Tensor result = Tensor::uninitialized({shape[0], shape[2], shape[3], shape[1]}, float32);
+  const std::int64_t pixels = shape[2] * shape[3];
+  const auto in = images.span<const float>();
+  const auto out = result.span<float>();
+  for (std::int64_t i = 0; i < images.size(); ++i) {
+    const std::int64_t plane = i / pixels;
+    out[(plane / shape[1] * pixels + i % pixels) * shape[1] + plane % shape[1]] = in[i];
+  }
+  return result;
+}
+
+/// For a model that takes the pixels as they are stored, and scales them itself.
+Tensor to_bytes(const Tensor& images) {
+  Tensor result = Tensor::uninitialized(images.shape(), uint8);
+  std::ranges::transform(images.span<const float>(), result.span<std::uint8_t>().begin(),
+                         [](float x) {
+                           if (!(x >= 0 && x <= 1.001F))
+                             fail("the model takes uint8 pixels, so they cannot be scaled");
+                           return static_cast<std::uint8_t>(std::lround(x * 255));
+                         });
+  return result;
+}
+
+/// Images may be flat for the model, and a lone channel may have no axis.
+Tensor fitted(Tensor field, const InputSpec& input) {
+  const Ints given = field.shape();
+  const auto rank = std::ssize(input.shape);
+  if (rank == 2 && given.size() == 4) {
+    field = field.reshaped({given[0], given[1] * given[2] * given[3]});
+  } else if (rank == std::ssize(given) + 1 && (input.shape[1] == 1 || input.shape.back() == 1)) {
+    Ints shape = given;
+    shape.insert(input.shape[1] == 1 ? shape.begin() + 1 : shape.end(), 1);
+    field = field.reshaped(shape);
+  } else if (rank > 0 && rank == std::ssize(given) - 1 && given[1] == 1) {
+    Ints shape = given;
+    shape.erase(shape.begin() + 1);
+    field = field.reshaped(shape);
+  }
+  bool fits = rank == std::ssize(field.shape());
+  for (std::int64_t axis = 1; fits && axis < rank; ++axis) {
+    const Dim& size = input.shape[axis];
+    fits = !size.is_known() || size == -1 || size == field.shape()[axis];
+  }
+  if (!fits) {
+    fail("the input '{}' is {}, but a sample is {}", input.name, to_string(input.shape),
+         to_string(Ints(given.begin() + 1, given.end())));
+  }
+  try {
+    return field.dtype() == input.dtype ? field : field.converted(input.dtype);
+  } catch (const Error& error) {
+    fail("the input '{}': {}", input.name, error.what());
+  }
+}
+
+class Fitted : public io::Dataset {
+ public:
+  Fitted(io::DatasetPtr data, std::vector<InputSpec> inputs, bool images)
+      : data_(std::move(data)),
+        inputs_(std::move(inputs)),
+        transposes_(images && has_channels_last(inputs_.front().shape)),
+        unscales_(images && inputs_.front().dtype == uint8) {}
+  std::int64_t size() const override { return data_->size(); }
+
+  io::Fields batch(const Ints& indices) const override {
+    io::Fields fields = data_->batch(indices);
+    if (transposes_) fields[0] = to_channels_last(fields[0]);
+    if (unscales_) fields[0] = to_bytes(fields[0]);
+    for (std::size_t i = 0; i < inputs_.size(); ++i) fields[i] = fitted(fields[i], inputs_[i]);
+    return fields;
+  }
+
+ private:
+  io::DatasetPtr data_;
+  std::vector<InputSpec> inputs_;
+  bool transposes_;
+  bool unscales_;
+};
+
+}  // namespace
+
+io::DatasetPtr fitted_to(const std::vector<InputSpec>& inputs, io::DatasetPtr data, bool images) {
+  return std::make_shared<Fitted>(std::move(data), inputs, images);
+}
+
+}  // namespace oarlock::fine_tune

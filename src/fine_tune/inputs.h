@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "oarlock/input_spec.h"
+#include "oarlock/io/text.h"
+#include "oarlock/variable.h"
+
+/// What the names and shapes of a model's inputs say.
+namespace oarlock::fine_tune {
+
+std::vector<std::string> names_of(const std::vector<InputSpec>& inputs);
+
+/// In any letter case.
+bool mentions(const std::string& name, std::string_view word);
+
+std::optional<std::int64_t> fixed_size(const Dim& size);
+
+bool has_channels_last(const Shape& shape);
+
+/// Feeds of the current program.
+Variables declare(const std::vector<InputSpec>& inputs);
+
+/// What a model's input of this name takes of a tokenizer.
+io::TokenField field_of(const std::string& input);
+
+}  // namespace oarlock::fine_tune
