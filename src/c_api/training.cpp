@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/ints.h"
 #include "c_api/handles.h"
+#include "fine_tune/labels.h"
 
 namespace ol = oarlock;
 using namespace oarlock::c_api;
@@ -19,6 +20,7 @@ const ol::io::DatasetPtr& labelled(const oarlock_model& model, const oarlock_dat
     ol::fail("the model needs {} input(s) and the labels, but the data has {} tensor(s)", inputs,
              fields);
   }
+  ol::fine_tune::expect_probabilities(model.tuner.loss(), *samples);
   return samples;
 }
 

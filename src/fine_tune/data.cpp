@@ -6,6 +6,7 @@
 #include "data/unicode.h"
 #include "fine_tune/fitted.h"
 #include "fine_tune/inputs.h"
+#include "fine_tune/labels.h"
 #include "fine_tune/state.h"
 #include "oarlock/io/npy.h"
 
@@ -83,13 +84,36 @@ void apply_schema(const TunerState& tuner, DataKind kind, io::DataOptions& optio
   if (!options.inputs.empty()) options.schema->columns = options.inputs;
 }
 
-void set_up_arrays(const std::string& path, const std::vector<InputSpec>& inputs,
-                   io::DataOptions& options) {
-  if (options.inputs.empty()) options.inputs = names_of(inputs);
-  if (options.schema && options.label.empty() && path.ends_with(".npz") &&
-      std::ranges::count(io::npz_names(path), options.schema->label) > 0) {
+/// Finds the labels of an .npz that does not call them `label`. Refuses one whose arrays cannot be
+/// matched with the inputs.
+void match_arrays(const std::string& path, io::DataOptions& options,
+                  std::vector<std::string>& notes) {
+  const std::vector<std::string> arrays = io::npz_names(path);
+  const auto has = [&](const std::string& name) { return std::ranges::count(arrays, name) > 0; };
+  if (options.label.empty() && options.schema && has(options.schema->label)) {
     options.label = options.schema->label;
   }
+  const bool labelled = options.labels != io::Labels::none;
+  const bool has_label = has(options.label.empty() ? "label" : options.label);
+  if (!std::ranges::all_of(options.inputs, has)) {
+    const bool lone_input = options.inputs.size() == 1 && arrays.size() == (has_label ? 2U : 1U);
+    if (lone_input) return;
+    fail("{} has the arrays {}, but the inputs are {}: name the arrays of the inputs (--columns){}",
+         path, io::listed(arrays), io::listed(options.inputs),
+         labelled && !has_label ? " and of the labels (--label)" : "");
+  }
+  if (!labelled || has_label || !options.label.empty()) return;
+  std::vector<std::string> others = arrays;
+  for (const std::string& input : options.inputs) std::erase(others, input);
+  if (others.size() != 1) return;
+  options.label = others.front();
+  notes.push_back(fmt::format("the labels are the array {}", io::listed(others)));
+}
+
+void set_up_arrays(const std::string& path, const std::vector<InputSpec>& inputs,
+                   io::DataOptions& options, std::vector<std::string>& notes) {
+  if (options.inputs.empty()) options.inputs = names_of(inputs);
+  if (path.ends_with(".npz")) match_arrays(path, options, notes);
   const bool scaled = options.scaling || (options.schema && !options.schema->image_shape.empty());
   options.as_images |= scaled && inputs.front().shape.size() > 2;
 }
@@ -166,14 +190,14 @@ io::Data Tuner::open_data(const std::string& path, io::DataOptions options) cons
   if (state_->options.tokenizer && kind != DataKind::arrays) options.text = text_options(*state_);
   expect_kind(path, kind, inputs(), options.text.has_value());
   apply_schema(*state_, kind, options);
-  if (kind == DataKind::arrays) set_up_arrays(path, inputs(), options);
+  std::vector<std::string> notes;
+  if (kind == DataKind::arrays) set_up_arrays(path, inputs(), options, notes);
   if (kind == DataKind::text && !options.text) {
     const auto fixed = fixed_size(inputs()[0].shape[1]);
     options.text_length = fixed ? *fixed : usable_length(options.text_length);
   }
 
   io::Data data = io::open_data(path, options);
-  std::vector<std::string> notes;
   if (options.standardize && same_scaling(data.schema.scaling, {})) {
     notes.emplace_back("it is not standardised, since the model was trained without scaling");
   }
@@ -194,6 +218,7 @@ io::Data Tuner::open_data(const std::string& path, io::DataOptions options) cons
     }
     const io::Fields first = data.dataset->batch({0});
     if (labelled) check_labels(*state_, first.back(), data);
+    if (labelled && kind == DataKind::arrays) expect_probabilities(loss(), *data.dataset);
   } catch (const Error& error) {
     fail("{}: {}", path, error.what());
   }

@@ -38,8 +38,12 @@ bool freeze_matching(const nn::Layer& network, const std::string& pattern,
   }
   if (state.empty()) fail("the network has no weights to freeze");
   if (std::ranges::none_of(names, matches)) {
-    fail("cannot freeze: '{}' matches no whole name, of '{}' to '{}'", pattern, state.front().first,
-         state.back().first);
+    const bool starts_one = std::ranges::any_of(names, [&](const std::string& name) {
+      return std::regex_search(name, expression, std::regex_constants::match_continuous);
+    });
+    fail("cannot freeze: '{}' matches no whole name, of '{}' to '{}'{}", pattern,
+         state.front().first, state.back().first,
+         starts_one ? "; for those that start so, add .* to it" : "");
   }
   return statistics;
 }

@@ -35,16 +35,17 @@ bool is_one_row(const Variable& scores) {
   return scores.rank() > 2 && std::count(shape.begin() + 1, shape.end(), 1) == scores.rank() - 2;
 }
 
+std::string per_sample(Shape shape) {
+  if (!shape.empty()) shape.front() = "N";
+  return to_string(shape);
+}
+
 [[noreturn]] void refuse_labels(const Variable& scores, const Variable& labels) {
   const char* advice =
       labels.rank() == 1 && scores.rank() > 2
           ? "for one label a sample, pool the output (--pool mean or --pool first)"
           : "class numbers must be integers in the output's shape without its classes, which are "
-            "on the last axis or on axis 1";
-  const auto per_sample = [](Shape shape) {
-    if (!shape.empty()) shape.front() = "N";
-    return to_string(shape);
-  };
+            "on the last axis or on axis 1; to predict amounts, choose the loss mse";
   fail("the output is {}, but the labels are {}{}: {}", per_sample(scores.shape()),
        to_string(labels.dtype()), per_sample(labels.shape()), advice);
 }
@@ -72,8 +73,8 @@ nn::Lambda with_label_like_output(const nn::AnyLayer& loss) {
             };
             const bool flat = output.rank() == 2 || label.rank() == 2;
             if (!flat && !may_match(without_ones(output.shape()), without_ones(label.shape()))) {
-              fail("the output is {}, but the labels are {}", to_string(output.shape()),
-                   to_string(label.shape()));
+              fail("the output is {}, but the labels are {}", per_sample(output.shape()),
+                   per_sample(label.shape()));
             }
             return loss(output, reshape(cast(label, output.dtype()), output.shape()));
           }};

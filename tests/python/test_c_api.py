@@ -129,6 +129,14 @@ def test_a_step_is_gradient_descent_and_prediction_follows_it(tmp_path):
     api.library.oarlock_data_free(data)
 
 
+def test_amounts_need_the_loss_mse(tmp_path):
+    path, data = tiny.classifier(tmp_path, "Identity"), api.data(X, X[:, :3].copy())
+    with pytest.raises(Refused, match="choose the loss mse"):
+        api.step(api.load(path), data)
+    wanted = ((tiny.logits_of(X) - X[:, :3]) ** 2).mean()
+    assert_allclose(api.step(api.load(path, loss=b"mse"), data), wanted, rtol=1e-5)
+
+
 def test_a_checkpoint_holds_the_optimizer(tmp_path):
     path, data = tiny.classifier(tmp_path), api.data(X, LABEL)
     first, second = api.load(path, classes=4), api.load(path, classes=4, seed=1)

@@ -264,7 +264,8 @@ def test_inspect_and_bench(cli, tmp_path, texts):
         ("--classes 2", "the labels have 3 classes, but the model has 2"),
         ("--output nowhere", "no value 'nowhere'"),
         ("--pool mean", "nothing to pool"),
-        ("--freeze w", "matches no whole name"),
+        ("--freeze w", "start so, add .* to it"),
+        ("--freeze 1", "matches no whole name, of "),
         ("--label y", "'y'"),
         ("--standardize", "only a table"),
         ("--eval-data wide.npz", "but a sample is [5]"),
@@ -274,6 +275,39 @@ def test_bad_input_is_named_before_training(cli, tmp_path, rows, flags, words):
     np.savez(tmp_path / "wide.npz", x=np.ones((2, 5)), label=[0, 1])
     assert words in cli(f"train model.onnx --data data.npz {flags} --log log", status=1)
     assert not (tmp_path / "log").exists()
+
+
+def test_the_one_array_that_is_no_input_holds_the_labels(cli, tmp_path, rows):
+    x, label = rows
+    np.savez(tmp_path / "named.npz", truth=label, x=x)
+    loss = cli.json("eval model.onnx --data named.npz")["loss"]
+    assert_allclose(loss, cross_entropy(logits_of(x), label), rtol=1e-5)
+    np.savez(tmp_path / "two.npz", truth=label, guess=label, x=x)
+    assert "no array 'label'" in cli("eval model.onnx --data two.npz", status=1)
+    np.savez(tmp_path / "other.npz", a=label, b=x)
+    assert "(--columns) and of the labels (--label)" in cli("eval model.onnx --data other.npz", 1)
+    assert cli.json("eval model.onnx --data other.npz --label a")["loss"] == loss
+
+
+@pytest.mark.parametrize(("loss", "width"), [("", 3), ("", 2), ("--loss bce", 3)])
+def test_amounts_are_not_taken_for_probabilities(cli, tmp_path, rows, loss, width):
+    x, _ = rows
+    tiny.classifier(tmp_path, "Identity")
+    np.savez(tmp_path / "data.npz", x=x, label=x[:, :width])
+    assert "choose the loss mse" in cli(f"train model.onnx --data data.npz {loss}", status=1)
+
+
+def test_a_regression_and_soft_labels(cli, tmp_path, rows):
+    x, _ = rows
+    tiny.classifier(tmp_path, "Identity")
+    np.savez(tmp_path / "data.npz", x=x, label=x[:, :3])
+    cli("train model.onnx --data data.npz --loss mse --lr 0 --out tuned.onnx")
+    loss = cli.json("eval tuned.onnx --data data.npz")["loss"]
+    assert_allclose(loss, ((logits_of(x) - x[:, :3]) ** 2).mean(), rtol=1e-5)
+    soft = np.exp(log_softmax(x[:, :3]))
+    np.savez(tmp_path / "data.npz", x=x, label=soft)
+    loss = cli.json("eval model.onnx --data data.npz")["loss"]
+    assert_allclose(loss, -(soft * log_softmax(logits_of(x))).sum(1).mean(), rtol=1e-5)
 
 
 def test_the_tuner_in_python(cli, tmp_path, texts):
