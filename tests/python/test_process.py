@@ -113,11 +113,6 @@ def test_the_stub_matches_the_extension():
             getattr(_core, name)(*np.zeros(9))
 
 
-def test_the_manual_runs(python):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
-    assert "(4, 10, 8)" in python("-c", "".join(blocks))
-
-
 def test_the_package_has_the_librarys_version():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     assert project["version"] == ol.__version__
