@@ -1,15 +1,16 @@
 """A released name must keep working, so nothing becomes public, or goes, by accident."""
 
 import importlib
-import pkgutil
 from pathlib import Path
 
 import pytest
 
 import oarlock as ol
 
-FOUND = [found.name for found in pkgutil.walk_packages(ol.__path__, "oarlock.")]
-MODULES = ["oarlock", *(name for name in FOUND if "._" not in name)]
+PACKAGE = Path(ol.__file__).parent
+SOURCES = [path.relative_to(PACKAGE.parent).with_suffix("") for path in PACKAGE.rglob("*.py")]
+FOUND = [".".join(path.parts).removesuffix(".__init__") for path in SOURCES]
+MODULES = sorted(name for name in FOUND if "._" not in name)
 
 
 @pytest.mark.parametrize("name", MODULES)
