@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <filesystem>
 
 #include "base/error.h"
@@ -96,6 +97,11 @@ Fields read_arrays(const std::string& path, const DataOptions& options,
 Tensor as_labels(const Tensor& labels, Labels kind, std::int64_t& classes) {
   if (kind != Labels::classes) return labels.converted(float32);
   if (is_floating(labels.dtype()) && labels.size() != labels.shape()[0]) return labels;
+  for (std::int64_t i = 0; is_floating(labels.dtype()) && i < labels.size(); ++i) {
+    if (const double label = labels.at(i); label != std::floor(label)) {
+      fail("the label {:g} is not a class; to predict amounts, choose the loss mse", label);
+    }
+  }
   const Tensor whole = labels.converted(int64);
   for (const std::int64_t label : whole.span<std::int64_t>()) {
     classes = std::max(classes, checked_add(label, 1));

@@ -289,7 +289,7 @@ def test_the_one_array_that_is_no_input_holds_the_labels(cli, tmp_path, rows):
     assert cli.json("eval model.onnx --data other.npz --label a")["loss"] == loss
 
 
-@pytest.mark.parametrize(("loss", "width"), [("", 3), ("", 2), ("--loss bce", 3)])
+@pytest.mark.parametrize(("loss", "width"), [("", 3), ("", 2), ("", 1), ("--loss bce", 3)])
 def test_amounts_are_not_taken_for_probabilities(cli, tmp_path, rows, loss, width):
     x, _ = rows
     tiny.classifier(tmp_path, "Identity")
