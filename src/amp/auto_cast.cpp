@@ -172,7 +172,7 @@ void auto_cast(const Program& program, const Config& config) {
   if (config.level == Level::O0) return;
   Graph& graph = ir::Access::graph(program);
   const std::lock_guard lock(graph.mutex);
-  ir::unfuse(graph, [](const Node&) { return true; });
+  ir::unfuse_all(graph);
   AutoCast(graph, config).run();
 }
 

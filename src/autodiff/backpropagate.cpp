@@ -40,9 +40,11 @@ Variable lookup(const Gradients& gradients, ValueId value) {
 }
 
 // A decomposition that reads the mode, instead of handing it on, cannot follow clone(for_test).
-void mark_if_mode_is_lost(Graph& graph, const Node& node, ir::NodeId first) {
-  if (!node.attrs.flag("training") || node.attrs.flag("fixed_mode") || node.attrs.has("rate"))
-    return;
+bool decomposition_loses_mode(const Node& node) {
+  return node.attrs.flag("training") && !node.attrs.flag("fixed_mode") && !node.attrs.has("rate");
+}
+
+void mark_training_only(Graph& graph, ir::NodeId first) {
   for (const ir::NodeId id : nodes_from(graph, first))
     graph.nodes[id].attrs.set({"training_only", true});
 }
@@ -68,7 +70,7 @@ Variables differentiate_decomposition(Graph& graph, const Node& node, const ir::
   }
   const Gradients gradients = backpropagate(graph, inner);
   for (const ir::NodeId id : nodes_from(graph, first)) graph.nodes[id].origin = node.serial;
-  mark_if_mode_is_lost(graph, node, first);
+  if (decomposition_loses_mode(node)) mark_training_only(graph, first);
 
   Variables result;
   for (const Variable& input : call.in) result.push_back(lookup(gradients, Access::id(input)));
@@ -84,10 +86,7 @@ Variables input_gradients(Graph& graph, const Node& node, const ir::Backward& op
   const ir::NodeId first = graph.node_count();
   Variables result = rule_applies ? node.op->gradient(op) : Variables();
   if (result.empty()) result = differentiate_decomposition(graph, node, op);
-  if (node.attrs.flag("training_only")) {
-    for (const ir::NodeId id : nodes_from(graph, first))
-      graph.nodes[id].attrs.set({"training_only", true});
-  }
+  if (node.attrs.flag("training_only")) mark_training_only(graph, first);
   result.resize(node.inputs.size());
   for (std::size_t i = 0; i < result.size(); ++i) {
     if (!op.wanted[i]) result[i] = {};

@@ -4,8 +4,8 @@
 #include <map>
 
 #include "autodiff/backpropagate.h"
-#include "base/error.h"
 #include "ir/builder.h"
+#include "ir/duplicate.h"
 #include "ir/edit.h"
 #include "ir/slot.h"
 #include "ir/substitute.h"
@@ -21,29 +21,14 @@ using ir::Node;
 using ir::ValueId;
 using ir::ValueIds;
 
-// A fusion may compute a value again, under another id. The gradient by that value has to count
-// the readers of the copy.
-void read_originals(Graph& graph) {
-  for (Node& node : graph.nodes) {
-    for (ValueId& input : node.inputs) {
-      const ir::Attrs& attrs = graph.producer(input)->attrs;
-      if (!attrs.has("copy_and_original")) continue;
-      const Ints pair = attrs.ints("copy_and_original");
-      const auto original = static_cast<ValueId>(pair[1]);
-      if (input == pair[0] && graph.producer(original) != nullptr) input = original;
-    }
-  }
-  ir::normalize(graph);
-}
-
 // One call of `append_backward` or `gradients`.
 class Differentiation {
  public:
   Differentiation(Graph& graph, const Variables& no_grad)
       : graph_(graph), lock_(graph.mutex), scope_(graph, Role::backward) {
-    ir::unfuse(graph, [](const Node&) { return true; });
+    ir::unfuse_all(graph);
     ir::undo_substitutions(graph);
-    read_originals(graph);
+    ir::read_originals(graph);
     first_node_ = graph.node_count();
     first_value_ = graph.value_count();
     problem_.nodes = autodiff::nodes_from(graph, 0);

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/error.h"
 #include "comm/group.h"
 
 namespace oarlock::comm {

@@ -20,7 +20,7 @@ using ir::Node;
 
 ir::GraphPtr unfused_clone(const Graph& graph) {
   ir::GraphPtr copy = graph.clone();
-  ir::unfuse(*copy, [](const Node&) { return true; });
+  ir::unfuse_all(*copy);
   return copy;
 }
 

@@ -6,7 +6,6 @@
 #include "ir/builder.h"
 #include "oarlock/nn/functional.h"
 #include "oarlock/ops.h"
-#include "ops/movement.h"
 #include "ops/random.h"
 #include "ops/source.h"
 

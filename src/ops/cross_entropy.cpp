@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "base/error.h"
 #include "ir/builder.h"
 #include "oarlock/nn/functional.h"
 #include "oarlock/ops.h"

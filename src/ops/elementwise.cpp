@@ -109,11 +109,11 @@ Variables choice_gradient(const Backward& op, const Variable& first_loses,
 }
 
 Variables maximum_gradient(const Backward& op) {
-  return choice_gradient(op, op.in[0]<op.in[1], op.in[0]> op.in[1]);
+  return choice_gradient(op, less_than(op.in[0], op.in[1]), greater_than(op.in[0], op.in[1]));
 }
 
 Variables minimum_gradient(const Backward& op) {
-  return choice_gradient(op, op.in[0] > op.in[1], op.in[0] < op.in[1]);
+  return choice_gradient(op, greater_than(op.in[0], op.in[1]), less_than(op.in[0], op.in[1]));
 }
 
 Variables where_gradient(const Backward& op) {

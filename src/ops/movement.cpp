@@ -190,8 +190,8 @@ const ir::OpDef kPad{
     .infer = [](Inference& op) -> Types {
       const Shape& shape = target_shape(op);
       require_inside(op, op.shape(0), shape);
-      Tensor::full({}, op.attrs.number("value"),
-                   op.in[0].dtype);  // refuses what the dtype cannot hold
+      // Refuses a value that the dtype cannot hold.
+      Tensor::full({}, op.attrs.number("value"), op.in[0].dtype);
       return {{op.in[0].dtype, shape}};
     },
     .gradient = [](const Backward& op) -> Variables {

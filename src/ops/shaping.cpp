@@ -5,7 +5,6 @@
 #include "base/ints.h"
 #include "ir/builder.h"
 #include "oarlock/ops.h"
-#include "ops/elementwise.h"
 #include "ops/movement.h"
 
 namespace oarlock {

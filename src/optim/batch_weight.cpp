@@ -284,7 +284,7 @@ class Analysis {
 std::optional<Variable> batch_weight(const Variable& loss) {
   Graph& graph = *ir::build_context().main;
   const std::lock_guard lock(graph.mutex);
-  ir::unfuse(graph, [](const Node&) { return true; });
+  ir::unfuse_all(graph);
   const ValueId value = ir::resolve(graph, loss);
   const Analysis analysis(graph, value);
   const Form& form = analysis.form(value);

@@ -1,9 +1,10 @@
 // Gives each set of indices a range check of its own. The planner runs every check before the first
 // state change, so a bad label refuses the step, and no other kernel has to look for one.
 
+#include <fmt/core.h>
+
 #include <set>
 
-#include "base/error.h"
 #include "ir/builder.h"
 #include "ops/elementwise.h"
 #include "ops/indexing.h"

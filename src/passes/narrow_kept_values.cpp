@@ -129,8 +129,7 @@ class Narrowing {
     const bool is_private =
         is_loop && input == base && graph_.type(input).shape == graph_.type(reader.output()).shape;
     const ValueId wide = is_private ? widen(value.narrow, reader) : shared_copy(input, reader);
-    std::ranges::replace(reader.inputs, input, wide);
-    for (Node& inner : reader.body) std::ranges::replace(inner.inputs, input, wide);
+    ir::replace_input(reader, input, wide);
   }
 
   ValueId shared_copy(ValueId value, const Node& reader) {

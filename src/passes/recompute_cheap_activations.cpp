@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "ir/duplicate.h"
 #include "ir/edit.h"
 #include "ir/op.h"
 #include "ops/norm.h"
@@ -25,15 +26,8 @@ bool is_small(const ir::Type& type) {
 }
 
 ValueId append_copy(Graph& graph, const Node& original) {
-  Node copy = original;
-  copy.serial = 0;
+  Node copy = ir::duplicate(graph, original);
   copy.role = Role::backward;
-  for (ValueId& output : copy.outputs) {
-    output = graph.add_value(graph.type(output), graph.values[output].name + ".again");
-  }
-  // Tells autodiff that the two are one, and keeps them from being a common subexpression.
-  copy.attrs.set({"copy_and_original", Ints{copy.output(), original.output()}});
-  graph.values[copy.output()].stop_gradient = graph.values[original.output()].stop_gradient;
   return graph.nodes[graph.append(std::move(copy))].output();
 }
 

@@ -182,7 +182,7 @@ void widen_halves(const Context& pass) {
     return half_dtype_of(pass.graph, node).has_value();
   };
   if (std::ranges::none_of(pass.graph.nodes, has_half)) return;
-  ir::unfuse(pass.graph, [](const Node&) { return true; });
+  ir::unfuse_all(pass.graph);
   Widening(pass).run();
 }
 

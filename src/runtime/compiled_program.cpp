@@ -35,7 +35,7 @@ BuildStrategy apply_build_strategy(const Program& main, const Program& startup,
 
   ir::Graph& graph = ir::Access::graph(main);
   const std::lock_guard lock(graph.mutex);
-  ir::unfuse(graph, [](const ir::Node&) { return true; });
+  ir::unfuse_all(graph);
   Variables skipped;
   for (const std::string& name : attrs.mem_opt_skip_vars) skipped.push_back(main.var(name));
   for (const Variable& variable : skipped) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/duplicate.h"
 #include "ops/activation.h"
 #include "ops/conv.h"
 #include "ops/conv_unit.h"
@@ -211,7 +212,7 @@ std::optional<TreeFusion> recomputing_gradient(Graph& graph, const ir::Readers& 
     return std::nullopt;
   TreeFusion fusion(graph, ops::kFusedBatchNormGrad, {clip_grad, id}, clip_grad,
                     graph.nodes[id].outputs);
-  fusion.compute(masked.inputs[1], duplicate(graph, normalization_of(batch_norm)));
+  fusion.compute(masked.inputs[1], ir::duplicate(graph, normalization_of(batch_norm)));
   return fusion;
 }
 

@@ -12,6 +12,7 @@
 // So this pass comes first and does the last: only the statistics stay with the batch norm.
 #include <algorithm>
 
+#include "ir/duplicate.h"
 #include "ops/activation.h"
 #include "ops/conv.h"
 #include "ops/conv_unit.h"
@@ -77,7 +78,8 @@ class Site {
   std::vector<TreeFusion> clipping_readers() const {
     std::vector<TreeFusion> fusions = {fusion_of({id_, conv_}, conv_)};
     for (const NodeId id : weight_gradients_)
-      fusions.emplace_back(fusion_of({id}, id)).compute(clip_.output(), duplicate(graph_, clip_));
+      fusions.emplace_back(fusion_of({id}, id))
+          .compute(clip_.output(), ir::duplicate(graph_, clip_));
     return fusions;
   }
 
@@ -98,7 +100,7 @@ class Site {
     const Node normalization = normalization_of(norm);
     fusions.front().compute(input, normalization);
     for (std::size_t i = 1; i < fusions.size(); ++i)
-      fusions[i].compute(input, duplicate(graph_, normalization));
+      fusions[i].compute(input, ir::duplicate(graph_, normalization));
     for (const NodeId id : clip_gradients_) {
       const std::optional<TreeFusion> fusion = recomputing_gradient(graph_, readers_, norm, id);
       if (!fusion) {

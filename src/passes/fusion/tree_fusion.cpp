@@ -90,14 +90,4 @@ void TreeFusion::apply(const Context& pass) const {
   pass.rewrote();
 }
 
-Node duplicate(ir::Graph& graph, Node node) {
-  const ir::Value& original = graph.values[node.output()];
-  const ValueId copy = graph.add_value(original.type, original.name + ".again");
-  graph.values[copy].stop_gradient = original.stop_gradient;
-  node.attrs.set({"copy_and_original", Ints{copy, node.output()}});
-  node.outputs = {copy};
-  node.serial = ir::next_serial();
-  return node;
-}
-
 }  // namespace oarlock::passes

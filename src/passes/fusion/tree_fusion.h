@@ -34,7 +34,4 @@ class TreeFusion {
   ir::Node fused_;
 };
 
-/// A copy of `node` that defines a new value. An attribute tells autodiff that the two are one.
-ir::Node duplicate(ir::Graph& graph, ir::Node node);
-
 }  // namespace oarlock::passes

@@ -3,8 +3,8 @@
 // so all replicas get the same order.
 
 #include <algorithm>
+#include <compare>
 #include <map>
-#include <tuple>
 
 #include "base/ints.h"
 #include "ir/builder.h"
@@ -64,12 +64,20 @@ class Buckets {
     Node node;
     /// Whether its operand may be summed where it lies.
     bool in_place = false;
+    /// Whether forward or backward waits for it.
     bool urgent = false;
     bool enqueued = false;
   };
 
-  /// The dtype, the root, the condition, and whether forward or backward waits for it.
-  using Kind = std::tuple<DType, std::int64_t, ValueId, bool>;
+  /// What the sums in one bucket share.
+  struct Kind {
+    DType dtype = float32;
+    std::int64_t root = kNoRoot;
+    ValueId condition = kNone;
+    bool urgent = false;
+
+    auto operator<=>(const Kind&) const = default;
+  };
 
   struct Bucket {
     Kind kind;
@@ -134,14 +142,14 @@ class Buckets {
   }
 
   Variables with_condition(Variables operands, const Bucket& bucket) const {
-    const ValueId condition = std::get<2>(bucket.kind);
+    const ValueId condition = bucket.kind.condition;
     if (condition != kNone) operands.push_back(ir::Access::variable(graph_, condition));
     return operands;
   }
 
   static ir::Attrs attrs_of(const Bucket& bucket) {
-    ir::Attrs attrs = {{"conditional", std::get<2>(bucket.kind) != kNone}};
-    if (std::get<1>(bucket.kind) != kNoRoot) attrs.set({"root", std::get<1>(bucket.kind)});
+    ir::Attrs attrs = {{"conditional", bucket.kind.condition != kNone}};
+    if (bucket.kind.root != kNoRoot) attrs.set({"root", bucket.kind.root});
     return attrs;
   }
 
@@ -156,7 +164,7 @@ class Buckets {
 
   void finish(Bucket& bucket) {
     // Whatever is ready by now need not wait behind this.
-    while (!open_.empty() && !std::get<3>(bucket.kind)) start(buckets_[open_.begin()->second]);
+    while (!open_.empty() && !bucket.kind.urgent) start(buckets_[open_.begin()->second]);
     if (bucket.travelling.empty()) start(bucket);
     Node node;
     node.op = &ops::kFinishExchange;

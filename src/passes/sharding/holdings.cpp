@@ -1,6 +1,5 @@
 #include "passes/sharding/holdings.h"
 
-#include "base/dtype.h"
 #include "ir/builder.h"
 #include "oarlock/ops.h"
 #include "ops/exchange.h"
@@ -40,12 +39,6 @@ Variable summed_over_replicas(const Variable& x) {
   DType sent = x.dtype();
   if (size_of(sent) < size_of(float32)) sent = is_floating(sent) ? float32 : int32;
   return cast(ir::emit(ops::kAllReduce, {cast(x, sent)}), x.dtype());
-}
-
-bool is_zero(const ir::Graph& graph, ValueId value) {
-  const ir::Node* node = graph.producer(value);
-  if (node->is(ops::kBroadcast)) node = graph.producer(node->inputs[0]);
-  return ops::known_scalar(*node) == 0.0;
 }
 
 }  // namespace
@@ -129,7 +122,7 @@ ValueId Holdings::as_part(ValueId value) {
   Holding& held = holdings_[value];
   if (held.part != kNone) return held.part;
   const ValueId whole = as_whole(value);
-  if (is_zero(graph_, whole)) return whole;
+  if (ops::is_filled_with(graph_, whole, 0)) return whole;
   const Variable is_first = ops::scalar(Dim::symbol(kIsFirstSymbol), boolean);
   return held.part = ir::Access::id(where(is_first, variable(whole), 0));
 }

@@ -1,7 +1,6 @@
 // Under gradient merge each replica adds up its own terms of the gradients, and they are exchanged
 // only in the step that updates.
 
-#include "ir/edit.h"
 #include "ir/slot.h"
 #include "ops/elementwise.h"
 #include "ops/exchange.h"

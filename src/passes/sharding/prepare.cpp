@@ -55,7 +55,7 @@ std::set<std::string> batch_symbols(const Graph& graph, const std::vector<const 
 void scale_loss_gradient(Graph& graph, const BuildStrategy& strategy, const Sharding& sharding) {
   using Scale = BuildStrategy::GradientScaleStrategy;
   if (strategy.gradient_scale_strategy == Scale::CoeffNumDevice) return;
-  ir::unfuse(graph, [](const Node&) { return true; });
+  ir::unfuse_all(graph);
   const auto is_backward = [](const Node& node) { return node.role == Role::backward; };
   if (std::ranges::none_of(graph.nodes, is_backward)) return;
   if (sharding.loss_name.empty()) fail("this gradient_scale_strategy needs a loss_name");
@@ -85,7 +85,7 @@ void scale_loss_gradient(Graph& graph, const BuildStrategy& strategy, const Shar
 
 void find_batch(const Context& pass, Sharding& sharding) {
   Graph& graph = pass.graph;
-  ir::unfuse(graph, [](const Node&) { return true; });
+  ir::unfuse_all(graph);
   PassReport unreported;
   unify_sizes({graph, pass.strategy, pass.backend_supports, unreported});
   std::vector<const Node*> feeds;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "base/dtype.h"
 #include "ops/attention.h"
 #include "ops/conv.h"
 #include "ops/conv_unit.h"

@@ -1,7 +1,6 @@
 #include "runtime/replicas/replica_feeds.h"
 
 #include <algorithm>
-#include <cstring>
 #include <numeric>
 #include <string_view>
 
