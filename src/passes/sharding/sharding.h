@@ -50,7 +50,7 @@ struct Sharding {
 /// Applies the gradient scale strategy. It may add a feed, so it comes before pruning.
 void scale_loss_gradient(ir::Graph& graph, const BuildStrategy& strategy, const Sharding& sharding);
 
-// The first two are in prepare.cpp, and each other in the file of its name.
+// Each pass is in the file of its name.
 void find_batch(const Context& pass, Sharding& sharding);
 void sync_batch_norm(const Context& pass, Sharding& sharding);
 void shard_batch(const Context& pass, Sharding& sharding);
