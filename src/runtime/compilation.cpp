@@ -221,6 +221,12 @@ std::size_t Compilation::feed_index(const std::string& name) const {
   fail("the program has no feed '{}'; it takes {}", name, known.empty() ? "none" : known);
 }
 
+FeedShapes Compilation::feed_shapes(const std::map<std::string, Ints>& by_name) const {
+  FeedShapes shapes(feeds.size());
+  for (const auto& [name, shape] : by_name) shapes[feed_index(name)] = &shape;
+  return shapes;
+}
+
 std::size_t Compilation::slot_index(const std::string& name) const {
   const auto name_of = [](const SlotSpec& spec) -> const std::string& { return spec.slot->name; };
   return std::ranges::lower_bound(slots, name, {}, name_of) - slots.begin();

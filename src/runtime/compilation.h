@@ -57,6 +57,8 @@ struct Compilation {
 
   /// A position in `feeds`; an error if the program has no such feed.
   std::size_t feed_index(const std::string& name) const;
+  /// Points into `by_name`.
+  FeedShapes feed_shapes(const std::map<std::string, Ints>& by_name) const;
   std::size_t slot_index(const std::string& name) const;
 };
 

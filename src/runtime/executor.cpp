@@ -13,13 +13,12 @@ namespace runtime {
 namespace {
 
 constexpr std::size_t kMostPrograms = 16;
-constexpr int kMostThreads = 4096;
 
 void bind_cells(PlanCache::Entry& entry, const std::shared_ptr<StateTable>& scope) {
   if (entry.scope.lock() == scope) return;
   entry.cells.clear();
   for (const SlotSpec& spec : entry.compilation.slots)
-    entry.cells.push_back(scope->bind(spec.slot->master ? *spec.slot->master : *spec.slot));
+    entry.cells.push_back(scope->bind(*spec.slot));
   entry.scope = scope;
 }
 
@@ -52,9 +51,7 @@ Tensor first_value(const ir::Slot& slot, const Scope& scope) {
 class ExecutorState {
  public:
   explicit ExecutorState(const Place& place) : place_(place), worker_(backend_of(place)) {
-    if (place.threads < 0 || place.threads > kMostThreads) {
-      fail("the thread count must lie in [0, {}], not {}", kMostThreads, place.threads);
-    }
+    check_thread_count(place.threads);
   }
 
   const Place& place() const { return place_; }
@@ -106,9 +103,7 @@ class ExecutorState {
       return plans.report();
     }
     PlanCache::Entry& entry = plans.compile(program, fetch, place_);
-    FeedShapes given(entry.compilation.feeds.size());
-    for (const auto& [name, shape] : shapes) given[entry.compilation.feed_index(name)] = &shape;
-    plans.plan(entry, given, place_);
+    plans.plan(entry, entry.compilation.feed_shapes(shapes), place_);
     return plans.report();
   }
 
@@ -181,14 +176,6 @@ void expect_room(const Executor& executor, const CompiledProgram& program, const
 }
 
 }  // namespace runtime
-
-Place CPUPlace(int threads) { return {Place::Backend::cpu, threads}; }
-
-Place ReferencePlace() { return {Place::Backend::reference, 1}; }
-
-Place CUDAPlace(int device) {
-  fail("CUDAPlace({}): Oarlock has no CUDA backend; use CPUPlace()", device);
-}
 
 Executor::Executor(const Place& place) : state_(std::make_shared<runtime::ExecutorState>(place)) {}
 

@@ -1,24 +1,21 @@
 #include "runtime/plan.h"
 
 #include <algorithm>
-#include <chrono>
 
 #include "base/error.h"
 #include "device/communicator.h"
+#include "runtime/planning/fold_constants.h"
 #include "runtime/planning/lowering.h"
 #include "runtime/planning/memory_plan.h"
 #include "runtime/planning/recompute.h"
 #include "runtime/planning/schedule.h"
+#include "runtime/stopwatch.h"
 
 namespace oarlock::runtime {
 namespace {
 
 // As a float of any width, this is NaN.
 constexpr std::uint8_t kPoison = 0xFF;
-
-double seconds_now() {
-  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
-}
 
 }  // namespace
 
@@ -107,13 +104,13 @@ void Plan::run(const Bindings& bindings, std::vector<void*>& addresses,
   auto* const arena = static_cast<std::byte*>(bindings.arena);
   if (poisons_) backend_.fill(arena, kPoison, report_.arena_bytes);
   backend_.execute([&] {
-    const double origin = times != nullptr ? seconds_now() : 0;
+    const Stopwatch stopwatch;
     for (const Launch& launch : launches_) {
-      const double start = times != nullptr ? seconds_now() : 0;
+      const double start = times != nullptr ? stopwatch.seconds() : 0;
       launch.run({addresses.data() + launch.first_input, addresses.data() + launch.first_output,
                   arena + launch.scratch_offset, bindings.communicator});
       if (bindings.communicator != nullptr) bindings.communicator->progress();
-      if (times != nullptr) times->push_back({start - origin, seconds_now() - start});
+      if (times != nullptr) times->push_back({start, stopwatch.seconds() - start});
       for (const Stretch& dead : launch.poison)
         backend_.fill(arena + dead.offset, kPoison, dead.bytes);
     }

@@ -1,31 +1,18 @@
 #include "runtime/plan_cache.h"
 
-#include <chrono>
-
-#include "backends/cpu/backend.h"
-#include "backends/reference/backend.h"
 #include "base/error.h"
 #include "base/parallel.h"
 #include "runtime/replicas/replicas.h"
+#include "runtime/stopwatch.h"
 
 namespace oarlock::runtime {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-double milliseconds_since(Clock::time_point start) {
-  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
-}
 
 bool same_shape(const std::optional<Ints>& planned, const Ints* given) {
   return planned ? given != nullptr && *planned == *given : given == nullptr;
 }
 
 }  // namespace
-
-const Backend& backend_of(const Place& place) {
-  return place.backend == Place::Backend::cpu ? cpu::backend() : reference::backend();
-}
 
 PlanCache::Entry& PlanCache::compile(const ir::Graph& source, const FetchList& fetches,
                                      const Place& target) {
@@ -37,10 +24,10 @@ PlanCache::Entry& PlanCache::compile(const ir::Graph& source, const FetchList& f
         return entry.fetches == targets && entry.backend == target.backend;
       },
       [&] {
-        const Clock::time_point start = Clock::now();
+        const Stopwatch stopwatch;
         return Entry{targets, version, target.backend,
                      Compilation(source, targets, strategy_, backend_of(target), inference),
-                     milliseconds_since(start)};
+                     stopwatch.milliseconds()};
       });
 }
 
@@ -53,7 +40,7 @@ const Plan& PlanCache::plan(Entry& entry, const FeedShapes& shapes, const Place&
         return known.threads == threads && std::ranges::equal(known.shapes, shapes, same_shape);
       },
       [&] {
-        const Clock::time_point start = Clock::now();
+        const Stopwatch stopwatch;
         const Compilation& compilation = entry.compilation;
         require_needed_feeds(compilation.feeds, shapes);
         ShapedPlan made{.threads = threads};
@@ -61,7 +48,7 @@ const Plan& PlanCache::plan(Entry& entry, const FeedShapes& shapes, const Place&
           made.shapes.push_back(shape != nullptr ? std::optional(*shape) : std::nullopt);
         made.plan = std::make_shared<const Plan>(compilation, Sizes(compilation.feeds, shapes),
                                                  strategy_, backend_of(target), threads);
-        made.compile_ms = milliseconds_since(start);
+        made.compile_ms = stopwatch.milliseconds();
         return made;
       });
   latest_ = found.plan;

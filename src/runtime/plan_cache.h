@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "runtime/inference.h"
+#include "runtime/place.h"
 #include "runtime/plan.h"
 #include "runtime/recent.h"
 #include "runtime/state_table.h"
@@ -13,7 +14,10 @@ namespace oarlock::runtime {
 
 class Replicas;
 
-const Backend& backend_of(const Place& place);
+/// The fetch lists that are kept for a program, and the plans for each of them.
+inline constexpr std::size_t kMostFetchLists = 8;
+inline constexpr std::size_t kMostPlans = 32;
+
 /// Refuses settings that contradict each other.
 void check_strategy(const BuildStrategy& strategy);
 
@@ -70,9 +74,6 @@ class PlanCache {
   std::optional<std::uint64_t> launched;
 
  private:
-  static constexpr std::size_t kMostFetchLists = 8;
-  static constexpr std::size_t kMostPlans = 32;
-
   BuildStrategy strategy_;
   Recent<Entry> entries_{kMostFetchLists};
   std::shared_ptr<const Plan> latest_;

@@ -9,6 +9,7 @@ namespace oarlock {
 namespace runtime {
 
 std::shared_ptr<ir::Cell> StateTable::bind(const ir::Slot& slot) {
+  if (slot.master) return bind(*slot.master);
   const std::lock_guard lock(mutex_);
   if (entries_.size() >= next_sweep_) {
     std::erase_if(entries_, [](const auto& item) {

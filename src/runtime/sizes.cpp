@@ -8,10 +8,8 @@ namespace oarlock::runtime {
 namespace {
 
 [[noreturn]] void refuse_shape(const FeedSpec& feed, const Ints& given, const std::string& detail) {
-  throw Error(ir::complaint("feed '" + feed.name + "'", {},
-                            fmt::format("its shape is {}, but it was declared as {}{}",
-                                        to_string(given), to_string(feed.type.shape), detail),
-                            feed.where));
+  refuse_feed(feed, fmt::format("its shape is {}, but it was declared as {}{}", to_string(given),
+                                to_string(feed.type.shape), detail));
 }
 
 // Empty if the requirement holds, or concerns a feed that was not given.
@@ -34,15 +32,6 @@ std::string violation(const ir::Requirement& requirement, const Sizes& sizes) {
 }
 
 }  // namespace
-
-void require_needed_feeds(const std::vector<FeedSpec>& feeds, const FeedShapes& shapes) {
-  for (std::size_t i = 0; i < feeds.size(); ++i) {
-    if (!feeds[i].needed || shapes[i] != nullptr) continue;
-    throw Error(ir::complaint("feed '" + feeds[i].name + "'", {},
-                              "it is missing; this run needs it, as " + ir::describe(feeds[i].type),
-                              feeds[i].where));
-  }
-}
 
 Sizes::Sizes(const std::vector<FeedSpec>& feeds, const FeedShapes& shapes) {
   for (std::size_t i = 0; i < feeds.size(); ++i) {

@@ -1,27 +1,13 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "ir/graph.h"
+#include "runtime/feeds.h"
 
 namespace oarlock::runtime {
-
-/// A feed, as its program declares it.
-struct FeedSpec {
-  std::string name;
-  ir::Type type;
-  ir::Location where;
-  /// Whether the fetches or the state changes depend on it.
-  bool needed = false;
-};
-
-/// The shape of each of a program's feeds, or null for one that was not given.
-using FeedShapes = std::vector<const Ints*>;
-
-void require_needed_feeds(const std::vector<FeedSpec>& feeds, const FeedShapes& shapes);
 
 /// The values of the symbols, for one set of feeds.
 class Sizes {

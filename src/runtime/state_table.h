@@ -15,6 +15,7 @@ namespace oarlock::runtime {
 class StateTable {
  public:
   /// The cell that serves `slot` in this scope: the slot's own if it has one, or else the scope's.
+  /// A weight's 16-bit copy gets the weight's.
   std::shared_ptr<ir::Cell> bind(const ir::Slot& slot);
   /// The cell last bound to the name, or null.
   std::shared_ptr<ir::Cell> find(const std::string& name) const;

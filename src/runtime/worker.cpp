@@ -1,10 +1,10 @@
 #include "runtime/worker.h"
 
 #include <algorithm>
+#include <span>
 
 #include "base/error.h"
 #include "base/ints.h"
-#include "ir/builder.h"
 #include "runtime/state_table.h"
 
 namespace oarlock::runtime {
@@ -29,14 +29,6 @@ void settle_written_cells(const Compilation& compilation, const Cells& cells,
 }
 
 }  // namespace
-
-void check_feed(const FeedSpec& spec, const Tensor& tensor) {
-  if (tensor.defined() && tensor.dtype() == spec.type.dtype) return;
-  const std::string problem = fmt::format("it holds {}, but was declared as {}",
-                                          tensor.defined() ? to_string(tensor.dtype()) : "nothing",
-                                          ir::describe(spec.type));
-  throw Error(ir::complaint("feed '" + spec.name + "'", {}, problem, spec.where));
-}
 
 Tensor value_by_default(const ir::Slot& slot, const Scope& scope) {
   if (slot.first_value.defined()) return first_value(slot, scope);

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <span>
 #include <vector>
 
 #include "runtime/memory_need.h"
@@ -13,9 +12,6 @@ using Cells = std::vector<std::shared_ptr<ir::Cell>>;
 
 /// Tensors that a step works on, kept alive whatever other threads do to the scope meanwhile.
 using Held = std::vector<Tensor>;
-
-/// Refuses a tensor that does not have the feed's dtype.
-void check_feed(const FeedSpec& spec, const Tensor& tensor);
 
 /// The value that a slot starts with if it is read before anything has set it, or else an error.
 Tensor value_by_default(const ir::Slot& slot, const Scope& scope);

@@ -6,6 +6,7 @@
 
 #include "base/ints.h"
 #include "ir/op.h"
+#include "runtime/planning/constants.h"
 
 namespace oarlock::runtime {
 namespace {
@@ -46,8 +47,7 @@ bool FixedValues::determine(const ir::Node& symbolic, const ir::Node& bound) con
 }
 
 void FixedValues::add(const ir::Node& node, const std::vector<View>& views) {
-  for (const ir::ValueId output : node.outputs)
-    fixed_[output] = draft_.buffers[views[output].buffer].home == Buffer::Home::constant;
+  for (const ir::ValueId output : node.outputs) fixed_[output] = is_constant(draft_, views[output]);
 }
 
 bool FixedValues::can_rearrange(ir::ValueId value, const View& view) const {
@@ -65,7 +65,7 @@ bool FixedValues::should_fold(const std::vector<View>& inputs,
   std::int64_t bytes = 0;
   for (const View& input : inputs) {
     // It has been copied to another layout, at run time.
-    if (draft_.buffers[input.buffer].home != Buffer::Home::constant) return false;
+    if (!is_constant(draft_, input)) return false;
     source_bytes += draft_.buffers[input.buffer].bytes;
   }
   for (const TensorDesc& output : outputs) bytes += output.bytes();
@@ -85,40 +85,25 @@ Tensor FixedValues::intern(const Tensor& scalar) {
 void FixedValues::compute(const Step& step, const std::string& meaning) {
   std::string key = meaning;
   std::vector<Tensor> sources;
-  std::vector<void*> inputs;
   for (const View& input : step.inputs) {
     key += key_of(input);
-    sources.push_back(constant_of(input));
-    inputs.push_back(address_of(input));
+    sources.push_back(constant_of(draft_, input));
   }
   for (const View& output : step.outputs) key += layout_text(output.desc);
-  const std::vector<Tensor> results = inference_->derived.find_or_make(key, sources, [&] {
-    std::vector<Tensor> made;
-    std::vector<void*> outputs;
-    for (const View& output : step.outputs)
-      outputs.push_back(made.emplace_back(allocate(output.desc.bytes())).data());
-    const Tensor scratch = allocate(step.kernel.scratch_bytes);
-    backend_.execute([&] { step.kernel.run({inputs.data(), outputs.data(), scratch.data()}); });
-    return made;
-  });
-  for (std::size_t i = 0; i < results.size(); ++i) {
-    Buffer& buffer = draft_.buffers[step.outputs[i].buffer];
-    buffer.home = Buffer::Home::constant;
-    buffer.index = draft_.constants.size();
-    draft_.constants.push_back(results[i]);
-  }
+  const auto make = [&] { return evaluate(draft_, step, backend_); };
+  set_results(draft_, step, inference_->derived.find_or_make(key, sources, make));
 }
 
 void FixedValues::pack(Step& step) {
   for (const Kernel::Packing& packing : step.kernel.packings) {
     View& input = step.inputs[packing.input];
     const auto make = [&] {
-      const Tensor packed = allocate(packing.bytes);
-      backend_.execute([&] { packing.pack(address_of(input), packed.data()); });
+      const Tensor packed = allocate_bytes(backend_, packing.bytes);
+      backend_.execute([&] { packing.pack(address_of(draft_, input), packed.data()); });
       return std::vector{packed};
     };
     const Tensor packed = inference_->derived.find_or_make(packing.key + key_of(input),
-                                                           {constant_of(input)}, make)[0];
+                                                           {constant_of(draft_, input)}, make)[0];
     const BufferId buffer = draft_.add_buffer(
         {.home = Buffer::Home::constant, .bytes = packing.bytes, .index = draft_.constants.size()});
     draft_.constants.push_back(packed);
@@ -133,21 +118,8 @@ void FixedValues::report() const {
   draft_.passes.push_back(folding_);
 }
 
-Tensor FixedValues::allocate(std::int64_t bytes) const {
-  const auto memory = backend_.allocate(bytes);
-  return Tensor::borrow(memory.get(), {bytes}, uint8, memory);
-}
-
-const Tensor& FixedValues::constant_of(const View& view) const {
-  return draft_.constants[draft_.buffers[view.buffer].index];
-}
-
-void* FixedValues::address_of(const View& view) const {
-  return static_cast<std::byte*>(constant_of(view).data()) + view.offset;
-}
-
 std::string FixedValues::key_of(const View& view) const {
-  return fmt::format(" {} {}", address_of(view), layout_text(view.desc));
+  return fmt::format(" {} {}", address_of(draft_, view), layout_text(view.desc));
 }
 
 }  // namespace oarlock::runtime

@@ -33,9 +33,6 @@ class FixedValues {
   void report() const;
 
  private:
-  Tensor allocate(std::int64_t bytes) const;
-  void* address_of(const View& view) const;
-  const Tensor& constant_of(const View& view) const;
   std::string key_of(const View& view) const;
 
   Inference* inference_;

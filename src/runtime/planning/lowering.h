@@ -11,7 +11,4 @@ namespace oarlock::runtime {
 Draft lower(const Compilation& compilation, const Sizes& sizes, const Backend& backend,
             const KernelOptions& options);
 
-/// Runs the steps that depend on constants and sizes alone, now, and keeps their results.
-void fold_constants(Draft& draft, const Backend& backend);
-
 }  // namespace oarlock::runtime

@@ -1,57 +1,25 @@
 #include "oarlock/data_parallel.h"
 
-#include <omp.h>
-
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
-#include <fstream>
 #include <string_view>
 
 #include "base/error.h"
-#include "base/ints.h"
 #include "comm/group.h"
 #include "runtime/plan_cache.h"
 #include "runtime/replicas/replicas.h"
+#include "runtime/replicas/usable_cores.h"
 
 namespace oarlock {
 namespace {
 
 constexpr int kMostReplicas = 1024;
-constexpr int kMostThreads = 4096;
-
-// The time that a control group may use in each period, in cores. No limit is "max" or -1.
-std::optional<std::int64_t> cores_allowed(const std::string& quota_file,
-                                          const std::string& period_file) {
-  std::int64_t quota = 0;
-  std::int64_t period = 0;
-  std::ifstream file(quota_file);
-  file >> quota;
-  if (!(file >> period)) std::ifstream(period_file) >> period;
-  return quota > 0 && period > 0 ? std::optional(ceil_div(quota, period)) : std::nullopt;
-}
-
-int usable_cores() {
-  const std::string root = "/sys/fs/cgroup";
-  std::int64_t cores = std::min(omp_get_num_procs(), kMostReplicas);
-  const auto limit = [&](const std::string& quota_file, const std::string& period_file) {
-    cores = std::min(cores, cores_allowed(quota_file, period_file).value_or(cores));
-  };
-  limit(root + "/cpu/cpu.cfs_quota_us", root + "/cpu/cpu.cfs_period_us");
-  limit(root + "/cpu.max", "");
-  // In version 2, the limit of the process's own group counts, and that of each above it.
-  std::ifstream groups("/proc/self/cgroup");
-  for (std::string line; std::getline(groups, line);) {
-    if (!line.starts_with("0::/")) continue;
-    for (std::string group = line.substr(3); !group.empty(); group.resize(group.rfind('/')))
-      limit(root + group + "/cpu.max", "");
-  }
-  return static_cast<int>(cores);
-}
 
 int default_replica_count() {
   const char* given = std::getenv("CPU_NUM");
-  if (given == nullptr || *given == '\0') return comm::process_count() > 1 ? 1 : usable_cores();
+  if (given == nullptr || *given == '\0')
+    return comm::process_count() > 1 ? 1 : std::min(runtime::usable_cores(), kMostReplicas);
   const std::string_view text = given;
   int count = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
@@ -85,15 +53,11 @@ void check_trainers(const BuildStrategy& strategy) {
 void check_execution(const DataParallelOptions& options) {
   const ExecutionStrategy& strategy = options.exec_strategy;
   if (strategy.use_cuda) CUDAPlace();
-  if (strategy.num_threads < 0 || strategy.num_threads > kMostThreads)
-    fail("num_threads must lie in [0, {}], not {}", kMostThreads, strategy.num_threads);
+  runtime::check_thread_count(strategy.num_threads, "num_threads");
   if (strategy.num_iteration_per_run < 1)
     fail("num_iteration_per_run must be at least 1, not {}", strategy.num_iteration_per_run);
   check_replica_count(std::ssize(options.places));
-  for (const Place& place : options.places) {
-    if (place.threads < 0 || place.threads > kMostThreads)
-      fail("the thread count must lie in [0, {}], not {}", kMostThreads, place.threads);
-  }
+  for (const Place& place : options.places) runtime::check_thread_count(place.threads);
 }
 
 }  // namespace

@@ -7,9 +7,7 @@
 #include "base/error.h"
 #include "base/ints.h"
 #include "base/parallel.h"
-#include "ir/builder.h"
 #include "passes/sharding/sharding.h"
-#include "runtime/worker.h"
 
 namespace oarlock::runtime {
 namespace {
@@ -76,10 +74,6 @@ Feed needed_of(const Compilation& compilation, const Feed& feed) {
   }
   check_shapes(compilation, shapes);
   return needed;
-}
-
-[[noreturn]] void refuse_feed(const FeedSpec& feed, const std::string& problem) {
-  throw Error(ir::complaint("feed '" + feed.name + "'", {}, problem, feed.where));
 }
 
 Ints common_shape(const FeedSpec& feed, const FeedShares& shares, std::size_t index) {
@@ -155,9 +149,7 @@ FeedShares shares_of(const Compilation& compilation, const std::vector<Feed>& fe
 
 FeedShares shares_of(const Compilation& compilation, const std::map<std::string, Ints>& shapes,
                      int replicas) {
-  FeedShapes given(compilation.feeds.size());
-  for (const auto& [name, shape] : shapes) given[compilation.feed_index(name)] = &shape;
-  check_shapes(compilation, given);
+  check_shapes(compilation, compilation.feed_shapes(shapes));
   FeedShares shares(replicas);
   for (const FeedSpec& feed : compilation.feeds) {
     const BatchAxis* batch = batch_axis_of(compilation, feed);

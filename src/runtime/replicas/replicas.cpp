@@ -1,7 +1,6 @@
 #include "runtime/replicas/replicas.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cstring>
 
 #include "base/error.h"
@@ -9,18 +8,10 @@
 #include "comm/group.h"
 #include "runtime/plan_cache.h"
 #include "runtime/replicas/replica_state.h"
+#include "runtime/stopwatch.h"
 
 namespace oarlock::runtime {
 namespace {
-
-using Clock = std::chrono::steady_clock;
-
-constexpr std::size_t kMostFetchLists = 8;
-constexpr std::size_t kMostPlans = 32;
-
-double milliseconds_since(Clock::time_point start) {
-  return std::chrono::duration<double, std::milli>(Clock::now() - start).count();
-}
 
 // Each process's numbers; or, in all of them, the error of the first that has one.
 std::vector<Ints> exchange_or_refuse(const Ints& numbers, const std::optional<std::string>& error) {
@@ -117,7 +108,7 @@ Replicas::Entry& Replicas::entry_for(const ir::Graph& program, const Place& plac
   return *entries_.find_or_make(
       [&](const auto& entry) { return entry->fetches == targets && entry->place == place; },
       [&] {
-        const Clock::time_point start = Clock::now();
+        const Stopwatch stopwatch;
         const auto sharding = std::make_shared<passes::Sharding>(passes::Sharding{
             .replicas = count_ * comm::process_count(), .loss_name = options_.loss_name});
         auto entry = std::make_unique<Entry>(
@@ -127,7 +118,7 @@ Replicas::Entry& Replicas::entry_for(const ir::Graph& program, const Place& plac
           entry->compilations.push_back(entry->whole.for_replica(rank_of(i)));
         for (const SlotSpec& spec : entry->whole.slots)
           entry->distributions.push_back(Distribution::of(*spec.slot, *sharding, count_));
-        entry->compile_ms = milliseconds_since(start);
+        entry->compile_ms = stopwatch.milliseconds();
         return entry;
       });
 }
@@ -137,7 +128,7 @@ Replicas::Planned& Replicas::plans_for(Entry& entry, const WholeBatch& batch, co
   Planned& found = entry.planned.find_or_make(
       [&](const Planned& known) { return known.batch == batch; },
       [&] {
-        const Clock::time_point start = Clock::now();
+        const Stopwatch stopwatch;
         batch.check(entry.whole);
         Planned made{batch, std::vector<std::shared_ptr<const Plan>>(count_)};
         std::vector<int> threads(count_);
@@ -153,7 +144,7 @@ Replicas::Planned& Replicas::plans_for(Entry& entry, const WholeBatch& batch, co
             [&](int i, const char* reason) {
               if (comm::process_count() > 1 && !links_.empty()) links_[i]->abort(reason);
             });
-        made.compile_ms = milliseconds_since(start);
+        made.compile_ms = stopwatch.milliseconds();
         return made;
       });
   latest_ = found.plans.front();
@@ -178,8 +169,7 @@ Replicas::Meeting Replicas::meet(const ir::Graph& program, const Place& place,
         shares_of(whole, meeting.feeds, !is_alone || !std::holds_alternative<Feed>(feed));
     for (std::size_t i = 0; i < whole.slots.size(); ++i) {
       const ir::Slot& slot = *whole.slots[i].slot;
-      ir::Cell& cell = *meeting.cells.emplace_back(
-          Access::table(scope)->bind(slot.master ? *slot.master : slot));
+      ir::Cell& cell = *meeting.cells.emplace_back(Access::table(scope)->bind(slot));
       if (is_distributed(whole.slots[i]) &&
           !prepare_cell(cell, slot, meeting.entry->distributions[i], scope)) {
         meeting.stale.push_back(static_cast<std::int64_t>(i));
