@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "comm/launcher.h"
 #include "device/communicator.h"
 
 namespace oarlock::comm {
@@ -15,9 +16,5 @@ std::vector<std::unique_ptr<Communicator>> make_group(int replicas);
 /// The group of one replica from each process, for what they agree on outside any program. The
 /// first call joins the job.
 Communicator& processes();
-
-/// This process among those of the job: 0 of 1 without a launcher.
-int process_rank();
-int process_count();
 
 }  // namespace oarlock::comm

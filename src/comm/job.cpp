@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "comm/group.h"
+#include "comm/launcher.h"
 #include "oarlock/distributed.h"
 
 namespace oarlock::comm {
@@ -174,7 +174,7 @@ void Job::tell(int first_peer, int peers, const std::string& news) {
   }
 }
 
-void Job::give_up(int tag, const std::string& reason) noexcept {
+void Job::give_up_group(int tag, const std::string& reason) noexcept {
   try {
     if (!failed_groups_.emplace(tag, reason).second) return;
     tell(process_rank() + 1, process_count() - 1,

@@ -42,7 +42,7 @@ class Job {
   void check_news(int tag);
 
   /// Tells the others that this process has left one group.
-  void give_up(int tag, const std::string& reason) noexcept;
+  void give_up_group(int tag, const std::string& reason) noexcept;
   /// The same for the whole job. MPI cannot take back a message that is under way, so the way to
   /// keep it from the message's memory is never to call it again.
   void give_up(const std::string& reason) noexcept;

@@ -1,4 +1,4 @@
-// What the launcher's environment says. Reading it needs no MPI.
+#include "comm/launcher.h"
 
 #include <array>
 #include <atomic>
@@ -7,7 +7,6 @@
 #include <string_view>
 
 #include "base/error.h"
-#include "comm/group.h"
 #include "oarlock/distributed.h"
 
 namespace oarlock {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "comm/group.h"
+#include "comm/launcher.h"
 
 namespace oarlock::comm {
 namespace {
@@ -120,7 +120,11 @@ void Link::wait(Patience& patience) {
 
 void Link::abort(const std::string& reason) noexcept {
   const auto held = job_.lock();
-  in_round_ ? job_.give_up(reason) : job_.give_up(tag_, reason);
+  if (in_round_) {
+    job_.give_up(reason);
+  } else {
+    job_.give_up_group(tag_, reason);
+  }
 }
 
 }  // namespace oarlock::comm
