@@ -12,9 +12,12 @@
 namespace oarlock {
 namespace {
 
-int promotion_rank(DType dtype) {
-  constexpr std::array kOrder = {boolean, uint8, int32, int64, float32, float64};
-  return static_cast<int>(std::ranges::find(kOrder, dtype) - kOrder.begin());
+DType wider(DType a, DType b) {
+  // Neither 16-bit float holds the other.
+  if (is_half(a) && is_half(b) && a != b) return float32;
+  static constexpr std::array kOrder = {boolean, uint8,    int32,   int64,
+                                        float16, bfloat16, float32, float64};
+  return std::ranges::find(kOrder, a) < std::ranges::find(kOrder, b) ? b : a;
 }
 
 // A number decides only if it is of a wider kind than every variable: a fraction among integers.
@@ -26,7 +29,7 @@ DType common_dtype(std::initializer_list<Operand> operands) {
     has_fraction = has_fraction || std::holds_alternative<double>(ir::Access::content(operand));
     has_integer = has_integer || std::holds_alternative<Dim>(ir::Access::content(operand));
     if (const auto* variable = std::get_if<Variable>(&ir::Access::content(operand))) {
-      common = std::ranges::max(common, variable->dtype(), {}, promotion_rank);
+      common = wider(common, variable->dtype());
     }
   }
   if (has_fraction && !is_floating(common)) return float32;

@@ -83,6 +83,23 @@ TEST_F(PrimitiveValues, IntegersWrapAndStayExact) {
   expect(sum(of({200, 200}, uint8)), {400});
 }
 
+TEST_F(PrimitiveValues, PromotionNeverNarrowsAFloat) {
+  for (const DType half : {float16, bfloat16}) {
+    const Variable one = of({1}, half);
+    for (const DType wide : {float32, float64}) {
+      EXPECT_EQ((one + of({1}, wide)).dtype(), wide);
+      EXPECT_EQ((of({1}, wide) + one).dtype(), wide);
+      expect(one + of({100000}, wide), {100001});
+    }
+    EXPECT_EQ((one + one).dtype(), half);
+    EXPECT_EQ((one + of({1}, int64)).dtype(), half);
+    EXPECT_EQ((one * 0.5).dtype(), half);
+  }
+  const Variable both = of({1}, float16) + of({0x1p17}, bfloat16);
+  EXPECT_EQ(both.dtype(), float32);
+  expect(both, {0x1p17 + 1});
+}
+
 TEST_F(PrimitiveValues, Casts) {
   const Variable x = of({-1.9, 0.5, 300, 1e30, -kInf, kNan});
   expect(cast(x, uint8), {0, 0, 255, 255, 0, 0});
