@@ -28,6 +28,10 @@ include(cmake/Dependencies.cmake)
 # Structs are filled by designated initialisers, which leave fields out on purpose.
 add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers
                     $<$<BOOL:${OARLOCK_WERROR}>:-Werror>)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+  # clang 19 reports what libstdc++ 12's own stable_sort calls.
+  add_compile_options(-Wno-deprecated-declarations)
+endif()
 
 include(cmake/Library.cmake)
 include(cmake/CLibrary.cmake)

@@ -1,4 +1,12 @@
 # MPI is a plug-in, which the library opens only under a launcher. Without MPI it is left out.
+# For a target with the static library in it, which looks for the plug-in beside itself.
+function(oarlock_link_plugin_beside target)
+  if(TARGET oarlock_mpi)
+    add_custom_command(TARGET ${target} POST_BUILD COMMAND ${CMAKE_COMMAND} -E create_symlink
+      $<TARGET_FILE:oarlock_mpi> $<TARGET_FILE_DIR:${target}>/$<TARGET_FILE_NAME:oarlock_mpi>)
+  endif()
+endfunction()
+
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI QUIET COMPONENTS CXX)
 if(NOT MPI_CXX_FOUND)

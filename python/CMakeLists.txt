@@ -30,8 +30,5 @@ else()
   # Beside the package's sources, so that PYTHONPATH=python is all that a checkout needs.
   set_target_properties(oarlock_python PROPERTIES LIBRARY_OUTPUT_DIRECTORY
                                                   ${CMAKE_CURRENT_SOURCE_DIR}/oarlock)
-  if(TARGET oarlock_mpi)
-    add_custom_command(TARGET oarlock_python POST_BUILD COMMAND ${CMAKE_COMMAND} -E create_symlink
-      $<TARGET_FILE:oarlock_mpi> $<TARGET_FILE_DIR:oarlock_python>/$<TARGET_FILE_NAME:oarlock_mpi>)
-  endif()
+  oarlock_link_plugin_beside(oarlock_python)
 endif()

@@ -12,6 +12,7 @@ if(OARLOCK_QUICK_BUILD)
   # It holds vector code, whose intrinsics need their constants folded.
   set_source_files_properties(backends/cpu/math_test.cpp PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)
 endif()
+oarlock_link_plugin_beside(oarlock_tests)
 add_test(NAME oarlock_tests COMMAND oarlock_tests --gtest_brief=1)
 
 # The communicator alone under ThreadSanitizer, which would misread OpenMP in the rest.

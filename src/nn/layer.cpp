@@ -212,9 +212,9 @@ const NamedLayers& Layer::named_children() const { return members_->children; }
 
 NamedLayers Layer::named_sublayers() const {
   NamedLayers layers;
-  std::set<std::string> seen;
+  std::set<const Members*> seen;
   for (const auto& entry : paths_below(*this)) {
-    if (seen.insert(entry.second->full_name()).second) layers.push_back(entry);
+    if (seen.insert(entry.second->members_.get()).second) layers.push_back(entry);
   }
   return layers;
 }

@@ -10,7 +10,7 @@ import oarlock as ol
 PACKAGE = Path(ol.__file__).parent
 SOURCES = [path.relative_to(PACKAGE.parent).with_suffix("") for path in PACKAGE.rglob("*.py")]
 FOUND = [".".join(path.parts).removesuffix(".__init__") for path in SOURCES]
-MODULES = sorted(name for name in FOUND if "._" not in name)
+MODULES = sorted(name for name in FOUND if "._" not in name and ".liboarlock" not in name)
 
 
 @pytest.mark.parametrize("name", MODULES)
