@@ -22,6 +22,7 @@ struct Dim::Factor {
   Dim left;
   Dim right;
   bool never_negative = true;
+  int depth = 0;
 };
 
 struct Dim::Term {
@@ -32,6 +33,17 @@ struct Dim::Term {
 struct Dim::Algebra {
   using Terms = std::vector<Term>;
   using Kind = Factor::Kind;
+
+  // A few products or maxima in a file could otherwise make an expression of any size.
+  static constexpr std::size_t kMostTerms = 256;
+  static constexpr std::size_t kMostFactors = 64;
+  static constexpr std::size_t kLongestFactor = 1 << 20;
+  static constexpr int kDeepestFactor = 256;
+
+  static void check_limit(std::size_t count, std::size_t limit, const char* what) {
+    if (count > limit)
+      fail("the expression for a size has {} {}; the limit is {}", count, what, limit);
+  }
 
   static const Terms& terms(const Dim& dim) {
     static const Terms none;
@@ -61,6 +73,8 @@ struct Dim::Algebra {
       }
     }
     std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
+    check_limit(merged.size(), kMostTerms, "terms");
+    for (const Term& term : merged) check_limit(term.factors.size(), kMostFactors, "factors");
     Dim result = constant;
     if (!merged.empty()) result.terms_ = std::make_shared<const Terms>(std::move(merged));
     return result;
@@ -73,6 +87,14 @@ struct Dim::Algebra {
   }
 
   static Dim of(Factor factor) {
+    for (const Dim* operand : {&factor.left, &factor.right}) {
+      for (const Term& term : terms(*operand)) {
+        for (const auto& inner : term.factors)
+          factor.depth = std::max(factor.depth, inner->depth + 1);
+      }
+    }
+    check_limit(factor.depth, kDeepestFactor, "levels");
+    check_limit(factor.text.size(), kLongestFactor, "characters");
     return sum_of(0, {{1, {std::make_shared<const Factor>(std::move(factor))}}});
   }
 

@@ -34,6 +34,7 @@ Shape output_shape(Inference& op, const Shape& x, const Shape& w) {
     op.require_at_least(x[i + 2], 1, "the input's size");
     op.require_at_least(w[i + 2], 1, "the kernel's size");
     const Dim padded = x[i + 2] + before[i] + after[i];
+    check_window_size(padded, "an axis of the padded input");
     const Dim extent = dilations[i] * (w[i + 2] - 1) + 1;
     op.require_at_least(padded, extent, "the padded input, to hold the kernel,");
     y.push_back((padded - extent) / strides[i] + 1);

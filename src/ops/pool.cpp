@@ -97,16 +97,20 @@ std::vector<PoolWindow> pool_windows(const ir::Attrs& attrs, int axis) {
   const std::int64_t in = along("input_size");
   const std::int64_t out = along("output_size");
   const bool adaptive = attrs.flag("adaptive");
+  const bool exclusive = attrs.flag("exclusive");
+  const auto unless_adaptive = [&](const char* key) { return adaptive ? 0 : along(key); };
+  const std::int64_t stride = unless_adaptive("strides");
+  const std::int64_t kernel = unless_adaptive("kernel");
+  const std::int64_t before = unless_adaptive("pads_before");
+  const std::int64_t after = unless_adaptive("pads_after");
   std::vector<PoolWindow> windows;
   for (std::int64_t i = 0; i < out; ++i) {
-    const std::int64_t start =
-        adaptive ? i * in / out : i * along("strides") - along("pads_before");
-    const std::int64_t stop = adaptive
-                                  ? ceil_div((i + 1) * in, out)
-                                  : std::min(start + along("kernel"), in + along("pads_after"));
+    const std::int64_t start = adaptive ? i * in / out : i * stride - before;
+    const std::int64_t stop =
+        adaptive ? ceil_div((i + 1) * in, out) : std::min(start + kernel, in + after);
     const std::int64_t begin = std::max<std::int64_t>(start, 0);
     const std::int64_t end = std::min(stop, in);
-    windows.push_back({begin, end, attrs.flag("exclusive") ? end - begin : stop - start});
+    windows.push_back({begin, end, exclusive ? end - begin : stop - start});
   }
   return windows;
 }

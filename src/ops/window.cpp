@@ -8,10 +8,20 @@
 
 namespace oarlock::ops {
 
+void check_window_size(const Dim& size, const char* what) {
+  constexpr std::int64_t kLargest = std::int64_t{1} << 26;
+  if (size.is_known() && size.value() > kLargest) {
+    fail("{} has {}; the limit is {}", what, size.value(), kLargest);
+  }
+}
+
 const Shape& window_attr(ir::Inference& op, const char* key, std::int64_t least) {
   const Shape& values = op.attrs.dims(key);
   if (values.size() != 2) fail("'{}' needs two values", key);
-  for (const Dim& value : values) op.require_at_least(value, least, key);
+  for (const Dim& value : values) {
+    op.require_at_least(value, least, key);
+    check_window_size(value, key);
+  }
   return values;
 }
 

@@ -8,6 +8,10 @@
 /// of height 1.
 namespace oarlock::ops {
 
+/// Refuses a spatial size, a stride or a padding that is far beyond any real one. Planning makes
+/// tables along these axes before the step's memory is counted.
+void check_window_size(const Dim& size, const char* what);
+
 /// An attribute that has a value for the height and one for the width, each at least `least`.
 const Shape& window_attr(ir::Inference& op, const char* key, std::int64_t least);
 

@@ -6,6 +6,7 @@
 #include "backends/cpu/fused_conv.h"
 #include "backends/cpu/packing.h"
 #include "backends/cpu/registry.h"
+#include "base/ints.h"
 #include "ops/conv.h"
 #include "ops/conv_unit.h"
 #include "ops/elementwise.h"
@@ -113,6 +114,8 @@ ConvProblem conv_problem(const KernelRequest& request, const ir::Node& node) {
     problem.bias = node.inputs.size() > 2;
     problem.shape = shape_of(node.attrs, first, second, result);
   }
+  // The kernels count their work in 64 bits.
+  checked_multiply(problem.shape.out_pixels(), 2 * problem.shape.weight_count());
   return problem;
 }
 

@@ -10,6 +10,8 @@ namespace {
 // Constants lie outside the arena, and each cached plan has its own.
 constexpr std::int64_t kMostBytesForStep = std::int64_t{64} << 10;
 constexpr std::int64_t kMostBytesForPlan = std::int64_t{1} << 20;
+// A sum over a broadcast may take any time, and its step may never run.
+constexpr std::int64_t kMostBroadcastBytes = std::int64_t{16} << 20;
 
 }  // namespace
 
@@ -22,7 +24,10 @@ void fold_constants(Draft& draft, const Backend& backend) {
   std::int64_t budget = kMostBytesForPlan;
   std::vector<Step> remaining;
   for (Step& step : draft.steps) {
-    const auto is_known = [&](const View& view) { return is_constant(draft, view); };
+    const auto is_known = [&](const View& view) {
+      return is_constant(draft, view) &&
+             view.desc.bytes() <= std::max(draft.buffers[view.buffer].bytes, kMostBroadcastBytes);
+    };
     const auto is_free = [&](const View& view) { return draft.buffers[view.buffer].is_free(); };
     if (!step.is_exchange && std::ranges::all_of(step.inputs, is_known) &&
         std::ranges::all_of(step.outputs, is_free)) {

@@ -70,7 +70,14 @@ class Lowering {
  private:
   TensorDesc describe(ValueId value) const {
     const ir::Type& type = graph_.type(value);
-    return TensorDesc::row_major(type.dtype, ir::to_ints(sizes_.bind(type.shape)));
+    TensorDesc desc = TensorDesc::row_major(type.dtype, ir::to_ints(sizes_.bind(type.shape)));
+    // Sums of such sizes, and the kernels' offsets, then stay far from overflow.
+    constexpr std::int64_t kMostElements = std::int64_t{1} << 44;
+    if (desc.rank() > 0 &&
+        desc.strides[0] * std::max<std::int64_t>(desc.shape[0], 1) > kMostElements) {
+      fail("{} is too large; the limit is 2^44 elements", label(value, desc));
+    }
+    return desc;
   }
 
   std::string label(ValueId value, const TensorDesc& desc) const {
