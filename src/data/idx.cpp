@@ -2,11 +2,10 @@
 #include <array>
 #include <bit>
 #include <cctype>
-#include <cstring>
 #include <filesystem>
 #include <map>
 
-#include "base/error.h"
+#include "base/error_context.h"
 #include "base/ints.h"
 #include "data/idx.h"
 #include "data/input_file.h"
@@ -58,8 +57,7 @@ constexpr std::array<ElementType, 6> kElementTypes = {{
 /// The header is two zero bytes, the element type, the rank, and a 32-bit size for each axis.
 const ElementType& read_header(InputFile& file, const std::string& path, Ints& shape) {
   const Bytes magic = file.read(4);
-  const bool plausible =
-      magic.size() == 4 && magic[0] == 0 && magic[1] == 0 && magic[3] <= kMaxRank;
+  const bool plausible = magic.size() == 4 && magic[0] == 0 && magic[1] == 0;
   const auto* type = std::ranges::find(kElementTypes, plausible ? magic[2] : 0, &ElementType::code);
   if (type == kElementTypes.end()) fail("{} is not an IDX file", path);
   for (int axis = 0; axis < magic[3]; ++axis) {
@@ -120,12 +118,10 @@ Tensor read_idx(const std::string& path) {
   InputFile file(path);
   Ints shape;
   const ElementType& type = read_header(file, path, shape);
-  std::int64_t promised = type.bytes;
-  for (const std::int64_t size : shape) {
-    if (__builtin_mul_overflow(promised, size, &promised)) {
-      fail("{} is damaged: no file can hold its shape, {}", path, to_string(shape));
-    }
-  }
+  const std::int64_t promised =
+      with_context(path, [&] { return formats::stored_bytes(shape, type.bytes); });
+  const auto limit = file.unpack_limit(formats::kUnpackedArrayBytes);
+  if (limit && promised > limit->bytes()) limit->refuse();
   const Bytes bytes = file.read(promised);
   if (std::ssize(bytes) < promised) {
     fail("{} is truncated: its shape {} needs {} bytes, but it holds {}", path, to_string(shape),
@@ -146,11 +142,8 @@ LabelledImages read_idx_folder(const std::string& folder, Split split,
   const std::string label_path = find_file(folder, split, "labels");
   const Tensor images = read_idx(image_path);
   const Tensor labels = read_idx(label_path);
-  try {
-    return {images, labels, scaling};
-  } catch (const Error& error) {
-    fail("{} and {}: {}", image_path, label_path, error.what());
-  }
+  return with_context(image_path + " and " + label_path,
+                      [&] { return LabelledImages(images, labels, scaling); });
 }
 
 }  // namespace oarlock::io

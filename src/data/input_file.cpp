@@ -1,12 +1,21 @@
 #include "data/input_file.h"
 
+#include <zlib.h>
+
 #include <algorithm>
 #include <cerrno>
+#include <filesystem>
+#include <limits>
 #include <system_error>
 
 #include "base/error.h"
 
 namespace oarlock::io {
+
+bool is_folder(const std::string& path) {
+  std::error_code error;
+  return std::filesystem::is_directory(path, error);
+}
 
 InputFile::InputFile(std::string path)
     : path_(std::move(path)), file_(gzopen(path_.c_str(), "rb")) {
@@ -33,6 +42,19 @@ std::vector<std::uint8_t> InputFile::read(std::int64_t count) {
     if (got < wanted) break;
   }
   return bytes;
+}
+
+std::vector<std::uint8_t> InputFile::read_rest() {
+  const auto limit = unpack_limit(formats::kUnpackedTextBytes);
+  if (!limit) return read(std::numeric_limits<std::int64_t>::max());
+  std::vector<std::uint8_t> bytes = read(limit->bytes());
+  if (!read(1).empty()) limit->refuse();
+  return bytes;
+}
+
+std::optional<formats::UnpackLimit> InputFile::unpack_limit(std::int64_t allowance) const {
+  if (gzdirect(file_) != 0) return std::nullopt;
+  return formats::UnpackLimit(path_, allowance);
 }
 
 }  // namespace oarlock::io

@@ -2,11 +2,12 @@
 #include <cmath>
 #include <filesystem>
 
-#include "base/error.h"
+#include "base/error_context.h"
 #include "base/ints.h"
 #include "data/idx.h"
 #include "data/image/image_folder.h"
-#include "data/image/pixels.h"
+#include "data/input_file.h"
+#include "data/scaling.h"
 #include "data/unicode.h"
 #include "oarlock/io/data.h"
 #include "oarlock/io/image.h"
@@ -141,7 +142,7 @@ Tensor as_images(const Tensor& array) {
 /// Rows in an array are scaled as they would be in a table.
 Tensor as_rows(const Tensor& array, const Normalization& scaling) {
   if (scaling.mean == Normalization().mean && scaling.std == Normalization().std) return array;
-  if (array.shape().size() != 2 || array.size() == 0) {
+  if (array.shape().size() != 2) {
     fail("a mean and std apply to images and to rows of numbers, not to {}",
          to_string(array.shape()));
   }
@@ -150,8 +151,10 @@ Tensor as_rows(const Tensor& array, const Normalization& scaling) {
 
 void open_arrays(const std::string& path, const DataOptions& options, Data& data) {
   Fields fields = read_arrays(path, options, data.notes);
-  try {
+  with_context(path, [&] {
     for (Tensor& field : fields) {
+      // No bytes vouch for the other sizes of an empty array.
+      if (field.size() == 0) fail("an array of {} holds no samples", to_string(field.shape()));
       if (is_floating(field.dtype())) field = field.converted(float32);
     }
     if (options.labels != Labels::none) {
@@ -159,9 +162,7 @@ void open_arrays(const std::string& path, const DataOptions& options, Data& data
     }
     fields[0] = options.as_images ? as_images(fields[0]) : as_rows(fields[0], data.schema.scaling);
     data.dataset = std::make_shared<TensorDataset>(fields);
-  } catch (const Error& error) {
-    fail("{}: {}", path, error.what());
-  }
+  });
   if (!options.as_images) return;
   data.schema.image_shape.assign(fields[0].shape().begin() + 1, fields[0].shape().end());
   data.dataset = std::make_shared<Transformed>(data.dataset, normalize(data.schema.scaling));

@@ -1,6 +1,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "formats/limits.h"
 #include "oarlock/io/data.h"
 
 namespace oarlock::io {
@@ -24,6 +25,7 @@ std::string Schema::to_text() const {
 }
 
 Schema Schema::from_text(const std::string& text) {
+  formats::check_json_nesting(text);
   try {
     const auto json = nlohmann::json::parse(text);
     const int version = json.at("version");

@@ -1,17 +1,13 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace oarlock::io {
 
-/// A text file as UTF-8, from UTF-8, UTF-16, UTF-32 or, with a note, Windows-1252.
-std::string read_text(const std::string& path, std::vector<std::string>& notes);
-/// As UTF-8 and without the mark, if the bytes start with a byte order mark.
-std::optional<std::string> decode_marked(std::string_view bytes, const std::string& path);
-
+/// The length of the longest start that is UTF-8.
+std::size_t valid_utf8_bytes(std::string_view text);
 /// Without the spaces around it, visible or not.
 std::string_view trimmed(std::string_view text);
 /// NFC, so that names which look the same are the same, whichever system wrote them.

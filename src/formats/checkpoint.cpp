@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <charconv>
 
-#include "base/error.h"
+#include "base/error_context.h"
 #include "base/ints.h"
 #include "formats/safetensors.h"
 
@@ -42,23 +42,20 @@ std::string value_of(const Metadata& metadata, const std::string& key) {
   return found == metadata.end() ? "" : found->second;
 }
 
-void verify(const formats::Safetensors& content, const std::string& path) {
+void verify(const formats::Safetensors& content) {
   const std::string text = value_of(content.metadata, kVersionKey);
   int version = 0;
   std::from_chars(text.data(), text.data() + text.size(), version);
   if (version > kFormatVersion) {
-    fail(
-        "cannot read '{}': it has format version {}, and this Oarlock reads up to {}; use a newer "
-        "Oarlock",
-        path, version, kFormatVersion);
+    fail("it has format version {}, and this Oarlock reads up to {}; use a newer Oarlock", version,
+         kFormatVersion);
   }
   if (version < 1 || value_of(content.metadata, kHeaderChecksumKey) != header_checksum(content)) {
-    fail("cannot read '{}': it is damaged: its header does not match its checksum", path);
+    fail("it is damaged: its header does not match its checksum");
   }
   for (const auto& [name, tensor] : content.tensors) {
     if (value_of(content.metadata, checksum_key(name)) != checksum(tensor.data(), tensor.bytes())) {
-      fail("cannot read '{}': it is damaged: the tensor '{}' does not match its checksum", path,
-           name);
+      fail("it is damaged: the tensor '{}' does not match its checksum", name);
     }
   }
 }
@@ -92,8 +89,10 @@ Checkpoint read_checkpoint(const std::filesystem::path& path) {
   formats::Safetensors content = formats::read_safetensors(path);
   std::optional<WeightLayout> layout;
   if (std::ranges::any_of(content.metadata, is_reserved)) {
-    verify(content, path.string());
-    layout = parse_weight_layout(value_of(content.metadata, kLayoutKey));
+    layout = with_context("cannot read '" + path.string() + "'", [&] {
+      verify(content);
+      return parse_weight_layout(value_of(content.metadata, kLayoutKey));
+    });
     std::erase_if(content.metadata, is_reserved);
   }
   return {std::move(content.tensors), std::move(content.metadata), layout};

@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/dtype.h"
-#include "base/error.h"
+#include "base/error_context.h"
 #include "nn/state.h"
 #include "oarlock/checkpoint.h"
 
@@ -100,13 +100,7 @@ NamedParameters without_absent_aliases(NamedParameters state, const StateDict& v
 template <class Load>
 auto naming_file(const std::filesystem::path& path, const Load& load) {
   const Checkpoint checkpoint = read_checkpoint(path);
-  try {
-    return load(checkpoint);
-  } catch (const InternalError&) {
-    throw;
-  } catch (const Error& error) {
-    fail("cannot load '{}': {}", path.string(), error.what());
-  }
+  return with_context("cannot load '" + path.string() + "'", [&] { return load(checkpoint); });
 }
 
 }  // namespace

@@ -7,9 +7,10 @@
 #include <cstring>
 #include <utility>
 
-#include "base/error.h"
+#include "base/error_context.h"
 #include "base/ints.h"
 #include "data/unicode.h"
+#include "formats/limits.h"
 
 namespace oarlock::formats {
 namespace {
@@ -117,7 +118,6 @@ class HeaderText {
       if (rest.starts_with('L')) rest.remove_prefix(1);  // as Python 2 wrote them
       if (rest.starts_with(',')) rest.remove_prefix(1);
     }
-    if (sizes.size() > kMaxRank) fail("{} has more than {} axes", name_, kMaxRank);
     return sizes;
   }
 
@@ -137,28 +137,27 @@ class HeaderText {
 };
 
 Header read_header(std::string_view bytes, const std::string& name) {
-  if (!bytes.starts_with(kMagic) || bytes.size() < 12) fail("{} is not a NumPy array", name);
+  if (!kMagic.starts_with(bytes.substr(0, kMagic.size()))) fail("{} is not a NumPy array", name);
+  if (bytes.size() < 12) fail("{} is truncated: it has only {} bytes", name, bytes.size());
   const int version = static_cast<std::uint8_t>(bytes[6]);
   if (version < 1 || version > 3) fail("{} has the unknown .npy version {}", name, version);
   const int length_bytes = version == 1 ? 2 : 4;
   std::uint32_t length = 0;
   std::memcpy(&length, bytes.data() + 8, length_bytes);
   Header header{.data_start = std::int64_t{length} + 8 + length_bytes};
-  if (header.data_start > std::min(std::ssize(bytes), kNpyStart)) {
+  if (header.data_start > kNpyStart) {
+    fail("{}: its header claims {} bytes; the limit is {}", name, header.data_start, kNpyStart);
+  }
+  if (header.data_start > std::ssize(bytes)) {
     fail("{} is truncated or damaged: its header claims {} bytes", name, length);
   }
   const HeaderText text(bytes.substr(8 + length_bytes, length), name);
   text.read_type(header);
   header.fortran = text.fortran();
   header.shape = text.shape();
-  // An axis of 0 must not hide an overflow among the others.
-  std::int64_t span = header.type->bytes();
-  for (const std::int64_t size : header.shape) {
-    if (__builtin_mul_overflow(span, std::max<std::int64_t>(size, 1), &span) || span >> 60 != 0) {
-      fail("{} is damaged: no file can hold its shape, {}", name, to_string(header.shape));
-    }
-  }
-  header.data_end = header.data_start + element_count(header.shape) * header.type->bytes();
+  const std::int64_t data_bytes =
+      with_context(name, [&] { return stored_bytes(header.shape, header.type->bytes()); });
+  header.data_end = header.data_start + data_bytes;
   return header;
 }
 

@@ -1,12 +1,14 @@
-#include <fmt/format.h>
 #include <zip.h>
 
 #include <algorithm>
 #include <ctime>
+#include <map>
 #include <tuple>
 
 #include "base/error.h"
 #include "base/printable.h"
+#include "data/unicode.h"
+#include "formats/limits.h"
 #include "formats/npy.h"
 #include "oarlock/io/npy.h"
 
@@ -54,15 +56,20 @@ void read_up_to(zip_file_t* file, std::int64_t length, std::string& bytes,
   }
 }
 
-Tensor read_array(zip_t* archive, const std::string& array, const std::string& path) {
-  const std::string name = fmt::format("the array '{}' of {}", array, path);
+/// All arrays count against one limit, since an archive can list the same bytes many times.
+Tensor read_array(zip_t* archive, const std::string& array, const std::string& path,
+                  const formats::UnpackLimit& limit, std::int64_t& unpacked) {
+  const std::string name = fmt::format("the array {} of {}", excerpt(array), path);
   const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(
       zip_fopen(archive, (array + std::string(kSuffix)).c_str(), 0), zip_fclose);
   if (!file) fail("cannot read {}: {}", name, zip_strerror(archive));
   const auto bytes = std::make_shared<std::string>();
   read_up_to(file.get(), formats::kNpyStart, *bytes, name);
+  const std::int64_t length = formats::npy_length(*bytes, name);
+  if (length > limit.bytes() - unpacked) limit.refuse();
+  unpacked += length;
   // Only reading past the end verifies the checksum.
-  read_up_to(file.get(), formats::npy_length(*bytes, name) + 1, *bytes, name);
+  read_up_to(file.get(), length + 1, *bytes, name);
   return formats::decode_npy(*bytes, name, bytes);
 }
 
@@ -77,12 +84,16 @@ NamedTensors read_npz(const std::string& path, std::vector<std::string> names) {
   const std::vector<std::string> present = array_names(archive.get());
   if (present.empty()) fail("{} holds no NumPy arrays", path);
   if (names.empty()) names = present;
+  std::map<std::string_view, std::int64_t> counts;
+  for (const std::string& name : present) ++counts[name];
+  const formats::UnpackLimit limit(path, formats::kUnpackedArrayBytes);
+  std::int64_t unpacked = 0;
   NamedTensors arrays;
   for (const std::string& name : names) {
-    const auto count = std::ranges::count(present, name);
-    if (count == 0) fail("{} has no array '{}'; it has: {}", path, name, fmt::join(present, ", "));
-    if (count > 1) fail("{} has {} arrays called '{}'", path, count, name);
-    arrays.emplace_back(name, read_array(archive.get(), name, path));
+    const std::int64_t count = counts[name];
+    if (count == 0) fail("{} has no array {}; it has {}", path, excerpt(name), listed(present));
+    if (count > 1) fail("{} has {} arrays called {}", path, count, excerpt(name));
+    arrays.emplace_back(name, read_array(archive.get(), name, path, limit, unpacked));
   }
   return arrays;
 }

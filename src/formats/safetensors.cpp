@@ -7,9 +7,10 @@
 #include <nlohmann/json.hpp>
 
 #include "base/atomic_file.h"
-#include "base/error.h"
+#include "base/error_context.h"
 #include "base/ints.h"
 #include "base/text.h"
+#include "formats/limits.h"
 #include "formats/mapped_file.h"
 
 namespace oarlock::formats {
@@ -71,22 +72,16 @@ DType dtype_in(const Json& entry) {
 }
 
 Entry parse_entry(const std::string& name, const Json& description) {
-  try {
-    const Ints offsets = sizes_in(description, "data_offsets");
-    if (offsets.size() != 2) fail("it needs two data_offsets");
-    Entry entry{name, dtype_in(description), sizes_in(description, "shape"), offsets[0],
-                offsets[1]};
-    if (entry.shape.size() > kMaxRank) fail("it has more than {} axes", kMaxRank);
-    const std::int64_t bytes = checked_multiply(element_count(entry.shape),
-                                                static_cast<std::int64_t>(size_of(entry.dtype)));
-    if (entry.end - entry.begin != bytes) {
-      fail("{}{} takes {} bytes, but its offsets are {}", to_string(entry.dtype),
-           to_string(entry.shape), bytes, to_string(offsets));
-    }
-    return entry;
-  } catch (const Error& error) {
-    fail("the tensor {}: {}", in_quotes(name, '\''), error.what());
+  const Ints offsets = sizes_in(description, "data_offsets");
+  if (offsets.size() != 2) fail("it needs two data_offsets");
+  Entry entry{name, dtype_in(description), sizes_in(description, "shape"), offsets[0], offsets[1]};
+  const std::int64_t bytes =
+      stored_bytes(entry.shape, static_cast<std::int64_t>(size_of(entry.dtype)));
+  if (entry.end - entry.begin != bytes) {
+    fail("{}{} takes {} bytes, but its offsets are {}", to_string(entry.dtype),
+         to_string(entry.shape), bytes, to_string(offsets));
   }
+  return entry;
 }
 
 Metadata parse_metadata(const Json& table) {
@@ -147,6 +142,7 @@ Tensor tensor_at(char* start, const Entry& entry, const std::shared_ptr<void>& o
 
 Safetensors parse(const MappedFile& file) {
   const std::string_view text = header_of({file.data.get(), file.size});
+  check_json_nesting(text);
   const Json header = Json::parse(text, nullptr, false);
   if (!header.is_object() || text.find('\0') != std::string_view::npos) {
     fail("it is damaged: its header is not valid JSON");
@@ -157,7 +153,8 @@ Safetensors parse(const MappedFile& file) {
     if (item.key() == kMetadataKey) {
       content.metadata = parse_metadata(*item);
     } else {
-      entries.push_back(parse_entry(item.key(), *item));
+      entries.push_back(with_context("the tensor " + in_quotes(item.key(), '\''),
+                                     [&] { return parse_entry(item.key(), *item); }));
     }
   }
   const std::size_t start = kLengthBytes + text.size();
@@ -205,11 +202,7 @@ std::string make_header(const Order& order, const Metadata& metadata) {
 
 Safetensors read_safetensors(const std::filesystem::path& path) {
   const MappedFile file = map_file(path);
-  try {
-    return parse(file);
-  } catch (const Error& error) {
-    fail("cannot read '{}': {}", path.string(), error.what());
-  }
+  return with_context("cannot read '" + path.string() + "'", [&] { return parse(file); });
 }
 
 void write_safetensors(const Safetensors& content, const std::filesystem::path& path) {

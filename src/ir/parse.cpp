@@ -17,6 +17,8 @@ class Parser {
   GraphPtr program() {
     try {
       while (skip_blank_lines()) graph_->append(node(false));
+    } catch (const InternalError&) {
+      throw;
     } catch (const Error& error) {
       fail("line {}: {}", scanner_.line(), error.what());
     }
@@ -28,7 +30,7 @@ class Parser {
   bool skip_blank_lines() {
     while (scanner_.accept('\n')) {
     }
-    return scanner_.peek() != '\0';
+    return !scanner_.at_end();
   }
 
   std::vector<std::string> value_names() {
@@ -121,6 +123,15 @@ class Parser {
     }
   }
 
+  std::vector<Node> body() {
+    std::vector<Node> nodes;
+    while (skip_blank_lines()) {
+      if (scanner_.accept_word("end")) return nodes;
+      nodes.push_back(node(true));
+    }
+    fail("the text stops inside a fused node");
+  }
+
   Node node(bool in_body) {
     Node result;
     result.serial = next_serial();
@@ -136,12 +147,12 @@ class Parser {
     result.role = role();
     if (result.op->has(kFused)) {
       if (in_body || !scanner_.accept_word("begin")) fail("a fused node has one level of body");
-      while (skip_blank_lines() && !scanner_.accept_word("end")) result.body.push_back(node(true));
+      result.body = body();
       result.outputs = lookup(outputs);
     } else {
       define_outputs(result, outputs, declared);
     }
-    if (scanner_.peek() != '\0') scanner_.expect('\n');
+    if (!scanner_.at_end()) scanner_.expect('\n');
     return result;
   }
 

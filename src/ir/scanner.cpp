@@ -74,7 +74,8 @@ std::string Scanner::quoted(char quote) {
 }
 
 bool Scanner::at_float() {
-  const std::string_view next = leading_word(text_.substr(peek() == '-' ? 1 : 0));
+  const std::size_t sign = peek() == '-' ? 1 : 0;
+  const std::string_view next = leading_word(text_.substr(sign));
   if (next == "inf" || next == "nan") return true;
   return next.find_first_of("0123456789") == 0 &&
          next.find_first_of(".e") != std::string_view::npos;
@@ -140,7 +141,9 @@ Shape Scanner::shape() {
 
 Type Scanner::type() {
   const DType dtype = parse_dtype(word());
-  return {dtype, shape()};
+  Shape sizes = shape();
+  if (sizes.size() > kMaxRank) fail("a type has {} axes; the limit is {}", sizes.size(), kMaxRank);
+  return {dtype, std::move(sizes)};
 }
 
 Tensor Scanner::tensor() {

@@ -16,6 +16,7 @@ class Scanner {
   int line() const { return line_; }
   /// The next character, or '\0' at the end.
   char peek();
+  bool at_end() { return peek() == '\0' && text_.empty(); }
   bool accept(char token);
   void expect(char token);
   bool accept_word(std::string_view wanted);

@@ -9,6 +9,7 @@
 /// ONNX's numbers for element types.
 namespace oarlock::onnx {
 
+std::int64_t element_type(DType dtype);
 /// The dtype that stores the type, if there is one.
 std::optional<DType> stored_dtype(std::int64_t element_type);
 /// The dtype that an imported graph computes it in: float32 for every float.

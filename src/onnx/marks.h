@@ -42,11 +42,13 @@ inline void apply_marks(std::map<std::string, std::string>& metadata, const Name
                         std::vector<Initial>& initials) {
   for (const auto& [key, kind] : {std::pair{kWeightsKey, Initial::Kind::weight},
                                   std::pair{kStateKey, Initial::Kind::statistic}}) {
-    for (const std::string& name : marked(metadata, key)) {
-      const auto initial = std::ranges::find(initials, name, &Initial::name);
-      if (initial != initials.end() && initial->value.dtype() == float32 &&
-          std::ranges::count(trainable, name) == 0)
-        initial->kind = kind;
+    const Names listed = marked(metadata, key);
+    const NameSet names(listed.begin(), listed.end());
+    for (Initial& initial : initials) {
+      if (names.contains(initial.name) && initial.value.defined() &&
+          initial.value.dtype() == float32 && std::ranges::count(trainable, initial.name) == 0) {
+        initial.kind = kind;
+      }
     }
     metadata.erase(key);
   }

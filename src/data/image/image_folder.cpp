@@ -9,6 +9,7 @@
 #include "base/printable.h"
 #include "data/image/pixels.h"
 #include "data/indices.h"
+#include "data/input_file.h"
 #include "data/unicode.h"
 #include "oarlock/io/image.h"
 
@@ -74,11 +75,6 @@ Ints choose_shape(const std::vector<std::string>& paths, std::vector<std::string
 }
 
 }  // namespace
-
-bool is_folder(const std::string& path) {
-  std::error_code error;
-  return fs::is_directory(path, error);
-}
 
 std::string image_split_folder(const std::string& folder, Split split) {
   std::map<std::string, std::string> splits;

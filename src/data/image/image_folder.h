@@ -6,8 +6,6 @@
 
 namespace oarlock::io {
 
-bool is_folder(const std::string& path);
-
 /// The subfolder, such as `train` or `val`, that holds a split's classes. Empty if there is none.
 std::string image_split_folder(const std::string& folder, Split split);
 

@@ -52,6 +52,7 @@ class JpegReader {
     jpeg_.client_data = this;
     errors_.error_exit = on_error;
     errors_.emit_message = on_message;
+    progress_.progress_monitor = on_progress;
   }
   ~JpegReader() { jpeg_destroy_decompress(&jpeg_); }
   JpegReader(const JpegReader&) = delete;
@@ -70,6 +71,7 @@ class JpegReader {
   // libjpeg leaves these two by longjmp, so they have no local that needs a destructor.
   void read_header(std::string_view bytes) {
     jpeg_create_decompress(&jpeg_);
+    jpeg_.progress = &progress_;
     jpeg_mem_src(&jpeg_, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
     jpeg_save_markers(&jpeg_, JPEG_APP0 + 1, 0xFFFF);
     jpeg_read_header(&jpeg_, TRUE);
@@ -100,6 +102,16 @@ class JpegReader {
     std::longjmp(reader->escape_, 1);
   }
 
+  /// A scan of a few bytes makes libjpeg walk over the whole image.
+  static void on_progress(j_common_ptr jpeg) {
+    constexpr int kMostScans = 500;
+    auto* reader = static_cast<JpegReader*>(jpeg->client_data);
+    if (reader->jpeg_.input_scan_number <= kMostScans) return;
+    std::snprintf(reader->message_.data(), reader->message_.size(),
+                  "it has more than the limit of %d scans", kMostScans);
+    std::longjmp(reader->escape_, 1);
+  }
+
   /// libjpeg only warns of damaged pixels, and makes up the rest of the image.
   static void on_message(j_common_ptr jpeg, int level) {
     const int code = jpeg->err->msg_code;
@@ -111,6 +123,7 @@ class JpegReader {
 
   jpeg_decompress_struct jpeg_{};
   jpeg_error_mgr errors_{};
+  jpeg_progress_mgr progress_{};
   std::jmp_buf escape_{};
   std::array<char, JMSG_LENGTH_MAX> message_{};
   Pixels pixels_;

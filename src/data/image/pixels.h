@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "oarlock/io.h"
+#include "oarlock/tensor.h"
 
 namespace oarlock::io {
 
@@ -29,12 +29,5 @@ Pixels decode_jpeg(std::string_view bytes, Decode how_much);
 
 /// The shape that `read_image` would give, from the header alone.
 Ints read_image_shape(const std::string& path);
-
-/// With one number for each of `count` channels or columns, as `unit` calls them.
-Normalization spread(const Normalization& scaling, std::int64_t count, std::string_view unit);
-/// Of uint8 or float32 images whose last axes are C, H and W, by a scaling that has been spread.
-Tensor normalized(const Tensor& images, const Normalization& scaling);
-/// float32 [N, width], from the rows of a table.
-Tensor scaled_rows(std::span<const double> values, std::int64_t width, const Normalization& given);
 
 }  // namespace oarlock::io

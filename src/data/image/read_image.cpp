@@ -1,6 +1,6 @@
 #include <utility>
 
-#include "base/error.h"
+#include "base/error_context.h"
 #include "data/image/pixels.h"
 #include "formats/mapped_file.h"
 #include "oarlock/io/image.h"
@@ -11,13 +11,12 @@ namespace {
 Pixels decode(const std::string& path, Decode how_much) {
   const formats::MappedFile file = formats::map_file(path);
   const std::string_view bytes(file.data.get(), file.size);
-  try {
-    if (bytes.starts_with("\x89PNG")) return decode_png(bytes, how_much);
-    if (bytes.starts_with("\xFF\xD8")) return decode_jpeg(bytes, how_much);
-  } catch (const Error& error) {
-    fail("cannot read the image {}: {}", path, error.what());
+  const bool is_png = bytes.starts_with("\x89PNG");
+  if (!is_png && !bytes.starts_with("\xFF\xD8")) {
+    fail("{} is {}", path, bytes.empty() ? "empty" : "neither a PNG nor a JPEG image");
   }
-  fail("{} is {}", path, bytes.empty() ? "empty" : "neither a PNG nor a JPEG image");
+  return with_context("cannot read the image " + path,
+                      [&] { return (is_png ? decode_png : decode_jpeg)(bytes, how_much); });
 }
 
 Ints upright_shape(const Pixels& pixels) {
@@ -54,7 +53,9 @@ std::uint8_t* Pixels::allocate(std::int64_t channels, std::size_t file_bytes) {
   constexpr std::int64_t kMaxPixels = std::int64_t{1} << 28;
   // Deflate at its best, on pixels of one bit. JPEG's Huffman codes stay far below that.
   constexpr std::int64_t kMaxPixelsPerByte = 1032 * 8;
-  if (height * width > kMaxPixels) fail("{}x{} is more than {} pixels", width, height, kMaxPixels);
+  if (height * width > kMaxPixels) {
+    fail("{}x{} is more than the limit of {} pixels", width, height, kMaxPixels);
+  }
   if (std::cmp_greater(height * width / kMaxPixelsPerByte, file_bytes)) {
     fail("{} bytes cannot hold {}x{} pixels", file_bytes, width, height);
   }

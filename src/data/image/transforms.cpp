@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/ints.h"
-#include "data/image/pixels.h"
+#include "data/scaling.h"
 #include "oarlock/io/image.h"
 
 namespace oarlock::io {

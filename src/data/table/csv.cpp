@@ -77,9 +77,11 @@ bool RowReader::read_quoted(std::string& cell) {
   at = after_spaces(at);
   if (at < rest_.size() && !ends_cell(rest_[at])) return false;
   rest_.remove_prefix(at);
+  std::size_t kept = 0;
   for (std::size_t i = 0; i < cell.size(); ++i) {
-    if (cell[i] == '\r') cell.replace(i, cell[i + 1] == '\n' ? 2 : 1, "\n");
+    if (cell[i] != '\r' || cell[i + 1] != '\n') cell[kept++] = cell[i] == '\r' ? '\n' : cell[i];
   }
+  cell.resize(kept);
   line_ += std::ranges::count(cell, '\n');
   cell = std::string(trimmed(cell));
   return true;
@@ -106,7 +108,13 @@ bool RowReader::next(Row& row) {
     row.line = line_;
     row.misquoted = 0;
     const bool kept = prose_ && delimiter_ == kNoDelimiter && rest_.starts_with('"');
-    for (read_cell(row); rest_.starts_with(delimiter_); read_cell(row)) rest_.remove_prefix(1);
+    for (read_cell(row); rest_.starts_with(delimiter_); read_cell(row)) {
+      if (row.cells.size() > kMostColumns) {
+        rest_ = {};
+        return true;
+      }
+      rest_.remove_prefix(1);
+    }
     if (!rest_.empty()) rest_.remove_prefix(rest_.starts_with("\r\n") ? 2 : 1);
     ++line_;
     if (kept || !row.cells.front().empty() || row.filled() > 0) return true;

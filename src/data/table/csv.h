@@ -17,6 +17,9 @@ struct Row {
   std::int64_t filled() const;
 };
 
+/// Each cell costs far more memory than its delimiter. A reader stops at one more.
+inline constexpr std::size_t kMostColumns = 1 << 20;
+
 /// The delimiter of a file with one column. No text has it.
 inline constexpr char kNoDelimiter = '\0';
 

@@ -3,8 +3,8 @@
 #include <map>
 #include <set>
 
-#include "base/error.h"
-#include "data/image/pixels.h"
+#include "base/error_context.h"
+#include "data/scaling.h"
 #include "data/table/table_columns.h"
 #include "data/unicode.h"
 
@@ -70,7 +70,6 @@ class LabelColumn {
 
   /// Then a word among them is a mistake, and not one more class.
   bool mostly_numbers() const {
-    const auto is_number = [](const std::string& cell) { return read_cell(cell).valid(); };
     return 2 * std::ranges::count_if(cells_, is_number) > std::ssize(cells_);
   }
 
@@ -123,7 +122,7 @@ class LabelColumn {
     std::vector<double> values;
     for (std::size_t i = 0; i < cells_.size(); ++i) {
       auto found = known.find(cells_[i]);
-      if (found == known.end() && read_cell(cells_[i]).valid()) {
+      if (found == known.end() && is_number(cells_[i])) {
         found = known.find(fmt::format("{}", number(i)));
       }
       if (found == known.end())
@@ -138,22 +137,6 @@ class LabelColumn {
   std::vector<std::string> cells_;
   Ints lines_;
 };
-
-Normalization moments(const std::vector<double>& values, std::size_t width) {
-  Normalization scaling{std::vector<double>(width), std::vector<double>(width)};
-  const std::size_t rows = values.size() / width;
-  // Around the first row, so that a constant column has a deviation of exactly 0.
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    scaling.mean[i % width] += values[i] - values[i % width];
-  }
-  for (std::size_t i = 0; i < width; ++i) scaling.mean[i] = values[i] + scaling.mean[i] / rows;
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    const double deviation = values[i] - scaling.mean[i % width];
-    scaling.std[i % width] += deviation * deviation;
-  }
-  for (double& sum : scaling.std) sum = sum > 0 ? std::sqrt(sum / rows) : 1;
-  return scaling;
-}
 
 struct Chosen {
   std::vector<std::size_t> inputs;
@@ -210,13 +193,15 @@ Data read_table(const std::string& path, const DataOptions& options) {
   }
 
   if (options.text) {
-    data.dataset = std::make_shared<Texts>(texts, labels, *options.text);
+    data.dataset =
+        with_context(path, [&] { return std::make_shared<Texts>(texts, labels, *options.text); });
     return data;
   }
   if (options.standardize && !options.schema && !options.scaling) {
     schema.scaling = moments(values, inputs.size());
   }
-  Fields fields = {scaled_rows(values, std::ssize(inputs), schema.scaling)};
+  const std::int64_t width = std::ssize(inputs);
+  Fields fields = {with_context(path, [&] { return scaled_rows(values, width, schema.scaling); })};
   if (labels.defined()) fields.push_back(labels);
   data.dataset = std::make_shared<TensorDataset>(std::move(fields));
   return data;

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <tuple>
 #include <utility>
 
 #include "base/error.h"
+#include "data/encoding.h"
 #include "data/unicode.h"
 
 namespace oarlock::io {
@@ -19,6 +21,11 @@ Table::Table(const std::string& path, const DataOptions& options, std::vector<st
       decimal_given_(options.decimal) {
   if (decimal_ && decimal_ != '.' && decimal_ != ',') fail("the decimal mark must be '.' or ','");
   if (columns().empty()) fail("{} has no columns with names", path);
+  for (std::size_t i = 0; i < names().size(); ++i) {
+    if (names()[i].empty()) continue;
+    exact_names_.emplace(names()[i], i);
+    folded_names_.emplace(folded(names()[i]), i);
+  }
   width_ = columns().back() + 1;
   RowReader reader = rows();
   Row first;
@@ -37,15 +44,14 @@ std::vector<std::size_t> Table::columns() const {
 }
 
 std::optional<std::size_t> Table::find(const std::string& name) const {
-  const bool exact = std::ranges::find(names(), name) != names().end();
-  const std::string wanted = exact ? name : folded(name);
-  std::optional<std::size_t> found;
-  for (std::size_t i = 0; i < names().size(); ++i) {
-    if (names()[i].empty() || (exact ? names()[i] != name : folded(names()[i]) != wanted)) continue;
-    if (found) fail("{}: columns {} and {} are both {}", path_, *found + 1, i + 1, excerpt(name));
-    found = i;
+  auto [first, end] = exact_names_.equal_range(name);
+  if (first == end) std::tie(first, end) = folded_names_.equal_range(folded(name));
+  if (first == end) return std::nullopt;
+  if (const auto second = std::next(first); second != end) {
+    fail("{}: columns {} and {} are both {}", path_, first->second + 1, second->second + 1,
+         excerpt(name));
   }
-  return found;
+  return first->second;
 }
 
 std::size_t Table::column(const std::string& name) const {
@@ -58,7 +64,8 @@ bool Table::next(RowReader& rows, Row& row) const {
   // Files that were joined repeat their header.
   do {
     if (!rows.next(row)) return false;
-  } while (layout_.has_header && row.cells == names() && !read_cell(row.cells[width_ - 1]).valid());
+  } while (layout_.has_header && row.cells == names() && !is_number(row.cells[width_ - 1]));
+  check_width(row, path_);
   if (row.misquoted > 0) refuse(row.line, row.misquoted - 1, "its quotes do not pair up");
   if (row.cells.size() < width_) {
     refuse(row.line, row.cells.size(),

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+
 #include "data/table/table_layout.h"
 
 namespace oarlock::io {
@@ -34,6 +36,9 @@ class Table {
   std::vector<std::string>& notes_;
   std::string text_;
   Layout layout_;
+  /// The columns by their names, as they stand and folded.
+  std::multimap<std::string, std::size_t> exact_names_;
+  std::multimap<std::string, std::size_t> folded_names_;
   std::size_t width_ = 0;
   std::optional<char> decimal_;
   bool decimal_given_;

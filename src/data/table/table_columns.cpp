@@ -17,8 +17,15 @@ std::vector<std::string> names_of(const Table& table, const Columns& columns) {
   return names;
 }
 
+/// Both are in ascending order.
+Columns without(const Columns& columns, const Columns& unwanted) {
+  Columns rest;
+  std::ranges::set_difference(columns, unwanted, std::back_inserter(rest));
+  return rest;
+}
+
 /// The columns of which no cell passes the test.
-Columns columns_without(const Table& table, bool (*test)(const std::string& cell)) {
+Columns columns_without(const Table& table, bool (*test)(std::string_view cell)) {
   Columns columns = table.columns();
   RowReader rows = table.rows();
   for (Row row; !columns.empty() && table.next(rows, row);) {
@@ -27,21 +34,22 @@ Columns columns_without(const Table& table, bool (*test)(const std::string& cell
   return columns;
 }
 
-bool is_number(const std::string& cell) { return read_cell(cell).valid(); }
-
 /// "12 kg" is meant as a number, so it must be an error and not a word to leave out.
-bool is_meant_as_number(const std::string& cell) {
+bool is_meant_as_number(std::string_view cell) {
   return is_number(cell) || folded(cell).find_first_of("0123456789") != std::string::npos;
 }
 
-/// Classes repeat, and names of rows do not.
-bool repeats(const Table& table, std::size_t column) {
-  std::set<std::string> seen;
+/// Those of `columns` in which a cell comes again. Classes repeat, and names of rows do not.
+Columns repeating(const Table& table, const Columns& columns) {
+  Columns unique = columns;
+  std::set<std::pair<std::size_t, std::string>> seen;
   RowReader rows = table.rows();
-  for (Row row; table.next(rows, row);) {
-    if (!is_missing(row.cells[column]) && !seen.insert(row.cells[column]).second) return true;
+  for (Row row; !unique.empty() && table.next(rows, row);) {
+    std::erase_if(unique, [&](std::size_t column) {
+      return !is_missing(row.cells[column]) && !seen.emplace(column, row.cells[column]).second;
+    });
   }
-  return false;
+  return without(columns, unique);
 }
 
 [[noreturn]] void ask_for_label(const Table& table, const Columns& candidates) {
@@ -50,8 +58,8 @@ bool repeats(const Table& table, std::size_t column) {
 }
 
 std::size_t guess_label(const Table& table, Labels kind) {
-  Columns text = kind == Labels::values ? Columns() : columns_without(table, is_number);
-  std::erase_if(text, [&](std::size_t column) { return !repeats(table, column); });
+  const Columns text =
+      kind == Labels::values ? Columns() : repeating(table, columns_without(table, is_number));
   if (text.size() > 1) ask_for_label(table, text);
   return text.empty() ? table.columns().back() : text.front();
 }
@@ -61,10 +69,7 @@ std::size_t guess_label_of_texts(const Table& table, Labels kind, const Columns&
   Columns rest = table.columns();
   for (const std::size_t column : texts) std::erase(rest, column);
   if (rest.empty()) fail("{} has no column of labels beside its text", table.path());
-  Columns likely = rest;
-  if (rest.size() > 1 && kind != Labels::values) {
-    std::erase_if(likely, [&](std::size_t column) { return !repeats(table, column); });
-  }
+  const Columns likely = rest.size() > 1 && kind != Labels::values ? repeating(table, rest) : rest;
   if (likely.size() != 1) ask_for_label(table, likely.empty() ? rest : likely);
   return likely.front();
 }
@@ -116,9 +121,8 @@ Columns choose_inputs(const Table& table, std::vector<std::string> names,
       notes.push_back(fmt::format("{}: left out the columns without numbers: {}", table.path(),
                                   listed(names_of(table, words))));
     }
-    Columns rest = table.columns();
+    Columns rest = without(table.columns(), words);
     std::erase(rest, label);
-    for (const std::size_t column : words) std::erase(rest, column);
     if (rest.empty())
       fail("{} has no column of inputs among {}", table.path(), listed(table.names()));
     names = names_of(table, rest);

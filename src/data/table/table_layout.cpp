@@ -12,14 +12,17 @@ namespace oarlock::io {
 namespace {
 
 constexpr std::size_t kRowsToLookAt = 200;
+constexpr std::size_t kCellsToLookAt = 2 * kMostColumns;
 
 std::vector<Row> first_rows(RowReader reader) {
   std::vector<Row> rows;
-  for (Row row; rows.size() < kRowsToLookAt && reader.next(row);) rows.push_back(row);
+  std::size_t cells = 0;
+  for (Row row; rows.size() < kRowsToLookAt && cells <= kCellsToLookAt && reader.next(row);) {
+    cells += row.cells.size();
+    rows.push_back(row);
+  }
   return rows;
 }
-
-bool is_number(const std::string& cell) { return read_cell(cell).valid(); }
 
 std::int64_t numbers_in(const Row& row) { return std::ranges::count_if(row.cells, is_number); }
 
@@ -172,11 +175,18 @@ bool starts_with_header(std::span<const Row> rows, const DataOptions& options) {
 
 }  // namespace
 
+void check_width(const Row& row, const std::string& path) {
+  if (row.cells.size() <= kMostColumns) return;
+  fail("{}, line {}: this row has more than the limit of {} cells", path, row.line, kMostColumns);
+}
+
 Number read_cell(std::string_view cell) {
   if (cell == "true" || cell == "True" || cell == "TRUE") return {1, 1};
   if (cell == "false" || cell == "False" || cell == "FALSE") return {0, 0};
   return read_number(cell);
 }
+
+bool is_number(std::string_view cell) { return read_cell(cell).valid(); }
 
 bool is_missing(std::string_view cell) {
   constexpr std::array<std::string_view, 15> kWords = {
@@ -190,6 +200,7 @@ Layout find_layout(std::string_view text, const std::string& path, const DataOpt
   Layout layout{.rows = reader_of(text, options)};
   const std::vector<Row> rows = first_rows(layout.rows);
   if (rows.empty()) fail("{} is empty", path);
+  for (const Row& row : rows) check_width(row, path);
   const std::size_t start = options.text ? first_prose_row(rows, options) : first_full_row(rows);
   const Row& top = rows[start];
   layout.has_header = starts_with_header(std::span(rows).subspan(start), options);

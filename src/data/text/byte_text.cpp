@@ -1,17 +1,16 @@
 #include <algorithm>
-#include <limits>
 
 #include "base/error.h"
+#include "data/encoding.h"
 #include "data/indices.h"
 #include "data/input_file.h"
-#include "data/unicode.h"
 #include "oarlock/io.h"
 
 namespace oarlock::io {
 namespace {
 
 std::vector<std::uint8_t> read_bytes(const std::string& path) {
-  std::vector<std::uint8_t> bytes = InputFile(path).read(std::numeric_limits<std::int64_t>::max());
+  std::vector<std::uint8_t> bytes = InputFile(path).read_rest();
   const auto text =
       decode_marked({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, path);
   if (text) bytes.assign(text->begin(), text->end());

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "base/error_context.h"
 #include "base/function_ref.h"
 #include "data/indices.h"
 #include "data/text/tokenizer_rules.h"
@@ -69,7 +69,7 @@ bool add_pieces(const Rules& rules, TextView word, Ints& ids) {
   for (std::size_t begin = 0; begin < word.size();) {
     piece = begin == 0 ? Text() : rules.continuation;
     const std::size_t prefix = piece.size();
-    piece += word.substr(begin);
+    piece += word.substr(begin, rules.longest_token);
     while (piece.size() > prefix && !rules.vocabulary.contains(piece)) piece.pop_back();
     if (piece.size() == prefix) return false;
     ids.push_back(rules.vocabulary.at(piece));
@@ -124,7 +124,15 @@ void truncate(const Rules& rules, std::vector<Ints>& texts, std::int64_t room) {
 }  // namespace
 
 Text Rules::normalized(Text text) const {
-  for (const auto& step : normalizers) text = step(std::move(text));
+  // Replacements could double the text at each step. NFKD makes at most 18 characters of one.
+  constexpr std::size_t kMostGrowth = 64;
+  const std::size_t most = kMostGrowth * text.size();
+  for (const auto& step : normalizers) {
+    text = step(std::move(text));
+    if (text.size() > most) {
+      fail("the normalizers make a text longer than the limit of {} times its length", kMostGrowth);
+    }
+  }
   return text;
 }
 
@@ -173,12 +181,10 @@ Texts::Texts(const std::vector<std::vector<std::string>>& columns, const Tensor&
   for (std::size_t i = 0; i < columns.front().size(); ++i) {
     std::optional<std::string_view> pair;
     if (columns.size() == 2) pair = columns.back()[i];
-    try {
-      rows_.push_back(
-          options_.tokenizer.encode(columns.front()[i], pair, {.max_length = options_.max_length}));
-    } catch (const Error& error) {
-      fail("text {}: {}", i + 1, error.what());
-    }
+    rows_.push_back(with_context(fmt::format("text {}", i + 1), [&] {
+      return options_.tokenizer.encode(columns.front()[i], pair,
+                                       {.max_length = options_.max_length});
+    }));
     longest_ = std::max(longest_, std::ssize(rows_.back().ids));
   }
   if (labels.defined() && labels_.emplace(Fields{labels}).size() != std::ssize(rows_)) {
@@ -193,19 +199,18 @@ Fields Texts::batch(const Ints& indices) const {
   Fields fields;
   for (const TokenField field : options_.fields) {
     const std::int64_t padding = field == TokenField::input_ids ? options_.tokenizer.pad_id() : 0;
-    Ints values;
+    fields.push_back(
+        Tensor::full({std::ssize(indices), length}, static_cast<double>(padding), int64));
+    std::int64_t* out = fields.back().span<std::int64_t>().data();
     for (const std::int64_t index : indices) {
       const Encoding& row = rows_[index];
-      const std::size_t end = values.size() + length;
       if (field == TokenField::attention_mask) {
-        values.insert(values.end(), row.ids.size(), 1);
+        std::fill_n(out, row.ids.size(), 1);
       } else {
-        const Ints& ids = field == TokenField::input_ids ? row.ids : row.type_ids;
-        values.insert(values.end(), ids.begin(), ids.end());
+        std::ranges::copy(field == TokenField::input_ids ? row.ids : row.type_ids, out);
       }
-      values.resize(end, padding);
+      out += length;
     }
-    fields.emplace_back(Ints{std::ssize(indices), length}, values);
   }
   if (labels_) fields.push_back(labels_->batch(indices).front());
   return fields;

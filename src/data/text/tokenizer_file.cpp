@@ -5,10 +5,12 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "base/error.h"
-#include "data/image/image_folder.h"
+#include "base/error_context.h"
+#include "data/encoding.h"
+#include "data/input_file.h"
 #include "data/text/tokenizer_rules.h"
 #include "data/unicode.h"
+#include "formats/limits.h"
 
 namespace oarlock::io {
 namespace {
@@ -17,6 +19,16 @@ using Json = nlohmann::json;
 using Rules = TokenizerRules;
 using Kind = Rules::Kind;
 using namespace characters;
+
+constexpr std::size_t kLargestFile = 128U << 20U;
+/// In characters. Cutting a word into pieces takes time by the square of it.
+constexpr std::size_t kLongestToken = 1024;
+/// Steps of a sequence, pieces of a template, ids of a special token, characters of a replacement.
+constexpr std::size_t kLongestList = 64;
+
+void check_size(std::size_t size, std::size_t limit, const char* what) {
+  if (size > limit) fail("it has {} {}; the limit is {}", size, what, limit);
+}
 
 const Json& part(const Json& object, const char* key) {
   static const Json none;
@@ -50,6 +62,7 @@ std::vector<const Json*> steps_of(const Json& whole, const char* list) {
     const Json& inner = step.at(list);
     for (std::size_t i = inner.size(); i-- > 0;) pending.push_back(&inner.at(i));
   }
+  check_size(steps.size(), kLongestList, "steps in a sequence");
   return steps;
 }
 
@@ -114,6 +127,7 @@ void read_normalizer(const Json& step, Rules& rules) {
     if (plain.is_null() || text_of(plain).empty()) {
       fail("the normalizer 'Replace' is supported for plain strings, not for regular expressions");
     }
+    check_size(text_of(step.at("content")).size(), kLongestList, "characters in a replacement");
     steps.emplace_back([pattern = text_of(plain), content = text_of(step.at("content"))](
                            TextView text) { return replaced(text, pattern, content); });
   } else {
@@ -154,9 +168,13 @@ void read_model(const Json& model, Rules& rules) {
   const std::string type = model.value("type", apparent);
   if (type != "WordPiece") fail("its model is {}, and only WordPiece is supported", excerpt(type));
   for (const auto& [token, id] : model.at("vocab").items()) {
-    rules.vocabulary[decode(token)] = count_of(id);
+    const Text text = decode(token);
+    rules.vocabulary[text] = count_of(id);
+    rules.longest_token = std::max(rules.longest_token, text.size());
   }
   rules.continuation = text_of(model.at("continuing_subword_prefix"));
+  check_size(std::max(rules.longest_token, rules.continuation.size()), kLongestToken,
+             "characters in a token");
   rules.longest_word = count_of(model.at("max_input_chars_per_word"));
   const Text unknown = text_of(model.at("unk_token"));
   if (!rules.vocabulary.contains(unknown)) {
@@ -177,15 +195,22 @@ void read_added_token(const Json& entry, Rules& rules) {
                                 .rstrip = flag(entry, "rstrip")};
   rules.added_ids[content] = token.id;
   if (token.content.empty()) return;
-  auto& alike = (normalized ? rules.normalized_tokens : rules.raw_tokens)[token.content.front()];
-  const auto shorter = [&](const auto& other) {
-    return other.content.size() < token.content.size();
-  };
-  alike.insert(std::ranges::find_if(alike, shorter), token);
+  (normalized ? rules.normalized_tokens : rules.raw_tokens)[token.content.front()].push_back(token);
+}
+
+void read_added_tokens(const Json& entries, Rules& rules) {
+  for (const Json& entry : entries) read_added_token(entry, rules);
+  for (Rules::AddedTokens* tokens : {&rules.raw_tokens, &rules.normalized_tokens}) {
+    for (auto& [first, alike] : *tokens) {
+      std::ranges::stable_sort(alike, std::greater(),
+                               [](const auto& token) { return token.content.size(); });
+    }
+  }
 }
 
 Rules::Template template_of(const Json& step, const std::string& which) {
   Rules::Template pieces;
+  check_size(step.at(which).size(), kLongestList, "pieces in a template");
   for (const Json& entry : step.at(which)) {
     const bool special = entry.contains("SpecialToken");
     const Json& fields = entry.at(special ? "SpecialToken" : "Sequence");
@@ -195,8 +220,13 @@ Rules::Template template_of(const Json& step, const std::string& which) {
       for (const Json& id : step.at("special_tokens").at(name).at("ids")) {
         piece.ids.push_back(count_of(id));
       }
+      check_size(piece.ids.size(), kLongestList, "ids for a special token");
     } else if (name == "A" || (name == "B" && which == "pair")) {
       piece.text = name == "A" ? 0 : 1;
+      // Truncation counts each text once.
+      if (std::ranges::count(pieces, piece.text, &Rules::Piece::text) > 0) {
+        fail("the template '{}' has the sequence {} twice", which, name);
+      }
     } else {
       fail("the template '{}' has no sequence {}", which, excerpt(name));
     }
@@ -244,11 +274,9 @@ void read_lengths(const Json& file, Rules& rules) {
 }
 
 Rules rules_of(std::string_view text) {
-  constexpr int kDeepest = 64;
-  const Json file = Json::parse(text, [](int depth, Json::parse_event_t, const Json&) {
-    if (depth > kDeepest) fail("it is nested too deeply");
-    return true;
-  });
+  check_size(text.size(), kLargestFile, "bytes");
+  formats::check_json_nesting(text);
+  const Json file = Json::parse(text);
   if (!part(file, "model").is_object()) fail("it has no model, so it is no tokenizer.json");
   Rules rules;
   read_model(file.at("model"), rules);
@@ -258,7 +286,7 @@ Rules rules_of(std::string_view text) {
   for (const Json* step : steps_of(part(file, "pre_tokenizer"), "pretokenizers")) {
     read_pre_tokenizer(*step, rules);
   }
-  for (const Json& token : part(file, "added_tokens")) read_added_token(token, rules);
+  read_added_tokens(part(file, "added_tokens"), rules);
   std::vector<const Json*> processors = steps_of(part(file, "post_processor"), "processors");
   // It changes offsets only.
   std::erase_if(processors, [](const Json* step) { return step->at("type") == "ByteLevel"; });
@@ -271,12 +299,11 @@ Rules rules_of(std::string_view text) {
 
 std::shared_ptr<const Rules> shared_rules(std::string_view text, const std::string& source) {
   try {
-    return std::make_shared<const Rules>(rules_of(text));
+    return with_context("cannot use " + source,
+                        [&] { return std::make_shared<const Rules>(rules_of(text)); });
   } catch (const Json::exception& error) {
     const std::string_view what = error.what();
     fail("{} is no valid tokenizer.json: {}", source, what.substr(what.find(' ') + 1, 200));
-  } catch (const Error& error) {
-    fail("cannot use {}: {}", source, error.what());
   }
 }
 

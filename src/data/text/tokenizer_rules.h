@@ -45,6 +45,7 @@ struct TokenizerRules {
   std::unordered_map<Text, std::int64_t> vocabulary;
   Text continuation;
   std::size_t longest_word = 0;
+  std::size_t longest_token = 0;
   std::int64_t unknown_id = 0;
 
   std::int64_t max_length = 0;

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "ir/dim_operation.h"
 #include "ir/type.h"
+#include "onnx/element_types.h"
 
 namespace oarlock::onnx {
 namespace {

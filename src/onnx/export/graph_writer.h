@@ -13,9 +13,6 @@ namespace oarlock::onnx {
 using Names = std::vector<std::string>;
 using Attributes = std::map<std::string, Attribute>;
 
-/// ONNX's number for a dtype.
-std::int64_t element_type(DType dtype);
-
 /// Appends ONNX nodes to a graph. Each function returns the name of its result.
 class GraphWriter {
  public:

@@ -6,7 +6,7 @@
 #include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/ints.h"
-#include "onnx/export/graph_writer.h"
+#include "onnx/element_types.h"
 #include "onnx/file.h"
 
 namespace oarlock::onnx {
@@ -127,28 +127,6 @@ class ExternalData {
 
 }  // namespace
 
-std::int64_t element_type(DType dtype) {
-  switch (dtype) {
-    case float32:
-      return TensorProto::FLOAT;
-    case float64:
-      return TensorProto::DOUBLE;
-    case int64:
-      return TensorProto::INT64;
-    case int32:
-      return TensorProto::INT32;
-    case uint8:
-      return TensorProto::UINT8;
-    case boolean:
-      return TensorProto::BOOL;
-    case bfloat16:
-      return TensorProto::BFLOAT16;
-    case float16:
-      return TensorProto::FLOAT16;
-  }
-  throw_internal("unknown dtype");
-}
-
 void write_file(const File& file, const fs::path& path) {
   AtomicFile target(path);
   ::onnx::ModelProto model;
@@ -179,7 +157,12 @@ void write_file(const File& file, const fs::path& path) {
 
   if (model.ByteSizeLong() > std::numeric_limits<std::int32_t>::max())
     fail("cannot write '{}': its constants exceed the 2 GiB that ONNX allows", path.string());
+  // The graph goes last, so that a file which is cut short is never a model without its metadata.
+  ::onnx::ModelProto last;
+  last.mutable_graph()->Swap(&graph);
+  model.clear_graph();
   target.write(model.SerializeAsString());
+  target.write(last.SerializeAsString());
   if (external) external->commit();
   target.commit();
 }

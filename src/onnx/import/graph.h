@@ -13,6 +13,9 @@ namespace oarlock::onnx {
 using Names = std::vector<std::string>;
 using NameSet = std::set<std::string>;
 
+/// Of a file with its functions inlined, and of the program that it builds.
+inline constexpr std::size_t kMostNodes = 1'000'000;
+
 /// "node 'name' (Op)". A node without a name goes by its first output.
 std::string describe(const Node& node);
 

@@ -20,6 +20,9 @@ class Interpreter {
       const ir::BuildScope scope(context);
       try {
         run(node);
+        if (op_count() - first_op_ > kMostNodes) {
+          fail("the network builds more than the limit of {} ops", kMostNodes);
+        }
       } catch (const InternalError&) {
         throw;
       } catch (const FreeSizeError& error) {
@@ -33,12 +36,17 @@ class Interpreter {
 
   const Value& value(const std::string& name) const {
     const auto found = values_.find(name);
-    if (found != values_.end()) return found->second;
+    if (found != values_.end() && found->second.defined()) return found->second;
+    if (found != values_.end()) fail("the value '{}' has a type that is not supported", name);
     if (lacking_.contains(name)) fail("{} is not supported", lacking_.at(name));
     fail("nothing computes the value '{}'", name);
   }
 
  private:
+  std::size_t op_count() const {
+    return ir::build_context().main->nodes.size() + ir::Access::graph(aside_).nodes.size();
+  }
+
   void run(const Node& node) {
     std::vector<const Value*> inputs;
     for (const std::string& name : node.inputs) {
@@ -102,6 +110,7 @@ class Interpreter {
   std::map<std::string, std::string> lacking_;
   const Mode& mode_;
   Program aside_;
+  std::size_t first_op_ = op_count();
   Evaluator evaluator_;
 };
 

@@ -244,7 +244,7 @@ std::optional<Number> as_fraction(double value) {
 }
 
 std::optional<Known> Known::of(const Tensor& tensor) {
-  if (tensor.size() > kMostElements) return {};
+  if (!tensor.defined() || tensor.size() > kMostElements) return {};
   Known known{tensor.dtype(), tensor.shape()};
   if (is_floating(tensor.dtype())) {
     for (std::int64_t i = 0; i < tensor.size(); ++i)
@@ -312,6 +312,8 @@ std::optional<Known> Evaluator::evaluate(const Variable& variable) {
   while (nodes_seen_ < graph.nodes.size()) {
     try {
       run(graph, graph.nodes[nodes_seen_++]);
+    } catch (const InternalError&) {
+      throw;
     } catch (const Error&) {
       continue;  // An overflow, or a free size as an index: the value stays unknown.
     }

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "base/error_context.h"
 #include "ir/builder.h"
 #include "ir/graph.h"
 #include "ir/slot.h"
@@ -76,8 +77,9 @@ void check_support(const File& file, const NameSet& needed) {
 
 void check_outputs(const Names& outputs, const Names& values) {
   if (outputs.empty()) fail("a network needs at least one output");
+  const NameSet present(values.begin(), values.end());
   for (const std::string& name : outputs) {
-    if (std::ranges::count(values, name) == 0) fail("the graph has no value '{}'", name);
+    if (!present.contains(name)) fail("the graph has no value '{}'", name);
   }
 }
 
@@ -267,11 +269,11 @@ Network network_of(File file, const LoadOptions& options) {
     for (const ValueInfo& output : graph.outputs) network.outputs.push_back(output.name);
   }
   Names values = computed_names(graph.inputs, graph.nodes);
-  for (const Stored& stored : graph.initializers) {
-    values.push_back(stored.name);
-    // Older files list their initializers among the inputs.
-    std::erase_if(graph.inputs, [&](const ValueInfo& input) { return input.name == stored.name; });
-  }
+  NameSet stored;
+  for (const Stored& initializer : graph.initializers) stored.insert(initializer.name);
+  values.insert(values.end(), stored.begin(), stored.end());
+  // Older files list their initializers among the inputs.
+  std::erase_if(graph.inputs, [&](const ValueInfo& input) { return stored.contains(input.name); });
   check_outputs(network.outputs, values);
   check_support(file, prune_nodes(graph.nodes, network.outputs));
   if (file.opset < 1 && !graph.nodes.empty()) fail("it names no opset, so it may be cut short");
@@ -291,16 +293,6 @@ Network network_of(File file, const LoadOptions& options) {
   network.nodes = std::move(graph.nodes);
   fix_inputs(options.fixed_inputs, network);
   return finish(std::move(network));
-}
-
-Network network_of(File file, const LoadOptions& options, const std::string& what) {
-  try {
-    return network_of(std::move(file), options);
-  } catch (const InternalError&) {
-    throw;
-  } catch (const Error& error) {
-    fail("cannot load {}: {}", what, error.what());
-  }
 }
 
 }  // namespace
@@ -357,11 +349,15 @@ Variables Network::forward_all(const Variables& inputs) const {
 }
 
 Network load(const std::filesystem::path& path, const LoadOptions& options) {
-  return network_of(read_file(path), options, "'" + path.string() + "'");
+  File file = read_file(path);
+  return with_context("cannot load '" + path.string() + "'",
+                      [&] { return network_of(std::move(file), options); });
 }
 
 Network load_bytes(std::string_view bytes, const LoadOptions& options) {
-  return network_of(read_bytes(bytes), options, "the ONNX model");
+  File file = read_bytes(bytes);
+  return with_context("cannot load the ONNX model",
+                      [&] { return network_of(std::move(file), options); });
 }
 
 }  // namespace oarlock::onnx

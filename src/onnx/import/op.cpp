@@ -47,6 +47,10 @@ std::int64_t fixed(const Dim& size, std::string_view what) {
   return size.value();
 }
 
+bool Value::defined() const {
+  return known || stored.defined() || parameter.defined() || variable.defined();
+}
+
 Shape Value::shape() const {
   if (known) return ir::to_shape(known->shape);
   if (stored.defined()) return ir::to_shape(stored.shape());

@@ -17,6 +17,7 @@ namespace oarlock::onnx {
 struct Value {
   static Value of(const Tensor& tensor) { return {.known = Known::of(tensor), .stored = tensor}; }
 
+  bool defined() const;
   Shape shape() const;
   DType dtype() const;
   /// In the current program.

@@ -1,5 +1,6 @@
 // From protobuf messages to plain data.
 
+#include <google/protobuf/io/coded_stream.h>
 #include <onnx/onnx_pb.h>
 
 #include <algorithm>
@@ -9,8 +10,10 @@
 #include <sstream>
 
 #include "base/dtype.h"
+#include "base/error_context.h"
 #include "base/ints.h"
 #include "base/printable.h"
+#include "formats/limits.h"
 #include "onnx/element_types.h"
 #include "onnx/import/external_data.h"
 #include "onnx/import/graph.h"
@@ -31,7 +34,7 @@ constexpr int kValueInfoMetadata = 4;
 constexpr int kGraphMetadata = 16;
 
 // Functions that call each other twice over would otherwise fill the memory.
-constexpr std::size_t kMostNodes = 1'000'000;
+constexpr std::size_t kMostInlinedBytes = std::size_t{256} << 20U;
 constexpr int kDeepestNesting = 64;
 
 /// The strings or messages in a field, whether or not the schema knows it.
@@ -191,13 +194,6 @@ struct Frame {
   std::string prefix;
   std::map<std::string, std::string> arguments;
   std::map<std::string, Attribute> attributes;
-  int depth = 0;
-
-  std::string name(const std::string& local) const {
-    const auto argument = arguments.find(local);
-    if (argument != arguments.end()) return argument->second;
-    return local.empty() ? local : as_utf8(prefix + local);
-  }
 };
 
 class Reader {
@@ -237,10 +233,41 @@ class Reader {
     }
   }
 
+  void count_node() {
+    if (++node_count_ > kMostNodes) fail("it has more than the limit of {} nodes", kMostNodes);
+  }
+
+  void count_inlined(std::size_t bytes) {
+    inlined_bytes_ += bytes;
+    if (inlined_bytes_ <= kMostInlinedBytes) return;
+    fail("its functions expand to more than the limit of {} MiB", kMostInlinedBytes >> 20U);
+  }
+
+  /// Counts an attribute that a function takes from its caller, each time that it does.
+  template <class Value>
+  void count_copy(const Value& value) {
+    if constexpr (std::is_same_v<Value, std::shared_ptr<const Graph>>) {
+      for_each_node(value->nodes, [&](const Node&) { count_node(); });
+    } else if constexpr (std::is_same_v<Value, Names>) {
+      for (const std::string& text : value) count_inlined(sizeof(std::string) + text.size());
+    } else if constexpr (std::ranges::range<Value>) {
+      count_inlined(value.size() * sizeof(typename Value::value_type));
+    }
+  }
+
+  std::string name_in(const Frame& frame, const std::string& local) {
+    if (frame.prefix.empty()) return as_utf8(local);
+    const auto argument = frame.arguments.find(local);
+    std::string name = local.empty() ? local : as_utf8(frame.prefix + local);
+    if (argument != frame.arguments.end()) name = argument->second;
+    count_inlined(sizeof(std::string) + name.size());
+    return name;
+  }
+
   Tensor elements(const proto::TensorProto& message, DType dtype) {
     const Ints shape(message.dims().begin(), message.dims().end());
     const auto size = static_cast<std::size_t>(
-        checked_multiply(element_count(shape), static_cast<std::int64_t>(size_of(dtype))));
+        formats::stored_bytes(shape, static_cast<std::int64_t>(size_of(dtype))));
     if (message.data_location() == proto::TensorProto::EXTERNAL) {
       std::map<std::string, std::string> entries;
       for (const auto& entry : message.external_data()) entries[entry.key()] = entry.value();
@@ -265,15 +292,12 @@ class Reader {
       file_.foreign_types[name] = element_type_name(message.data_type());
       return {};
     }
-    try {
-      return widened_or_narrowed(elements(message, *dtype));
-    } catch (const Error& error) {
-      fail("the tensor '{}': {}", name, error.what());
-    }
+    return with_context("the tensor '" + name + "'",
+                        [&] { return widened_or_narrowed(elements(message, *dtype)); });
   }
 
   ValueInfo input(const proto::ValueInfoProto& message, const Frame& frame) {
-    ValueInfo info{frame.name(message.name())};
+    ValueInfo info{name_in(frame, message.name())};
     const auto& type = message.type().tensor_type();
     if (!message.type().has_tensor_type()) {
       file_.foreign_types[info.name] = "no tensor but a sequence, a map or an optional";
@@ -283,6 +307,9 @@ class Reader {
       info.dtype = computed_dtype(type.elem_type());
     }
     if (!type.has_shape()) return info;
+    if (const int rank = type.shape().dim_size(); rank > kMaxRank) {
+      fail("the input '{}' has {} axes; the limit is {}", info.name, rank, kMaxRank);
+    }
     info.shape.emplace();
     for (const auto& size : type.shape().dim()) {
       const bool fixed = size.has_dim_value() && size.dim_value() >= 0;
@@ -291,22 +318,26 @@ class Reader {
     return info;
   }
 
-  Graph graph(const proto::GraphProto& message, Frame frame) {
-    if (++frame.depth > kDeepestNesting) fail("its branches are nested too deeply");
+  Graph graph(const proto::GraphProto& message, const Frame& frame) {
+    if (++depth_ > kDeepestNesting) {
+      fail("its branches are nested too deeply; the limit is {} levels", kDeepestNesting);
+    }
     Graph result;
     for (const auto& info : message.input()) result.inputs.push_back(input(info, frame));
     // What an output declares beyond its name is only a hint.
-    for (const auto& info : message.output()) result.outputs.push_back({frame.name(info.name())});
+    for (const auto& info : message.output())
+      result.outputs.push_back({name_in(frame, info.name())});
     for (const auto& stored : message.initializer()) {
-      const std::string name = frame.name(stored.name());
+      const std::string name = name_in(frame, stored.name());
       result.initializers.push_back({name, tensor(stored, name)});
     }
     for (const auto& sparse : message.sparse_initializer()) {
-      file_.foreign_types[frame.name(sparse.values().name())] = "a sparse tensor";
+      file_.foreign_types[name_in(frame, sparse.values().name())] = "a sparse tensor";
     }
     for (const auto& node : message.node()) add_node(node, frame, result.nodes);
     sort_nodes(result.nodes);
     read_parts_directly(result.nodes);
+    --depth_;
     return result;
   }
 
@@ -330,18 +361,20 @@ class Reader {
   }
 
   void add_node(const proto::NodeProto& message, const Frame& frame, std::vector<Node>& nodes) {
-    if (++node_count_ > kMostNodes) fail("it has more than {} nodes", kMostNodes);
+    count_node();
     Node node{.op = message.op_type(),
-              .name = frame.name(message.name()),
+              .name = name_in(frame, message.name()),
               .domain = own_or_foreign(message.domain())};
-    for (const std::string& name : message.input()) node.inputs.push_back(frame.name(name));
-    for (const std::string& name : message.output()) node.outputs.push_back(frame.name(name));
+    for (const std::string& name : message.input()) node.inputs.push_back(name_in(frame, name));
+    for (const std::string& name : message.output()) node.outputs.push_back(name_in(frame, name));
     const std::string owner = node.outputs.empty() ? "" : node.outputs.front();
     for (const auto& given : message.attribute()) {
       if (given.ref_attr_name().empty()) {
         node.attributes[given.name()] = attribute(given, frame, owner);
       } else if (frame.attributes.contains(given.ref_attr_name())) {
-        node.attributes[given.name()] = frame.attributes.at(given.ref_attr_name());
+        const Attribute& passed = frame.attributes.at(given.ref_attr_name());
+        std::visit([&](const auto& value) { count_copy(value); }, passed);
+        node.attributes[given.name()] = passed;
       }
     }
     const auto function =
@@ -349,20 +382,21 @@ class Reader {
     if (function == functions_.end()) {
       nodes.push_back(std::move(node));
     } else {
-      add_call(node, *function->second, frame.depth + 1, nodes);
+      add_call(node, *function->second, nodes);
     }
   }
 
-  void add_call(const Node& call, const proto::FunctionProto& function, int depth,
-                std::vector<Node>& nodes) {
-    if (depth > kDeepestNesting) {
-      fail("the function '{}' calls itself, or is nested too deeply", function.name());
+  void add_call(const Node& call, const proto::FunctionProto& function, std::vector<Node>& nodes) {
+    if (++depth_ > kDeepestNesting) {
+      fail("the function '{}' calls itself, or is nested too deeply; the limit is {} levels",
+           function.name(), kDeepestNesting);
     }
+    count_inlined(function.ByteSizeLong());
     if (std::ssize(call.inputs) > function.input_size() ||
         std::ssize(call.outputs) > function.output_size()) {
       fail("{} has more inputs or outputs than its function", describe(call));
     }
-    Frame frame{fmt::format("{}#{}/", call.op, call_count_++), {}, call.attributes, depth};
+    Frame frame{fmt::format("{}#{}/", call.op, call_count_++), {}, call.attributes};
     for (const std::string& bytes : field_bytes(function, kFunctionDefaults)) {
       proto::AttributeProto fallback;
       if (!fallback.ParseFromString(bytes)) fail("the function '{}' is damaged", function.name());
@@ -374,10 +408,11 @@ class Reader {
     for (int i = 0; i < std::ssize(call.outputs); ++i) {
       const std::string& result = call.outputs[i];
       if (!result.empty() && !frame.arguments.emplace(function.output(i), result).second) {
-        nodes.push_back({"Identity", {frame.name(function.output(i))}, {result}});
+        nodes.push_back({"Identity", {name_in(frame, function.output(i))}, {result}});
       }
     }
     for (const auto& node : function.node()) add_node(node, frame, nodes);
+    --depth_;
   }
 
   ExternalData external_;
@@ -385,6 +420,8 @@ class Reader {
   std::map<Names, const proto::FunctionProto*> functions_;
   std::size_t node_count_ = 0;
   std::size_t call_count_ = 0;
+  std::size_t inlined_bytes_ = 0;
+  int depth_ = 0;
 };
 
 proto::ModelProto parse(std::string_view bytes) {
@@ -399,7 +436,11 @@ proto::ModelProto parse(std::string_view bytes) {
     fail("it is not an ONNX model, which holds at most 2 GiB and keeps the rest in external data");
   }
   proto::ModelProto model;
-  if (model.ParseFromArray(bytes.data(), static_cast<int>(bytes.size())) && model.has_graph()) {
+  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const std::uint8_t*>(bytes.data()),
+                                                static_cast<int>(bytes.size()));
+  // A branch is three messages deep, and protobuf does not say when its own limit is the cause.
+  stream.SetRecursionLimit(8 * kDeepestNesting);
+  if (model.ParseFromCodedStream(&stream) && stream.ConsumedEntireMessage() && model.has_graph()) {
     return model;
   }
   // A model starts with the tag of its format's version.
@@ -410,22 +451,18 @@ proto::ModelProto parse(std::string_view bytes) {
 
 File read_file(const std::filesystem::path& path) {
   formats::MappedFile mapped = formats::map_file(path);
-  try {
+  return with_context("cannot read '" + path.string() + "'", [&] {
     proto::ModelProto model = parse({mapped.data.get(), mapped.size});
     mapped = {};
     return Reader(path).read(model);
-  } catch (const Error& error) {
-    fail("cannot read '{}': {}", path.string(), error.what());
-  }
+  });
 }
 
 File read_bytes(std::string_view bytes) {
-  try {
+  return with_context("cannot read the ONNX model", [&] {
     proto::ModelProto model = parse(bytes);
     return Reader({}).read(model);
-  } catch (const Error& error) {
-    fail("cannot read the ONNX model: {}", error.what());
-  }
+  });
 }
 
 }  // namespace oarlock::onnx

@@ -66,7 +66,7 @@ Variable tuple_positions(const Op& op, std::int64_t first) {
   const Variable tuples = op.input(1);
   const Shape sizes = op.shape(0);
   const std::int64_t length = fixed(tuples.dim(-1), "the length of an index");
-  if (first < 0 || first >= tuples.rank() || length < 1 || first + length > op.rank(0)) {
+  if (first < 0 || first >= tuples.rank() || length < 1 || length > op.rank(0) - first) {
     fail("the indices {} do not fit the data {}", to_string(tuples.shape()), to_string(sizes));
   }
   Variables coordinates;

@@ -36,11 +36,17 @@ struct Stretch {
   std::optional<double> scale;
 };
 
+/// Rounds towards zero.
+std::int64_t whole_size(double size) {
+  if (!(std::abs(size) < 0x1p62)) fail("it cannot give an axis the size {}", size);
+  return static_cast<std::int64_t>(size);
+}
+
 Dim scaled_size(const Dim& size, double scale) {
   if (!(scale > 0 && scale < 0x1p24)) fail("it cannot scale by {}", scale);
   if (size.is_known()) {
     // In float32, as ONNX Runtime does: 10 times 0.7 is 7.
-    return static_cast<std::int64_t>(static_cast<float>(size.value()) * static_cast<float>(scale));
+    return whole_size(static_cast<float>(size.value()) * static_cast<float>(scale));
   }
   const std::optional<Number> fraction = as_fraction(scale);
   return fraction ? size * fraction->top / fraction->bottom
@@ -57,7 +63,7 @@ void keep_aspect_ratio(std::vector<Stretch>& all, bool not_larger) {
   const double scale = not_larger ? std::ranges::min(scales) : std::ranges::max(scales);
   for (Stretch& stretch : all) {
     stretch.scale = scale;
-    stretch.to = std::llround(scale * static_cast<double>(stretch.from.value()));
+    stretch.to = whole_size(std::round(scale * static_cast<double>(stretch.from.value())));
   }
 }
 
@@ -151,7 +157,7 @@ class Resizer {
     const double scale = stretch.scale.value_or(0.5);
     if (mapping_ == "asymmetric" && rounding_ == "floor" && scale == std::floor(scale)) {
       Shape repeated = x.shape();
-      repeated.insert(repeated.begin() + stretch.axis + 1, static_cast<std::int64_t>(scale));
+      repeated.insert(repeated.begin() + stretch.axis + 1, whole_size(scale));
       return flatten(ops::expand_to(unsqueeze(x, {stretch.axis + 1}), repeated), stretch.axis,
                      stretch.axis + 1);
     }
@@ -172,7 +178,7 @@ class Resizer {
       narrowing = std::min(stretch.scale.value_or(1), 1.0);
     }
     const double reach = std::ceil((mode_ == "cubic" ? 2 : 1) / narrowing);
-    if (!(reach <= 1024)) fail("it shrinks an axis too far for antialiasing");
+    if (!(reach > 0 && reach <= 1024)) fail("it shrinks an axis too far for antialiasing");
     Shape along(x.rank() - stretch.axis, 1);
     along[0] = stretch.to;
     const Variable centres = coordinates(stretch);

@@ -171,7 +171,8 @@ Variable pool_by_slices(const Op& op, const Window& window, Variable x, double p
                         double neutral, Variable (*combine)(const Operand&, const Operand&)) {
   constexpr std::int64_t kLargestKernel = 4096;
   for (std::int64_t i = 0; i < std::ssize(window.kernel); ++i) {
-    if (window.kernel[i] > kLargestKernel) fail("its kernel is too large");
+    if (window.kernel[i] > kLargestKernel)
+      fail("its kernel is too large; the limit is {}", kLargestKernel);
     const std::int64_t stride = window.strides[i];
     x = pad_axis(x, i + 2, window.before[i], window.after[i], padding);
     const Dim room = x.dim(i + 2) - window.extent(i);
@@ -234,6 +235,7 @@ Results convert_global_max_pool(const Op& op) {
 
 Results convert_lrn(const Op& op) {
   const std::int64_t size = op.integer("size");
+  if (size < 1) fail("its size must be at least 1");
   const Variable x = op.input(0);
   const Variable rows = reshape(square(x), {0, 1, x.dim(1), -1});
   const Variable means = F::avg_pool(rows, {.kernel_size = {size, 1},
