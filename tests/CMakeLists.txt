@@ -2,6 +2,7 @@ oarlock_require(GTest "libgtest-dev libgmock-dev")
 
 # One binary: linking is the slow part of a small change.
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER test_sources EXCLUDE REGEX "/fuzz/main.cpp$")
 add_executable(oarlock_tests ${test_sources} ../cli/workloads.cpp)
 target_include_directories(oarlock_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR})
 target_link_libraries(oarlock_tests PRIVATE oarlock_static GTest::gmock GTest::gtest_main)
@@ -24,6 +25,16 @@ target_compile_options(thread_tests PRIVATE -O1 -g1 -fsanitize=thread -fopenmp-s
 target_link_options(thread_tests PRIVATE -fsanitize=thread)
 target_link_libraries(thread_tests PRIVATE fmt::fmt GTest::gmock GTest::gtest_main ${CMAKE_DL_LIBS})
 set_target_properties(thread_tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+
+# Only the preset `fuzz` can link this.
+file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cpp)
+list(FILTER fuzz_sources EXCLUDE REGEX "_test.cpp$")
+add_executable(oarlock_fuzz EXCLUDE_FROM_ALL ${fuzz_sources})
+target_include_directories(oarlock_fuzz PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(oarlock_fuzz PRIVATE oarlock_static)
+target_link_options(oarlock_fuzz PRIVATE -fsanitize=fuzzer -fuse-ld=lld)
+# Coverage of the mutators would only slow them down.
+target_compile_options(oarlock_fuzz PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=fuzzer-no-link>)
 
 add_dependencies(oarlock_tests oarlock_cli image_classifier handwritten_transformer)
 file(GLOB command_tests CONFIGURE_DEPENDS cli/*.cpp)

@@ -1,0 +1,92 @@
+// PNG and JPEG.
+
+#include <png.h>
+#include <zlib.h>
+
+#include <cstdio>
+#include <cstdlib>
+// It needs FILE first.
+#include <jpeglib.h>
+
+#include "fuzz/target.h"
+#include "oarlock/io/image.h"
+
+namespace oarlock::fuzz {
+namespace {
+
+using namespace std::string_literals;
+
+constexpr unsigned kWidth = 5;
+constexpr unsigned kHeight = 3;
+
+std::string png(unsigned format) {
+  png_image image{.version = PNG_IMAGE_VERSION,
+                  .width = kWidth,
+                  .height = kHeight,
+                  .format = format,
+                  .colormap_entries = 2};
+  const std::vector<std::uint16_t> pixels(4 * kWidth * kHeight, 1);
+  std::string bytes(1024, '\0');
+  png_alloc_size_t size = bytes.size();
+  png_image_write_to_memory(&image, bytes.data(), &size, 0, pixels.data(), 0, pixels.data());
+  return bytes.substr(0, size);
+}
+
+std::string jpeg(J_COLOR_SPACE colours, int channels, bool progressive) {
+  jpeg_error_mgr errors{};
+  jpeg_compress_struct writer{.err = jpeg_std_error(&errors)};
+  jpeg_create_compress(&writer);
+  unsigned char* start = nullptr;
+  unsigned long size = 0;
+  jpeg_mem_dest(&writer, &start, &size);
+  writer.image_width = kWidth;
+  writer.image_height = kHeight;
+  writer.input_components = channels;
+  writer.in_color_space = colours;
+  jpeg_set_defaults(&writer);
+  writer.optimize_coding = TRUE;
+  if (progressive) jpeg_simple_progression(&writer);
+  jpeg_start_compress(&writer, TRUE);
+  const std::string turned = "Exif\0\0II*\0\x08\0\0\0\1\0\x12\1\3\0\1\0\0\0\6\0\0\0"s;
+  jpeg_write_marker(&writer, JPEG_APP0 + 1, reinterpret_cast<const JOCTET*>(turned.data()),
+                    turned.size());
+  std::vector<JSAMPLE> row(kWidth * channels, 99);
+  JSAMPROW rows = row.data();
+  while (writer.next_scanline < kHeight) jpeg_write_scanlines(&writer, &rows, 1);
+  jpeg_finish_compress(&writer);
+  jpeg_destroy_compress(&writer);
+  std::string bytes(start, start + size);
+  std::free(start);
+  return bytes;
+}
+
+Files seeds() {
+  return {png(PNG_FORMAT_GRAY),          png(PNG_FORMAT_RGBA),          png(PNG_FORMAT_LINEAR_RGB),
+          png(PNG_FORMAT_RGBA_COLORMAP), jpeg(JCS_GRAYSCALE, 1, false), jpeg(JCS_RGB, 3, true),
+          jpeg(JCS_CMYK, 4, false)};
+}
+
+void read(const std::string& path) {
+  const Tensor image = io::read_image(path);
+  const Tensor grey = io::read_image(path, 1);
+  expect(image.size() == grey.size() * image.shape()[0], "the channels change the size");
+}
+
+/// Mends the checksum of each chunk of a PNG, so that the change is read.
+std::string mutate(const std::string& file, Mutator& mutator) {
+  std::string changed = mutator.bytes(file);
+  auto* bytes = reinterpret_cast<png_bytep>(changed.data());
+  for (std::size_t at = 8; changed.starts_with("\x89PNG") && at + 12 <= changed.size();) {
+    const std::size_t length = png_get_uint_32(bytes + at);
+    if (length > changed.size() - at - 12) break;
+    png_save_uint_32(bytes + at + 8 + length, crc32_z(0, bytes + at + 4, length + 4));
+    at += length + 12;
+  }
+  return changed;
+}
+
+}  // namespace
+
+const Target kImage{"image", "picture.png", read, seeds, mutate};
+
+}  // namespace oarlock::fuzz

@@ -1,0 +1,99 @@
+// Tables and the tokenizer.
+
+#include <algorithm>
+
+#include "fuzz/target.h"
+#include "oarlock/io/data.h"
+
+namespace oarlock::fuzz {
+namespace {
+
+using namespace std::string_literals;
+
+Files tokenizer_seeds() {
+  return {
+      tokenizer_with(
+          R"("normalizer":{"type":"BertNormalizer","lowercase":true,"strip_accents":null},)"
+          R"("pre_tokenizer":{"type":"BertPreTokenizer"},"padding":{"pad_id":1},)"
+          R"("post_processor":{"type":"BertProcessing","cls":["c",5],"sep":["s",6]},)"
+          R"("truncation":{"max_length":8,"strategy":"LongestFirst","direction":"Left"},)"),
+      tokenizer_with(
+          R"("normalizer":{"type":"Sequence","normalizers":[{"type":"NFKD"},{"type":"NFC"},)"
+          R"({"type":"Lowercase"},{"type":"StripAccents"},{"type":"Strip","strip_left":true},)"
+          R"({"type":"Replace","pattern":{"String":"r"},"content":"rr"}]},)"
+          R"("pre_tokenizer":{"type":"Sequence","pretokenizers":[{"type":"Whitespace"},)"
+          R"({"type":"Punctuation"},{"type":"Digits","individual_digits":true}]},)"),
+      tokenizer_with(
+          R"("added_tokens":[{"id":7,"content":"[M]","lstrip":true,"rstrip":true},)"
+          R"({"id":8,"content":"x","normalized":true,"single_word":true}],)"
+          R"("pre_tokenizer":{"type":"WhitespaceSplit"},)"
+          R"("truncation":{"max_length":40,"strategy":"OnlySecond"},)"
+          R"("post_processor":{"type":"TemplateProcessing","special_tokens":{"c":{"ids":[5]}},)"
+          R"("single":[{"SpecialToken":{"id":"c","type_id":0}},{"Sequence":{"id":"A","type_id":0}}],)"
+          R"("pair":[{"Sequence":{"id":"A","type_id":0}},{"Sequence":{"id":"B","type_id":1}}]},)")};
+}
+
+void read_tokenizer(const std::string& path) {
+  const io::Tokenizer tokenizer = io::Tokenizer::from_file(path);
+  const std::string bytes = bytes_of(path);
+  const std::string text = bytes.substr(std::min(bytes.rfind('~'), bytes.size()));
+  for (const auto& pair : {std::optional<std::string_view>(), {"row"}}) {
+    io::Encoding encoding;
+    succeeds([&] { encoding = tokenizer.encode(text, pair); });
+    expect(encoding.ids.size() == encoding.type_ids.size(), "an id has no type");
+    expect(tokenizer.max_length() == 0 || std::ssize(encoding.ids) <= tokenizer.max_length(),
+           "there are more ids than the tokenizer allows");
+  }
+}
+
+std::string mutate_tokenizer(const std::string& file, Mutator& mutator) {
+  const std::size_t text = file.rfind('~');
+  if (text == std::string::npos || !mutator.one_in(3)) return mutator.json(file);
+  return file.substr(0, text + 1) + mutator.bytes(file.substr(text + 1));
+}
+
+Files csv_seeds() {
+  return {"a,b,label\n1,2.5,0\n-3e2,true,1\n",
+          "A title\r\n;a;b;kind\r\n0;1.234,5;2;cat\r\n\r\n1;7,5;\" 3 \";dog\r\n",
+          "\xEF\xBB\xBFtext\tlabel\n\"Row, \"\"row\"\"\nrows\"\tgood\nnaïve\tbad\nrow\tgood\n",
+          "\xFF\xFE"
+          "1\0|\0002\0\n\0003\0|\0004\0\n\0"s,
+          "sep=,\n# a remark\nname,x,y\ncaf\xE9,\"1,000\",-1\n'=a,2,1\nname,x,y\nb,3,1\n",
+          gzipped("0,1,2\n1,2,3\n4,5,6\n")};
+}
+
+void read_csv(const std::string& path) {
+  static const io::Tokenizer tokenizer = io::Tokenizer::from_json(tokenizer_seeds().front());
+  const auto open = [&](io::DataOptions options) {
+    const io::Data data = io::open_data(path, options);
+    data.dataset->batch({0, data.dataset->size() - 1});
+    options.schema = io::Schema::from_text(data.schema.to_text());
+    succeeds([&] { io::open_data(path, options); }, path);
+  };
+  succeeds([&] { open({.labels = io::Labels::binary, .standardize = true}); }, path);
+  const bool texts = succeeds([&] { open({.text = io::TextOptions{tokenizer}}); }, path);
+  if (!succeeds([&] { open({}); }, path) && !texts) open({.labels = io::Labels::values});
+}
+
+std::string mutate_csv(const std::string& file, Mutator& mutator) {
+  static const Files words = {"\"",  ",", ";",   "\t",    "\r",    "1e999", "NaN",   "1,5",
+                              "1.5", "-", "12%", "total", "label", "text",  "\u00A0"};
+  if (mutator.one_in(64)) return gzipped(file);
+  if (!mutator.one_in(4)) return mutator.text(file);
+  return std::string(file).insert(mutator.below(file.size() + 1), mutator.among(words));
+}
+
+}  // namespace
+
+// The last entry is there to be encoded.
+std::string tokenizer_with(const std::string& parts) {
+  return R"({"model":{"type":"WordPiece","unk_token":"[UNK]","continuing_subword_prefix":"##",)"
+         R"("max_input_chars_per_word":9,"vocab":{"[UNK]":0,"[PAD]":1,"row":2,"##s":3,",":4}},)" +
+         parts + R"("~":"Rows, [M] éÅ ﬁ 水 한글 İΣ 12 x"})";
+}
+
+const Target kCsv{"csv", "table.csv", read_csv, csv_seeds, mutate_csv};
+const Target kTokenizer{"tokenizer", "tokenizer.json", read_tokenizer, tokenizer_seeds,
+                        mutate_tokenizer};
+
+}  // namespace oarlock::fuzz
