@@ -147,8 +147,12 @@ class Parser {
     result.role = role();
     if (result.op->has(kFused)) {
       if (in_body || !scanner_.accept_word("begin")) fail("a fused node has one level of body");
+      const ValueId first_inside = graph_->value_count();
       result.body = body();
       result.outputs = lookup(outputs);
+      if (std::ranges::any_of(result.outputs, [&](ValueId id) { return id < first_inside; })) {
+        fail("a fused node's body must define its results");
+      }
     } else {
       define_outputs(result, outputs, declared);
     }

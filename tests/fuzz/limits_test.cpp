@@ -136,6 +136,12 @@ TEST_F(Limits, Tokenizers) {
   std::string long_token = tokenizer_with("");
   long_token.replace(long_token.find("row"), 3, 1025, 'r');
   EXPECT_TRUE(refuses(kTokenizer, long_token, "the limit is 1024"));
+  const std::string pieces = R"("post_processor":{"type":"TemplateProcessing","single":[)";
+  EXPECT_TRUE(
+      refuses(kTokenizer, tokenizer_with(pieces + repeated("0,", 64) + "0]},"), "65 pieces"));
+  const std::string large(128 * kMiB + 1, ' ');
+  EXPECT_TRUE(
+      checks::refused([&] { io::Tokenizer::from_json(large); }, {"the limit is 134217728"}));
 }
 
 TEST_F(Limits, ALongWordIsCutIntoPieces) {
@@ -175,6 +181,21 @@ TEST_F(Limits, OpsOfAnImportedNetwork) {
   EXPECT_TRUE(refuses(kOnnx, onnx_of_line(line), "the limit of 1000000 ops", 2048 * kMiB));
 }
 
+TEST_F(Limits, SizesInAPlan) {
+  EXPECT_TRUE(refuses(kOnnx, onnx_of_line("Conv x[1,1,4000000000] w[1,1,2]"), "is 67108864"));
+  EXPECT_TRUE(
+      refuses(kOnnx, onnx_of_line("MaxPool x[1,1,4000000000] kernel_shape=(2)"), "is 67108864"));
+  const auto plan = [](const std::string& line) {
+    plan_and_run(onnx::load_bytes(onnx_of_line(line)));
+  };
+  EXPECT_TRUE(checks::refused([&] { plan("Relu x[B,9000000000000]"); }, {"2^44 elements"}));
+  // The gradient is a sum of ones, which planning must leave to the run.
+  EXPECT_TRUE(holds_within(256 * kMiB, [&] {
+    plan("Tile x[1] (1000000000000)");
+    return true;
+  }));
+}
+
 TEST_F(Limits, ExpressionsForSizes) {
   const auto input = [](const std::string& size) { return "%x = input() : float32[" + size + "]"; };
   EXPECT_TRUE(refuses(kIr, input(repeated("(A+B+C+D+E)*", 40) + "1"), "terms; the limit is 256"));
@@ -198,6 +219,9 @@ TEST_F(Limits, Images) {
                       "the limit of 268435456 pixels"));
   EXPECT_TRUE(
       refuses(kImage, std::string(jpeg).replace(frame + 5, 4, "\x30\0\x30\0"s), "cannot hold"));
+  const std::size_t scans = jpeg.find("\xFF\xC4");
+  jpeg.insert(scans, repeated(jpeg.substr(scans, jpeg.size() - 2 - scans), 50));
+  EXPECT_TRUE(refuses(kImage, jpeg, "the limit of 500 scans"));
 }
 
 }  // namespace

@@ -114,6 +114,12 @@ TEST(Fuzz, ProgramTextDoesNotEndEarly) {
   EXPECT_TRUE(refuses(kIr, input + "%y = fused_loop(%x) begin\n%y = exp(%x)\n", "stops inside"));
 }
 
+TEST(Fuzz, AFusedNodeDoesNotDefineAnEarlierValue) {
+  const std::string text =
+      "%x = input() : float32[2]\n%x = fused_loop(%x) begin\n%y = exp(%x)\nend";
+  EXPECT_TRUE(refuses(kIr, text, "must define its results"));
+}
+
 TEST(Fuzz, ATemplateHasEachTextOnce) {
   const std::string text = R"({"Sequence":{"id":"A","type_id":0}})";
   const std::string parts =
