@@ -110,9 +110,11 @@ TEST_F(Limits, UnpackedSize) {
 }
 
 TEST_F(Limits, Columns) {
+  Target table = kCsv;
+  table.read = [](const std::string& path) { io::read_table(path, {.delimiter = ','}); };
   const std::string wide = std::string(16 * kMiB, ',') + "1\n";
-  EXPECT_TRUE(refuses(kCsv, wide, "line 1: this row has more than the limit of 1048576 cells"));
-  EXPECT_TRUE(refuses(kCsv, repeated("1,2\n", 300) + wide, "line 301: this row has more"));
+  EXPECT_TRUE(refuses(table, wide, "line 1: this row has more than the limit of 1048576 cells"));
+  EXPECT_TRUE(refuses(table, repeated("1,2\n", 300) + wide, "line 301: this row has more"));
 }
 
 TEST_F(Limits, AWideTableIsRead) {
