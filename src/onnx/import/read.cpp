@@ -3,21 +3,18 @@
 #include <google/protobuf/io/coded_stream.h>
 #include <onnx/onnx_pb.h>
 
-#include <algorithm>
-#include <cmath>
-#include <cstring>
 #include <limits>
-#include <sstream>
 
-#include "base/dtype.h"
 #include "base/error_context.h"
 #include "base/ints.h"
 #include "base/printable.h"
-#include "formats/limits.h"
 #include "onnx/element_types.h"
 #include "onnx/import/external_data.h"
 #include "onnx/import/graph.h"
+#include "onnx/import/newer_fields.h"
+#include "onnx/import/read_tensor.h"
 #include "onnx/import/ties.h"
+#include "onnx/import/torch_notes.h"
 #include "onnx/marks.h"
 
 namespace oarlock::onnx {
@@ -25,152 +22,14 @@ namespace {
 
 namespace proto = ::onnx;
 
-// Fields that are newer than the oldest schema that we build with.
-constexpr int kNodeOverload = 8;
-constexpr int kNodeMetadata = 9;
-constexpr int kFunctionDefaults = 11;
-constexpr int kFunctionOverload = 13;
-constexpr int kValueInfoMetadata = 4;
-constexpr int kGraphMetadata = 16;
-
 // Functions that call each other twice over would otherwise fill the memory.
 constexpr std::size_t kMostInlinedBytes = std::size_t{256} << 20U;
 constexpr int kDeepestNesting = 64;
-
-/// The strings or messages in a field, whether or not the schema knows it.
-Names field_bytes(const google::protobuf::Message& message, int number) {
-  Names found;
-  const auto* reflection = message.GetReflection();
-  if (const auto* field = message.GetDescriptor()->FindFieldByNumber(number)) {
-    if (!field->is_repeated()) return {reflection->GetString(message, field)};
-    for (int i = 0; i < reflection->FieldSize(message, field); ++i) {
-      found.push_back(reflection->GetRepeatedMessage(message, field, i).SerializeAsString());
-    }
-  }
-  const auto& unknown = reflection->GetUnknownFields(message);
-  for (int i = 0; i < unknown.field_count(); ++i) {
-    const auto& field = unknown.field(i);
-    if (field.number() == number && field.type() == field.TYPE_LENGTH_DELIMITED) {
-      found.emplace_back(field.length_delimited());
-    }
-  }
-  return found;
-}
-
-std::string note(const google::protobuf::Message& message, int field, std::string_view key) {
-  proto::StringStringEntryProto entry;
-  for (const std::string& bytes : field_bytes(message, field)) {
-    if (entry.ParseFromString(bytes) && entry.key() == key) return entry.value();
-  }
-  return "";
-}
-
-/// Each parameter's name in the module, by its name in the program that PyTorch traced.
-using Parameters = std::map<std::string, std::string>;
-
-Parameters noted_parameters(const proto::GraphProto& graph) {
-  // It has lines such as: p_fc_weight: PARAMETER target='fc.weight'
-  std::istringstream signature(
-      note(graph, kGraphMetadata, "pkg.torch.export.ExportedProgram.graph_signature"));
-  constexpr std::string_view kMark = ": PARAMETER target='";
-  Parameters parameters;
-  for (std::string line; std::getline(signature, line);) {
-    const std::size_t at = line.find(kMark);
-    if (at == std::string::npos) continue;
-    const std::size_t start = at + kMark.size();
-    parameters[line.substr(0, at)] = line.substr(start, line.find('\'', start) - start);
-  }
-  return parameters;
-}
-
-/// The node's note has a call such as: linear(args = (%x, %p_fc_weight, %p_fc_bias))
-Names parameters_taken(const proto::NodeProto& node, const Parameters& parameters) {
-  const std::string call = note(node, kNodeMetadata, "pkg.torch.onnx.fx_node");
-  Names taken;
-  for (auto at = call.find('%'); at != std::string::npos; at = call.find('%', at)) {
-    ++at;
-    const auto found = parameters.find(call.substr(at, call.find_first_of(",)]} ", at) - at));
-    if (found != parameters.end()) taken.push_back(found->second);
-  }
-  return taken;
-}
-
-/// Reads the notes of PyTorch's newer exporter. `buffers` gets the values that it notes as buffers,
-/// or as folded from no parameter.
-ParameterNotes read_notes(const proto::GraphProto& graph, Names& buffers) {
-  const Parameters parameters = noted_parameters(graph);
-  ParameterNotes notes;
-  if (parameters.empty()) return notes;
-  for (const auto& [traced, name] : parameters) notes.sources[name] = {name};
-  for (const proto::NodeProto& node : graph.node()) {
-    Names taken = parameters_taken(node, parameters);
-    if (!taken.empty() && node.output_size() > 0) notes.taken[node.output(0)] = std::move(taken);
-  }
-  for (const proto::ValueInfoProto& info : graph.value_info()) {
-    const std::string kind =
-        note(info, kValueInfoMetadata, "pkg.torch.export.graph_signature.InputSpec.kind");
-    const std::string folded =
-        note(info, kValueInfoMetadata, "pkg.onnxscript.optimizer.folded_from");
-    if (kind == "BUFFER" || kind == "CONSTANT_TENSOR") buffers.push_back(info.name());
-    if (folded.empty()) continue;
-    Names& sources = notes.sources[info.name()] = {};
-    for (const auto& [traced, name] : parameters) {
-      if (folded.find("'" + name + "'") != std::string::npos) sources.push_back(name);
-    }
-    const auto is_source = [&](const auto& entry) {
-      return folded.find("'" + entry.second) != std::string::npos;
-    };
-    if (std::ranges::none_of(parameters, is_source)) buffers.push_back(info.name());
-  }
-  return notes;
-}
 
 std::string own_or_foreign(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
 
 Names function_key(const std::string& domain, const std::string& name, const Names& overload) {
   return {own_or_foreign(domain), name, overload.empty() ? "" : overload.front()};
-}
-
-template <class Values>
-Tensor from_list(const Values& values, const Ints& shape, DType dtype) {
-  if (values.size() != element_count(shape)) {
-    fail("its shape {} needs {} values, but it has {}", to_string(shape), element_count(shape),
-         values.size());
-  }
-  Tensor tensor = Tensor::uninitialized(shape, dtype);
-  visit_dtype(dtype, [&]<class T>(T) {
-    std::ranges::transform(values, tensor.span<T>().begin(), [](auto value) {
-      T element{};
-      if constexpr (std::is_class_v<T>) {
-        element.bits = static_cast<std::uint16_t>(value);
-      } else {
-        element = static_cast<T>(value);
-      }
-      return element;
-    });
-  });
-  return tensor;
-}
-
-Tensor from_bytes(std::string_view bytes, const Ints& shape, DType dtype) {
-  Tensor tensor = Tensor::uninitialized(shape, dtype);
-  if (dtype == boolean) {
-    std::ranges::transform(bytes, tensor.span<bool>().begin(), [](char c) { return c != 0; });
-  } else if (!bytes.empty()) {
-    std::memcpy(tensor.data(), bytes.data(), bytes.size());
-  }
-  return tensor;
-}
-
-Tensor widened_or_narrowed(const Tensor& tensor) {
-  if (tensor.dtype() == float64) {
-    // A mask made of the lowest double must stay finite, since it is multiplied by zero.
-    constexpr double kLargest = std::numeric_limits<float>::max();
-    for (double& value : tensor.span<double>()) {
-      if (std::isfinite(value)) value = std::clamp(value, -kLargest, kLargest);
-    }
-  }
-  return is_floating(tensor.dtype()) ? tensor.converted(float32) : tensor;
 }
 
 /// There are no sequences here, so a SequenceAt that reads a SplitToSequence takes over its inputs
@@ -219,7 +78,7 @@ class Reader {
     model.mutable_graph()->clear_initializer();
     file_.graph = graph(model.graph(), {});
     file_.graph.initializers = std::move(initializers);
-    const ParameterNotes notes = read_notes(model.graph(), file_.graph.buffers);
+    const ParameterNotes notes = read_torch_notes(model.graph(), file_.graph.buffers);
     for (const std::string& name : restore_ties(file_.graph, notes)) {
       file_.metadata[kWeightsKey] += as_line(name);
     }
@@ -264,28 +123,6 @@ class Reader {
     return name;
   }
 
-  Tensor elements(const proto::TensorProto& message, DType dtype) {
-    const Ints shape(message.dims().begin(), message.dims().end());
-    const auto size = static_cast<std::size_t>(
-        formats::stored_bytes(shape, static_cast<std::int64_t>(size_of(dtype))));
-    if (message.data_location() == proto::TensorProto::EXTERNAL) {
-      std::map<std::string, std::string> entries;
-      for (const auto& entry : message.external_data()) entries[entry.key()] = entry.value();
-      return from_bytes(external_.bytes(entries, size), shape, dtype);
-    }
-    if (message.has_raw_data()) {
-      if (message.raw_data().size() != size) {
-        fail("its shape {} needs {} bytes, but it has {}", to_string(shape), size,
-             message.raw_data().size());
-      }
-      return from_bytes(message.raw_data(), shape, dtype);
-    }
-    if (dtype == float32) return from_list(message.float_data(), shape, dtype);
-    if (dtype == float64) return from_list(message.double_data(), shape, dtype);
-    if (dtype == int64) return from_list(message.int64_data(), shape, dtype);
-    return from_list(message.int32_data(), shape, dtype);
-  }
-
   Tensor tensor(const proto::TensorProto& message, const std::string& name) {
     const std::optional<DType> dtype = stored_dtype(message.data_type());
     if (!dtype) {
@@ -293,7 +130,7 @@ class Reader {
       return {};
     }
     return with_context("the tensor '" + name + "'",
-                        [&] { return widened_or_narrowed(elements(message, *dtype)); });
+                        [&] { return read_tensor(message, *dtype, external_); });
   }
 
   ValueInfo input(const proto::ValueInfoProto& message, const Frame& frame) {
