@@ -14,11 +14,12 @@ namespace ops {
 namespace {
 
 constexpr double kInverseSqrt2 = std::numbers::sqrt2 / 2;
+constexpr const char* kCrossedBounds = "the lower bound {} is above the upper bound {}";
 
 ir::Types infer_clip(ir::Inference& op) {
   const double low = op.attrs.number("low");
   const double high = op.attrs.number("high");
-  if (!(low <= high)) fail("the lower bound {} is above the upper bound {}", low, high);
+  if (!(low <= high)) fail(kCrossedBounds, low, high);
   return infer_floating(op);
 }
 
@@ -84,6 +85,7 @@ const ir::OpDef kGeluGrad{
 Variable clip(const Operand& x, std::optional<double> low, std::optional<double> high) {
   Variable value = x.variable();
   if (!is_floating(value.dtype())) {
+    if (low && high && *low > *high) ir::refuse("clip", {value}, ops::kCrossedBounds, *low, *high);
     if (low) value = maximum(value, full({}, *low, value.dtype()));
     return high ? minimum(value, full({}, *high, value.dtype())) : value;
   }

@@ -1,6 +1,7 @@
 #include <numbers>
 
 #include "nn/harness.h"
+#include "oarlock/unique_name.h"
 
 namespace oarlock::nn_test {
 namespace {
@@ -39,6 +40,17 @@ TEST(Layer, NamesItsMembersByStructure) {
   EXPECT_EQ(to_string(nn::Sequential{nn::Linear(2, 3), nn::ReLU()}),
             "Sequential()\n  0: Linear(weight: [2, 3], bias: [3])\n  1: ReLU()");
   expect_refusal([&] { network.sublayer("blocks")->add_sublayer("up", network); }, "itself");
+}
+
+TEST(Layer, ListsSublayersThatShareAFullName) {
+  const auto fresh = [] {
+    const UniqueNameGuard guard;
+    return nn::ReLU();
+  };
+  const auto first = fresh();
+  const auto second = fresh();
+  ASSERT_EQ(first.full_name(), second.full_name());
+  EXPECT_EQ(names_of(nn::Sequential{first, second, first}.named_sublayers()), (Names{"0", "1"}));
 }
 
 TEST(Layer, ListsATiedWeightOnceAndUsesItTwice) {

@@ -48,6 +48,7 @@ TEST_F(OpErrors, Elementwise) {
   refused([&] { flags + flags; }, "add(bool[3], bool[3])", "cast them first");
   refused([&] { where(x, x, 0); }, "where(float32[B, 3], ", "must be bool");
   refused([&] { clip(x, 2, 1); }, "clip(float32[B, 3])", "2 is above the upper bound 1");
+  refused([&] { clip(bytes, 2, 1); }, "clip(uint8[3])", "2 is above the upper bound 1");
   refused([&] { F::gelu(bytes); }, "gelu(uint8[3])", "needs floats");
   refused([&] { bytes + 300; }, "scalar", "300");
   refused([&] { x + Variable(); }, "operand", "undefined");
