@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/joined.h"
 #include "comm/group.h"
 #include "comm/transport.h"
 
@@ -43,11 +44,11 @@ Transport& open(const fs::path& path) {
 }  // namespace
 
 Transport& load_transport() {
-  std::string tried;
   for (const fs::path& path : candidates()) {
     if (std::error_code ignored; fs::exists(path, ignored)) return open(path);
-    tried += (tried.empty() ? "" : ", ") + path.string();
   }
+  const std::string tried =
+      joined(candidates(), [](const fs::path& path) { return path.string(); });
   fail(
       "a launcher has started {} processes, but Oarlock's MPI plug-in is missing (looked for {}). "
       "Install MPI (on Debian or Ubuntu: apt-get install libopenmpi-dev) and build Oarlock again, "

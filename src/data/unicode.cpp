@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "base/error.h"
+#include "base/joined.h"
 #include "data/table/numbers.h"
 
 namespace oarlock::io {
@@ -89,11 +90,7 @@ std::string excerpt(std::string_view text) {
 
 std::string listed(const std::vector<std::string>& names) {
   constexpr std::size_t kMost = 12;
-  std::string list;
-  for (std::size_t i = 0; i < std::min(names.size(), kMost); ++i) {
-    list += (i > 0 ? ", " : "") + excerpt(names[i]);
-  }
-  return names.size() > kMost ? fmt::format("{} and {} more", list, names.size() - kMost) : list;
+  return first_few_joined(names, kMost, [](const std::string& name) { return excerpt(name); });
 }
 
 }  // namespace oarlock::io

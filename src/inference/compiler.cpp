@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/joined.h"
 #include "ir/edit.h"
 #include "ir/op.h"
 #include "ops/attention.h"
@@ -88,9 +89,7 @@ void check(const Config& config) {
     if (name == kPrune || name == kDropDropout) {
       if (!on) fail("{} cannot be turned off: it is what makes the eval graph", name);
     } else if (std::ranges::count(pass_names(), name) == 0) {
-      std::string known;
-      for (const std::string& pass : pass_names()) known += (known.empty() ? "" : ", ") + pass;
-      fail("there is no pass '{}' to switch; there are {}", name, known);
+      fail("there is no pass '{}' to switch; there are {}", name, joined(pass_names()));
     }
   }
 }

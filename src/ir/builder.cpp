@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/guard_stack.h"
 #include "base/ints.h"
+#include "base/joined.h"
 #include "ir/graph.h"
 #include "ir/slot.h"
 
@@ -188,9 +189,8 @@ void write_slot(const SlotPtr& slot, const Variable& value) {
 
 std::string complaint(std::string_view op, const Types& inputs, std::string_view problem,
                       const Location& where) {
-  std::string operands;
-  for (const Type& type : inputs) operands += (operands.empty() ? "(" : ", ") + describe(type);
-  if (!operands.empty()) operands += ')';
+  const auto show = [](const Type& type) { return describe(type); };
+  const std::string operands = inputs.empty() ? "" : "(" + joined(inputs, show) + ")";
   return fmt::format("{}{}: {}{}{}", op, operands, problem, where.file != nullptr ? "\n  at " : "",
                      describe(where));
 }

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/ints.h"
+#include "base/joined.h"
 #include "base/text.h"
 #include "ir/dim_operation.h"
 
@@ -294,9 +295,7 @@ std::string to_string(const Dim& dim) {
 OARLOCK_API_END
 
 std::string to_string(const Shape& shape) {
-  std::string text = "[";
-  for (const Dim& dim : shape) text += (text.size() > 1 ? ", " : "") + to_string(dim);
-  return text + "]";
+  return "[" + joined(shape, [](const Dim& dim) { return to_string(dim); }) + "]";
 }
 
 DimOperation last_operation(const Dim& dim) {

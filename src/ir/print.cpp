@@ -3,6 +3,7 @@
 #include <array>
 
 #include "base/ints.h"
+#include "base/joined.h"
 #include "base/printable.h"
 #include "base/text.h"
 #include "ir/op.h"
@@ -13,13 +14,6 @@ namespace oarlock::ir {
 namespace {
 
 constexpr std::int64_t kMostPrintedElements = 64;
-
-template <class Items, class Show>
-std::string join(const Items& items, Show show) {
-  std::string text;
-  for (const auto& item : items) text += (text.empty() ? "" : ", ") + show(item);
-  return text;
-}
 
 std::string show_value(const Dim& dim) { return to_string(dim); }
 std::string show_value(const Shape& shape) { return to_string(shape); }
@@ -34,7 +28,7 @@ std::string show_value(const Tensor& tensor) {
   const auto element = [&](std::int64_t i) { return fmt::format("{}", tensor.at(i)); };
   return fmt::format(
       "<{}{}: {}>", to_string(tensor.dtype()), to_string(tensor.shape()),
-      tensor.size() > kMostPrintedElements ? "..." : join(iota(tensor.size()), element));
+      tensor.size() > kMostPrintedElements ? "..." : joined(iota(tensor.size()), element));
 }
 
 std::string show_attr(const Attr& attr) {
@@ -57,7 +51,7 @@ std::string dot_label(const Graph& graph, const Node& node) {
   std::string label(node.op->name);
   if (!node.body.empty()) {
     label +=
-        dot_line(join(node.body, [](const Node& inner) { return std::string(inner.op->name); }));
+        dot_line(joined(node.body, [](const Node& inner) { return std::string(inner.op->name); }));
   }
   if (node.is(kWrite)) label += dot_line(node.slot->name);
   for (const ValueId output : node.outputs) {
@@ -74,12 +68,12 @@ std::string dot_label(const Graph& graph, const Node& node) {
 std::string print(const Graph& graph, const Node& node) {
   const auto name = [&](ValueId id) { return "%" + as_word(graph.values[id].name); };
   const auto type = [&](ValueId id) { return describe(graph.type(id)); };
-  std::string text = node.outputs.empty() ? "" : join(node.outputs, name) + " = ";
+  std::string text = node.outputs.empty() ? "" : joined(node.outputs, name) + " = ";
   text += node.op->name;
   if (node.slot) text += fmt::format(" @{} {}", as_word(node.slot->name), kind_of(*node.slot));
-  text += "(" + join(node.inputs, name) + ")";
-  if (!node.attrs.all().empty()) text += " {" + join(node.attrs.all(), show_attr) + "}";
-  if (!node.outputs.empty()) text += " : " + join(node.outputs, type);
+  text += "(" + joined(node.inputs, name) + ")";
+  if (!node.attrs.all().empty()) text += " {" + joined(node.attrs.all(), show_attr) + "}";
+  if (!node.outputs.empty()) text += " : " + joined(node.outputs, type);
   if (node.role != Role::forward) text += fmt::format(" {}", to_string(node.role));
   if (node.body.empty()) return text;
   text += " begin\n";

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/ints.h"
+#include "base/joined.h"
 #include "ir/builder.h"
 #include "ir/location.h"
 #include "nn/call_observer.h"
@@ -80,11 +81,9 @@ NamedLayers paths_below(const Layer& layer) {
 }
 
 void describe(const Layer& layer, const std::string& indent, std::string& text) {
-  std::string shapes;
-  for (const auto& [name, parameter] : layer.named_parameters(false)) {
-    shapes += fmt::format("{}{}: {}", shapes.empty() ? "" : ", ", name,
-                          oarlock::to_string(parameter.shape()));
-  }
+  const std::string shapes = joined(layer.named_parameters(false), [](const auto& named) {
+    return named.first + ": " + oarlock::to_string(named.second.shape());
+  });
   text += fmt::format("{}({})", layer.kind(), shapes);
   for (const auto& [name, child] : layer.named_children()) {
     text += fmt::format("\n{}  {}: ", indent, name);

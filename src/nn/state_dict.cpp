@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/ints.h"
+#include "base/joined.h"
 #include "nn/state.h"
 
 namespace oarlock {
@@ -10,12 +11,7 @@ namespace {
 
 std::string first_few(const std::vector<std::string>& names) {
   constexpr std::size_t kShown = 5;
-  std::string text;
-  for (std::size_t i = 0; i < names.size() && i < kShown; ++i) {
-    text += fmt::format("{}'{}'", i == 0 ? "" : ", ", names[i]);
-  }
-  if (names.size() > kShown) text += fmt::format(" and {} more", names.size() - kShown);
-  return text;
+  return first_few_joined(names, kShown, [](const std::string& name) { return "'" + name + "'"; });
 }
 
 /// Names with dots in them can collide with the paths of sublayers.

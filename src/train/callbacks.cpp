@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/joined.h"
 #include "oarlock/model.h"
 #include "train/ranks.h"
 #include "train/snapshot.h"
@@ -95,8 +96,7 @@ void Monitor::on_train_begin(const Logs& /*logs*/) {
 bool Monitor::improved(const Logs& logs) {
   const auto found = logs.find(monitor_);
   if (found == logs.end()) {
-    std::string names;
-    for (const auto& entry : logs) names += (names.empty() ? "" : ", ") + entry.first;
+    const std::string names = joined(logs, &Logs::value_type::first);
     fail("{} is to follow '{}', but the evaluation gives only: {}", kind(), monitor_, names);
   }
   const bool better = sign_ * found->second < best_ - min_delta_;
