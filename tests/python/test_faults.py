@@ -263,9 +263,10 @@ def test_a_file_that_was_cut_short_is_named_and_changes_nothing(site, name, line
 
 
 def test_a_batch_too_large_is_refused_but_can_be_inspected(site):
-    for model in ("lenet", "model.onnx"):
-        line = f"inspect {model} --train --json --batch-size 100000000000"
+    for model, batch in (("lenet", 10**9), ("model.onnx", 10**11)):
+        line = f"inspect {model} --train --json --batch-size {batch}"
         assert json.loads(site.run(line, status=0))["arena_bytes"] > 2**40
+    site.run(f"inspect lenet --batch-size {10**11}", "the limit is 2^44 elements")
     small = {resource.RLIMIT_DATA: 2**30}
     words = ("GiB of arena", "ulimit -d", "batch size", "recompute", "AMP")
     site.run("bench resnet18 --batch-size 2000", *words, limits=small)
