@@ -18,7 +18,7 @@ if(TARGET oarlock_cli)
 endif()
 install(FILES README.md DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/oarlock)
 install(DIRECTORY docs examples DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/oarlock
-        PATTERN CMakeLists.txt EXCLUDE PATTERN __pycache__ EXCLUDE)
+        REGEX examples/CMakeLists.txt EXCLUDE PATTERN __pycache__ EXCLUDE)
 
 # No dependency shows in the headers, so the targets are the whole package.
 install(EXPORT oarlock NAMESPACE oarlock:: FILE oarlockTargets.cmake DESTINATION ${package_folder})
