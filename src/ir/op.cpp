@@ -1,13 +1,16 @@
 #include "ir/op.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace oarlock::ir {
 namespace {
 
-int complexity(const Dim& dim) {
+// Of two equal sizes the plainer goes on, or else each residual block would nest the last one's.
+std::int64_t complexity(const Dim& dim) {
   if (dim.is_known()) return 0;
-  return dim.symbol_name().empty() ? 2 : 1;
+  return dim.symbol_name().empty() ? 2 + std::ranges::count(to_string(dim), '(') : 1;
 }
 
 }  // namespace

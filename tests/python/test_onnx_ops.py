@@ -31,6 +31,11 @@ SLICES = [
     (END, -END, -1),
     (-2, 0, -2),
     (3, 1, 1),
+    (5, END, 1),
+    (0, -4, 1),
+    (-4, 2, 1),
+    (4, -4, -1),
+    (1, 5, -1),
 ]
 
 
@@ -41,6 +46,23 @@ def test_slices_of_free_sizes(start, stop, step, run):
     for length in (2, 3, 6):
         x = floats(2, length)
         np.testing.assert_array_equal(run(y, x=x), x[:, start:stop:step])
+
+
+@pytest.mark.parametrize("residual", [False, True])
+def test_a_deep_stack_of_crops_and_unpadded_convolutions(residual, run):
+    stored = {"one": [1], "back": [-1], "axis": [2], "w": np.full((1, 1, 3), 0.25, "float32")}
+    nodes = []
+    x = wanted = floats(1, 1, 130)
+    for i in range(30):
+        nodes.append(node("Slice", f"x{i} one back axis", f"crop{i}"))
+        if residual:
+            nodes += [node("Conv", f"x{i} w", f"c{i}"), node("Add", f"crop{i} c{i}", f"x{i + 1}")]
+            wanted = wanted[..., 1:-1] + np.convolve(wanted.ravel(), [0.25] * 3, "valid")
+        else:
+            nodes.append(node("Conv", f"crop{i} w", f"x{i + 1}"))
+            wanted = np.convolve(wanted[..., 1:-1].ravel(), [0.25] * 3, "valid")[None, None]
+    y = free_network(nodes, {"x0": x}, stored, outputs="x30")
+    np.testing.assert_allclose(run(y, x0=x), wanted, atol=1e-4 * np.abs(wanted).max())
 
 
 X = floats(2, 6, 5)

@@ -137,14 +137,13 @@ Results convert_sequence_at(const Op& op) {
   return op.has(2) || op.flag("keepdims", true) ? part : squeeze(part, {axis});
 }
 
-/// A bound of a slice, counted from the start and clamped.
+/// A bound of a slice, counted from the start. An open one is `least` or `most`.
 Dim slice_bound(const Dim& given, const Dim& size, const Dim& least, const Dim& most) {
   // Exporters write the largest or smallest int32 or int64 for an open end.
   constexpr std::int64_t kOpen = std::numeric_limits<std::int32_t>::max();
   if (given.is_known() && given.value() >= kOpen) return most;
   if (given.is_known() && given.value() <= -kOpen) return least;
-  const Dim plain = if_not_empty(given + size * min(max(0 - given, 0), 1));
-  return min(max(plain, least), most);
+  return if_not_empty(given + size * min(max(0 - given, 0), 1));
 }
 
 Results convert_slice(const Op& op) {
@@ -169,9 +168,12 @@ Results convert_slice(const Op& op) {
     const Dim& size = whole[axis];
     if (size == 0) continue;
     const Dim most = step > 0 ? size : size - 1;
-    const Dim start = slice_bound(first[i], size, 0, most);
-    const Dim stop = slice_bound(last[i], size, step > 0 ? 0 : -1, most);
-    const Dim span = step > 0 ? stop - start : start - stop;
+    const Dim from = max(slice_bound(first[i], size, 0, most), 0);
+    const Dim to = slice_bound(last[i], size, step > 0 ? 0 : -1, most);
+    const Dim start = min(from, most);
+    // A bound past the far end empties the slice either way. Clamping it would name the size once
+    // more, and a chain of slices would grow exponentially.
+    const Dim span = step > 0 ? min(to, most) - from : start - max(to, -1);
     // So `x[:, -1:]` has size 1, and broadcasts. The slice itself checks that there is an element.
     starts[axis] = if_not_empty(start);
     shape[axis] = if_not_empty(max((span + std::abs(step) - 1) / std::abs(step), 0));
