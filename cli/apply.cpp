@@ -61,6 +61,7 @@ void eval(const ApplyFlags& flags) {
 void predict(const ApplyFlags& flags) {
   const bool as_table = flags.out.ends_with(".csv");
   if (!as_table && !flags.out.ends_with(".npz")) throw UsageError("--out must end in .npz or .csv");
+  expect_apart(flags.out, {flags.data.path});
   expect_room(flags.out);
   const std::unique_ptr<Task> task = trained_task(flags.model);
   const io::Data data = task->open_data(flags.data.path, flags.data, io::Split::test, false);

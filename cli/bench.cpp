@@ -88,6 +88,7 @@ std::vector<double> kernel_seconds(Runner& runner, std::size_t steps) {
 
 void bench(const BenchFlags& flags) {
   if (!is_first_rank()) return;
+  expect_apart(flags.trace, {model_file(flags.compile.model), flags.compile.model.weights});
   expect_writable(flags.trace);
   seed(0);
   Runner runner(flags.compile);

@@ -11,6 +11,7 @@
 #include <memory>
 #include <system_error>
 
+#include "commands.h"
 #include "console.h"
 #include "oarlock/error.h"
 
@@ -56,6 +57,10 @@ class Output {
     check(std::fwrite(text.data(), 1, text.size(), file_.get()) == text.size() &&
           std::fflush(file_.get()) == 0);
     if (partial_.empty()) return;
+    if (const fs::file_status old = status_of(path_); fs::exists(old)) {
+      std::error_code has_no_modes;
+      fs::permissions(partial_, old.permissions(), has_no_modes);
+    }
     check(fsync(fileno(file_.get())) == 0 && std::rename(partial_.c_str(), target_.c_str()) == 0);
   }
 
@@ -89,6 +94,20 @@ void expect_room(const std::string& path, std::int64_t bytes) {
 void expect_writable(const std::string& path) {
   // Opening and closing a pipe would tell its reader that the text has ended.
   if (!path.empty() && is_first_rank() && !fs::is_fifo(status_of(path))) Output(path).reserve(1);
+}
+
+void expect_apart(const std::string& output, const std::vector<std::string>& others) {
+  if (output.empty() || fs::is_other(status_of(output))) return;
+  std::error_code absent;
+  const fs::path target = fs::weakly_canonical(fs::absolute(output), absent);
+  for (const std::string& other : others) {
+    if (other.empty()) continue;
+    if (fs::equivalent(output, other, absent) ||
+        (!target.empty() && target == fs::weakly_canonical(fs::absolute(other), absent))) {
+      throw UsageError(
+          fmt::format("writing {} would replace {}, which this command also uses", output, other));
+    }
+  }
 }
 
 void write_text(const std::string& path, const std::string& text) { Output(path).commit(text); }

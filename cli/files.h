@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace oarlock::cli {
 
@@ -13,6 +14,9 @@ void expect_exists(const std::string& path);
 void expect_room(const std::string& path, std::int64_t bytes = 1);
 /// Such a file, or else a device or a pipe.
 void expect_writable(const std::string& path);
+
+/// Refuses an output that is one of `others`, which it would destroy.
+void expect_apart(const std::string& output, const std::vector<std::string>& others);
 
 /// A file is replaced only once all of the text is on the disk.
 void write_text(const std::string& path, const std::string& text);

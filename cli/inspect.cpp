@@ -80,6 +80,7 @@ void print_contents(const Json& contents) {
 
 void inspect(const InspectFlags& flags) {
   if (!is_first_rank()) return;
+  expect_apart(flags.dot, {model_file(flags.compile.model), flags.compile.model.weights});
   expect_writable(flags.dot);
   BuildStrategy strategy = make_strategy(flags.compile.strategy);
   strategy.debug_graphviz_path = flags.dot;

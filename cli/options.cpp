@@ -11,6 +11,10 @@
 
 namespace oarlock::cli {
 
+std::string model_file(const ModelFlags& flags) {
+  return find_workload(flags.name) == nullptr ? flags.name : "";
+}
+
 fine_tune::Tuner open_tuner(const ModelFlags& flags) {
   fine_tune::Options options{.output = flags.output,
                              .pool = flags.pool,

@@ -9,6 +9,8 @@
 /// From flags to the library's objects.
 namespace oarlock::cli {
 
+/// Empty for a ready network.
+std::string model_file(const ModelFlags& flags);
 /// Shows the tuner's notes.
 fine_tune::Tuner open_tuner(const ModelFlags& flags);
 /// That of the flags, or else the one that the model fixes, or else `usual`.

@@ -162,8 +162,10 @@ class ReadyTask : public Task {
                             .standardize = kind == io::DataKind::table};
     if (options.schema && !flags.columns.empty()) options.schema->columns = flags.columns;
     if (kind == io::DataKind::arrays && flags_.name == "mlp") {
-      const io::Data plain = io::open_data(
-          path, {.labels = options.labels, .label = flags.label, .inputs = flags.columns});
+      const io::Data plain = io::open_data(path, {.labels = options.labels,
+                                                  .label = flags.label,
+                                                  .inputs = flags.columns,
+                                                  .schema = schema_});
       options.as_images = plain.dataset->sample(0)[0].shape().size() > 1;
     }
     options.scaling = scaling_of(flags);

@@ -57,6 +57,14 @@ void check_outputs(const TrainFlags& flags) {
   if (!flags.out.empty() && !flags.out.ends_with(".onnx") && !flags.out.ends_with(".safetensors")) {
     throw UsageError("--out must end in .onnx or .safetensors");
   }
+  // A model or its weights may be tuned in place.
+  const ModelFlags& model = flags.model;
+  std::vector<std::string> used = {flags.data.path, flags.eval_data, model.tokenizer};
+  expect_apart(flags.out, used);
+  used.insert(used.end(), {flags.out, model_file(model), model.weights});
+  expect_apart(flags.log, used);
+  used.push_back(flags.log);
+  expect_apart(flags.report, used);
   expect_room(flags.out);
   expect_writable(flags.report);
   expect_writable(flags.log);

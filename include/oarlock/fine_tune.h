@@ -94,8 +94,9 @@ class Tuner {
 
   /// The graph as the file has it. It shares its weights with `network`.
   const onnx::Network& original() const;
-  /// Gives what the loss takes, so it ends before a final Softmax or Sigmoid.
-  const nn::AnyLayer& network() const;
+  /// Gives what the loss takes, so it ends before a final Softmax or Sigmoid. A Model of it
+  /// saves and loads `checkpoint_metadata` with the weights, and exports as `export_onnx` does.
+  nn::AnyLayer network() const;
   const std::vector<InputSpec>& inputs() const;
   /// Where the file's batch size could not be freed.
   std::optional<std::int64_t> fixed_batch_size() const;

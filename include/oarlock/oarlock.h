@@ -24,6 +24,7 @@
 #include "oarlock/ops.h"
 #include "oarlock/optimizer.h"
 #include "oarlock/optimizer/gradient_merge.h"
+#include "oarlock/out_of_memory.h"
 #include "oarlock/program.h"
 #include "oarlock/unique_name.h"
 #include "oarlock/version.h"

@@ -2,6 +2,7 @@
 #include "nn/call_observer.h"
 #include "optimizers.h"
 #include "runtime.h"
+#include "train/described_network.h"
 #include "training.h"
 #include "without_gil.h"
 
@@ -88,7 +89,9 @@ nb::object summary(const Model& model, const std::vector<InputSpec>& inputs) {
 void bind_model(const Module& m) {
   m.def("new_model", [](nb::handle network, const std::vector<InputSpec>& inputs,
                         const std::vector<InputSpec>& labels) {
-    return Model(python_layer(network), inputs, labels);
+    const auto native = from<nn::AnyLayer>(network);
+    return Model(train::as_described(native) != nullptr ? native : python_layer(network), inputs,
+                 labels);
   });
   m.def("model_prepare", prepare);
   m.def("model_fit", fit);

@@ -8,6 +8,7 @@
 
 #include "base/available_memory.h"
 #include "base/error.h"
+#include "oarlock/out_of_memory.h"
 
 namespace oarlock {
 namespace {
@@ -27,8 +28,8 @@ void approve(std::int64_t bytes) {
   if (bytes <= approved_bytes.load() - held + kLeastCheckedBytes) return;
   const AvailableMemory available = available_memory();
   if (bytes > available.bytes) {
-    fail("out of memory: a tensor needs {}, but only {} are available {}", show_bytes(bytes),
-         show_bytes(available.bytes), available.where);
+    throw OutOfMemory(fmt::format("out of memory: a tensor needs {}, but only {} are available {}",
+                                  show_bytes(bytes), show_bytes(available.bytes), available.where));
   }
   approved_bytes = held + bytes;
 }
@@ -42,7 +43,7 @@ std::shared_ptr<void> allocate_host(std::size_t bytes) {
   const bool huge = bytes >= kHugePage;
   void* block = nullptr;
   if (posix_memalign(&block, huge ? kHugePage : kAlignment, std::max<std::size_t>(bytes, 1)) != 0) {
-    fail("out of memory: could not allocate {}", show_bytes(size));
+    throw OutOfMemory("out of memory: could not allocate " + show_bytes(size));
   }
 #ifdef MADV_HUGEPAGE
   // Whole pages only: a huge page over the tail would be resident but mostly unused.

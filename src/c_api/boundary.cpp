@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/ints.h"
+#include "oarlock/out_of_memory.h"
 #include "oarlock/version.h"
 
 struct oarlock_status {  // NOLINT(readability-identifier-naming)
@@ -54,6 +55,8 @@ oarlock_status* guarded(FunctionRef<void()> work) noexcept {
     return new_status(error.code, error.what());
   } catch (const InternalError& error) {
     return new_status(OARLOCK_INTERNAL, error.what());
+  } catch (const OutOfMemory& error) {
+    return new_status(OARLOCK_OUT_OF_MEMORY, error.what());
   } catch (const std::bad_alloc&) {
     return out_of_memory();
   } catch (const std::exception& error) {

@@ -34,7 +34,7 @@ oarlock_status* oarlock_data_from_tensors(const oarlock_tensor* tensors, int64_t
     require(count > 0, "data needs at least one tensor");
     ol::io::Fields fields;
     for (int64_t i = 0; i < count; ++i) fields.push_back(copy_of(given(tensors, "tensors")[i]));
-    result = new oarlock_data{std::make_shared<ol::io::TensorDataset>(fields)};
+    result = new oarlock_data{std::make_shared<ol::io::TensorDataset>(fields), fields.back()};
   });
 }
 

@@ -25,6 +25,8 @@ struct oarlock_model {
 
 struct oarlock_data {
   oarlock::io::DatasetPtr samples;
+  /// Of data that was made without a model, so that its labels have not been checked.
+  oarlock::Tensor last_tensor;
 };
 
 struct oarlock_outputs {

@@ -100,9 +100,7 @@ oarlock_status* oarlock_model_set_optimizer(oarlock_model* model,
 }
 
 oarlock_status* oarlock_model_save_checkpoint(oarlock_model* model, const char* path) {
-  return with_model(model, [&] {
-    model->model.save(given(path, "path"), {.metadata = model->tuner.checkpoint_metadata()});
-  });
+  return with_model(model, [&] { model->model.save(given(path, "path")); });
 }
 
 oarlock_status* oarlock_model_load_checkpoint(oarlock_model* model, const char* path) {

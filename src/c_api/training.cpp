@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/ints.h"
 #include "c_api/handles.h"
-#include "fine_tune/labels.h"
+#include "data/probabilities.h"
 
 namespace ol = oarlock;
 using namespace oarlock::c_api;
@@ -20,7 +20,9 @@ const ol::io::DatasetPtr& labelled(const oarlock_model& model, const oarlock_dat
     ol::fail("the model needs {} input(s) and the labels, but the data has {} tensor(s)", inputs,
              fields);
   }
-  ol::fine_tune::expect_probabilities(model.tuner.loss(), *samples);
+  if (data->last_tensor.defined()) {
+    ol::io::expect_probabilities(data->last_tensor, ol::fine_tune::labels_for(model.tuner.loss()));
+  }
   return samples;
 }
 
@@ -58,7 +60,6 @@ void fit(oarlock_model& model, const oarlock_data* data, const oarlock_fit_optio
       .checkpoint_dir = text_of(options.checkpoint_dir),
       .checkpoint_every = count_or(options.checkpoint_every, 0, "checkpoint_every"),
       .resume = options.resume != 0};
-  if (!fitting.checkpoint_dir.empty()) fitting.metadata = model.tuner.checkpoint_metadata();
   if (options.progress != nullptr) fitting.callbacks.emplace_back(Progress(options));
   const ol::io::DataLoader batches(
       labelled(model, data),

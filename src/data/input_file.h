@@ -7,7 +7,7 @@
 
 #include "formats/limits.h"
 
-struct gzFile_s;
+struct gzFile_s;  // NOLINT(readability-identifier-naming)
 
 namespace oarlock::io {
 

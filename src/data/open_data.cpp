@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <filesystem>
 
@@ -7,6 +8,7 @@
 #include "data/idx.h"
 #include "data/image/image_folder.h"
 #include "data/input_file.h"
+#include "data/probabilities.h"
 #include "data/scaling.h"
 #include "data/unicode.h"
 #include "oarlock/io/data.h"
@@ -25,6 +27,38 @@ class WithoutLabel : public Dataset {
  private:
   DatasetPtr dataset_;
 };
+
+class Relabelled : public Dataset {
+ public:
+  Relabelled(DatasetPtr dataset, Ints new_labels)
+      : dataset_(std::move(dataset)), new_labels_(std::move(new_labels)) {}
+  std::int64_t size() const override { return dataset_->size(); }
+  Fields batch(const Ints& indices) const override {
+    Fields fields = dataset_->batch(indices);
+    for (std::int64_t& label : fields.back().span<std::int64_t>()) label = new_labels_[label];
+    return fields;
+  }
+
+ private:
+  DatasetPtr dataset_;
+  Ints new_labels_;
+};
+
+Ints class_numbers(const std::string& path, const std::vector<std::string>& folders) {
+  Ints numbers;
+  for (const std::string& name : folders) {
+    std::uint32_t number = 0;
+    const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), number);
+    if (error != std::errc() || end != name.data() + name.size()) {
+      fail(
+          "{} has a folder {}, but the model's classes have numbers and no names: name the folders "
+          "0, 1 and so on, or give the model a new head (--classes)",
+          path, excerpt(name));
+    }
+    numbers.push_back(number);
+  }
+  return numbers;
+}
 
 /// In lower case, and looking through ".gz".
 std::string extension_of(const std::string& path) {
@@ -55,27 +89,36 @@ void open_images(const std::string& path, const DataOptions& options, Data& data
       ImageFolderOptions{schema.image_shape.empty() ? options.image_shape : schema.image_shape,
                          schema.classes, options.labels != Labels::none});
   schema.image_shape = images->image_shape();
-  schema.classes = images->classes();
-  data.classes = std::ssize(schema.classes);
   data.notes.insert(data.notes.end(), images->notes().begin(), images->notes().end());
   data.sample_names = images->paths();
   data.dataset = std::make_shared<Transformed>(images, normalize(schema.scaling));
+  if (options.schema && schema.classes.empty() && options.labels != Labels::none) {
+    const Ints numbers = class_numbers(path, images->classes());
+    data.dataset = std::make_shared<Relabelled>(data.dataset, numbers);
+    data.classes = std::ranges::max(numbers) + 1;
+  } else {
+    schema.classes = images->classes();
+    data.classes = std::ssize(schema.classes);
+  }
 }
 
-Fields read_arrays(const std::string& path, const DataOptions& options,
-                   std::vector<std::string>& notes) {
+Fields read_arrays(const std::string& path, const DataOptions& options, Data& data) {
   const bool labelled = options.labels != Labels::none;
   if (extension_of(path) == ".npy") {
     if (labelled) fail("{} has no labels: save the inputs and 'label' in one .npz", path);
     return {read_npy(path)};
   }
-  const std::string label = options.label.empty() ? "label" : options.label;
   std::vector<std::string> names = npz_names(path);
+  std::string label = options.label;
+  if (data.schema.label.empty()) data.schema.label = label;
+  if (label.empty()) {
+    label = std::ranges::count(names, data.schema.label) > 0 ? data.schema.label : "label";
+  }
   const bool has_label = std::erase(names, label) > 0;
   if (names.size() == 1 && options.inputs.size() == 1 && (has_label || !labelled)) {
     if (names != options.inputs) {
-      notes.push_back(fmt::format("{}: the array {} is the input {}", path, listed(names),
-                                  listed(options.inputs)));
+      data.notes.push_back(fmt::format("{}: the array {} is the input {}", path, listed(names),
+                                       listed(options.inputs)));
     }
   } else if (!options.inputs.empty()) {
     names = options.inputs;
@@ -94,10 +137,13 @@ Fields read_arrays(const std::string& path, const DataOptions& options,
   return fields;
 }
 
-/// Whole numbers that were saved as floats are classes too. Other floats are left to the loss.
+/// Whole numbers that were saved as floats are classes too. Rows of floats are soft labels.
 Tensor as_labels(const Tensor& labels, Labels kind, std::int64_t& classes) {
-  if (kind != Labels::classes) return labels.converted(float32);
-  if (is_floating(labels.dtype()) && labels.size() != labels.shape()[0]) return labels;
+  if (kind != Labels::classes ||
+      (is_floating(labels.dtype()) && labels.size() != labels.shape()[0])) {
+    expect_probabilities(labels, kind);
+    return labels.converted(float32);
+  }
   for (std::int64_t i = 0; is_floating(labels.dtype()) && i < labels.size(); ++i) {
     if (const double label = labels.at(i); label != std::floor(label)) {
       fail("the label {:g} is not a class; to predict amounts, choose the loss mse", label);
@@ -128,14 +174,22 @@ Tensor with_channels_first(const Tensor& images) {
   return result;
 }
 
-Tensor as_images(const Tensor& array) {
+Tensor as_pixels(const Tensor& array) {
+  return array.dtype() == uint8 ? array : array.converted(float32);
+}
+
+/// Flat rows are images too, if their `known` shape says so.
+Tensor as_images(const Tensor& array, const Ints& known) {
   Ints shape = array.shape();
+  if (shape.size() == 2 && known.size() == 3 && shape[1] == element_count(known)) {
+    return as_pixels(array).reshaped({shape[0], known[0], known[1], known[2]});
+  }
   if (shape.size() == 3) shape.insert(shape.begin() + 1, 1);
   if (shape.size() != 4) {
     fail("images must be [N, H, W], [N, C, H, W] or [N, H, W, C], not {}",
          to_string(array.shape()));
   }
-  const Tensor images = (array.dtype() == uint8 ? array : array.converted(float32)).reshaped(shape);
+  const Tensor images = as_pixels(array).reshaped(shape);
   return shape[1] > 4 && shape[3] <= 4 ? with_channels_first(images) : images;
 }
 
@@ -150,7 +204,11 @@ Tensor as_rows(const Tensor& array, const Normalization& scaling) {
 }
 
 void open_arrays(const std::string& path, const DataOptions& options, Data& data) {
-  Fields fields = read_arrays(path, options, data.notes);
+  Fields fields = read_arrays(path, options, data);
+  const Ints known =
+      data.schema.image_shape.empty() ? options.image_shape : data.schema.image_shape;
+  const bool images =
+      options.as_images || !known.empty() || (options.scaling && fields[0].shape().size() == 4);
   with_context(path, [&] {
     for (Tensor& field : fields) {
       // No bytes vouch for the other sizes of an empty array.
@@ -160,12 +218,50 @@ void open_arrays(const std::string& path, const DataOptions& options, Data& data
     if (options.labels != Labels::none) {
       fields.back() = as_labels(fields.back(), options.labels, data.classes);
     }
-    fields[0] = options.as_images ? as_images(fields[0]) : as_rows(fields[0], data.schema.scaling);
+    fields[0] = images ? as_images(fields[0], known) : as_rows(fields[0], data.schema.scaling);
     data.dataset = std::make_shared<TensorDataset>(fields);
   });
-  if (!options.as_images) return;
+  if (!images) return;
   data.schema.image_shape.assign(fields[0].shape().begin() + 1, fields[0].shape().end());
   data.dataset = std::make_shared<Transformed>(data.dataset, normalize(data.schema.scaling));
+}
+
+/// Pixels are divided by 255, and other numbers are not.
+void note_other_kind(const std::string& path, DataKind kind, const Schema& trained, Data& data) {
+  if (kind == DataKind::table && !trained.image_shape.empty()) {
+    data.notes.push_back(path +
+                         ": the model was trained on pixels in [0, 1], and a table's numbers are "
+                         "not divided by 255");
+  } else if (kind != DataKind::table && trained.image_shape.empty() &&
+             !data.schema.image_shape.empty()) {
+    data.notes.push_back(
+        path + ": pixels are divided by 255, but the model's data was not read as images");
+  }
+}
+
+Data open_other_than_table(const std::string& path, DataKind kind, const DataOptions& options) {
+  if (options.text)
+    fail("a tokenizer reads a column of a .csv or .tsv table, which {} is not", path);
+  if (options.scaling && kind == DataKind::text) {
+    fail("a mean and std apply to images and tables, but {} is neither", path);
+  }
+  Data data{.schema = options.schema.value_or(
+                Schema{.scaling = options.scaling.value_or(Normalization{})})};
+  if (kind == DataKind::idx) open_idx(path, options, data);
+  if (kind == DataKind::images) open_images(path, options, data);
+  if (kind == DataKind::arrays) open_arrays(path, options, data);
+  if (kind == DataKind::text) {
+    data.dataset = std::make_shared<ByteText>(path, options.text_length);
+    data.classes = 256;
+  }
+  if (options.labels == Labels::none && (kind == DataKind::idx || kind == DataKind::text)) {
+    data.dataset = std::make_shared<WithoutLabel>(data.dataset);
+  }
+  if (data.dataset->size() == 0) fail("{} holds no samples", path);
+  if (options.labels == Labels::binary && data.classes > 2) {
+    fail("{} has {} classes, but bce needs the labels 0 and 1", path, data.classes);
+  }
+  return data;
 }
 
 }  // namespace
@@ -196,25 +292,9 @@ bool has_test_split(const std::string& path) {
 
 Data open_data(const std::string& path, const DataOptions& options) {
   const DataKind kind = data_kind(path);
-  if (kind == DataKind::table) return read_table(path, options);
-  if (options.text)
-    fail("a tokenizer reads a column of a .csv or .tsv table, which {} is not", path);
-  if (options.scaling && kind == DataKind::text) {
-    fail("a mean and std apply to images and tables, but {} is neither", path);
-  }
-  Data data{.schema = options.schema.value_or(
-                Schema{.scaling = options.scaling.value_or(Normalization{})})};
-  if (kind == DataKind::idx) open_idx(path, options, data);
-  if (kind == DataKind::images) open_images(path, options, data);
-  if (kind == DataKind::arrays) open_arrays(path, options, data);
-  if (kind == DataKind::text) {
-    data.dataset = std::make_shared<ByteText>(path, options.text_length);
-    data.classes = 256;
-  }
-  if (options.labels == Labels::none && (kind == DataKind::idx || kind == DataKind::text)) {
-    data.dataset = std::make_shared<WithoutLabel>(data.dataset);
-  }
-  if (data.dataset->size() == 0) fail("{} holds no samples", path);
+  Data data = kind == DataKind::table ? read_table(path, options)
+                                      : open_other_than_table(path, kind, options);
+  if (options.schema) note_other_kind(path, kind, *options.schema, data);
   return data;
 }
 

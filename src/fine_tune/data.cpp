@@ -2,11 +2,12 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "base/error_context.h"
+#include "data/probabilities.h"
 #include "data/unicode.h"
 #include "fine_tune/fitted.h"
 #include "fine_tune/inputs.h"
-#include "fine_tune/labels.h"
+#include "fine_tune/metadata.h"
 #include "fine_tune/state.h"
 #include "oarlock/io/npy.h"
 
@@ -61,10 +62,6 @@ Ints image_shape_for(const InputSpec& input, Ints found) {
   return found;
 }
 
-bool same_scaling(const io::Normalization& a, const io::Normalization& b) {
-  return a.mean == b.mean && a.std == b.std;
-}
-
 /// What the training data settled overrides the options, but for the names of columns.
 void apply_schema(const TunerState& tuner, DataKind kind, io::DataOptions& options) {
   if (const auto& before = tuner.inherited; before && !tuner.schema) {
@@ -112,10 +109,16 @@ void match_arrays(const std::string& path, io::DataOptions& options,
 
 void set_up_arrays(const std::string& path, const std::vector<InputSpec>& inputs,
                    io::DataOptions& options, std::vector<std::string>& notes) {
+  const bool is_archive = path.ends_with(".npz");
+  if (options.inputs.empty() && is_archive && options.schema &&
+      options.schema->columns.size() == inputs.size()) {
+    const std::vector<std::string> arrays = io::npz_names(path);
+    const auto has = [&](const std::string& name) { return std::ranges::count(arrays, name) > 0; };
+    if (std::ranges::all_of(options.schema->columns, has)) options.inputs = options.schema->columns;
+  }
   if (options.inputs.empty()) options.inputs = names_of(inputs);
-  if (path.ends_with(".npz")) match_arrays(path, options, notes);
-  const bool scaled = options.scaling || (options.schema && !options.schema->image_shape.empty());
-  options.as_images |= scaled && inputs.front().shape.size() > 2;
+  if (is_archive) match_arrays(path, options, notes);
+  options.as_images |= options.scaling && inputs.front().shape.size() > 2;
 }
 
 void expect_kind(const std::string& path, DataKind kind, const std::vector<InputSpec>& inputs,
@@ -145,8 +148,11 @@ bool adjust(const Tuner& tuner, DataKind kind, const io::Data& data, io::DataOpt
     options.image_shape = image_shape_for(input, data.schema.image_shape);
     return options.image_shape != data.schema.image_shape;
   }
-  if (kind != DataKind::arrays || options.as_images || input.shape.size() != 4) return false;
-  options.as_images = data.dataset->sample(0)[0].dtype() == uint8 && is_floating(input.dtype);
+  if (kind != DataKind::arrays || !data.schema.image_shape.empty()) return false;
+  const Tensor first = data.dataset->sample(0)[0];
+  const bool flattened = input.shape.size() == 2 && first.shape().size() > 1;
+  options.as_images =
+      (input.shape.size() == 4 || flattened) && first.dtype() == uint8 && is_floating(input.dtype);
   if (options.as_images) notes.emplace_back("the uint8 pixels are divided by 255");
   return options.as_images;
 }
@@ -191,6 +197,7 @@ io::Data Tuner::open_data(const std::string& path, io::DataOptions options) cons
   expect_kind(path, kind, inputs(), options.text.has_value());
   apply_schema(*state_, kind, options);
   std::vector<std::string> notes;
+  const std::vector<std::string> named_inputs = options.inputs;
   if (kind == DataKind::arrays) set_up_arrays(path, inputs(), options, notes);
   if (kind == DataKind::text && !options.text) {
     const auto fixed = fixed_size(inputs()[0].shape[1]);
@@ -204,12 +211,14 @@ io::Data Tuner::open_data(const std::string& path, io::DataOptions options) cons
   if (adjust(*this, kind, data, options, notes)) data = io::open_data(path, options);
   for (const std::string& note : notes) data.notes.push_back(path + ": " + note);
   if (data.schema.label.empty()) data.schema.label = options.label;
-  try {
+  // A lone input's name would be taken for a table's only column, and is not needed.
+  if (kind == DataKind::arrays && named_inputs.size() > 1) data.schema.columns = named_inputs;
+  with_context(path, [&] {
     const std::size_t arrays = data.dataset->sample(0).size() - (labelled ? 1 : 0);
     if (arrays != inputs().size()) {
       fail("the model takes {}, but there are {} inputs", io::listed(names_of(inputs())), arrays);
     }
-    const bool images = kind == DataKind::idx || kind == DataKind::images || options.as_images;
+    const bool images = kind != DataKind::table && !data.schema.image_shape.empty();
     data.dataset = fitted_to(inputs(), data.dataset, images);
     if (const auto fixed = fixed_batch_size();
         fixed && *fixed > 0 && data.dataset->size() % *fixed != 0) {
@@ -218,16 +227,15 @@ io::Data Tuner::open_data(const std::string& path, io::DataOptions options) cons
     }
     const io::Fields first = data.dataset->batch({0});
     if (labelled) check_labels(*state_, first.back(), data);
-    if (labelled && kind == DataKind::arrays) expect_probabilities(loss(), *data.dataset);
-  } catch (const Error& error) {
-    fail("{}: {}", path, error.what());
-  }
+  });
+  state_->has_read_data = true;
   if (labelled && !state_->schema) state_->schema = data.schema;
   return data;
 }
 
 io::DatasetPtr Tuner::texts(const std::vector<std::vector<std::string>>& columns,
                             const Tensor& labels) const {
+  if (labels.defined()) io::expect_probabilities(labels, labels_for(loss()));
   io::TextOptions options = text_options(*state_);
   auto texts = std::make_shared<io::Texts>(columns, labels, options);
   std::vector<std::string> notes;

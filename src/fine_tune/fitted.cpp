@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/error.h"
+#include "base/error_context.h"
 #include "base/ints.h"
 #include "fine_tune/inputs.h"
 
@@ -59,11 +59,9 @@ Tensor fitted(Tensor field, const InputSpec& input) {
     fail("the input '{}' is {}, but a sample is {}", input.name, to_string(input.shape),
          to_string(Ints(given.begin() + 1, given.end())));
   }
-  try {
-    return field.dtype() == input.dtype ? field : field.converted(input.dtype);
-  } catch (const Error& error) {
-    fail("the input '{}': {}", input.name, error.what());
-  }
+  if (field.dtype() == input.dtype) return field;
+  return with_context("the input '" + input.name + "'",
+                      [&] { return field.converted(input.dtype); });
 }
 
 class Fitted : public io::Dataset {

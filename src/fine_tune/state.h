@@ -15,6 +15,8 @@ struct TunerState {
   /// The schema from before a new head: its inputs still hold, but not its classes.
   std::optional<io::Schema> inherited;
   std::vector<std::string> notes;
+  /// Data sets keep the schema that they were opened with, so it may no longer change.
+  bool has_read_data = false;
 
   /// What `usable_length` has found: the model runs on the one, and not on the other.
   std::int64_t good_length = 0;

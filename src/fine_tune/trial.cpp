@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "fine_tune/inputs.h"
 #include "fine_tune/state.h"
+#include "oarlock/out_of_memory.h"
 
 namespace oarlock::fine_tune {
 namespace {
@@ -65,6 +66,8 @@ std::int64_t Tuner::usable_length(std::int64_t wanted) const {
       executor.run(trial, feed, {output});
       tuner.good_length = length;
     } catch (const InternalError&) {
+      throw;
+    } catch (const OutOfMemory&) {
       throw;
     } catch (const Error& error) {
       problem = error.what();

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <mutex>
 
-#include "base/error.h"
+#include "base/error_context.h"
 #include "base/ints.h"
 #include "inference/compiler.h"
 #include "oarlock/onnx/load.h"
@@ -79,11 +79,8 @@ void expect_input(const Port& port, const char* call) {
 
 Tensor in_dtype_of(const InputSpec& spec, const Tensor& value) {
   if (!value.defined()) fail("the input '{}' has no value", spec.name);
-  try {
-    return value.converted(spec.dtype);
-  } catch (const Error& error) {
-    fail("the input '{}': {}", spec.name, error.what());
-  }
+  if (value.dtype() == spec.dtype) return value;
+  return with_context("the input '" + spec.name + "'", [&] { return value.converted(spec.dtype); });
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "base/available_memory.h"
 #include "base/error.h"
 #include "base/ints.h"
+#include "oarlock/out_of_memory.h"
 
 namespace oarlock::runtime {
 namespace {
@@ -35,7 +36,7 @@ void MemoryNeed::expect_available(const Compilation& step) const {
   if (total <= available.bytes) return;
   // Without feeds, as in a startup program, the arena serves only to make the state.
   const bool blames_state = state > (step.feeds.empty() ? kLeastCheckedBytes : available.bytes);
-  fail(
+  throw OutOfMemory(fmt::format(
       "out of memory: the step needs {} more ({} of arena, {} of state, {} of results), but only "
       "{} are available {}. {}",
       show_bytes(total), show_bytes(arena), show_bytes(state), show_bytes(results),
@@ -44,7 +45,7 @@ void MemoryNeed::expect_available(const Compilation& step) const {
           ? fmt::format("The largest state is '{}', {}{}: make the model smaller, freeze "
                         "weights, or choose an optimizer that keeps less",
                         largest->name, to_string(largest->dtype), to_string(largest->shape))
-          : remedies_for_arena(step));
+          : remedies_for_arena(step)));
 }
 
 }  // namespace oarlock::runtime

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "oarlock/distributed.h"
+#include "train/described_network.h"
 #include "train/evaluation.h"
 #include "train/ranks.h"
 #include "train/snapshot.h"
@@ -244,7 +245,9 @@ class Fit {
     // Any rank may have found that training has diverged.
     distributed::barrier();
     try {
-      on_first_rank([&] { save(all, path_, options_.metadata); });
+      on_first_rank([&] {
+        save(all, path_, with_description(session_.blueprint().network, options_.metadata));
+      });
     } catch (const Error& error) {
       throw NotSaved(error.what());
     }

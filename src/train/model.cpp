@@ -6,6 +6,7 @@
 #include "base/ints.h"
 #include "oarlock/onnx/load.h"
 #include "onnx/export/eval_graph.h"
+#include "train/described_network.h"
 #include "train/evaluation.h"
 #include "train/ranks.h"
 #include "train/snapshot.h"
@@ -59,6 +60,9 @@ void export_network(const train::Blueprint& blueprint, const std::string& path,
   for (const auto& entry : blueprint.network->named_state())
     slots.push_back(ir::Access::slot(entry.second));
   train::initialize_missing(slots);
+  if (const auto* described = train::as_described(blueprint.network)) {
+    return described->export_onnx(onnx::file_of(path), metadata);
+  }
   // A loaded network knows its inputs better than the batches tell.
   const bool is_loaded = dynamic_cast<const onnx::Network*>(&*blueprint.network) != nullptr;
   onnx::export_network(blueprint.network, onnx::file_of(path),
@@ -148,13 +152,20 @@ void Model::save(const std::string& path, const ModelSaveOptions& options) const
   }
   const std::string file = file_of(path);
   const StateDict values = train::snapshot(*session_);
-  if (train::is_first_rank()) oarlock::save(values, file, options.metadata);
+  if (train::is_first_rank()) {
+    oarlock::save(values, file, train::with_description(network(), options.metadata));
+  }
 }
 
 std::vector<std::string> Model::load(const std::string& path,
                                      const ModelLoadOptions& options) const {
   const Session::Entry entry(*session_);
-  return train::restore(*session_, train::read_on_first_rank(file_of(path)), options);
+  const Checkpoint file = train::read_on_first_rank(file_of(path));
+  // Weights that need not fit are a start for other training, with a description of its own.
+  const auto* described = options.skip_mismatch ? nullptr : train::as_described(network());
+  if (described == nullptr) return train::restore(*session_, file, options);
+  described->load(file, [&] { train::restore(*session_, file, options); });
+  return {};
 }
 
 CompileReport Model::train_report() const {

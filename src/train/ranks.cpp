@@ -153,6 +153,11 @@ Checkpoint read_on_first_rank(const std::string& path) {
   if (!has_other_ranks()) return file;
   Packet index;
   index.put_number(file.layout ? static_cast<std::int64_t>(*file.layout) : -1);
+  index.put_number(std::ssize(file.metadata));
+  for (const auto& [key, value] : file.metadata) {
+    index.put_text(key);
+    index.put_text(value);
+  }
   for (const auto& [name, tensor] : file.tensors) {
     index.put_text(name);
     index.put_type(tensor);
@@ -161,6 +166,10 @@ Checkpoint read_on_first_rank(const std::string& path) {
   if (!is_first_rank()) {
     if (const std::int64_t layout = index.take_number(); layout >= 0) {
       file.layout = static_cast<WeightLayout>(layout);
+    }
+    for (std::int64_t left = index.take_number(); left > 0; --left) {
+      const std::string key = index.take_text();
+      file.metadata[key] = index.take_text();
     }
     while (index.has_more()) {
       const std::string name = index.take_text();

@@ -30,7 +30,7 @@ void expect_ranks_agree(std::string_view bytes, std::string_view message);
 
 /// Returns, or throws, on all ranks once the first has done this.
 void on_first_rank(FunctionRef<void()> action);
-/// Only the first rank needs the file. The others get its tensors and its layout.
+/// Only the first rank needs the file.
 Checkpoint read_on_first_rank(const std::string& path);
 
 }  // namespace oarlock::train

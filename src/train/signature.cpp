@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/error.h"
+#include "base/error_context.h"
 #include "ir/type.h"
 #include "train/ranks.h"
 
@@ -126,11 +126,8 @@ void Signature::bind(const std::vector<Tensor>& fields, Feed& feed, bool idle) c
     const InputSpec& spec = specs_[i];
     if (!fields[i].defined()) fail("the {} '{}' holds nothing", noun_, spec.name);
     const Tensor field = with_rank_of(spec, idle ? without_samples(spec, fields[i]) : fields[i]);
-    try {
-      feed[spec.name] = field.converted(spec.dtype);
-    } catch (const Error& error) {
-      fail("the {} '{}': {}", noun_, spec.name, error.what());
-    }
+    feed[spec.name] = with_context(fmt::format("the {} '{}'", noun_, spec.name),
+                                   [&] { return field.converted(spec.dtype); });
   }
 }
 

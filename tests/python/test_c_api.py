@@ -16,7 +16,7 @@ from wordpiece import tokenizer_json
 
 LIBRARY = tiny.BUILD / "liboarlock_c.so"
 HEADER = (tiny.BUILD.parent / "include/oarlock/c_api.h").read_text()
-INVALID_ARGUMENT, FAILED, CANCELLED, BUSY = 1, 2, 3, 4
+INVALID_ARGUMENT, FAILED, CANCELLED, BUSY, OUT_OF_MEMORY = 1, 2, 3, 4, 5
 TEXT, COUNT, FLAG, REAL, POINTER = c.c_char_p, c.c_int64, c.c_int32, c.c_double, c.c_void_p
 
 
@@ -219,6 +219,7 @@ def test_errors_have_a_code_and_a_cause_and_change_nothing(tmp_path):
     for call, code, words in [
         (lambda: api.load(tmp_path / "absent.onnx"), FAILED, "absent.onnx"),
         (lambda: api.load(path, loss=b"hinge"), FAILED, "hinge"),
+        (lambda: api.load(path, classes=10**12), OUT_OF_MEMORY, "are available"),
         (lambda: api.load(path, size=0), INVALID_ARGUMENT, "size"),
         (lambda: api.model_set_optimizer(model, newer(unknown=1)), INVALID_ARGUMENT, "version"),
         (lambda: api.model_freeze(model, b"("), FAILED, "regular expression"),

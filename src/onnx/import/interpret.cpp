@@ -4,6 +4,7 @@
 
 #include "ir/builder.h"
 #include "ir/graph.h"
+#include "oarlock/out_of_memory.h"
 
 namespace oarlock::onnx {
 namespace {
@@ -25,6 +26,8 @@ class Interpreter {
         }
       } catch (const InternalError&) {
         throw;
+      } catch (const OutOfMemory& error) {
+        throw OutOfMemory(describe(node) + ": " + error.what());
       } catch (const FreeSizeError& error) {
         throw FreeSizeError(describe(node) + ": " + error.what());
       } catch (const Error& error) {
