@@ -24,6 +24,8 @@ clone=$scratch/clone
 examples=$scratch/examples
 unset PYTHONPATH LD_LIBRARY_PATH OARLOCK_MPI_PLUGIN
 export PIP_DISABLE_PIP_VERSION_CHECK=1 TMPDIR=$scratch CCACHE_BASEDIR=$scratch
+# pip would call the compiler by another name, and miss what ccache has.
+export CXX=${CXX:-c++}
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
 
 # Runs a command, and shows its output only if it fails.
