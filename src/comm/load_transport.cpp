@@ -44,11 +44,11 @@ Transport& open(const fs::path& path) {
 }  // namespace
 
 Transport& load_transport() {
-  for (const fs::path& path : candidates()) {
+  const auto paths = candidates();
+  for (const fs::path& path : paths) {
     if (std::error_code ignored; fs::exists(path, ignored)) return open(path);
   }
-  const std::string tried =
-      joined(candidates(), [](const fs::path& path) { return path.string(); });
+  const std::string tried = joined(paths, [](const fs::path& path) { return path.string(); });
   fail(
       "a launcher has started {} processes, but Oarlock's MPI plug-in is missing (looked for {}). "
       "Install MPI (on Debian or Ubuntu: apt-get install libopenmpi-dev) and build Oarlock again, "

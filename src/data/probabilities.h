@@ -1,8 +1,6 @@
 #pragma once
 
-#include <algorithm>
 #include <cmath>
-#include <vector>
 
 #include "base/error.h"
 #include "oarlock/io/data.h"

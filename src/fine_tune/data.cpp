@@ -83,10 +83,15 @@ void apply_schema(const TunerState& tuner, DataKind kind, io::DataOptions& optio
 
 /// Finds the labels of an .npz that does not call them `label`. Refuses one whose arrays cannot be
 /// matched with the inputs.
-void match_arrays(const std::string& path, io::DataOptions& options,
-                  std::vector<std::string>& notes) {
+void match_arrays(const std::string& path, const std::vector<InputSpec>& inputs,
+                  io::DataOptions& options, std::vector<std::string>& notes) {
   const std::vector<std::string> arrays = io::npz_names(path);
   const auto has = [&](const std::string& name) { return std::ranges::count(arrays, name) > 0; };
+  if (options.inputs.empty()) {
+    const bool remembered = options.schema && options.schema->columns.size() == inputs.size() &&
+                            std::ranges::all_of(options.schema->columns, has);
+    options.inputs = remembered ? options.schema->columns : names_of(inputs);
+  }
   if (options.label.empty() && options.schema && has(options.schema->label)) {
     options.label = options.schema->label;
   }
@@ -109,15 +114,8 @@ void match_arrays(const std::string& path, io::DataOptions& options,
 
 void set_up_arrays(const std::string& path, const std::vector<InputSpec>& inputs,
                    io::DataOptions& options, std::vector<std::string>& notes) {
-  const bool is_archive = path.ends_with(".npz");
-  if (options.inputs.empty() && is_archive && options.schema &&
-      options.schema->columns.size() == inputs.size()) {
-    const std::vector<std::string> arrays = io::npz_names(path);
-    const auto has = [&](const std::string& name) { return std::ranges::count(arrays, name) > 0; };
-    if (std::ranges::all_of(options.schema->columns, has)) options.inputs = options.schema->columns;
-  }
+  if (path.ends_with(".npz")) match_arrays(path, inputs, options, notes);
   if (options.inputs.empty()) options.inputs = names_of(inputs);
-  if (is_archive) match_arrays(path, options, notes);
   options.as_images |= options.scaling && inputs.front().shape.size() > 2;
 }
 

@@ -126,6 +126,10 @@ void Signature::bind(const std::vector<Tensor>& fields, Feed& feed, bool idle) c
     const InputSpec& spec = specs_[i];
     if (!fields[i].defined()) fail("the {} '{}' holds nothing", noun_, spec.name);
     const Tensor field = with_rank_of(spec, idle ? without_samples(spec, fields[i]) : fields[i]);
+    if (field.dtype() == spec.dtype) {
+      feed[spec.name] = field;
+      continue;
+    }
     feed[spec.name] = with_context(fmt::format("the {} '{}'", noun_, spec.name),
                                    [&] { return field.converted(spec.dtype); });
   }
