@@ -34,7 +34,7 @@ class OARLOCK_HIDDEN PlanCache;
 struct Place {
   enum class Backend : std::uint8_t { cpu, reference };
   Backend backend = Backend::cpu;
-  /// 0 is OpenMP's default: the usable cores, or OMP_NUM_THREADS.
+  /// 0 is the usable cores, within a container's CPU quota, or OMP_NUM_THREADS.
   int threads = 0;
 
   friend bool operator==(const Place&, const Place&) = default;

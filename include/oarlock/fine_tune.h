@@ -74,7 +74,7 @@ struct Options {
   /// A safetensors file to take the weights from.
   std::filesystem::path weights{};
   std::optional<WeightLayout> layout{};
-  /// For `preparation` and `predictor`. 0 is OpenMP's default.
+  /// For `preparation` and `predictor`. 0 is the default, as in CPUPlace.
   int threads = 0;
 };
 

@@ -20,7 +20,7 @@ struct Config {
   /// An ONNX file, or else the bytes of one.
   std::filesystem::path model{};
   std::string model_bytes{};
-  /// For each predictor and each clone. 0 is OpenMP's default.
+  /// For each predictor and each clone. 0 is the default, as in CPUPlace.
   int threads = 0;
   /// Whether the passes that `passes` does not name are on.
   bool optimize = true;

@@ -43,7 +43,7 @@ class Tuner:
         trainable: Initializers to train although they look like constants.
         weights: A safetensors file to take the weights from.
         layout: That of weights which Oarlock did not write.
-        threads: 0 is OpenMP's default.
+        threads: 0 is the default, as in CPUPlace.
 
     Attributes:
         network: Gives what the loss takes, so it ends before a final Softmax or Sigmoid.

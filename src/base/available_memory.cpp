@@ -9,6 +9,8 @@
 #include <optional>
 #include <sstream>
 
+#include "base/control_groups.h"
+
 namespace oarlock {
 namespace {
 
@@ -31,9 +33,6 @@ std::optional<std::int64_t> bytes_in(const fs::path& file, const std::string& ke
 
 /// The names of a control group's files, and of the entries of its memory.stat.
 struct CgroupVersion {
-  /// In a line of /proc/self/cgroup, what comes before the group's path.
-  const char* controller;
-  const char* mount;
   const char* limit;
   const char* usage;
   const char* swap_limit;
@@ -44,10 +43,9 @@ struct CgroupVersion {
 };
 
 constexpr CgroupVersion kCgroupVersions[] = {
-    {"0::", "sys/fs/cgroup", "memory.max", "memory.current", "memory.swap.max",
-     "memory.swap.current", "", false},
-    {":memory:", "sys/fs/cgroup/memory", "memory.limit_in_bytes", "memory.usage_in_bytes",
-     "memory.memsw.limit_in_bytes", "memory.memsw.usage_in_bytes", "total_", true},
+    {"memory.limit_in_bytes", "memory.usage_in_bytes", "memory.memsw.limit_in_bytes",
+     "memory.memsw.usage_in_bytes", "total_", true},
+    {"memory.max", "memory.current", "memory.swap.max", "memory.swap.current", "", false},
 };
 
 std::int64_t room_in_group(const fs::path& group, const CgroupVersion& version,
@@ -66,20 +64,10 @@ std::int64_t room_in_group(const fs::path& group, const CgroupVersion& version,
   return room;
 }
 
-/// Each group up to the top has a say. In a container, the top is all that exists of the path.
 std::int64_t room_in_groups(const fs::path& root, std::int64_t free_swap) {
   std::int64_t room = kUnlimited;
-  std::ifstream lines(root / "proc/self/cgroup");
-  for (std::string line; std::getline(lines, line);) {
-    for (const CgroupVersion& version : kCgroupVersions) {
-      const std::size_t path = line.find(":/") + 1;
-      if (!line.substr(0, path).ends_with(version.controller)) continue;
-      for (fs::path group = line.substr(path + 1);; group = group.parent_path()) {
-        room = std::min(room, room_in_group(root / version.mount / group, version, free_swap));
-        if (!group.has_relative_path()) break;
-      }
-    }
-  }
+  for (const auto& [folder, version] : control_groups("memory", root))
+    room = std::min(room, room_in_group(folder, kCgroupVersions[version - 1], free_swap));
   return room;
 }
 

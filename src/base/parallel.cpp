@@ -3,6 +3,9 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <cstdlib>
+
+#include "base/usable_cores.h"
 
 #ifdef __SSE2__
 #include <xmmintrin.h>
@@ -34,7 +37,15 @@ constexpr std::int64_t kElementsPerThread = 8192;
 
 }  // namespace
 
-int default_thread_count() { return omp_get_max_threads(); }
+int default_thread_count() {
+  // Every step asks, so the system is asked once.
+  static const int processors = omp_get_num_procs();
+  static const int usable = std::getenv("OMP_NUM_THREADS") != nullptr ? processors : usable_cores();
+  // OpenMP's own default ignores a container's quota, which spinning threads then use up. Any other
+  // count was chosen by the user or the host.
+  const int threads = omp_get_max_threads();
+  return threads == processors ? usable : threads;
+}
 
 int threads_for(std::int64_t elements, int threads) {
   return static_cast<int>(std::clamp<std::int64_t>(elements / kElementsPerThread, 1, threads));

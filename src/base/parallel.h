@@ -6,7 +6,8 @@
 
 namespace oarlock {
 
-/// The threads a step uses unless told otherwise: OpenMP's default for the calling thread.
+/// The threads a step uses unless told otherwise: OpenMP's setting for the calling thread, or
+/// without one the usable cores.
 int default_thread_count();
 
 /// How many of `threads` a sweep over `elements` floats is worth. Tiny kernels run inline.

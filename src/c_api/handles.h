@@ -37,7 +37,7 @@ struct oarlock_outputs {
 
 namespace oarlock::c_api {
 
-/// Holds whatever takes OpenMP's default, such as an initializer, to the model's threads too.
+/// Holds whatever takes the default count, such as an initializer, to the model's threads too.
 class ThreadCap {
  public:
   explicit ThreadCap(int threads);

@@ -25,6 +25,7 @@ class Folder {
   std::string file(const std::string& name) const { return path_ + "/" + name; }
 
   std::string write(const std::string& name, const std::string& bytes) const {
+    std::filesystem::create_directories(std::filesystem::path(file(name)).parent_path());
     std::ofstream(file(name), std::ios::binary) << bytes;
     return file(name);
   }

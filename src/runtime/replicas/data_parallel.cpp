@@ -6,10 +6,10 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "base/usable_cores.h"
 #include "comm/group.h"
 #include "runtime/plan_cache.h"
 #include "runtime/replicas/replicas.h"
-#include "runtime/replicas/usable_cores.h"
 
 namespace oarlock {
 namespace {
@@ -19,7 +19,7 @@ constexpr int kMostReplicas = 1024;
 int default_replica_count() {
   const char* given = std::getenv("CPU_NUM");
   if (given == nullptr || *given == '\0')
-    return comm::process_count() > 1 ? 1 : std::min(runtime::usable_cores(), kMostReplicas);
+    return comm::process_count() > 1 ? 1 : std::min(usable_cores(), kMostReplicas);
   const std::string_view text = given;
   int count = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
