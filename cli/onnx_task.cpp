@@ -41,6 +41,8 @@ class OnnxTask : public Task {
     remark(tuner_.take_notes());
   }
   Metadata checkpoint_metadata() const override { return tuner_.checkpoint_metadata(); }
+  /// `fit` does, for the network of a tuner.
+  void expect_resumable(const std::string&) const override {}
   void export_onnx(const std::string& path) const override { tuner_.export_onnx(path); }
 
   io::NamedTensors predict(const io::Dataset& data) const override {

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 
 #include "console.h"
@@ -17,6 +18,11 @@ namespace oarlock::cli {
 namespace {
 
 std::string text_of(const Ints& sizes) { return to_string(Shape(sizes.begin(), sizes.end())); }
+
+bool is_of_ready_network(const Metadata& stored) {
+  return std::ranges::all_of(std::array{"network", "loss", "outputs", "schema"},
+                             [&](const char* key) { return stored.contains(key); });
+}
 
 class ReadyTask : public Task {
  public:
@@ -89,6 +95,20 @@ class ReadyTask : public Task {
             {"schema", schema_.value().to_text()}};
   }
 
+  void expect_resumable(const std::string& checkpoint) const override {
+    const Metadata stored = read_checkpoint(checkpoint).metadata;
+    if (!is_of_ready_network(stored)) return;
+    const std::string other =
+        stored.at("loss") != loss_
+            ? "loss"
+            : schema_.value().difference(io::Schema::from_text(stored.at("schema")));
+    if (other.empty()) return;
+    throw Error(fmt::format(
+        "{0} and this run differ in their {1}: repeat its flags, or with --weights {0} the data "
+        "is read as it was in training",
+        checkpoint, other));
+  }
+
   void export_onnx(const std::string& path) const override {
     onnx::export_network(network_, path, inputs(),
                          {{"output"}, fine_tune::export_metadata(loss_, schema_.value())});
@@ -108,9 +128,7 @@ class ReadyTask : public Task {
 
  private:
   void take_stored(const Metadata& stored) {
-    for (const char* key : {"network", "loss", "outputs", "schema"}) {
-      if (!stored.contains(key)) return;
-    }
+    if (!is_of_ready_network(stored)) return;
     const std::string& network = stored.at("network");
     // gpt and gpt-dropout have the same weights.
     if (network != flags_.name && !(workload_.text && network.starts_with("gpt"))) {

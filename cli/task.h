@@ -28,6 +28,8 @@ class Task {
   // These need `make_model` first.
   virtual void freeze(const std::string& pattern) const = 0;
   virtual Metadata checkpoint_metadata() const = 0;
+  /// Refuses a checkpoint whose weights were trained on data that was read otherwise.
+  virtual void expect_resumable(const std::string& checkpoint) const = 0;
   virtual void export_onnx(const std::string& path) const = 0;
   virtual io::NamedTensors predict(const io::Dataset& data) const = 0;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 #include <limits>
 
 #include "console.h"
@@ -53,13 +54,19 @@ std::int64_t total_updates(const TrainFlags& flags, std::int64_t samples, std::i
   return per_epoch * flags.epochs;
 }
 
+std::string checkpoint_file(const TrainFlags& flags) {
+  return flags.checkpoint_dir.empty() ? "" : flags.checkpoint_dir + "/last.safetensors";
+}
+
 void check_outputs(const TrainFlags& flags) {
   if (!flags.out.empty() && !flags.out.ends_with(".onnx") && !flags.out.ends_with(".safetensors")) {
     throw UsageError("--out must end in .onnx or .safetensors");
   }
   // A model or its weights may be tuned in place.
   const ModelFlags& model = flags.model;
-  std::vector<std::string> used = {flags.data.path, flags.eval_data, model.tokenizer};
+  std::vector<std::string> used = {flags.data.path, flags.eval_data, model.tokenizer,
+                                   checkpoint_file(flags)};
+  if (!model.tokenizer.empty()) used.push_back(model.tokenizer + "/tokenizer.json");
   expect_apart(flags.out, used);
   used.insert(used.end(), {flags.out, model_file(model), model.weights});
   expect_apart(flags.log, used);
@@ -147,6 +154,10 @@ void train(const TrainFlags& flags) {
   const std::unique_ptr<Task> task = make_task(flags.model);
   const Datasets sets = open_datasets(*task, flags);
   const Model model = task->make_model();
+  if (std::error_code left_to_fit; flags.resume && is_first_rank() &&
+                                   std::filesystem::exists(checkpoint_file(flags), left_to_fit)) {
+    task->expect_resumable(checkpoint_file(flags));
+  }
   if (flags.freeze) task->freeze(*flags.freeze);
   PrepareOptions prepared = task->preparation();
   prepared.optimizer = make_optimizer(flags.model.name, flags.optimizer,

@@ -1,5 +1,6 @@
 #include "oarlock/inference.h"
 
+#include "formats/described_network.h"
 #include "inference/compiler.h"
 #include "layers.h"
 #include "module.h"
@@ -41,7 +42,9 @@ namespace {
 /// A loaded network as itself, so that it can say what it takes and gives.
 nn::AnyLayer network_of(nb::handle layer) {
   const auto native = from<nn::AnyLayer>(layer);
-  return dynamic_cast<const onnx::Network*>(&*native) != nullptr ? native : python_layer(layer);
+  const bool loaded = dynamic_cast<const onnx::Network*>(&*native) != nullptr ||
+                      formats::as_described(native) != nullptr;
+  return loaded ? native : python_layer(layer);
 }
 
 template <class Result>

@@ -1,8 +1,8 @@
+#include "formats/described_network.h"
 #include "layers.h"
 #include "nn/call_observer.h"
 #include "optimizers.h"
 #include "runtime.h"
-#include "train/described_network.h"
 #include "training.h"
 #include "without_gil.h"
 
@@ -90,7 +90,7 @@ void bind_model(const Module& m) {
   m.def("new_model", [](nb::handle network, const std::vector<InputSpec>& inputs,
                         const std::vector<InputSpec>& labels) {
     const auto native = from<nn::AnyLayer>(network);
-    return Model(train::as_described(native) != nullptr ? native : python_layer(network), inputs,
+    return Model(formats::as_described(native) != nullptr ? native : python_layer(network), inputs,
                  labels);
   });
   m.def("model_prepare", prepare);

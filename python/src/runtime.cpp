@@ -4,6 +4,7 @@
 #include "module.h"
 #include "oarlock/data_parallel.h"
 #include "oarlock/distributed.h"
+#include "oarlock/out_of_memory.h"
 #include "without_gil.h"
 
 namespace oarlock::python {
@@ -94,6 +95,8 @@ Feed convert_feed(const Program& program, nb::handle given,
       const Tensor tensor = view_array(value, keep);
       // The executor has the better words for an unknown name.
       feed[name] = program.has_var(name) ? tensor.converted(program.var(name).dtype()) : tensor;
+    } catch (const OutOfMemory&) {
+      throw;
     } catch (const Error& error) {
       fail("feed '{}': {}", name, error.what());
     } catch (const WrongType& error) {

@@ -49,7 +49,9 @@ oarlock_status* oarlock_data_from_texts(oarlock_model* model, const char* const*
       column.emplace_back(given(given(texts, "texts")[i], "a text"));
     oarlock_data*& result = cleared(data, "data");
     result = new oarlock_data{
-        model->tuner.texts({column}, labels == nullptr ? ol::Tensor() : copy_of(*labels))};
+        model->tuner.texts({column}, labels == nullptr ? ol::Tensor() : copy_of(*labels)),
+        {},
+        model->tuner.loss()};
   });
 }
 
@@ -61,7 +63,7 @@ oarlock_status* oarlock_data_open(oarlock_model* model, const char* path,
     const ol::io::Data opened =
         model->tuner.open_data(given(path, "path"), reading_of(options_of(options)));
     model->data_notes.insert(model->data_notes.end(), opened.notes.begin(), opened.notes.end());
-    result = new oarlock_data{opened.dataset};
+    result = new oarlock_data{opened.dataset, {}, model->tuner.loss()};
   });
 }
 

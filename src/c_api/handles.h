@@ -27,6 +27,8 @@ struct oarlock_data {
   oarlock::io::DatasetPtr samples;
   /// Of data that was made without a model, so that its labels have not been checked.
   oarlock::Tensor last_tensor;
+  /// Of other data: the loss that its labels were read and checked for.
+  std::string loss;
 };
 
 struct oarlock_outputs {

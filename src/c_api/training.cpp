@@ -22,6 +22,9 @@ const ol::io::DatasetPtr& labelled(const oarlock_model& model, const oarlock_dat
   }
   if (data->last_tensor.defined()) {
     ol::io::expect_probabilities(data->last_tensor, ol::fine_tune::labels_for(model.tuner.loss()));
+  } else if (data->loss != model.tuner.loss()) {
+    ol::fail("the data was made for a model with the loss {}, but this one has {}", data->loss,
+             model.tuner.loss());
   }
   return samples;
 }

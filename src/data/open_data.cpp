@@ -1,19 +1,16 @@
 #include <algorithm>
-#include <charconv>
-#include <cmath>
 #include <filesystem>
+#include <functional>
 
 #include "base/error_context.h"
-#include "base/ints.h"
+#include "data/class_numbers.h"
 #include "data/idx.h"
 #include "data/image/image_folder.h"
 #include "data/input_file.h"
-#include "data/probabilities.h"
-#include "data/scaling.h"
+#include "data/open_arrays.h"
 #include "data/unicode.h"
 #include "oarlock/io/data.h"
 #include "oarlock/io/image.h"
-#include "oarlock/io/npy.h"
 
 namespace oarlock::io {
 namespace {
@@ -30,32 +27,29 @@ class WithoutLabel : public Dataset {
 
 class Relabelled : public Dataset {
  public:
-  Relabelled(DatasetPtr dataset, Ints new_labels)
-      : dataset_(std::move(dataset)), new_labels_(std::move(new_labels)) {}
+  Relabelled(DatasetPtr dataset, std::function<Tensor(Tensor)> relabel)
+      : dataset_(std::move(dataset)), relabel_(std::move(relabel)) {}
   std::int64_t size() const override { return dataset_->size(); }
   Fields batch(const Ints& indices) const override {
     Fields fields = dataset_->batch(indices);
-    for (std::int64_t& label : fields.back().span<std::int64_t>()) label = new_labels_[label];
+    fields.back() = relabel_(fields.back());
     return fields;
   }
 
  private:
   DatasetPtr dataset_;
-  Ints new_labels_;
+  std::function<Tensor(Tensor)> relabel_;
 };
 
-Ints class_numbers(const std::string& path, const std::vector<std::string>& folders) {
+Ints folder_numbers(const std::string& path, const std::vector<std::string>& folders) {
   Ints numbers;
   for (const std::string& name : folders) {
-    std::uint32_t number = 0;
-    const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), number);
-    if (error != std::errc() || end != name.data() + name.size()) {
-      fail(
-          "{} has a folder {}, but the model's classes have numbers and no names: name the folders "
-          "0, 1 and so on, or give the model a new head (--classes)",
-          path, excerpt(name));
-    }
-    numbers.push_back(number);
+    numbers.push_back(number_named(name).value_or(-1));
+    if (numbers.back() >= 0) continue;
+    fail(
+        "{} has a folder {}, but the model's classes have numbers and no names: name the folders "
+        "0, 1 and so on, or if it is an ONNX file, give it a new head (--classes)",
+        path, excerpt(name));
   }
   return numbers;
 }
@@ -77,6 +71,12 @@ void open_idx(const std::string& path, const DataOptions& options, Data& data) {
   data.dataset = images;
   data.classes = images->classes();
   data.schema.image_shape = images->image_shape();
+  const Ints numbers = displaced_numbers(data.schema.classes);
+  if (numbers.empty() || options.labels == Labels::none) return;
+  data.classes = std::ssize(numbers);
+  data.dataset = std::make_shared<Relabelled>(images, [path, numbers](const Tensor& labels) {
+    return with_context(path, [&] { return positions_among(numbers, labels); });
+  });
 }
 
 void open_images(const std::string& path, const DataOptions& options, Data& data) {
@@ -93,137 +93,16 @@ void open_images(const std::string& path, const DataOptions& options, Data& data
   data.sample_names = images->paths();
   data.dataset = std::make_shared<Transformed>(images, normalize(schema.scaling));
   if (options.schema && schema.classes.empty() && options.labels != Labels::none) {
-    const Ints numbers = class_numbers(path, images->classes());
-    data.dataset = std::make_shared<Relabelled>(data.dataset, numbers);
+    const Ints numbers = folder_numbers(path, images->classes());
+    data.dataset = std::make_shared<Relabelled>(data.dataset, [numbers](Tensor labels) {
+      for (std::int64_t& label : labels.span<std::int64_t>()) label = numbers[label];
+      return labels;
+    });
     data.classes = std::ranges::max(numbers) + 1;
   } else {
     schema.classes = images->classes();
     data.classes = std::ssize(schema.classes);
   }
-}
-
-Fields read_arrays(const std::string& path, const DataOptions& options, Data& data) {
-  const bool labelled = options.labels != Labels::none;
-  if (extension_of(path) == ".npy") {
-    if (labelled) fail("{} has no labels: save the inputs and 'label' in one .npz", path);
-    return {read_npy(path)};
-  }
-  std::vector<std::string> names = npz_names(path);
-  std::string label = options.label;
-  if (data.schema.label.empty()) data.schema.label = label;
-  if (label.empty()) {
-    label = std::ranges::count(names, data.schema.label) > 0 ? data.schema.label : "label";
-  }
-  const bool has_label = std::erase(names, label) > 0;
-  if (names.size() == 1 && options.inputs.size() == 1 && (has_label || !labelled)) {
-    if (names != options.inputs) {
-      data.notes.push_back(fmt::format("{}: the array {} is the input {}", path, listed(names),
-                                       listed(options.inputs)));
-    }
-  } else if (!options.inputs.empty()) {
-    names = options.inputs;
-  }
-  if (names.empty()) fail("{} has no array of inputs", path);
-  if (labelled) names.push_back(label);
-  Fields fields;
-  for (const auto& [name, array] : read_npz(path, names)) {
-    if (array.shape().empty()) fail("the array '{}' of {} has no axis of samples", name, path);
-    if (!fields.empty() && array.shape()[0] != fields[0].shape()[0]) {
-      fail("{}: '{}' has {} samples, but '{}' has {}", path, names[0], fields[0].shape()[0], name,
-           array.shape()[0]);
-    }
-    fields.push_back(array);
-  }
-  return fields;
-}
-
-/// Whole numbers that were saved as floats are classes too. Rows of floats are soft labels.
-Tensor as_labels(const Tensor& labels, Labels kind, std::int64_t& classes) {
-  if (kind != Labels::classes ||
-      (is_floating(labels.dtype()) && labels.size() != labels.shape()[0])) {
-    expect_probabilities(labels, kind);
-    return labels.converted(float32);
-  }
-  for (std::int64_t i = 0; is_floating(labels.dtype()) && i < labels.size(); ++i) {
-    if (const double label = labels.at(i); label != std::floor(label)) {
-      fail("the label {:g} is not a class; to predict amounts, choose the loss mse", label);
-    }
-  }
-  const Tensor whole = labels.converted(int64);
-  for (const std::int64_t label : whole.span<std::int64_t>()) {
-    classes = std::max(classes, checked_add(label, 1));
-  }
-  return whole;
-}
-
-Tensor with_channels_first(const Tensor& images) {
-  const Ints& shape = images.shape();
-  Tensor result = Tensor::uninitialized({shape[0], shape[3], shape[1], shape[2]}, images.dtype());
-  const std::int64_t pixels = shape[1] * shape[2];
-  const auto copy = [&](auto in, auto out) {
-    for (std::int64_t i = 0; i < images.size(); ++i) {
-      const std::int64_t plane = i / pixels;
-      out[i] = in[(plane / shape[3] * pixels + i % pixels) * shape[3] + plane % shape[3]];
-    }
-  };
-  if (images.dtype() == uint8) {
-    copy(images.span<const std::uint8_t>(), result.span<std::uint8_t>());
-  } else {
-    copy(images.span<const float>(), result.span<float>());
-  }
-  return result;
-}
-
-Tensor as_pixels(const Tensor& array) {
-  return array.dtype() == uint8 ? array : array.converted(float32);
-}
-
-/// Flat rows are images too, if their `known` shape says so.
-Tensor as_images(const Tensor& array, const Ints& known) {
-  Ints shape = array.shape();
-  if (shape.size() == 2 && known.size() == 3 && shape[1] == element_count(known)) {
-    return as_pixels(array).reshaped({shape[0], known[0], known[1], known[2]});
-  }
-  if (shape.size() == 3) shape.insert(shape.begin() + 1, 1);
-  if (shape.size() != 4) {
-    fail("images must be [N, H, W], [N, C, H, W] or [N, H, W, C], not {}",
-         to_string(array.shape()));
-  }
-  const Tensor images = as_pixels(array).reshaped(shape);
-  return shape[1] > 4 && shape[3] <= 4 ? with_channels_first(images) : images;
-}
-
-/// Rows in an array are scaled as they would be in a table.
-Tensor as_rows(const Tensor& array, const Normalization& scaling) {
-  if (scaling.mean == Normalization().mean && scaling.std == Normalization().std) return array;
-  if (array.shape().size() != 2) {
-    fail("a mean and std apply to images and to rows of numbers, not to {}",
-         to_string(array.shape()));
-  }
-  return scaled_rows(array.converted(float64).span<const double>(), array.shape()[1], scaling);
-}
-
-void open_arrays(const std::string& path, const DataOptions& options, Data& data) {
-  Fields fields = read_arrays(path, options, data);
-  const Ints known =
-      data.schema.image_shape.empty() ? options.image_shape : data.schema.image_shape;
-  const bool images =
-      options.as_images || !known.empty() || (options.scaling && fields[0].shape().size() == 4);
-  with_context(path, [&] {
-    for (Tensor& field : fields) {
-      // No bytes vouch for the other sizes of an empty array.
-      if (field.size() == 0) fail("an array of {} holds no samples", to_string(field.shape()));
-      if (is_floating(field.dtype())) field = field.converted(float32);
-    }
-    if (options.labels != Labels::none) {
-      fields.back() = as_labels(fields.back(), options.labels, data.classes);
-    }
-    fields[0] = images ? as_images(fields[0], known) : as_rows(fields[0], data.schema.scaling);
-    data.dataset = std::make_shared<TensorDataset>(fields);
-  });
-  if (!images) return;
-  data.schema.image_shape.assign(fields[0].shape().begin() + 1, fields[0].shape().end());
-  data.dataset = std::make_shared<Transformed>(data.dataset, normalize(data.schema.scaling));
 }
 
 /// Pixels are divided by 255, and other numbers are not.
@@ -246,10 +125,11 @@ Data open_other_than_table(const std::string& path, DataKind kind, const DataOpt
     fail("a mean and std apply to images and tables, but {} is neither", path);
   }
   Data data{.schema = options.schema.value_or(
-                Schema{.scaling = options.scaling.value_or(Normalization{})})};
+                Schema{.scaling = options.scaling.value_or(Normalization{}),
+                       .channels_last = options.channels_last.value_or(false)})};
   if (kind == DataKind::idx) open_idx(path, options, data);
   if (kind == DataKind::images) open_images(path, options, data);
-  if (kind == DataKind::arrays) open_arrays(path, options, data);
+  if (kind == DataKind::arrays) open_arrays(path, extension_of(path) == ".npy", options, data);
   if (kind == DataKind::text) {
     data.dataset = std::make_shared<ByteText>(path, options.text_length);
     data.classes = 256;

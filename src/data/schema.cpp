@@ -1,3 +1,5 @@
+#include <algorithm>
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -5,8 +7,38 @@
 #include "oarlock/io/data.h"
 
 namespace oarlock::io {
+namespace {
 
 constexpr int kSchemaVersion = 1;
+
+/// Another processor may round a table's moments otherwise.
+bool nearly_equal(const std::vector<double>& a, const std::vector<double>& b) {
+  return std::ranges::equal(a, b, [](double x, double y) {
+    return std::abs(x - y) <= 1e-9 * (std::abs(x) + std::abs(y));
+  });
+}
+
+/// A table has no arrays, an archive no columns, and data may have no labels.
+template <class Names>
+bool disagree(const Names& a, const Names& b) {
+  return !a.empty() && !b.empty() && a != b;
+}
+
+}  // namespace
+
+std::string Schema::difference(const Schema& other) const {
+  if (classes != other.classes) return "classes";
+  if (disagree(columns, other.columns)) return "columns";
+  if (arrays.size() > 1 && disagree(arrays, other.arrays)) return "arrays";
+  if (disagree(label, other.label) || disagree(label_array, other.label_array)) return "labels";
+  if (!nearly_equal(scaling.mean, other.scaling.mean) ||
+      !nearly_equal(scaling.std, other.scaling.std)) {
+    return "scaling";
+  }
+  if (image_shape != other.image_shape) return "image shape";
+  const bool coloured = !image_shape.empty() && image_shape.front() > 1;
+  return coloured && channels_last != other.channels_last ? "order of channels" : "";
+}
 
 std::string Schema::to_text() const {
   try {
@@ -18,9 +50,12 @@ std::string Schema::to_text() const {
     json["mean"] = scaling.mean;
     json["std"] = scaling.std;
     json["image_shape"] = image_shape;
+    json["channels_last"] = channels_last;
+    json["arrays"] = arrays;
+    json["label_array"] = label_array;
     return json.dump();
   } catch (const nlohmann::json::exception&) {
-    fail("the names of columns and classes must be UTF-8");
+    fail("the names of columns, arrays and classes must be UTF-8");
   }
 }
 
@@ -40,6 +75,9 @@ Schema Schema::from_text(const std::string& text) {
     json.at("mean").get_to(schema.scaling.mean);
     json.at("std").get_to(schema.scaling.std);
     json.at("image_shape").get_to(schema.image_shape);
+    schema.channels_last = json.value("channels_last", false);
+    schema.arrays = json.value("arrays", schema.arrays);
+    schema.label_array = json.value("label_array", "");
     return schema;
   } catch (const nlohmann::json::exception& error) {
     fail("the data's schema is damaged: {}", error.what());

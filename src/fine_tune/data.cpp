@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error_context.h"
+#include "data/class_numbers.h"
 #include "data/probabilities.h"
 #include "data/unicode.h"
 #include "fine_tune/fitted.h"
@@ -72,6 +73,12 @@ void apply_schema(const TunerState& tuner, DataKind kind, io::DataOptions& optio
       options.scaling = before->scaling;
     }
     if (options.image_shape.empty()) options.image_shape = before->image_shape;
+    if (!options.channels_last && !before->image_shape.empty()) {
+      options.channels_last = before->channels_last;
+    }
+  }
+  if (!options.channels_last && has_channels_last(tuner.original.inputs().front().shape)) {
+    options.channels_last = true;
   }
   if (!tuner.schema) return;
   if (options.scaling && !same_scaling(*options.scaling, tuner.schema->scaling)) {
@@ -83,17 +90,19 @@ void apply_schema(const TunerState& tuner, DataKind kind, io::DataOptions& optio
 
 /// Finds the labels of an .npz that does not call them `label`. Refuses one whose arrays cannot be
 /// matched with the inputs.
-void match_arrays(const std::string& path, const std::vector<InputSpec>& inputs,
-                  io::DataOptions& options, std::vector<std::string>& notes) {
+void match_arrays(const std::string& path, const TunerState& tuner, io::DataOptions& options,
+                  std::vector<std::string>& notes) {
+  const std::vector<InputSpec>& inputs = tuner.original.inputs();
   const std::vector<std::string> arrays = io::npz_names(path);
   const auto has = [&](const std::string& name) { return std::ranges::count(arrays, name) > 0; };
   if (options.inputs.empty()) {
-    const bool remembered = options.schema && options.schema->columns.size() == inputs.size() &&
-                            std::ranges::all_of(options.schema->columns, has);
-    options.inputs = remembered ? options.schema->columns : names_of(inputs);
+    const std::optional<io::Schema>& before = tuner.schema ? tuner.schema : tuner.inherited;
+    const bool remembered = before && before->arrays.size() == inputs.size() &&
+                            std::ranges::all_of(before->arrays, has);
+    options.inputs = remembered ? before->arrays : names_of(inputs);
   }
-  if (options.label.empty() && options.schema && has(options.schema->label)) {
-    options.label = options.schema->label;
+  if (options.label.empty() && options.schema && has(options.schema->label_array)) {
+    options.label = options.schema->label_array;
   }
   const bool labelled = options.labels != io::Labels::none;
   const bool has_label = has(options.label.empty() ? "label" : options.label);
@@ -112,9 +121,10 @@ void match_arrays(const std::string& path, const std::vector<InputSpec>& inputs,
   notes.push_back(fmt::format("the labels are the array {}", io::listed(others)));
 }
 
-void set_up_arrays(const std::string& path, const std::vector<InputSpec>& inputs,
-                   io::DataOptions& options, std::vector<std::string>& notes) {
-  if (path.ends_with(".npz")) match_arrays(path, inputs, options, notes);
+void set_up_arrays(const std::string& path, const TunerState& tuner, io::DataOptions& options,
+                   std::vector<std::string>& notes) {
+  const std::vector<InputSpec>& inputs = tuner.original.inputs();
+  if (path.ends_with(".npz")) match_arrays(path, tuner, options, notes);
   if (options.inputs.empty()) options.inputs = names_of(inputs);
   options.as_images |= options.scaling && inputs.front().shape.size() > 2;
 }
@@ -155,14 +165,42 @@ bool adjust(const Tuner& tuner, DataKind kind, const io::Data& data, io::DataOpt
   return options.as_images;
 }
 
-void check_labels(const TunerState& tuner, const Tensor& labels, io::Data& data) {
-  if (tuner.options.loss != "cross_entropy") return;
+/// How many classes the output has, as the last field of the data sees it.
+Dim classes_of(const TunerState& tuner, const io::Data& data) {
+  const Tensor labels = data.dataset->batch({0}).back();
   const ProgramGuard guard(Program(), Program{});
   const Variable scores = tuner.ending.trained->call(declare(tuner.original.inputs())).front();
   Shape shape(labels.shape().begin(), labels.shape().end());
   shape.front() = -1;
   const Variable label = oarlock::data("@label", shape, labels.dtype());
-  const Dim classes = with_classes_last(scores, label, tuner.ending.class_axis).scores.dim(-1);
+  return with_classes_last(scores, label, tuner.ending.class_axis).scores.dim(-1);
+}
+
+/// Folders such as `1` and `2` mean those classes of a model that has them, as labels would.
+bool folders_number_classes(const TunerState& tuner, const io::Data& data) {
+  const Ints numbers = io::displaced_numbers(data.schema.classes);
+  if (numbers.empty() || tuner.options.loss != "cross_entropy") return false;
+  const auto [least, most] = std::ranges::minmax(numbers);
+  return least >= 0 && most < fixed_size(classes_of(tuner, data)).value_or(0);
+}
+
+/// A checkpoint that is loaded later must agree with the data that is open.
+void remember_reading(TunerState& tuner, io::Schema schema, bool labelled) {
+  tuner.has_read_data = true;
+  if (tuner.schema) return;
+  if (labelled) {
+    tuner.schema = std::move(schema);
+    return;
+  }
+  schema.classes.clear();
+  schema.label.clear();
+  const auto same = [&](const io::Schema& other) { return other.to_text() == schema.to_text(); };
+  if (std::ranges::none_of(tuner.unlabelled, same)) tuner.unlabelled.push_back(schema);
+}
+
+void check_labels(const TunerState& tuner, io::Data& data) {
+  if (tuner.options.loss != "cross_entropy") return;
+  const Dim classes = classes_of(tuner, data);
   if (!classes.is_known()) return;
   if (data.classes > classes.value()) {
     fail("the labels have {0} classes, but the model has {1}: give it a new head (--classes {0})",
@@ -195,8 +233,7 @@ io::Data Tuner::open_data(const std::string& path, io::DataOptions options) cons
   expect_kind(path, kind, inputs(), options.text.has_value());
   apply_schema(*state_, kind, options);
   std::vector<std::string> notes;
-  const std::vector<std::string> named_inputs = options.inputs;
-  if (kind == DataKind::arrays) set_up_arrays(path, inputs(), options, notes);
+  if (kind == DataKind::arrays) set_up_arrays(path, *state_, options, notes);
   if (kind == DataKind::text && !options.text) {
     const auto fixed = fixed_size(inputs()[0].shape[1]);
     options.text_length = fixed ? *fixed : usable_length(options.text_length);
@@ -207,27 +244,29 @@ io::Data Tuner::open_data(const std::string& path, io::DataOptions options) cons
     notes.emplace_back("it is not standardised, since the model was trained without scaling");
   }
   if (adjust(*this, kind, data, options, notes)) data = io::open_data(path, options);
+  if (kind == DataKind::images && labelled && !options.schema &&
+      with_context(path, [&] { return folders_number_classes(*state_, data); })) {
+    options.schema = data.schema;
+    options.schema->classes.clear();
+    data = io::open_data(path, options);
+  }
   for (const std::string& note : notes) data.notes.push_back(path + ": " + note);
-  if (data.schema.label.empty()) data.schema.label = options.label;
-  // A lone input's name would be taken for a table's only column, and is not needed.
-  if (kind == DataKind::arrays && named_inputs.size() > 1) data.schema.columns = named_inputs;
   with_context(path, [&] {
     const std::size_t arrays = data.dataset->sample(0).size() - (labelled ? 1 : 0);
     if (arrays != inputs().size()) {
       fail("the model takes {}, but there are {} inputs", io::listed(names_of(inputs())), arrays);
     }
     const bool images = kind != DataKind::table && !data.schema.image_shape.empty();
-    data.dataset = fitted_to(inputs(), data.dataset, images);
+    data.dataset = fitted_to(inputs(), data.dataset, images ? &data.schema : nullptr);
     if (const auto fixed = fixed_batch_size();
         fixed && *fixed > 0 && data.dataset->size() % *fixed != 0) {
       fail("the model takes only batches of {}, which {} samples do not fill", *fixed,
            data.dataset->size());
     }
-    const io::Fields first = data.dataset->batch({0});
-    if (labelled) check_labels(*state_, first.back(), data);
+    data.dataset->batch({0});  // refuses samples that do not fit
+    if (labelled) check_labels(*state_, data);
   });
-  state_->has_read_data = true;
-  if (labelled && !state_->schema) state_->schema = data.schema;
+  remember_reading(*state_, data.schema, labelled);
   return data;
 }
 
@@ -240,7 +279,7 @@ io::DatasetPtr Tuner::texts(const std::vector<std::vector<std::string>>& columns
   if (shorten_for_model(*this, *texts, options, notes)) {
     texts = std::make_shared<io::Texts>(columns, labels, options);
   }
-  return fitted_to(inputs(), texts, false);
+  return fitted_to(inputs(), texts);
 }
 
 }  // namespace oarlock::fine_tune

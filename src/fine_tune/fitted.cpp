@@ -64,13 +64,17 @@ Tensor fitted(Tensor field, const InputSpec& input) {
                       [&] { return field.converted(input.dtype); });
 }
 
+bool wants_channels_last(const Shape& input, const io::Schema& images) {
+  return input.size() == 2 ? images.channels_last : has_channels_last(input);
+}
+
 class Fitted : public io::Dataset {
  public:
-  Fitted(io::DatasetPtr data, std::vector<InputSpec> inputs, bool images)
+  Fitted(io::DatasetPtr data, std::vector<InputSpec> inputs, const io::Schema* images)
       : data_(std::move(data)),
         inputs_(std::move(inputs)),
-        transposes_(images && has_channels_last(inputs_.front().shape)),
-        unscales_(images && inputs_.front().dtype == uint8) {}
+        transposes_(images != nullptr && wants_channels_last(inputs_.front().shape, *images)),
+        unscales_(images != nullptr && inputs_.front().dtype == uint8) {}
   std::int64_t size() const override { return data_->size(); }
 
   io::Fields batch(const Ints& indices) const override {
@@ -90,7 +94,8 @@ class Fitted : public io::Dataset {
 
 }  // namespace
 
-io::DatasetPtr fitted_to(const std::vector<InputSpec>& inputs, io::DatasetPtr data, bool images) {
+io::DatasetPtr fitted_to(const std::vector<InputSpec>& inputs, io::DatasetPtr data,
+                         const io::Schema* images) {
   return std::make_shared<Fitted>(std::move(data), inputs, images);
 }
 

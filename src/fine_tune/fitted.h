@@ -3,12 +3,13 @@
 #include <vector>
 
 #include "oarlock/input_spec.h"
-#include "oarlock/io.h"
+#include "oarlock/io/data.h"
 
 namespace oarlock::fine_tune {
 
-/// The data in the shapes and dtypes of a model's inputs. With `images`, its first field is float32
-/// [N, C, H, W], and takes the first input's layout.
-io::DatasetPtr fitted_to(const std::vector<InputSpec>& inputs, io::DatasetPtr data, bool images);
+/// The data in the shapes and dtypes of a model's inputs. With a schema of `images`, its first
+/// field is float32 [N, C, H, W], and takes the first input's layout.
+io::DatasetPtr fitted_to(const std::vector<InputSpec>& inputs, io::DatasetPtr data,
+                         const io::Schema* images = nullptr);
 
 }  // namespace oarlock::fine_tune

@@ -111,12 +111,17 @@ Metadata export_metadata(const std::string& loss, const io::Schema& schema) {
   return with_prefix({{"loss", loss}, {"schema", schema.to_text()}});
 }
 
-void export_with_metadata(const TunerState& tuner, const std::filesystem::path& path,
-                          Metadata more) {
+Metadata onnx_metadata_of(const TunerState& tuner) {
   Metadata ours = reading_of(tuner);
   ours["output"] = tuner.trained_output;
-  more.merge(with_prefix(ours));
-  more.insert(tuner.original.metadata().begin(), tuner.original.metadata().end());
+  Metadata all = with_prefix(ours);
+  all.insert(tuner.original.metadata().begin(), tuner.original.metadata().end());
+  return all;
+}
+
+void export_with_metadata(const TunerState& tuner, const std::filesystem::path& path,
+                          Metadata more) {
+  more.merge(onnx_metadata_of(tuner));
   onnx::export_network(tuner.ending.shipped, path, tuner.original.inputs(),
                        {tuner.output_names, more});
 }

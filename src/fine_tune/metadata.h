@@ -19,6 +19,7 @@ bool take_ending(const Checkpoint& weights, Options& options);
 void take_reading(const Metadata& stored, bool new_head, TunerState& tuner);
 
 Metadata checkpoint_metadata_of(const TunerState& tuner);
+Metadata onnx_metadata_of(const TunerState& tuner);
 void export_with_metadata(const TunerState& tuner, const std::filesystem::path& path,
                           Metadata more);
 

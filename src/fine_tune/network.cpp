@@ -2,20 +2,48 @@
 
 #include "base/error.h"
 #include "fine_tune/metadata.h"
-#include "train/described_network.h"
+#include "formats/described_network.h"
 
 namespace oarlock::fine_tune {
 namespace {
 
-/// What would make the data that is open differ from that which the weights were trained on.
-const char* difference(const std::optional<io::Schema>& open, const io::Schema& trained) {
-  if (!same_scaling(open ? open->scaling : io::Normalization(), trained.scaling)) return "scaling";
-  if (open && open->classes != trained.classes) return "classes";
-  if (open && open->columns != trained.columns) return "columns";
-  return nullptr;
+/// The ending is built, so a file can no longer change it.
+void expect_same_ending(const TunerState& tuner, const Metadata& file) {
+  const Metadata own = checkpoint_metadata_of(tuner);
+  const auto refuse = [](const std::string& what) {
+    fail(
+        "the checkpoint was trained with {}: make the tuner with the same options, or from the "
+        "checkpoint (--weights)",
+        what);
+  };
+  for (const char* key : {"output", "pool", "classes", "loss"}) {
+    if (file.at(key) == own.at(key)) continue;
+    refuse(fmt::format("{} '{}', and not '{}'", key, file.at(key), own.at(key)));
+  }
+  if (!file.contains("tokenizer")) return;
+  if (own.contains("tokenizer")) {
+    if (file.at("tokenizer") != own.at("tokenizer")) refuse("another tokenizer");
+  } else if (tuner.options.pool == "mean" && tuner.original.inputs().size() == 1) {
+    refuse("a tokenizer, whose padding the mean leaves out");
+  }
 }
 
-class TunedNetwork : public nn::Layer, public train::DescribedNetwork {
+/// What would make the data that is open differ from that which the weights were trained on.
+std::string difference(const TunerState& open, const TunerState& trained) {
+  if (!open.has_read_data) return "";
+  if (open.options.tokenizer && open.options.max_length != trained.options.max_length) {
+    return "greatest length";
+  }
+  if (!trained.schema) return "";
+  if (open.schema) return open.schema->difference(*trained.schema);
+  for (io::Schema schema : open.unlabelled) {
+    schema.classes = trained.schema->classes;
+    if (std::string other = schema.difference(*trained.schema); !other.empty()) return other;
+  }
+  return "";
+}
+
+class TunedNetwork : public nn::Layer, public formats::DescribedNetwork {
  public:
   explicit TunedNetwork(const std::shared_ptr<TunerState>& tuner)
       : Layer(*tuner->ending.trained), tuner_(tuner) {}
@@ -24,19 +52,20 @@ class TunedNetwork : public nn::Layer, public train::DescribedNetwork {
     return tuner_->ending.trained->forward_all(inputs);
   }
 
+  const std::vector<InputSpec>& inputs() const override { return tuner_->original.inputs(); }
   Metadata description() const override { return checkpoint_metadata_of(*tuner_); }
+  Metadata onnx_description() const override { return onnx_metadata_of(*tuner_); }
 
   void load(const Checkpoint& file, FunctionRef<void()> load_weights) const override {
     if (!written_by_tuner(file)) return load_weights();
+    expect_same_ending(*tuner_, file.metadata);
     TunerState adopted = *tuner_;
     take_reading(file.metadata, false, adopted);
-    if (tuner_->has_read_data && adopted.schema) {
-      if (const char* other = difference(tuner_->schema, *adopted.schema)) {
-        fail(
-            "the checkpoint and the data that is already open differ in their {}: load the "
-            "checkpoint first, and the data is read as it was in training",
-            other);
-      }
+    if (const std::string other = difference(*tuner_, adopted); !other.empty()) {
+      fail(
+          "the checkpoint and the data that is already open differ in their {}: load the "
+          "checkpoint first (--weights), and the data is read as it was in training",
+          other);
     }
     load_weights();
     tuner_->options = adopted.options;

@@ -17,6 +17,8 @@ struct TunerState {
   std::vector<std::string> notes;
   /// Data sets keep the schema that they were opened with, so it may no longer change.
   bool has_read_data = false;
+  /// Those of data without labels that was opened before there was one.
+  std::vector<io::Schema> unlabelled;
 
   /// What `usable_length` has found: the model runs on the one, and not on the other.
   std::int64_t good_length = 0;

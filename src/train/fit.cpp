@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "formats/described_network.h"
 #include "oarlock/distributed.h"
-#include "train/described_network.h"
 #include "train/evaluation.h"
 #include "train/ranks.h"
 #include "train/snapshot.h"
@@ -109,6 +109,7 @@ class Fit {
                                          .log_freq = options.log_freq,
                                          .verbose = options.verbose,
                                          .save_dir = options.save_dir}) {
+    formats::expect_free_keys(session.blueprint().network, options.metadata);
     if (eval_data.defined()) {
       eval_feeder_ = Feeder(eval_data, "eval_data",
                             {.batch_size = options.batch_size, .num_workers = options.num_workers});
@@ -183,6 +184,12 @@ class Fit {
     }
 
     const Checkpoint file = read_on_first_rank(path_);
+    const auto* described = formats::as_described(session_.blueprint().network);
+    if (described == nullptr) return resume_from(file);
+    described->load(file, [&] { resume_from(file); });
+  }
+
+  void resume_from(const Checkpoint& file) {
     const StateDict saved = part_under(file.tensors, kRunPart);
     if (saved.empty()) fail("cannot resume from {}: fit did not write it", path_);
     take_position(saved);
@@ -246,7 +253,8 @@ class Fit {
     distributed::barrier();
     try {
       on_first_rank([&] {
-        save(all, path_, with_description(session_.blueprint().network, options_.metadata));
+        save(all, path_,
+             formats::with_description(session_.blueprint().network, options_.metadata));
       });
     } catch (const Error& error) {
       throw NotSaved(error.what());

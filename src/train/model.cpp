@@ -4,9 +4,9 @@
 
 #include "base/error.h"
 #include "base/ints.h"
+#include "formats/described_network.h"
 #include "oarlock/onnx/load.h"
 #include "onnx/export/eval_graph.h"
-#include "train/described_network.h"
 #include "train/evaluation.h"
 #include "train/ranks.h"
 #include "train/snapshot.h"
@@ -60,7 +60,7 @@ void export_network(const train::Blueprint& blueprint, const std::string& path,
   for (const auto& entry : blueprint.network->named_state())
     slots.push_back(ir::Access::slot(entry.second));
   train::initialize_missing(slots);
-  if (const auto* described = train::as_described(blueprint.network)) {
+  if (const auto* described = formats::as_described(blueprint.network)) {
     return described->export_onnx(onnx::file_of(path), metadata);
   }
   // A loaded network knows its inputs better than the batches tell.
@@ -151,9 +151,10 @@ void Model::save(const std::string& path, const ModelSaveOptions& options) const
     return;
   }
   const std::string file = file_of(path);
+  formats::expect_free_keys(network(), options.metadata);
   const StateDict values = train::snapshot(*session_);
   if (train::is_first_rank()) {
-    oarlock::save(values, file, train::with_description(network(), options.metadata));
+    oarlock::save(values, file, formats::with_description(network(), options.metadata));
   }
 }
 
@@ -162,7 +163,7 @@ std::vector<std::string> Model::load(const std::string& path,
   const Session::Entry entry(*session_);
   const Checkpoint file = train::read_on_first_rank(file_of(path));
   // Weights that need not fit are a start for other training, with a description of its own.
-  const auto* described = options.skip_mismatch ? nullptr : train::as_described(network());
+  const auto* described = options.skip_mismatch ? nullptr : formats::as_described(network());
   if (described == nullptr) return train::restore(*session_, file, options);
   described->load(file, [&] { train::restore(*session_, file, options); });
   return {};

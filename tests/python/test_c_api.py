@@ -135,6 +135,21 @@ def test_amounts_need_the_loss_mse(tmp_path):
         api.step(api.load(path), data)
     wanted = ((tiny.logits_of(X) - X[:, :3]) ** 2).mean()
     assert_allclose(api.step(api.load(path, loss=b"mse"), data), wanted, rtol=1e-5)
+    np.savez(tmp_path / "d.npz", x=X, label=X[:, :3])
+    opened = api.result("data_open", api.load(path, loss=b"mse"), tmp_path / "d.npz", None)
+    assert_allclose(api.step(api.load(path, loss=b"mse"), opened), wanted, rtol=1e-5)
+    with pytest.raises(Refused, match="made for a model with the loss mse"):
+        api.step(api.load(path), opened)
+
+
+def test_a_checkpoint_brings_its_scaling(tmp_path):
+    path, rows = tiny.classifier(tmp_path, "Identity"), tmp_path / "d.npz"
+    np.savez(rows, x=X, label=np.arange(len(X)) % 3)
+    tiny.Command(tmp_path)("train model.onnx --data d.npz --mean 5 --lr 0 --checkpoint-dir .")
+    model = api.load(path)
+    api.model_load_checkpoint(model, tmp_path / "last")
+    found = api.predict(model, api.result("data_open", model, rows, None))
+    assert_allclose(np.squeeze(found), tiny.logits_of(X - 5), atol=1e-5)
 
 
 def test_a_checkpoint_holds_the_optimizer(tmp_path):

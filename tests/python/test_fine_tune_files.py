@@ -100,6 +100,7 @@ def test_images_for_a_flat_input_are_divided_by_255(cli, tmp_path, flat):
     np.savez(tmp_path / "u.npz", x=PIXELS[:, None], label=CLASSES)
     plain = PIXELS.reshape(12, 36) / 255 @ FLAT["w"]
     assert_allclose(cli.predict("flat.onnx --data u.npz")["y"], plain, atol=1e-4)
+    np.savez(tmp_path / "u.npz", x=PIXELS, label=CLASSES)
     scaled = cli.predict("flat.onnx --data u.npz --mean 0.5 --std 0.25")["y"]
     assert_allclose(scaled, flat, atol=1e-4)
 
@@ -111,13 +112,65 @@ def test_a_table_for_a_model_of_images_is_noted(tmp_path, flat):
     assert any("not divided by 255" in str(note.message) for note in notes)
 
 
+def test_pixels_of_a_wider_integer_are_noted(tmp_path, flat):
+    np.savez(tmp_path / "u.npz", x=PIXELS.astype("int64"), label=CLASSES)
+    with pytest.warns(ol.io.DataWarning, match="int64, and only uint8 is divided"):
+        Tuner(tmp_path / "tuned.onnx").open_data(tmp_path / "u.npz")
+
+
+@pytest.mark.parametrize(
+    ("takes", "stored"), [("flat", "last"), ("flat", "first"), ("nhwc", "last")]
+)
+def test_colour_keeps_the_order_of_the_training_arrays(cli, tmp_path, rng, takes, stored):
+    weights = tiny.draw(w=(90, 3))
+    nodes = [node("Flatten", "x", "f"), node("MatMul", "f w", "y")]
+    shape = ["N", 90] if takes == "flat" else ["N", 6, 5, 3]
+    tiny.write_model(tmp_path / "m.onnx", {"x": shape}, nodes, weights)
+    pixels = rng.integers(0, 256, (12, 6, 5, 3), "uint8")
+    axes = (0, 1, 2, 3) if stored == "last" else (0, 3, 1, 2)
+    arrays = {"last": pixels, "first": pixels.transpose(0, 3, 1, 2)}
+    arrays["rows"] = arrays[stored].reshape(12, 90)
+    for name, x in arrays.items():
+        np.savez(tmp_path / f"{name}.npz", x=x, label=CLASSES)
+
+    cli(f"train m.onnx --data {stored}.npz --mean 0.1,0.5,0.9 --lr 0 --out t.onnx")
+    scaled = (pixels / 255 - [0.1, 0.5, 0.9]).transpose(axes).reshape(12, 90)
+    for name in arrays:
+        found = cli.predict(f"t.onnx --data {name}.npz")["y"]
+        assert_allclose(found, scaled @ weights["w"], atol=1e-4, err_msg=name)
+
+    cli("train t.onnx --data rows.npz --output y --classes 3 --lr 0 --out h.onnx")
+    head = ol.onnx.load(tmp_path / "h.onnx").state_dict()
+    wanted = scaled @ weights["w"] @ head["head.weight"] + head["head.bias"]
+    for name in arrays:
+        assert_allclose(cli.predict(f"h.onnx --data {name}.npz")["y"], wanted, atol=1e-3)
+
+
+def test_labels_that_are_class_names_mean_the_same_in_every_format(cli, tmp_path, flat):
+    write_folders(tmp_path / "named", CLASSES + 1)
+    np.savez(tmp_path / "named.npz", x=PIXELS, label=CLASSES + 1)
+    (tmp_path / "idx/train-labels-idx1-ubyte").write_bytes(tiny.idx((CLASSES + 1).astype("uint8")))
+    cli("train flat.onnx --data named --mean 0.5 --std 0.25 --lr 0 --out t.onnx")
+    for data in ("named", "named.npz", "idx"):
+        loss = cli.json(f"eval t.onnx --data {data}")["loss"]
+        assert_allclose(loss, cross_entropy(flat, CLASSES), rtol=1e-4)
+    np.savez(tmp_path / "positions.npz", x=PIXELS, label=CLASSES)
+    assert "label 0 is none of the classes" in cli("eval t.onnx --data positions.npz", status=1)
+
+
+def write_folders(root, labels):
+    """Without the class 0."""
+    for i in np.flatnonzero(labels):
+        (root / str(labels[i])).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(PIXELS[i]).save(root / f"{labels[i]}/{i}.png")
+
+
 def test_numbered_folders_keep_their_numbers(cli, tmp_path, flat):
     kept = CLASSES > 0
-    for i in np.flatnonzero(kept):
-        (tmp_path / f"part/{CLASSES[i]}").mkdir(parents=True, exist_ok=True)
-        Image.fromarray(PIXELS[i]).save(tmp_path / f"part/{CLASSES[i]}/{i}.png")
-    loss = cli.json("eval tuned.onnx --data part")["loss"]
-    assert_allclose(loss, cross_entropy(flat[kept], CLASSES[kept]), rtol=1e-4)
+    write_folders(tmp_path / "part", CLASSES)
+    for model in ("tuned.onnx", "flat.onnx --mean 0.5 --std 0.25"):
+        loss = cli.json(f"eval {model} --data part")["loss"]
+        assert_allclose(loss, cross_entropy(flat[kept], CLASSES[kept]), rtol=1e-4)
     (tmp_path / "part/2").rename(tmp_path / "part/cats")
     assert "'cats', but the model's classes have numbers" in cli(
         "eval tuned.onnx --data part", status=1
@@ -128,8 +181,12 @@ def test_numbered_folders_keep_their_numbers(cli, tmp_path, flat):
 def test_the_array_of_labels_is_remembered(cli, tmp_path, table, model):
     np.savez(tmp_path / "d.npz", x=table, y=CLASSES, weights=np.ones(12))
     cli(f"train {model} --data d.npz --columns x --label y --lr 0 --out w.safetensors")
-    line = f"eval {model} --weights w.safetensors --data d.npz --columns x"
-    assert cli.json(line) == cli.json(f"{line} --label y")
+    line = f"eval {model} --weights w.safetensors --data d.npz"
+    assert cli.json(line) == cli.json(f"{line} --columns x --label y")
+    np.savetxt(
+        tmp_path / "u.csv", np.c_[CLASSES, table], "%.9g", ",", header="label,p,q,r,s", comments=""
+    )
+    assert_allclose(cli.json(line.replace("d.npz", "u.csv"))["loss"], cli.json(line)["loss"], 1e-5)
 
 
 def test_the_arrays_of_several_inputs_are_remembered(cli, tmp_path, rng):
@@ -141,6 +198,10 @@ def test_the_arrays_of_several_inputs_are_remembered(cli, tmp_path, rng):
     cli("train pair.onnx --data d.npz --columns b,a --lr 0 --out tuned.onnx")
     found = cli.predict("tuned.onnx --data d.npz")["y"]
     assert_allclose(found, (b - a) * tiny.draw(w=(3,))["w"], atol=1e-5)
+
+    for name, flags in [("plain", ""), ("named", "--columns b,a")]:
+        cli(f"train tuned.onnx --data d.npz --classes 3 {flags} --out {name}.onnx")
+    assert (tmp_path / "plain.onnx").read_bytes() == (tmp_path / "named.onnx").read_bytes()
 
 
 @pytest.mark.parametrize("model", ["mlp", "model.onnx"])
@@ -172,6 +233,8 @@ def test_many_classes_are_no_labels_for_bce(cli, flat):
         "train model.onnx --data t.csv --report link",
         "train model.onnx --data t.csv --log model.onnx",
         "train model.onnx --data t.csv --log new.onnx --out new.onnx",
+        "train model.onnx --data t.csv --checkpoint-dir . --out last.safetensors",
+        "train model.onnx --data t.csv --tokenizer . --log tokenizer.json",
         "inspect model.onnx --dot model.onnx",
         "bench model.onnx --trace model.onnx",
     ],

@@ -25,7 +25,14 @@ struct Schema {
   Normalization scaling{};
   /// [C, H, W] of images.
   Ints image_shape{};
+  /// An image in a flat row has the order [H, W, C], and not [C, H, W].
+  bool channels_last = false;
+  /// An archive's arrays of inputs, in order, and its array of labels.
+  std::vector<std::string> arrays{};
+  std::string label_array{};
 
+  /// In what the two would read the same data differently, such as "scaling", or else "".
+  std::string difference(const Schema& other) const;
   /// To keep with a checkpoint or a model.
   std::string to_text() const;
   static Schema from_text(const std::string& text);
@@ -56,6 +63,8 @@ struct DataOptions {
   Ints image_shape{};
   /// Arrays: the input is images, [N, H, W] or [N, C, H, W], to scale as those of an IDX file.
   bool as_images = false;
+  /// Arrays: as in the schema. By default, the order in which the array stores its images.
+  std::optional<bool> channels_last{};
   /// Text: bytes in a sample.
   std::int64_t text_length = 256;
 

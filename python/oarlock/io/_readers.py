@@ -53,6 +53,7 @@ class DataOptions(TypedDict, total=False):
     split: Literal["train", "test"]
     image_shape: Sequence[int]
     as_images: bool
+    channels_last: bool | None
     text_length: int
     standardize: bool
     tokenizer: Tokenizer

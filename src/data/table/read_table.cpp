@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error_context.h"
+#include "data/class_numbers.h"
 #include "data/scaling.h"
 #include "data/table/table_columns.h"
 #include "data/unicode.h"
@@ -11,8 +12,6 @@
 namespace oarlock::io {
 namespace {
 
-/// The label that `cross_entropy` skips.
-constexpr double kIgnored = -100;
 /// A larger label is a code, such as a postcode, and not a position among the classes.
 constexpr double kLargestClass = 1 << 20;
 
@@ -78,7 +77,7 @@ class LabelColumn {
                                std::vector<std::string>& classes) const {
     const auto usable = [&](double value) {
       if (kind == Labels::binary) return value >= 0 && value <= 1;
-      return value == kIgnored ||
+      return value == kIgnoredLabel ||
              (value >= 0 && value < kLargestClass && value == std::floor(value));
     };
     const auto odd = std::ranges::find_if_not(values, usable);

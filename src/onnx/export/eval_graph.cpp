@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "formats/described_network.h"
 #include "ir/builder.h"
 #include "nn/eval_mode.h"
 #include "oarlock/onnx/load.h"
@@ -62,6 +63,9 @@ EvalGraph trace(const nn::AnyLayer& network, const std::vector<InputSpec>& input
     if (inputs.empty()) result.inputs = loaded->inputs();
     if (options.output_names.empty()) result.output_names = loaded->output_names();
     result.metadata.insert(loaded->metadata().begin(), loaded->metadata().end());
+  } else if (const auto* described = formats::as_described(network)) {
+    if (inputs.empty()) result.inputs = described->inputs();
+    result.metadata.merge(described->onnx_description());
   } else if (inputs.empty()) {
     fail("a {} does not say what it takes: give the specs of its inputs", network->kind());
   }

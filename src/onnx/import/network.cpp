@@ -212,6 +212,8 @@ void try_to_free_batch(Definition& network) {
     build_on_trial(network);
   } catch (const InternalError&) {
     throw;
+  } catch (const OutOfMemory&) {
+    throw;
   } catch (const Error& error) {
     network.batch_stays_because = error.what();
     network.notes.push_back(fmt::format("the batch size stays fixed at {}, because {}",

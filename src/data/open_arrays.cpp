@@ -1,0 +1,167 @@
+#include "data/open_arrays.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/error_context.h"
+#include "base/ints.h"
+#include "data/class_numbers.h"
+#include "data/probabilities.h"
+#include "data/scaling.h"
+#include "data/unicode.h"
+#include "oarlock/io/image.h"
+#include "oarlock/io/npy.h"
+
+namespace oarlock::io {
+namespace {
+
+Fields read_archive(const std::string& path, const DataOptions& options, Data& data) {
+  const bool labelled = options.labels != Labels::none;
+  std::vector<std::string> names = npz_names(path);
+  const auto has = [&](const std::string& name) { return std::ranges::count(names, name) > 0; };
+  Schema& schema = data.schema;
+  std::string label = options.label;
+  if (label.empty()) label = has(schema.label_array) ? schema.label_array : "label";
+  const bool has_label = std::erase(names, label) > 0;
+  if (names.size() == 1 && options.inputs.size() == 1 && (has_label || !labelled)) {
+    if (names != options.inputs) {
+      data.notes.push_back(fmt::format("{}: the array {} is the input {}", path, listed(names),
+                                       listed(options.inputs)));
+    }
+  } else if (!options.inputs.empty()) {
+    names = options.inputs;
+  } else if (!schema.arrays.empty() && std::ranges::all_of(schema.arrays, has)) {
+    names = schema.arrays;
+  }
+  if (names.empty()) fail("{} has no array of inputs", path);
+  if (schema.arrays.empty()) schema.arrays = names;
+  if (labelled && schema.label_array.empty()) schema.label_array = label;
+  if (labelled) names.push_back(label);
+  Fields fields;
+  for (const auto& [name, array] : read_npz(path, names)) {
+    if (array.shape().empty()) fail("the array '{}' of {} has no axis of samples", name, path);
+    if (!fields.empty() && array.shape()[0] != fields[0].shape()[0]) {
+      fail("{}: '{}' has {} samples, but '{}' has {}", path, names[0], fields[0].shape()[0], name,
+           array.shape()[0]);
+    }
+    fields.push_back(array);
+  }
+  return fields;
+}
+
+/// Whole numbers that were saved as floats are classes too. Rows of floats are soft labels.
+Tensor as_labels(const Tensor& labels, Labels kind, std::int64_t& classes) {
+  if (kind != Labels::classes ||
+      (is_floating(labels.dtype()) && labels.size() != labels.shape()[0])) {
+    expect_probabilities(labels, kind);
+    return labels.converted(float32);
+  }
+  for (std::int64_t i = 0; is_floating(labels.dtype()) && i < labels.size(); ++i) {
+    if (const double label = labels.at(i); label != std::floor(label)) {
+      fail("the label {:g} is not a class; to predict amounts, choose the loss mse", label);
+    }
+  }
+  const Tensor whole = labels.converted(int64);
+  for (const std::int64_t label : whole.span<std::int64_t>()) {
+    classes = std::max(classes, checked_add(label, 1));
+  }
+  return whole;
+}
+
+Tensor with_channels_first(const Tensor& images) {
+  const Ints& shape = images.shape();
+  Tensor result = Tensor::uninitialized({shape[0], shape[3], shape[1], shape[2]}, images.dtype());
+  const std::int64_t pixels = shape[1] * shape[2];
+  const auto copy = [&](auto in, auto out) {
+    for (std::int64_t i = 0; i < images.size(); ++i) {
+      const std::int64_t plane = i / pixels;
+      out[i] = in[(plane / shape[3] * pixels + i % pixels) * shape[3] + plane % shape[3]];
+    }
+  };
+  if (images.dtype() == uint8) {
+    copy(images.span<const std::uint8_t>(), result.span<std::uint8_t>());
+  } else {
+    copy(images.span<const float>(), result.span<float>());
+  }
+  return result;
+}
+
+/// Rows in an array are scaled as they would be in a table.
+Tensor as_rows(const Tensor& array, const Normalization& scaling) {
+  if (scaling.mean == Normalization().mean && scaling.std == Normalization().std) return array;
+  if (array.shape().size() != 2) {
+    fail("a mean and std apply to images and to rows of numbers, not to {}",
+         to_string(array.shape()));
+  }
+  return scaled_rows(array.converted(float64).span<const double>(), array.shape()[1], scaling);
+}
+
+/// Makes [N, C, H, W] of the array, and enters its shape and its order into the schema.
+Tensor read_images(const std::string& path, const Tensor& array, const DataOptions& options,
+                   Data& data) {
+  Schema& schema = data.schema;
+  const bool settled = !schema.image_shape.empty();
+  const Ints known = settled ? schema.image_shape : options.image_shape;
+  Ints shape = array.shape();
+  const bool flat = shape.size() == 2 && known.size() == 3 && shape[1] == element_count(known);
+  if (shape.size() == 3) shape.insert(shape.begin() + 1, 1);
+  if (!flat && shape.size() != 4) {
+    fail("images must be [N, H, W], [N, C, H, W] or [N, H, W, C], not {}",
+         to_string(array.shape()));
+  }
+  bool channels_last = !flat && shape[1] > 4 && shape[3] <= 4;
+  if (!settled) schema.channels_last = options.channels_last.value_or(channels_last);
+  if (flat) {
+    channels_last = schema.channels_last;
+    shape = channels_last ? Ints{shape[0], known[1], known[2], known[0]}
+                          : Ints{shape[0], known[0], known[1], known[2]};
+    if (known[0] > 1) {
+      data.notes.push_back(fmt::format("{}: each row is taken for an image in the order {}", path,
+                                       channels_last ? "[H, W, C]" : "[C, H, W]"));
+    }
+  }
+  if (is_integer(array.dtype()) && array.dtype() != uint8) {
+    data.notes.push_back(fmt::format("{}: the pixels are {}, and only uint8 is divided by 255",
+                                     path, to_string(array.dtype())));
+  }
+  Tensor images = (array.dtype() == uint8 ? array : array.converted(float32)).reshaped(shape);
+  if (channels_last) images = with_channels_first(images);
+  schema.image_shape.assign(images.shape().begin() + 1, images.shape().end());
+  return images;
+}
+
+Tensor read_labels(Tensor labels, Labels kind, Data& data) {
+  const Ints numbers = displaced_numbers(data.schema.classes);
+  const bool soft = is_floating(labels.dtype()) && labels.size() != labels.shape()[0];
+  if (!numbers.empty() && kind != Labels::values && !soft)
+    labels = positions_among(numbers, labels);
+  return as_labels(labels, kind, data.classes);
+}
+
+}  // namespace
+
+void open_arrays(const std::string& path, bool lone, const DataOptions& options, Data& data) {
+  const bool labelled = options.labels != Labels::none;
+  if (lone && labelled) fail("{} has no labels: save the inputs and 'label' in one .npz", path);
+  Fields fields = lone ? Fields{read_npy(path)} : read_archive(path, options, data);
+  const std::size_t rank = fields[0].shape().size();
+  const bool images = options.as_images || !data.schema.image_shape.empty() ||
+                      !options.image_shape.empty() ||
+                      (options.scaling && (rank == 4 || (rank == 3 && fields[0].dtype() == uint8)));
+  with_context(path, [&] {
+    for (Tensor& field : fields) {
+      // No bytes vouch for the other sizes of an empty array.
+      if (field.size() == 0) fail("an array of {} holds no samples", to_string(field.shape()));
+      if (is_floating(field.dtype())) field = field.converted(float32);
+    }
+    if (labelled) fields.back() = read_labels(fields.back(), options.labels, data);
+    fields[0] = images ? read_images(path, fields[0], options, data)
+                       : as_rows(fields[0], data.schema.scaling);
+    data.dataset = std::make_shared<TensorDataset>(fields);
+  });
+  if (images) {
+    data.dataset = std::make_shared<Transformed>(data.dataset, normalize(data.schema.scaling));
+  }
+}
+
+}  // namespace oarlock::io
