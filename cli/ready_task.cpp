@@ -49,8 +49,11 @@ class ReadyTask : public Task {
                               text_of(sample_[0].shape()), text_of(sample[0].shape())));
     }
     remark(data.notes);
-    if (sample_.empty()) sample_ = sample;
     if (!schema_) schema_ = data.schema;
+    if (sample_.empty()) {
+      sample_ = sample;
+      schema_->take_names_of(data.schema);
+    }
     if (labelled && fits_outputs_) {
       outputs_ = std::max(outputs_, loss_ == "cross_entropy" ? data.classes : sample[1].size());
     }
@@ -178,7 +181,8 @@ class ReadyTask : public Task {
                             .split = split,
                             .as_images = !workload_.text && flags_.name != "mlp",
                             .standardize = kind == io::DataKind::table};
-    if (options.schema && !flags.columns.empty()) options.schema->columns = flags.columns;
+    if (options.schema && kind == io::DataKind::table && !flags.columns.empty())
+      options.schema->columns = flags.columns;
     if (kind == io::DataKind::arrays && flags_.name == "mlp") {
       const io::Data plain = io::open_data(path, {.labels = options.labels,
                                                   .label = flags.label,

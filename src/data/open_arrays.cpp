@@ -21,7 +21,10 @@ Fields read_archive(const std::string& path, const DataOptions& options, Data& d
   const auto has = [&](const std::string& name) { return std::ranges::count(names, name) > 0; };
   Schema& schema = data.schema;
   std::string label = options.label;
-  if (label.empty()) label = has(schema.label_array) ? schema.label_array : "label";
+  for (const std::string& known : {schema.label_array, schema.label}) {
+    if (label.empty() && has(known)) label = known;
+  }
+  if (label.empty()) label = "label";
   const bool has_label = std::erase(names, label) > 0;
   if (names.size() == 1 && options.inputs.size() == 1 && (has_label || !labelled)) {
     if (names != options.inputs) {
@@ -34,8 +37,9 @@ Fields read_archive(const std::string& path, const DataOptions& options, Data& d
     names = schema.arrays;
   }
   if (names.empty()) fail("{} has no array of inputs", path);
-  if (schema.arrays.empty()) schema.arrays = names;
-  if (labelled && schema.label_array.empty()) schema.label_array = label;
+  // Among `x_train` and `x_test`, the name of a lone input would pick the wrong one.
+  if (names.size() > 1) schema.arrays = names;
+  if (labelled) schema.label_array = label;
   if (labelled) names.push_back(label);
   Fields fields;
   for (const auto& [name, array] : read_npz(path, names)) {
@@ -109,7 +113,8 @@ Tensor read_images(const std::string& path, const Tensor& array, const DataOptio
     fail("images must be [N, H, W], [N, C, H, W] or [N, H, W, C], not {}",
          to_string(array.shape()));
   }
-  bool channels_last = !flat && shape[1] > 4 && shape[3] <= 4;
+  bool channels_last =
+      array.shape().size() == 4 && shape[3] <= 4 && (shape[1] > 4 || schema.channels_last);
   if (!settled) schema.channels_last = options.channels_last.value_or(channels_last);
   if (flat) {
     channels_last = schema.channels_last;

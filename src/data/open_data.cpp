@@ -72,10 +72,14 @@ void open_idx(const std::string& path, const DataOptions& options, Data& data) {
   data.classes = images->classes();
   data.schema.image_shape = images->image_shape();
   const Ints numbers = displaced_numbers(data.schema.classes);
-  if (numbers.empty() || options.labels == Labels::none) return;
+  if (numbers.empty() || options.labels == Labels::none || options.labels == Labels::values) return;
   data.classes = std::ssize(numbers);
-  data.dataset = std::make_shared<Relabelled>(images, [path, numbers](const Tensor& labels) {
-    return with_context(path, [&] { return positions_among(numbers, labels); });
+  data.dataset = std::make_shared<Relabelled>(
+      images, [numbers](const Tensor& labels) { return positions_among(numbers, labels); });
+  // A label that names no class must not wait for its batch.
+  with_context(path, [&] {
+    for (std::int64_t i = 0; i < images->size(); ++i)
+      positions_among(numbers, images->batch({i}).back());
   });
 }
 

@@ -29,7 +29,7 @@ bool disagree(const Names& a, const Names& b) {
 std::string Schema::difference(const Schema& other) const {
   if (classes != other.classes) return "classes";
   if (disagree(columns, other.columns)) return "columns";
-  if (arrays.size() > 1 && disagree(arrays, other.arrays)) return "arrays";
+  if (disagree(arrays, other.arrays)) return "arrays";
   if (disagree(label, other.label) || disagree(label_array, other.label_array)) return "labels";
   if (!nearly_equal(scaling.mean, other.scaling.mean) ||
       !nearly_equal(scaling.std, other.scaling.std)) {
@@ -38,6 +38,13 @@ std::string Schema::difference(const Schema& other) const {
   if (image_shape != other.image_shape) return "image shape";
   const bool coloured = !image_shape.empty() && image_shape.front() > 1;
   return coloured && channels_last != other.channels_last ? "order of channels" : "";
+}
+
+void Schema::take_names_of(const Schema& other) {
+  columns = other.columns;
+  label = other.label;
+  arrays = other.arrays;
+  label_array = other.label_array;
 }
 
 std::string Schema::to_text() const {

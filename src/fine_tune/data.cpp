@@ -1,6 +1,7 @@
 // Opens data as a model and its schema need it.
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error_context.h"
 #include "data/class_numbers.h"
@@ -77,7 +78,8 @@ void apply_schema(const TunerState& tuner, DataKind kind, io::DataOptions& optio
       options.channels_last = before->channels_last;
     }
   }
-  if (!options.channels_last && has_channels_last(tuner.original.inputs().front().shape)) {
+  if (!options.channels_last && kind != DataKind::arrays &&
+      has_channels_last(tuner.original.inputs().front().shape)) {
     options.channels_last = true;
   }
   if (!tuner.schema) return;
@@ -85,7 +87,7 @@ void apply_schema(const TunerState& tuner, DataKind kind, io::DataOptions& optio
     fail("the model was trained with another scaling, which it carries; drop the mean and std");
   }
   options.schema = tuner.schema;
-  if (!options.inputs.empty()) options.schema->columns = options.inputs;
+  if (kind == DataKind::table && !options.inputs.empty()) options.schema->columns = options.inputs;
 }
 
 /// Finds the labels of an .npz that does not call them `label`. Refuses one whose arrays cannot be
@@ -101,8 +103,10 @@ void match_arrays(const std::string& path, const TunerState& tuner, io::DataOpti
                             std::ranges::all_of(before->arrays, has);
     options.inputs = remembered ? before->arrays : names_of(inputs);
   }
-  if (options.label.empty() && options.schema && has(options.schema->label_array)) {
-    options.label = options.schema->label_array;
+  if (tuner.schema) {
+    for (const std::string& known : {tuner.schema->label_array, tuner.schema->label}) {
+      if (options.label.empty() && has(known)) options.label = known;
+    }
   }
   const bool labelled = options.labels != io::Labels::none;
   const bool has_label = has(options.label.empty() ? "label" : options.label);
@@ -187,11 +191,11 @@ bool folders_number_classes(const TunerState& tuner, const io::Data& data) {
 /// A checkpoint that is loaded later must agree with the data that is open.
 void remember_reading(TunerState& tuner, io::Schema schema, bool labelled) {
   tuner.has_read_data = true;
-  if (tuner.schema) return;
-  if (labelled) {
-    tuner.schema = std::move(schema);
-    return;
+  if (labelled && !std::exchange(tuner.has_read_labels, true)) {
+    if (!tuner.schema) tuner.schema = schema;
+    tuner.schema->take_names_of(schema);
   }
+  if (tuner.schema) return;
   schema.classes.clear();
   schema.label.clear();
   const auto same = [&](const io::Schema& other) { return other.to_text() == schema.to_text(); };

@@ -7,6 +7,22 @@
 namespace oarlock::fine_tune {
 namespace {
 
+/// Whether the file's cut, pooling and head are the tuner's, but in other words.
+bool amounts_to_same_ending(const TunerState& tuner, const Metadata& file) {
+  const Options& own = tuner.options;
+  if (own.classes > 0) return false;
+  if (file.at("classes") != "0") {
+    // An export has that head in its graph.
+    return own.output.empty() && own.pool.empty() &&
+           !without_prefix(tuner.original.metadata()).empty() &&
+           tuner.original.parameter("head.weight").defined();
+  }
+  const auto value = [&](const std::string& name) {
+    return name.empty() ? tuner.original.output_names().front() : name;
+  };
+  return file.at("pool") == own.pool && value(file.at("output")) == value(own.output);
+}
+
 /// The ending is built, so a file can no longer change it.
 void expect_same_ending(const TunerState& tuner, const Metadata& file) {
   const Metadata own = checkpoint_metadata_of(tuner);
@@ -16,7 +32,9 @@ void expect_same_ending(const TunerState& tuner, const Metadata& file) {
         "checkpoint (--weights)",
         what);
   };
-  for (const char* key : {"output", "pool", "classes", "loss"}) {
+  std::vector<std::string> keys = {"output", "pool", "classes", "loss"};
+  if (amounts_to_same_ending(tuner, file)) keys = {"loss"};
+  for (const std::string& key : keys) {
     if (file.at(key) == own.at(key)) continue;
     refuse(fmt::format("{} '{}', and not '{}'", key, file.at(key), own.at(key)));
   }
@@ -29,15 +47,21 @@ void expect_same_ending(const TunerState& tuner, const Metadata& file) {
 }
 
 /// What would make the data that is open differ from that which the weights were trained on.
-std::string difference(const TunerState& open, const TunerState& trained) {
+std::string difference(const TunerState& open, const Metadata& file) {
   if (!open.has_read_data) return "";
-  if (open.options.tokenizer && open.options.max_length != trained.options.max_length) {
+  TunerState trained = open;
+  trained.options.max_length.reset();
+  take_reading(file, false, trained);
+  if (open.options.tokenizer && file.contains("tokenizer") &&
+      open.options.max_length != trained.options.max_length) {
     return "greatest length";
   }
   if (!trained.schema) return "";
-  if (open.schema) return open.schema->difference(*trained.schema);
-  for (io::Schema schema : open.unlabelled) {
-    schema.classes = trained.schema->classes;
+  for (io::Schema schema : open.schema ? std::vector{*open.schema} : open.unlabelled) {
+    if (!open.schema) schema.classes = trained.schema->classes;
+    // Only a flat input leaves the order open.
+    if (open.original.inputs().front().shape.size() != 2)
+      schema.channels_last = trained.schema->channels_last;
     if (std::string other = schema.difference(*trained.schema); !other.empty()) return other;
   }
   return "";
@@ -61,7 +85,7 @@ class TunedNetwork : public nn::Layer, public formats::DescribedNetwork {
     expect_same_ending(*tuner_, file.metadata);
     TunerState adopted = *tuner_;
     take_reading(file.metadata, false, adopted);
-    if (const std::string other = difference(*tuner_, adopted); !other.empty()) {
+    if (const std::string other = difference(*tuner_, file.metadata); !other.empty()) {
       fail(
           "the checkpoint and the data that is already open differ in their {}: load the "
           "checkpoint first (--weights), and the data is read as it was in training",

@@ -17,6 +17,7 @@ struct TunerState {
   std::vector<std::string> notes;
   /// Data sets keep the schema that they were opened with, so it may no longer change.
   bool has_read_data = false;
+  bool has_read_labels = false;
   /// Those of data without labels that was opened before there was one.
   std::vector<io::Schema> unlabelled;
 

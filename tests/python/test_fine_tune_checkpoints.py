@@ -84,6 +84,33 @@ def test_a_checkpoint_of_another_ending_is_refused(trained, loading, words):
         Tuner("model.onnx", **loading).model().load("saved")
 
 
+def test_the_same_ending_in_other_words_loads():
+    trained = Tuner("model.onnx", output="sums", classes=3)
+    data = trained.open_data("t.csv", standardize=True)
+    trained.export_onnx("tuned.onnx")
+    trained.model(ol.optimizer.SGD(0.5)).fit(data, batch_size=12, verbose=0, save_dir=".")
+    exported = Tuner("tuned.onnx")
+    exported.model().load("final")
+    assert_allclose(exported.predict(data)["y"], trained.predict(data)["y"], atol=1e-6)
+
+    save(standardize=True)
+    named = Tuner("model.onnx", output="y")
+    named.model().load("saved")
+    assert_allclose(named.describe()["schema"]["mean"], ROWS.mean(0))
+
+
+@pytest.mark.parametrize("first", ["", "--max-length 6"])
+def test_a_resumed_run_must_cut_its_texts_as_before(cli, tmp_path, first):
+    (tmp_path / "tokenizer.json").write_text(tokenizer_json())
+    (tmp_path / "t.csv").write_text("text,label\ngood boat,yes\nbad,no\n")
+    tiny.encoder(tmp_path)
+    line = "train encoder.onnx --data t.csv --tokenizer . --pool mean --classes 2 --resume"
+    line += " --checkpoint-dir run"
+    cli(f"{line} {first}")
+    assert "greatest length" in cli(f"{line} --epochs 2 --max-length 3", status=1)
+    cli(f"{line} --epochs 2 {first}")
+
+
 def test_pooling_and_its_tokenizer_must_be_the_checkpoints(tmp_path):
     (tmp_path / "tokenizer.json").write_text(tokenizer_json())
     nodes = [node("Gather", "words input_ids", "e"), node("Tanh", "e", "y")]

@@ -118,16 +118,15 @@ def test_pixels_of_a_wider_integer_are_noted(tmp_path, flat):
         Tuner(tmp_path / "tuned.onnx").open_data(tmp_path / "u.npz")
 
 
-@pytest.mark.parametrize(
-    ("takes", "stored"), [("flat", "last"), ("flat", "first"), ("nhwc", "last")]
-)
+@pytest.mark.parametrize("takes", ["flat", "nhwc"])
+@pytest.mark.parametrize("stored", ["last", "first"])
 def test_colour_keeps_the_order_of_the_training_arrays(cli, tmp_path, rng, takes, stored):
     weights = tiny.draw(w=(90, 3))
     nodes = [node("Flatten", "x", "f"), node("MatMul", "f w", "y")]
     shape = ["N", 90] if takes == "flat" else ["N", 6, 5, 3]
     tiny.write_model(tmp_path / "m.onnx", {"x": shape}, nodes, weights)
     pixels = rng.integers(0, 256, (12, 6, 5, 3), "uint8")
-    axes = (0, 1, 2, 3) if stored == "last" else (0, 3, 1, 2)
+    axes = (0, 1, 2, 3) if stored == "last" or takes == "nhwc" else (0, 3, 1, 2)
     arrays = {"last": pixels, "first": pixels.transpose(0, 3, 1, 2)}
     arrays["rows"] = arrays[stored].reshape(12, 90)
     for name, x in arrays.items():
@@ -156,6 +155,9 @@ def test_labels_that_are_class_names_mean_the_same_in_every_format(cli, tmp_path
         assert_allclose(loss, cross_entropy(flat, CLASSES), rtol=1e-4)
     np.savez(tmp_path / "positions.npz", x=PIXELS, label=CLASSES)
     assert "label 0 is none of the classes" in cli("eval t.onnx --data positions.npz", status=1)
+    (tmp_path / "idx/train-labels-idx1-ubyte").write_bytes(tiny.idx(CLASSES[::-1].astype("uint8")))
+    with pytest.raises(ol.Error, match="label 0 is none of the classes"):
+        Tuner(tmp_path / "t.onnx").open_data(tmp_path / "idx")
 
 
 def write_folders(root, labels):
@@ -181,12 +183,22 @@ def test_numbered_folders_keep_their_numbers(cli, tmp_path, flat):
 def test_the_array_of_labels_is_remembered(cli, tmp_path, table, model):
     np.savez(tmp_path / "d.npz", x=table, y=CLASSES, weights=np.ones(12))
     cli(f"train {model} --data d.npz --columns x --label y --lr 0 --out w.safetensors")
-    line = f"eval {model} --weights w.safetensors --data d.npz"
-    assert cli.json(line) == cli.json(f"{line} --columns x --label y")
-    np.savetxt(
-        tmp_path / "u.csv", np.c_[CLASSES, table], "%.9g", ",", header="label,p,q,r,s", comments=""
+    line = f"eval {model} --weights w.safetensors --data"
+    loss = cli.json(f"{line} d.npz --columns x --label y")["loss"]
+    assert cli.json(f"{line} d.npz --columns x")["loss"] == loss
+    if model == "mlp":
+        assert "takes one input" in cli(f"{line} d.npz", status=1)
+    for label in ("label", "y"):
+        cells, header = np.c_[CLASSES, table], f"{label},p,q,r,s"
+        np.savetxt(tmp_path / "u.csv", cells, "%.9g", ",", header=header, comments="")
+        assert_allclose(cli.json(f"{line} u.csv")["loss"], loss, 1e-5)
+
+    other = (CLASSES + 1) % 3
+    np.savez(tmp_path / "e.npz", x=table, y=CLASSES, z=other)
+    cli(
+        f"train {model} --weights w.safetensors --data e.npz --columns x --label z --out w.safetensors"
     )
-    assert_allclose(cli.json(line.replace("d.npz", "u.csv"))["loss"], cli.json(line)["loss"], 1e-5)
+    assert cli.json(f"{line} e.npz --columns x") == cli.json(f"{line} e.npz --columns x --label z")
 
 
 def test_the_arrays_of_several_inputs_are_remembered(cli, tmp_path, rng):
@@ -202,6 +214,9 @@ def test_the_arrays_of_several_inputs_are_remembered(cli, tmp_path, rng):
     for name, flags in [("plain", ""), ("named", "--columns b,a")]:
         cli(f"train tuned.onnx --data d.npz --classes 3 {flags} --out {name}.onnx")
     assert (tmp_path / "plain.onnx").read_bytes() == (tmp_path / "named.onnx").read_bytes()
+
+    cli("train tuned.onnx --data d.npz --columns a,b --lr 0 --out again.onnx")
+    assert_allclose(cli.predict("again.onnx --data d.npz")["y"], -found, atol=1e-5)
 
 
 @pytest.mark.parametrize("model", ["mlp", "model.onnx"])

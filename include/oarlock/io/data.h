@@ -27,12 +27,14 @@ struct Schema {
   Ints image_shape{};
   /// An image in a flat row has the order [H, W, C], and not [C, H, W].
   bool channels_last = false;
-  /// An archive's arrays of inputs, in order, and its array of labels.
+  /// An archive's arrays of inputs, in order, if it has several; and its array of labels.
   std::vector<std::string> arrays{};
   std::string label_array{};
 
   /// In what the two would read the same data differently, such as "scaling", or else "".
   std::string difference(const Schema& other) const;
+  /// Takes the names of columns and arrays, as further training on other data does.
+  void take_names_of(const Schema& other);
   /// To keep with a checkpoint or a model.
   std::string to_text() const;
   static Schema from_text(const std::string& text);
@@ -63,7 +65,7 @@ struct DataOptions {
   Ints image_shape{};
   /// Arrays: the input is images, [N, H, W] or [N, C, H, W], to scale as those of an IDX file.
   bool as_images = false;
-  /// Arrays: as in the schema. By default, the order in which the array stores its images.
+  /// Arrays: as in the schema. By default, the order in which an array of four axes stores them.
   std::optional<bool> channels_last{};
   /// Text: bytes in a sample.
   std::int64_t text_length = 256;

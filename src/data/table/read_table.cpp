@@ -145,6 +145,9 @@ struct Chosen {
 /// Also enters their names into the schema.
 Chosen choose_columns(const Table& table, const DataOptions& options, Data& data) {
   Schema& schema = data.schema;
+  if (schema.label.empty() && !schema.label_array.empty() && table.find(schema.label_array)) {
+    schema.label = schema.label_array;
+  }
   std::vector<std::size_t> inputs;
   if (options.text) {
     if (options.scaling)
@@ -156,7 +159,8 @@ Chosen choose_columns(const Table& table, const DataOptions& options, Data& data
   const std::optional<std::size_t> label =
       choose_label(table, options, schema.label, inputs, data.notes);
   inputs = choose_inputs(table, schema.columns, label, data.notes);
-  if (label && schema.label.empty()) schema.label = table.names()[*label];
+  if (label && (schema.label.empty() || !options.label.empty()))
+    schema.label = table.names()[*label];
   if (schema.columns.empty()) {
     for (const std::size_t column : inputs) schema.columns.push_back(table.names()[column]);
   }
