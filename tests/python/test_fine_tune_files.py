@@ -195,9 +195,8 @@ def test_the_array_of_labels_is_remembered(cli, tmp_path, table, model):
 
     other = (CLASSES + 1) % 3
     np.savez(tmp_path / "e.npz", x=table, y=CLASSES, z=other)
-    cli(
-        f"train {model} --weights w.safetensors --data e.npz --columns x --label z --out w.safetensors"
-    )
+    in_place = "--weights w.safetensors --out w.safetensors"
+    cli(f"train {model} {in_place} --data e.npz --columns x --label z")
     assert cli.json(f"{line} e.npz --columns x") == cli.json(f"{line} e.npz --columns x --label z")
 
 
