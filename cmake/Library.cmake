@@ -6,9 +6,11 @@ target_compile_features(oarlock_internals INTERFACE cxx_std_20)
 target_include_directories(oarlock_internals INTERFACE ${PROJECT_SOURCE_DIR}/include
                                                        ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(oarlock_internals INTERFACE fmt::fmt hwy::hwy DNNL::dnnl ZLIB::ZLIB
-                                                  OpenMP::OpenMP_CXX nlohmann_json::nlohmann_json
+                                                  gomp nlohmann_json::nlohmann_json
                                                   PNG::PNG JPEG::JPEG oarlock_zip oarlock_utf8proc
                                                   oarlock_onnx ${CMAKE_DL_LIBS})
+# `#pragma omp simd` marks loops to vectorise. It needs no OpenMP runtime.
+target_compile_options(oarlock_internals INTERFACE -fopenmp-simd)
 # SSSE3 would add a fifth copy of every kernel, for processors that the baseline also serves.
 target_compile_definitions(oarlock_internals INTERFACE HWY_DISABLED_TARGETS=HWY_SSSE3)
 
@@ -19,6 +21,7 @@ target_link_libraries(oarlock_objects PUBLIC oarlock_internals)
 # An enclosing project's -ffast-math would remove the checks for NaN.
 target_compile_options(oarlock_objects PRIVATE -fno-fast-math -fno-semantic-interposition)
 set_property(SOURCE src/base/version.cpp PROPERTY COMPILE_DEFINITIONS OARLOCK_VERSION="${PROJECT_VERSION}")
+set_property(SOURCE src/base/parallel.cpp PROPERTY COMPILE_FLAGS -fopenmp)
 
 # oarlock_set_optimisation(FOLDER_REGEX LEVEL [PROPERTY VALUE...])
 function(oarlock_set_optimisation folder level)
