@@ -65,6 +65,8 @@ struct File {
   std::map<std::string, std::string> foreign_types;
   /// The program that wrote it. Only the reader sets this.
   std::string producer;
+  /// The files that it was read from, the model's own first.
+  std::vector<std::filesystem::path> paths;
 };
 
 /// Floats of every width are read as float32.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -14,7 +15,7 @@
 
 OARLOCK_API_BEGIN
 
-/// ONNX files as layers. docs/onnx.md describes what is trained, and what is refused.
+/// ONNX files as layers. docs/onnx.md says what is refused, and docs/onnx-weights.md what trains.
 namespace oarlock::onnx {
 
 struct LoadOptions {
@@ -26,13 +27,44 @@ struct LoadOptions {
   bool free_batch = true;
   /// Inputs to fix to these values, such as one that holds a shape. Calls then leave them out.
   std::map<std::string, Tensor> fixed_inputs{};
-  /// Initializers to train although they look like constants, such as a learnt temperature.
+  /// Values to train whatever their verdict, by either of their names.
   std::vector<std::string> trainable{};
+};
+
+/// What training does with one of the file's float values, and why.
+struct Verdict {
+  enum class Kind : std::uint8_t {
+    weight,
+    /// A batch norm's running mean or variance.
+    statistic,
+    /// Saved with the weights, but never changed.
+    buffer,
+    constant,
+  };
+
+  /// The name that it has in its module, if the file shows that. Otherwise `stored_name`.
+  std::string name;
+  /// The name of its initializer.
+  std::string stored_name;
+  Ints shape;
+  Kind kind = Kind::constant;
+  /// A clause, such as "it scales an input".
+  std::string reason;
+  /// Whether the author's framework may well do otherwise.
+  bool doubtful = false;
+  /// What overrules it on the command line, quoted for a shell: `--trainable NAME` or
+  /// `--freeze REGEX`. Empty if nothing can.
+  std::string flag;
+
+  /// "weight", "statistic", "buffer" or "constant".
+  std::string kind_name() const;
+  /// Such as "'gain' is not trained, since it scales an input; --trainable gain changes that".
+  std::string sentence() const;
 };
 
 struct OARLOCK_HIDDEN Definition;
 
-/// The graph of an ONNX file. Its weights and state have the names of the file's initializers.
+/// The graph of an ONNX file. Its weights and state have the names that their verdicts give.
 class Network : public nn::Layer {
  public:
   /// In the order that a call takes them.
@@ -40,8 +72,12 @@ class Network : public nn::Layer {
   /// The inputs whose values decide a shape or a branch. A call must give constants for them.
   const std::vector<std::string>& shape_inputs() const;
   const std::vector<std::string>& output_names() const;
-  /// The float initializers that were taken for constants, and so are neither weights nor state.
+  /// One for each float value of the file that the outputs need, in the file's order.
+  const std::vector<Verdict>& verdicts() const;
+  /// The names of the verdicts that are neither weights nor statistics, sorted.
   std::vector<std::string> constant_names() const;
+  /// The model's file, then those of its external data. None for a model that was read from memory.
+  const std::vector<std::filesystem::path>& files() const;
   const Metadata& metadata() const;
   /// Every value that the network can be cut at, in the order of computing.
   std::vector<std::string> value_names() const;

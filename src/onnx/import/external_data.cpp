@@ -52,6 +52,13 @@ fs::path ExternalData::confined(const std::string& location) const {
   return file;
 }
 
+std::vector<fs::path> ExternalData::paths() const {
+  if (model_.empty()) return {};
+  std::vector<fs::path> all = {model_};
+  for (const auto& [location, file] : files_) all.push_back(model_.parent_path() / location);
+  return all;
+}
+
 std::string_view ExternalData::bytes(std::map<std::string, std::string> entries, std::size_t size) {
   const std::string& location = entries["location"];
   if (!files_.contains(location)) files_[location] = formats::map_file(confined(location));

@@ -4,6 +4,7 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "formats/mapped_file.h"
 
@@ -18,6 +19,9 @@ class ExternalData {
   /// The `size` bytes that a tensor's entries (location, offset, length) point to. They last as
   /// long as this object.
   std::string_view bytes(std::map<std::string, std::string> entries, std::size_t size);
+
+  /// The model's file, and each one that `bytes` has read.
+  std::vector<std::filesystem::path> paths() const;
 
  private:
   std::filesystem::path confined(const std::string& location) const;

@@ -9,6 +9,7 @@
 #include "onnx/import/free_batch.h"
 #include "onnx/import/interpret.h"
 #include "onnx/import/weights.h"
+#include "onnx/import/weights/verdict.h"
 #include "onnx/marks.h"
 #include "ops/source.h"
 
@@ -25,6 +26,8 @@ struct Definition {
   Mode mode;
   bool free_batch = true;
   Names notes_on_weights;
+  std::vector<Verdict> verdicts;
+  std::vector<std::filesystem::path> files;
 
   // What follows from the above.
   std::vector<InputSpec> inputs;
@@ -229,6 +232,7 @@ Network finish(Definition network) {
   const auto is_spare = [&](const auto& entry) { return !needed.contains(entry.first); };
   std::erase_if(network.state, is_spare);
   std::erase_if(network.constants, is_spare);
+  std::erase_if(network.verdicts, [&](const Verdict& one) { return !needed.contains(one.name); });
 
   const NameSet shapes = shape_values(network.nodes);
   bool can_build = true;
@@ -266,7 +270,8 @@ Network network_of(File file, const LoadOptions& options) {
                      .mode = {.opset = file.opset,
                               .update_statistics = options.update_statistics,
                               .from_pytorch = file.producer == "pytorch"},
-                     .free_batch = options.free_batch};
+                     .free_batch = options.free_batch,
+                     .files = file.paths};
   if (options.outputs.empty()) {
     for (const ValueInfo& output : graph.outputs) network.outputs.push_back(output.name);
   }
@@ -285,6 +290,12 @@ Network network_of(File file, const LoadOptions& options) {
                                     network.notes_on_weights);
   apply_marks(network.metadata, options.trainable, initials);
   for (const Initial& initial : initials) {
+    if (initial.value.defined() && is_floating(initial.value.dtype())) {
+      const bool trained = initial.kind == Initial::Kind::weight;
+      network.verdicts.push_back({initial.name, initial.name, initial.value.shape(), initial.kind,
+                                  "of how the graph uses it", false,
+                                  flag_for(initial.name, trained)});
+    }
     if (initial.kind == Initial::Kind::constant) {
       network.constants[initial.name] = initial.value;
     } else {
@@ -307,6 +318,8 @@ Network::Network(std::shared_ptr<const Definition> definition)
 const std::vector<InputSpec>& Network::inputs() const { return definition_->inputs; }
 const Names& Network::shape_inputs() const { return definition_->shape_inputs; }
 const Names& Network::output_names() const { return definition_->outputs; }
+const std::vector<Verdict>& Network::verdicts() const { return definition_->verdicts; }
+const std::vector<std::filesystem::path>& Network::files() const { return definition_->files; }
 const Metadata& Network::metadata() const { return definition_->metadata; }
 const Names& Network::notes() const { return definition_->notes; }
 
@@ -332,8 +345,9 @@ Network::Source Network::source_of(const std::string& value) const {
 Network Network::cut(const Names& outputs) const {
   check_outputs(outputs, value_names());
   const Definition& whole = *definition_;
-  Network part = finish({whole.declared, whole.nodes, outputs, named_state(), whole.constants,
-                         whole.metadata, whole.mode, whole.free_batch, whole.notes_on_weights});
+  Network part =
+      finish({whole.declared, whole.nodes, outputs, named_state(), whole.constants, whole.metadata,
+              whole.mode, whole.free_batch, whole.notes_on_weights, whole.verdicts, whole.files});
   part.train(training());
   return part;
 }

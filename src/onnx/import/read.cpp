@@ -82,6 +82,7 @@ class Reader {
     for (const std::string& name : restore_ties(file_.graph, notes)) {
       file_.metadata[kWeightsKey] += as_line(name);
     }
+    file_.paths = external_.paths();
     return std::move(file_);
   }
 

@@ -4,13 +4,14 @@
 #include <string>
 #include <vector>
 
+#include "oarlock/onnx/load.h"
 #include "onnx/import/graph.h"
 
 namespace oarlock::onnx {
 
 /// An initializer, and what training does with it.
 struct Initial {
-  enum class Kind : std::uint8_t { weight, statistic, constant };
+  using Kind = Verdict::Kind;
   std::string name;
   Tensor value;
   Kind kind = Kind::constant;
