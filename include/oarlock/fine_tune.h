@@ -94,7 +94,9 @@ class Tuner {
 
   /// The graph as the file has it. It shares its weights with `network`.
   const onnx::Network& original() const;
-  /// Gives what the loss takes, so it ends before a final Softmax or Sigmoid. A Model of it
+  /// Every file that the model was read from: the ONNX file, its external data, and `weights`.
+  std::vector<std::filesystem::path> files() const;
+  /// Gives what the loss takes, which is logits where the output is probabilities. A Model of it
   /// saves and loads `checkpoint_metadata` with the weights, and exports as `export_onnx` does.
   nn::AnyLayer network() const;
   const std::vector<InputSpec>& inputs() const;

@@ -101,6 +101,12 @@ const std::string& Tuner::activation() const { return state_->ending.activation;
 const std::optional<io::Schema>& Tuner::schema() const { return state_->schema; }
 std::vector<std::string> Tuner::take_notes() const { return std::exchange(state_->notes, {}); }
 
+std::vector<std::filesystem::path> Tuner::files() const {
+  std::vector<std::filesystem::path> all = original().files();
+  if (!state_->options.weights.empty()) all.push_back(state_->options.weights);
+  return all;
+}
+
 PrepareOptions Tuner::preparation(const optimizer::Optimizer& optimizer) const {
   PrepareOptions options = fine_tune::preparation(loss(), state_->ending.class_axis);
   options.optimizer = optimizer;
