@@ -6,6 +6,7 @@
 #include "nn/operands.h"
 #include "oarlock/nn/functional.h"
 #include "oarlock/nn/initializer.h"
+#include "ops/root.h"
 
 namespace oarlock::nn {
 namespace {
@@ -13,11 +14,7 @@ namespace {
 Variable p_norm(const Operand& x, double p, std::int64_t axis) {
   if (std::isinf(p)) return amax(abs(x), {axis}, true);
   if (p == 1) return sum(abs(x), {axis}, true);
-  const Variable total = sum(p == 2 ? square(x) : pow(abs(x), p), {axis}, true);
-  // A root has no gradient at 0.
-  const Variable zero = equal(total, 0);
-  const Variable safe = where(zero, 1, total);
-  return where(zero, 0, p == 2 ? sqrt(safe) : pow(safe, 1 / p));
+  return ops::norm_root(sum(p == 2 ? square(x) : pow(abs(x), p), {axis}, true), 1 / p);
 }
 
 }  // namespace

@@ -72,8 +72,12 @@ def std(
     keepdim: bool = False,
     name: str | None = None,
 ) -> Variable:
-    """The standard deviation."""
-    return _core.label(_core.sqrt(var(x, axis, unbiased, keepdim)), name)
+    """The standard deviation. Where it is 0, so is its gradient."""
+    variance = var(x, axis, unbiased, keepdim)
+    # The outer `where` alone would multiply a zero gradient by an infinite slope.
+    is_zero = _core.equal(variance, 0)
+    root = _core.sqrt(_core.where(is_zero, 1, variance))
+    return _core.label(_core.where(is_zero, 0, root), name)
 
 
 def argmax(

@@ -8,6 +8,7 @@
 #include "oarlock/ops.h"
 #include "onnx/element_types.h"
 #include "onnx/import/op.h"
+#include "onnx/import/stable_forms.h"
 #include "ops/source.h"
 
 namespace oarlock::onnx {
@@ -69,7 +70,7 @@ Results convert_pow(const Op& op) {
   const Variable base = op.input(0);
   const std::optional<double> exponent = op.number_if_known(1);
   if (exponent && op.rank(1) <= base.rank() && is_floating(base.dtype()))
-    return pow(base, *exponent);
+    return stable_pow(base, *exponent);
   if (is_floating(base.dtype())) return pow(base, cast(op.input(1), base.dtype()));
   return cast(pow(cast(base, float64), cast(op.input(1), float64)), base.dtype());
 }
@@ -234,7 +235,7 @@ Rules elementwise_rules() {
        [](O op) -> Results { return F::leaky_relu(op.input(0), op.real("alpha", 0.01)); }, "alpha"},
       {"Less", binary<less_than>},
       {"LessOrEqual", binary<less_equal>},
-      {"Log", unary<log>},
+      {"Log", unary<stable_log>},
       {"Max", variadic<maximum>},
       {"Mean", [](O op) -> Results { return add_n(op.inputs()) / op.count(); }},
       {"Min", variadic<minimum>},
@@ -262,7 +263,7 @@ Rules elementwise_rules() {
       {"Sinh", unary<sinh_of>},
       {"Softplus", [](O op) -> Results { return F::softplus(op.input(0)); }},
       {"Softsign", unary<F::softsign>},
-      {"Sqrt", unary<sqrt>},
+      {"Sqrt", unary<stable_sqrt>},
       {"Sub", binary<subtract>},
       {"Sum", variadic<add>},
       {"SwiGLU", [](O op) -> Results { return swish_of(op) * op.input(1); }, "alpha"},

@@ -7,6 +7,7 @@
 #include "oarlock/ops.h"
 #include "onnx/import/op.h"
 #include "ops/movement.h"
+#include "ops/root.h"
 
 namespace oarlock::onnx {
 namespace {
@@ -38,12 +39,7 @@ Variable l1(const Variable& x, const Ints& axes) { return total(abs(x), axes); }
 Variable sum_square(const Variable& x, const Ints& axes) { return total(square(x), axes); }
 Variable log_sum(const Variable& x, const Ints& axes) { return log(total(x, axes)); }
 
-/// The gradient at zero is zero, as in PyTorch, and not NaN.
-Variable l2(const Variable& x, const Ints& axes) {
-  const Variable squares = sum_square(x, axes);
-  const Variable is_zero = equal(squares, 0);
-  return where(is_zero, 0, sqrt(where(is_zero, 1, squares)));
-}
+Variable l2(const Variable& x, const Ints& axes) { return ops::norm_root(sum_square(x, axes)); }
 
 bool is_empty(const Variable& x, const Ints& axes) {
   return std::ranges::any_of(axes, [&](std::int64_t axis) { return x.dim(axis) == 0; });
@@ -130,7 +126,7 @@ Results convert_mean_variance_normalization(const Op& op) {
   const auto axes = op.get<Ints>("axes", Ints{0, 2, 3});
   const Variable x = op.input(0);
   const Variable centered = x - average(x, axes);
-  return centered / (sqrt(average(square(centered), axes)) + op.real("epsilon", 1e-9));
+  return centered / (ops::norm_root(average(square(centered), axes)) + op.real("epsilon", 1e-9));
 }
 
 /// The product kernels take floats only. Doubles hold the integers that graphs multiply.
