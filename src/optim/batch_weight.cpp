@@ -11,9 +11,12 @@
 #include "ir/slot.h"
 #include "ops/activation.h"
 #include "ops/elementwise.h"
+#include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/reduce.h"
+#include "ops/softmax.h"
 #include "ops/source.h"
+#include "optim/batch_axis.h"
 
 namespace oarlock::optimizer {
 namespace {
@@ -26,6 +29,22 @@ using ir::ValueId;
 /// The most that an epsilon adds to a denominator.
 constexpr double kLargestEpsilon = 1e-4;
 
+constexpr const char* kMixesSamples =
+    "the loss must be a sum or a mean of one term for each sample along the first axis of the "
+    "feeds, but this op mixes the samples in another way. Write the loss so, or train on whole "
+    "batches";
+constexpr const char* kSumBesideMean =
+    "it adds a sum over the batch to a mean. Make both terms means, or both sums";
+constexpr const char* kSumBesidePenalty =
+    "a penalty beside a sum over the batch would count once for each small batch. Take the mean of "
+    "the loss, or use the optimizer's weight_decay";
+constexpr const char* kMayBeBatchSize =
+    "with a fixed batch size, nothing tells whether this factor stands for that size. Declare the "
+    "first axis of the feeds as free (None or -1), or use `mean`";
+constexpr const char* kMayBeCount =
+    "nothing tells whether this factor of a sum over the batch counts its samples. Use `mean`, or "
+    "divide by a count that the program takes along the first axis of the feeds";
+
 enum class Level : std::uint8_t {
   fixed,    ///< the same for every batch
   samples,  ///< has an entry for each sample
@@ -33,17 +52,31 @@ enum class Level : std::uint8_t {
   other,
 };
 
-/// A value is something of `level`, over `divisor` if it has one.
+/// What stands in the way of an exact answer.
+struct Problem {
+  const char* text = nullptr;
+  const Node* node = nullptr;
+};
+
+/// A value is something of `level`, perhaps divided by a count.
 struct Form {
   Level level = Level::other;
-  ValueId divisor = kNone;
+  bool divided = false;
+  /// The counts that it was divided or multiplied by, which are taken to be in proportion.
+  ir::ValueIds counts;
   /// A total with a constant added, which no longer adds up over batches.
   bool shifted = false;
-  /// The elements that were summed into each of its own.
+  /// Why the level is `other`. At another level, a factor that may be a count in disguise.
+  Problem problem;
+  /// The elements that were summed into each of its own: by the latest sum, and by all in a row.
+  Dim last_terms = 1;
   Dim terms = 1;
 
-  bool plain(Level wanted) const { return level == wanted && divisor == kNone; }
+  bool plain(Level wanted) const { return level == wanted && !divided; }
+  bool is_per_sample() const { return plain(Level::fixed) || plain(Level::samples); }
 };
+
+Form refusal(const char* text) { return {.problem = {text}}; }
 
 /// The nodes that `value` depends on, in order.
 std::vector<const Node*> ancestors(const Graph& graph, ValueId value) {
@@ -83,166 +116,302 @@ bool same_value(const Graph& graph, ValueId first, ValueId second) {
 
 class Analysis {
  public:
-  Analysis(const Graph& graph, ValueId loss)
-      : graph_(graph), forms_(graph.values.size()), trained_(graph.values.size()) {
-    const std::vector<const Node*> nodes = ancestors(graph, loss);
-    find_batch(nodes);
+  Analysis(const Graph& graph, const std::vector<const Node*>& nodes)
+      : graph_(graph),
+        batch_(graph, nodes),
+        forms_(graph.values.size()),
+        sources_(graph.values.size()) {
     for (const Node* node : nodes) {
+      const auto with_samples = std::ranges::find(node->inputs, Level::samples,
+                                                  [&](ValueId input) { return form(input).level; });
       for (const ValueId output : node->outputs) {
-        trained_[output] = carries_gradient(*node, output);
-        forms_[output] = settled(form_of(*node), *node, output);
+        if (with_samples != node->inputs.end()) batch_.follow(*node, *with_samples, output);
+        sources_[output] = sources_of(*node, output);
+        forms_[output] = explained(settled(form_of(*node), *node, output), *node);
       }
     }
   }
 
   const Form& form(ValueId value) const { return forms_[value]; }
-  const Dim& batch_size() const { return batch_size_; }
+  const Dim& batch_size() const { return batch_.size(); }
 
  private:
-  /// The batch is the first axis of the feeds: of those where it is free, if there are any.
-  void find_batch(const std::vector<const Node*>& nodes) {
-    std::optional<Dim> size;
-    for (const Node* node : nodes) {
-      if (!node->is(ir::kInput) || graph_.type(node->output()).rank() == 0) continue;
-      const Dim& first = graph_.type(node->output()).shape.front();
-      if (!size || (size->is_known() && !first.is_known())) size = first;
-      first.substitute(
-          [&](const std::string& name) { return Dim::symbol(*symbols_.insert(name).first); });
+  /// What a value is computed from.
+  struct Sources {
+    /// Weights, by a path that carries their gradient.
+    bool trained = false;
+    bool state = false;
+    /// Feeds or free sizes, which may differ from run to run.
+    bool fed = false;
+  };
+
+  Sources sources_of(const Node& node, ValueId output) const {
+    if (node.is(ir::kRead)) return {.trained = node.slot->attr.trainable, .state = true};
+    Sources all{.fed = node.is(ir::kInput) || (node.is(ops::kScalar) && !number(output))};
+    for (const ValueId input : node.inputs) {
+      const Sources& own = sources_[input];
+      all = {all.trained || own.trained, all.state || own.state, all.fed || own.fed};
     }
-    batch_size_ = size.value_or(1);
+    all.trained = all.trained && is_floating(graph_.type(output).dtype) && !node.is(ops::kDetach);
+    return all;
   }
 
-  bool batch_is_free() const { return !symbols_.empty(); }
-
-  Dim for_twice_the_batch(const Dim& size) const {
-    return size.substitute([&](const std::string& name) {
-      return Dim::symbol(name) * (symbols_.contains(name) ? 2 : 1);
-    });
-  }
-
-  bool grows_with_batch(ValueId value) const {
-    return std::ranges::any_of(graph_.type(value).shape,
-                               [&](const Dim& size) { return for_twice_the_batch(size) != size; });
-  }
+  Dim elements(ValueId value) const { return element_count(graph_.type(value).shape); }
 
   std::optional<double> number(ValueId value) const {
     return ops::known_scalar(*graph_.producer(value));
   }
 
-  bool carries_gradient(const Node& node, ValueId output) const {
-    if (node.is(ir::kRead)) return node.slot->attr.trainable;
-    return is_floating(graph_.type(output).dtype) && !node.is(ops::kDetach) &&
-           std::ranges::any_of(node.inputs, [&](ValueId input) { return trained_[input]; });
+  /// Blames the first op on the way that had a problem.
+  Form explained(Form result, const Node& node) const {
+    if (result.level == Level::other) {
+      for (const ValueId input : node.inputs) {
+        if (form(input).level == Level::other) return form(input);
+      }
+      if (result.problem.text == nullptr || result.problem.node != nullptr)
+        result.problem = {kMixesSamples};
+    }
+    if (result.problem.text != nullptr && result.problem.node == nullptr)
+      result.problem.node = &node;
+    return result;
   }
 
   /// A free batch size shows in the shapes, which have the last word.
-  Form settled(Form form, const Node& node, ValueId output) const {
-    if (!batch_is_free()) return form;
-    if (grows_with_batch(output)) {
-      // Positions may count from the batch's size, as negative indices do, and scale nothing.
-      if (!is_floating(graph_.type(output).dtype)) return {Level::samples};
-      if (form.level == Level::total) return {};
-      if (form.level == Level::fixed) form.level = Level::samples;
-    } else if (form.level == Level::samples) {
-      form.level = node.is(ops::kSum) ? Level::total : Level::other;
+  Form settled(Form result, const Node& node, ValueId output) const {
+    if (!batch_.is_free()) return result;
+    const Dim count = elements(output);
+    // Feeds name their sizes apart, so the samples may lie along a size that is not the batch's.
+    if (node.is(ops::kSum) && result.level == Level::samples && count.is_known())
+      result.level = Level::total;
+    if (batch_.affects(count)) {
+      if (is_position(node, output)) return {Level::samples};
+      // Pairs of samples, or all but the first, are more in one large batch than in its parts.
+      if (result.level == Level::total || !batch_.scales(count)) return {};
+      if (result.level == Level::fixed) result.level = Level::samples;
     }
-    return form;
+    return result.level == Level::samples && count.is_known() ? Form() : result;
+  }
+
+  /// Positions may count from the batch's size, as negative indices do, and scale nothing.
+  bool is_position(const Node& node, ValueId output) const {
+    return !is_floating(graph_.type(output).dtype) && !works_across_samples(node) &&
+           std::ranges::all_of(node.inputs, [&](ValueId input) {
+             return form(input).is_per_sample() ||
+                    (!is_floating(graph_.type(input).dtype) && elements(input) == 1);
+           });
+  }
+
+  bool works_across_samples(const Node& node) const {
+    if (!node.is(ops::kSoftmax) && !node.is(ops::kCumsum) && !node.is(ops::kTopK)) return false;
+    const ValueId x = node.inputs[0];
+    return form(x).level == Level::samples &&
+           batch_.lies_along(
+               x, node.is(ops::kSoftmax) ? graph_.type(x).rank() - 1 : node.attrs.integer("axis"));
   }
 
   Form form_of(const Node& node) const {
+    const ir::ValueIds& in = node.inputs;
+    // Running statistics may have been assigned from a batch, but no gradient comes through them.
+    if (node.is(ir::kRead)) return {Level::fixed};
     if (node.is(ir::kInput)) {
-      if (graph_.type(node.output()).rank() == 0) return {};
-      return {batch_is_free() ? Level::fixed : Level::samples};
+      const bool has_samples = !batch_.is_free() && graph_.type(node.output()).rank() > 0 &&
+                               (elements(node.output()) != 1 || batch_.size() == 1);
+      return {has_samples ? Level::samples : Level::fixed};
     }
     if (node.is(ops::kScalar) && !number(node.output())) return of_size(node.attrs.dim("value"));
+    if (works_across_samples(node)) return {};
     if (node.op->has(ir::kReduction)) return of_reduction(node);
-    if (node.is(ops::kAdd) || node.is(ops::kSub)) return of_sum(node.inputs[0], node.inputs[1]);
-    if (node.is(ops::kMul)) return of_product(form(node.inputs[0]), form(node.inputs[1]));
-    if (node.is(ops::kDiv)) return of_quotient(node.inputs[0], node.inputs[1]);
-    if (node.inputs.size() == 1 && is_linear(node)) return form(node.inputs[0]);
-    return of_any_function(node.inputs);
+    if (node.is(ops::kAdd) || node.is(ops::kSub) || node.is(ops::kConcat)) return of_sum(in);
+    if (node.is(ops::kWhere) && form(in[0]).is_per_sample()) return of_choice(in);
+    if (node.is(ops::kMul)) return of_product(in[0], in[1]);
+    if (node.is(ops::kMatmul)) return of_matrix_product(node);
+    if (node.is(ops::kDiv)) return of_quotient(in[0], in[1]);
+    if (node.is(ops::kPow) && number(in[1]) == -1.0) return of_quotient(in[1], in[0]);
+    if (in.size() == 1 && is_linear(node)) return form(in[0]);
+    return of_any_function(in);
   }
 
   bool is_linear(const Node& node) const {
-    if (node.is(ops::kCast)) return graph_.type(node.output()).dtype != boolean;
+    if (node.is(ops::kCast)) {
+      const DType to = graph_.type(node.output()).dtype;
+      return is_floating(to) || (to != boolean && !is_floating(graph_.type(node.inputs[0]).dtype));
+    }
     return node.op->has(ir::kView) || node.is(ir::kIdentity) || node.is(ops::kNeg);
   }
 
   Form of_size(const Dim& size) const {
-    const Dim doubled = for_twice_the_batch(size);
-    if (doubled == size) return {Level::fixed};
-    return {doubled == size * 2 ? Level::total : Level::other};
+    if (!batch_.affects(size)) return {Level::fixed};
+    return {batch_.scales(size) ? Level::total : Level::other};
   }
 
   Form of_any_function(const ir::ValueIds& inputs) const {
     Form result{Level::fixed};
     for (const ValueId input : inputs) {
-      if (form(input).plain(Level::samples)) {
-        result.level = Level::samples;
-      } else if (!form(input).plain(Level::fixed)) {
-        return {};
-      }
+      if (!form(input).is_per_sample()) return {};
+      result.level = std::max(result.level, form(input).level);
     }
     return result;
   }
 
   Form of_reduction(const Node& node) const {
-    Form result = node.is(ops::kSum) ? form(node.inputs[0]) : of_any_function(node.inputs);
-    const Ints axes = node.attrs.ints("axes");
-    for (const std::int64_t axis : axes) {
-      result.terms = result.terms * graph_.type(node.inputs[0]).shape[axis];
+    const ValueId x = node.inputs[0];
+    Form result = node.is(ops::kSum) ? form(x) : of_any_function(node.inputs);
+    result.last_terms = 1;
+    for (const std::int64_t axis : node.attrs.ints("axes")) {
+      result.last_terms = result.last_terms * graph_.type(x).shape[axis];
+      if (result.level == Level::samples && batch_.lies_along(x, axis))
+        result.level = node.is(ops::kSum) ? Level::total : Level::other;
     }
-    if (!batch_is_free() && result.level == Level::samples && axes.front() == 0) {
-      result.level = node.is(ops::kSum) ? Level::total : Level::other;
+    result.terms = result.terms * result.last_terms;
+    return result;
+  }
+
+  /// Adds what the operands know of counts and factors to `result`.
+  Form joined(Form result, const ir::ValueIds& operands) const {
+    for (const ValueId operand : operands) {
+      const Form& part = form(operand);
+      for (const ValueId count : part.counts) add_count(result, count);
+      result.shifted = result.shifted || part.shifted;
+      if (result.problem.text == nullptr) result.problem = part.problem;
     }
     return result;
   }
 
-  Form of_sum(ValueId first, ValueId second) const {
-    if (form(first).plain(Level::fixed)) std::swap(first, second);
-    const Form& a = form(first);
-    const Form& b = form(second);
-    if (a.level == b.level && same_value(graph_, a.divisor, b.divisor)) {
-      return {a.level, a.divisor, a.shifted || b.shifted};
-    }
-    if (a.level != Level::total || !b.plain(Level::fixed)) return of_any_function({first, second});
-    // A penalty on the weights survives averaging, but adding up would count it once per batch.
-    if (a.divisor == kNone && trained_[second]) return {};
-    return {Level::total, a.divisor, a.shifted || number(second) != 0.0};
+  void add_count(Form& result, ValueId count) const {
+    const auto is_same = [&](ValueId known) { return same_value(graph_, known, count); };
+    if (std::ranges::none_of(result.counts, is_same)) result.counts.push_back(count);
   }
 
-  static Form of_product(const Form& a, const Form& b) {
-    if (a.divisor != kNone && b.divisor != kNone) return {};
+  Form of_sum(const ir::ValueIds& terms) const {
+    const auto is_fixed = [&](ValueId term) { return form(term).plain(Level::fixed); };
+    const auto first = std::ranges::find_if_not(terms, is_fixed);
+    if (first == terms.end()) return {Level::fixed};
+    Form result = joined({form(*first).level, form(*first).divided}, terms);
+    for (const ValueId term : terms) {
+      const Form& part = form(term);
+      if (!is_fixed(term)) {
+        if (part.level != result.level) return {};
+        if (part.divided != result.divided)
+          return refusal(part.level == Level::total ? kSumBesideMean : kMixesSamples);
+      } else if (!result.plain(Level::samples) && number(term) != 0.0) {
+        if (result.level != Level::total) return {};
+        // A penalty on the weights survives averaging, but not adding up.
+        if (!result.divided && sources_[term].trained) return refusal(kSumBesidePenalty);
+        result.shifted = true;
+      }
+    }
+    return result;
+  }
+
+  /// Each branch is multiplied by a mask, and the two are added.
+  Form of_choice(const ir::ValueIds& in) const {
+    Form result = of_sum({in[1], in[2]});
+    if (form(in[0]).level == Level::fixed) return result;
+    if (result.level >= Level::total) return {};
+    result.level = Level::samples;
+    return result;
+  }
+
+  Form of_bilinear(ValueId first, ValueId second) const {
+    const Form& a = form(first);
+    const Form& b = form(second);
     const auto [low, high] = std::minmax(a.level, b.level);
-    if (high == Level::total && low != Level::fixed) return {};
-    return {high, std::max(a.divisor, b.divisor), a.shifted || b.shifted};
+    if ((a.divided && b.divided) || (high == Level::total && low != Level::fixed)) return {};
+    return joined({high, a.divided || b.divided}, {first, second});
+  }
+
+  Form of_product(ValueId first, ValueId second) const {
+    if (first == second) return of_any_function({first});
+    for (const auto& [x, factor] : {std::pair(first, second), std::pair(second, first)}) {
+      // A mean times a count is a sum again.
+      if (form(x).divided && form(x).level != Level::fixed && is_count(unguarded(factor)))
+        return with_count(form(x), unguarded(factor), false);
+    }
+    if (form(first).plain(Level::fixed)) std::swap(first, second);
+    if (!form(second).plain(Level::fixed)) return of_bilinear(first, second);
+    if (form(first).divided && batch_.size() != 1 && is_fixed_count(form(first), second))
+      return refusal(kMayBeBatchSize);
+    return scaled(form(first), second);
+  }
+
+  Form of_matrix_product(const Node& node) const {
+    const ValueId x = node.inputs[0];
+    const ValueId y = node.inputs[1];
+    Form result = of_bilinear(x, y);
+    if (result.level != Level::samples) return result;
+    const auto has_samples_along = [&](ValueId operand, std::int64_t axis_from_end) {
+      return form(operand).level == Level::samples &&
+             batch_.lies_along(operand, graph_.type(operand).rank() - axis_from_end);
+    };
+    if (!has_samples_along(x, 1) && !has_samples_along(y, 2)) {
+      // A factor before a layer is part of the network, not of the loss.
+      result.problem = {};
+      return result;
+    }
+    result.level = Level::total;
+    if (form(x).plain(Level::fixed)) return scaled(result, x);
+    return form(y).plain(Level::fixed) ? scaled(result, y) : result;
   }
 
   Form of_quotient(ValueId top, ValueId bottom) const {
-    if (is_fixed_count(form(top), bottom)) return {Level::total, bottom};
-    const ValueId count = unguarded(bottom);
-    if (form(count).plain(Level::total) && !form(count).shifted && !trained_[count] &&
-        element_count(graph_.type(count).shape) == 1) {
-      // A penalty that is divided by the count is not a sum over the samples.
-      if (form(top).shifted) return {};
-      return of_product(form(top), {Level::fixed, count});
+    Form result = form(top);
+    if (result.plain(Level::total) && is_fixed_count(result, bottom))
+      return with_count(result, bottom, true);
+    if (const ValueId count = unguarded(bottom); is_count(count))
+      return result.divided ? Form() : with_count(result, count, true);
+    if (form(bottom).plain(Level::fixed)) {
+      // The mean over another axis than the batch's hides no count of samples.
+      const bool is_row_mean = result.level == Level::samples && equals(bottom, result.last_terms);
+      if (!is_row_mean) return scaled(result, bottom);
+      result.terms = result.last_terms = 1;
+      return result;
     }
-    return of_product(form(top), of_any_function({bottom}));
+    return form(bottom).plain(Level::samples) ? of_bilinear(top, bottom) : Form();
+  }
+
+  Form with_count(Form result, ValueId count, bool divided) const {
+    // A constant or a penalty that is scaled by a count is not a sum over the samples.
+    if (result.level == Level::other || result.shifted) return {};
+    add_count(result, count);
+    result.divided = divided;
+    result.problem = {};
+    return result;
+  }
+
+  /// Notes a factor that may stand for the number of samples, as the 8 in `sum / (2 * 4)` does.
+  Form scaled(Form result, ValueId factor) const {
+    if (result.level == Level::fixed || result.divided || sources_[factor].state) return result;
+    const Shape& shape = graph_.type(factor).shape;
+    if (elements(factor) != 1 && std::ranges::count(shape, batch_.size()) == 0) return result;
+    if (sources_[factor].fed) {
+      result.problem = {kMayBeCount};
+    } else if (!batch_.is_free() && std::abs(number(factor).value_or(0)) != 1) {
+      result.problem = {kMayBeBatchSize};
+    }
+    return result;
+  }
+
+  /// A sum over the samples that has no gradient.
+  bool is_count(ValueId value) const {
+    return form(value).plain(Level::total) && !form(value).shifted && !sources_[value].trained &&
+           elements(value) == 1;
+  }
+
+  bool equals(ValueId value, const Dim& size) const {
+    const Node& node = *graph_.producer(value);
+    if (!node.is(ops::kScalar)) return false;
+    if (!number(value)) return node.attrs.dim("value") == size;
+    return size.is_known() && static_cast<double>(size.value()) == number(value);
   }
 
   /// With a fixed batch size, only its value tells a mean's count from any other number.
-  bool is_fixed_count(const Form& top, ValueId bottom) const {
-    if (batch_is_free() || !top.plain(Level::total) || !graph_.producer(bottom)->is(ops::kScalar)) {
-      return false;
-    }
-    const std::optional<double> count = number(bottom);
-    const auto matches = [&](const Dim& size) {
-      return size.is_known() && static_cast<double>(size.value()) == count;
-    };
-    return !count || matches(batch_size_) || matches(top.terms);
+  bool is_fixed_count(const Form& sum, ValueId value) const {
+    return !batch_.is_free() && sum.level == Level::total &&
+           (equals(value, batch_.size()) ||
+            (sum.last_terms != 1 && (equals(value, sum.last_terms) || equals(value, sum.terms))));
   }
 
-  /// A denominator without what keeps it from being zero.
+  /// A denominator without its constant factors, and without what keeps it from being zero.
   ValueId unguarded(ValueId value) const {
     for (ValueId inner = value; inner != kNone; inner = guarded_by(*graph_.producer(value))) {
       value = inner;
@@ -252,45 +421,71 @@ class Analysis {
 
   ValueId guarded_by(const Node& node) const {
     const ir::ValueIds& in = node.inputs;
-    if (node.is(ops::kCast) && is_linear(node)) return in[0];
+    if ((node.is(ops::kCast) && is_linear(node)) || node.is(ops::kReshape)) return in[0];
+    if (node.is(ops::kDetach)) return sources_[in[0]].trained ? kNone : in[0];
     if (node.is(ops::kClip)) {
       return node.attrs.number("low") <= 1 && std::isinf(node.attrs.number("high")) ? in[0] : kNone;
     }
-    if (node.is(ops::kWhere)) {
-      const Node& test = *graph_.producer(in[0]);
-      const bool tests_zero =
-          test.is(ops::kEqual) && test.inputs[0] == in[2] && number(test.inputs[1]) == 0.0;
-      return tests_zero ? in[2] : kNone;
-    }
-    if (!node.is(ops::kMaximum) && !node.is(ops::kAdd)) return kNone;
+    if (node.is(ops::kWhere)) return guarded_by_choice(in);
+    if (node.is(ops::kDiv)) return number(in[1]) ? in[0] : kNone;
     for (const int side : {0, 1}) {
-      const std::optional<double> least = number(in[side]);
-      if (least && *least >= 0 && *least <= (node.is(ops::kAdd) ? kLargestEpsilon : 1)) {
+      if (in.size() != 2 || !number(in[side])) continue;
+      const double constant = *number(in[side]);
+      if (node.is(ops::kMul) || (node.is(ops::kMaximum) && constant <= 1) ||
+          (node.is(ops::kAdd) && std::abs(constant) <= kLargestEpsilon)) {
         return in[1 - side];
       }
     }
     return kNone;
   }
 
+  /// `where(count == 0, 1, count)`, or `where(count > 0, count, 1)`.
+  ValueId guarded_by_choice(const ir::ValueIds& in) const {
+    const Node& test = *graph_.producer(in[0]);
+    const auto compares_with_zero = [&](int side, ValueId count) {
+      return test.inputs[side] == count && number(test.inputs[1 - side]) == 0.0;
+    };
+    if (test.is(ops::kEqual) && compares_with_zero(0, in[2])) return in[2];
+    const bool keeps_nonzero = (test.is(ops::kNotEqual) && compares_with_zero(0, in[1])) ||
+                               (test.is(ops::kLess) && compares_with_zero(1, in[1]));
+    return keeps_nonzero ? in[1] : kNone;
+  }
+
   const Graph& graph_;
-  std::set<std::string> symbols_;
-  Dim batch_size_;
+  BatchAxis batch_;
   std::vector<Form> forms_;
-  std::vector<bool> trained_;
+  std::vector<Sources> sources_;
 };
 
-}  // namespace
-
-std::optional<Variable> batch_weight(const Variable& loss) {
+/// The rule of `loss_reduction`. With `one_count`, the samples stand in for several counts.
+LossReduction read_reduction(const Variable& loss, bool one_count) {
   Graph& graph = *ir::build_context().main;
   const std::lock_guard lock(graph.mutex);
   ir::unfuse_all(graph);
   const ValueId value = ir::resolve(graph, loss);
-  const Analysis analysis(graph, value);
+  const Analysis analysis(graph, ancestors(graph, value));
   const Form& form = analysis.form(value);
-  if (form.level != Level::total) return ops::scalar(analysis.batch_size(), int64);
-  if (form.divisor == kNone) return std::nullopt;
-  return ir::Access::variable(graph, form.divisor);
+
+  LossReduction result{.is_mean = !form.plain(Level::total)};
+  if (form.level == Level::total) result.counts = ir::Access::variables(graph, form.counts);
+  Problem problem = form.level == Level::other || !result.is_mean ? form.problem : Problem();
+  if (form.divided && form.level < Level::total) problem = {kMixesSamples, graph.producer(value)};
+  if (const Node* node = problem.node) {
+    result.problem =
+        ir::complaint(node->op->name, graph.types(node->inputs), problem.text, node->where);
+  }
+  if (result.is_mean && (result.counts.empty() || (one_count && result.counts.size() > 1)))
+    result.counts = {ops::scalar(analysis.batch_size(), int64)};
+  return result;
+}
+
+}  // namespace
+
+LossReduction loss_reduction(const Variable& loss) { return read_reduction(loss, false); }
+
+std::optional<Variable> batch_weight(const Variable& loss) {
+  const LossReduction reduction = read_reduction(loss, true);
+  return reduction.is_mean ? std::optional(reduction.counts.front()) : std::nullopt;
 }
 
 }  // namespace oarlock::optimizer

@@ -1,14 +1,28 @@
 #pragma once
 
 #include <optional>
+#include <string>
 
 #include "oarlock/variable.h"
 
 namespace oarlock::optimizer {
 
-/// How much one batch counts when the gradients of `loss`, in the current program, are averaged
-/// over several batches: its denominator if it is a mean, and otherwise its number of samples.
-/// Nothing if the loss is a sum over the batch, whose gradients add up.
+/// How the loss of one large batch follows from the losses of its parts.
+struct LossReduction {
+  /// It is their mean, weighted by `counts`. Otherwise it is their sum.
+  bool is_mean = true;
+  /// What the loss divides by, such as its number of valid labels; at least one for a mean. If
+  /// there are several, the rule holds only while they keep their ratios from part to part.
+  Variables counts;
+  /// Why the rule is only an estimate, and what to do about it. Empty if it is exact.
+  std::string problem;
+};
+
+/// Reads it from the current program.
+LossReduction loss_reduction(const Variable& loss);
+
+/// How much one batch counts when `loss` is averaged over several: its denominator if it is a mean,
+/// and otherwise its number of samples. Nothing if the loss is a sum over the batch.
 std::optional<Variable> batch_weight(const Variable& loss);
 
 }  // namespace oarlock::optimizer

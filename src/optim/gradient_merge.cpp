@@ -6,6 +6,7 @@
 #include "ir/slot.h"
 #include "nn/state.h"
 #include "oarlock/ops.h"
+#include "ops/indexing.h"
 #include "ops/movement.h"
 #include "optim/batch_weight.h"
 #include "optim/wrapper.h"
@@ -14,6 +15,10 @@ namespace oarlock::optimizer {
 namespace {
 
 using ir::Access;
+
+constexpr const char* kNotExact = "gradient merge cannot give the update of one large batch";
+/// How far counts that were summed in float32 may be out of proportion by rounding alone.
+constexpr double kCountRounding = 1e-5;
 
 /// How one batch's gradients join those of its group. They are kept merged at all times, as a sum
 /// or as a running mean, so a group can end after any batch.
@@ -47,7 +52,9 @@ class Blend {
 class GradientMerge::Merger : public Wrapper {
  public:
   Variable objective(const Variable& loss) override {
-    weight_ = batch_weight(loss);
+    reduction_ = loss_reduction(loss);
+    problem_ = reduction_.problem;
+    expect_exact(k_steps_.value().span<const std::int64_t>().front());
     program_ = ir::build_context().main;
     return loss;
   }
@@ -72,6 +79,7 @@ class GradientMerge::Merger : public Wrapper {
       ends = logical_or(ends, logical_not(update.condition));
       merged.condition = logical_and(merged.condition, update.condition);
     }
+    if (reduction_.counts.size() > 1) check_proportions(update.gradients.front().parameter);
     assign(where(ends, 0, count), count_);
     Blend blend = next_blend(ends);
     for (auto& [parameter, gradient] : merged.gradients) {
@@ -85,7 +93,7 @@ class GradientMerge::Merger : public Wrapper {
     for (const ParameterGradient& entry : update.gradients) updated_.push_back(entry.parameter);
     flush_.reset();
     program_.reset();
-    weight_.reset();
+    reduction_ = {};
   }
 
   Program flush_program(FunctionRef<void(const Update&)> inner) {
@@ -104,6 +112,7 @@ class GradientMerge::Merger : public Wrapper {
 
   void set_k_steps(std::int64_t k_steps) const {
     if (k_steps < 1) fail("gradient merge needs at least one batch for an update, not {}", k_steps);
+    expect_exact(k_steps);
     k_steps_.set_value(Tensor({}, Ints{k_steps}));
   }
 
@@ -113,6 +122,36 @@ class GradientMerge::Merger : public Wrapper {
   }
 
  private:
+  /// Any loss will do while each batch makes an update of its own.
+  void expect_exact(std::int64_t k_steps) const {
+    if (k_steps > 1 && !problem_.empty()) fail("{}: {}", kNotExact, problem_);
+  }
+
+  Variable counts() const {
+    Variables all;
+    for (const Variable& count : reduction_.counts)
+      all.push_back(cast(ops::reshape_to(count, {1}), float64));
+    return concat(all);
+  }
+
+  /// One weight for each batch serves several counts only if all batches of a group share them out
+  /// alike. That depends on the data, so each step checks it.
+  void check_proportions(const Parameter& neighbour) {
+    const Parameter kept =
+        create_state_beside(neighbour, "merged_counts", {std::ssize(reduction_.counts)}, float64);
+    const Variable now = counts();
+    const Variable earlier = where(count_ > 0, kept.variable(), 0);
+    const Variable expected = earlier * sum(now);
+    const Variable misfits = sum(abs(now * sum(earlier) - expected) > kCountRounding * expected);
+    const std::string message = fmt::format(
+        "{}: the terms of the loss have different counts, such as the valid labels and the "
+        "samples, whose ratio changed from one batch to the next. Divide the sum of each term by "
+        "one and the same count, or train on whole batches",
+        kNotExact);
+    ir::emit_all(ops::kCheckIndices, {misfits}, {{"bound", Dim(1)}, {"message", message}});
+    assign(earlier + now, kept);
+  }
+
   void make_counters(const Parameter& neighbour) {
     count_ = create_state_beside(neighbour, "merged_batches", {}, int64);
     total_weight_ = create_state_beside(neighbour, "merged_weight", {}, float64);
@@ -130,9 +169,9 @@ class GradientMerge::Merger : public Wrapper {
   }
 
   Blend next_blend(const Variable& ends) const {
-    if (!weight_) return {};
+    if (!reduction_.is_mean) return {};
     const Variable earlier = total_weight_.variable();
-    const Variable weight = cast(ops::reshape_to(*weight_, {}), float64);
+    const Variable weight = sum(counts());
     assign(where(ends, 0, earlier + weight), total_weight_);
     return {earlier, weight};
   }
@@ -148,7 +187,9 @@ class GradientMerge::Merger : public Wrapper {
 
   // From the latest loss, until its update is built.
   std::weak_ptr<ir::Graph> program_;
-  std::optional<Variable> weight_;
+  LossReduction reduction_;
+  /// Why the latest loss cannot be merged, if it cannot.
+  std::string problem_;
 
   /// The parameters of the latest update.
   std::vector<Parameter> updated_;

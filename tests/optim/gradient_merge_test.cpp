@@ -98,6 +98,17 @@ TEST(GradientMerge, SumsAndMeansGiveTheUpdateOfOneLargeBatch) {
       {"epsilon", [](V s, V y) { return sum(masked(s, y)) / (valid(y) + 1e-9); }},
       {"clipped", [](V s, V y) { return sum(masked(s, y)) / clip(valid(y), 1, {}); }},
       {"divided first", [](V s, V y) { return sum(masked(s, y) / maximum(valid(y), 1)); }},
+      {"halved size", [](V s, V) { return sum(square(s)) / (2 * s.dim(0)); }},
+      {"scaled guard", [](V s, V y) { return sum(masked(s, y)) / (3 * maximum(valid(y), 1)); }},
+      {"chosen count",
+       [](V s, V y) { return sum(masked(s, y)) / where(valid(y) > 0, valid(y), 1); }},
+      {"power", [](V s, V y) { return sum(masked(s, y)) * pow(valid(y), -1); }},
+      {"mean times size", [](V s, V) { return mean(square(s)) * s.dim(0); }},
+      {"dot product", [](V s, V y) { return matmul(masked(s, y), ones({s.dim(0)})); }},
+      {"dot product over count",
+       [](V s, V y) { return matmul(masked(s, y), cast(y >= 0, float32)) / maximum(valid(y), 1); }},
+      {"stacked means", [](V s, V y) { return sum(stack({mean(s), mean(masked(s, y))})); }},
+      {"stacked sums", [](V s, V y) { return mean(stack({sum(s), sum(masked(s, y))})); }},
       {"reciprocal", [](V s, V y) { return sum(masked(s, y)) * (1 / valid(y)); }},
   };
   for (const auto& [name, loss] : losses) {
@@ -108,37 +119,74 @@ TEST(GradientMerge, SumsAndMeansGiveTheUpdateOfOneLargeBatch) {
 
 TEST(GradientMerge, TellsSumsFromMeansWithAFixedBatchSize) {
   using V = const Variable&;
-  const std::vector<Loss> losses = {plain_cross_entropy,
-                                    [](V s, V) { return mean(square(s)); },
-                                    [](V s, V) { return mean(sum(square(s), {1})); },
-                                    [](V s, V) { return sum(mean(square(s), {1})); },
-                                    [](V s, V) { return sum(square(s)) / s.dim(0); },
-                                    [](V s, V) { return sum(square(s)) / 5; }};
-  for (const Loss& loss : losses) expect_one_large_batch(loss, {0, 4, 8, 12}, true);
+  const std::map<std::string, Loss> losses = {
+      {"valid labels", plain_cross_entropy},
+      {"mean", [](V s, V) { return 0.5 * mean(square(s)); }},
+      {"mean of row sums", [](V s, V) { return mean(sum(square(s), {1})); }},
+      {"mean of inner sums", [](V s, V) { return mean(sum(stack({s, s * s}, 1), {2})); }},
+      {"sum", [](V s, V) { return -sum(square(s)); }},
+      {"sum of row means", [](V s, V) { return sum(mean(square(s), {1})); }},
+      {"transposed", [](V s, V) { return sum(mean(swap_axes(square(s), 0, 1), {1})); }},
+      {"stacked in front", [](V s, V) { return sum(square(mean(stack({s, s * s}), {0}))); }},
+      {"size", [](V s, V) { return sum(square(s)) / s.dim(0); }},
+      {"size after a factor", [](V s, V) { return sum(square(s)) / 5 / s.dim(0); }}};
+  for (const auto& [name, loss] : losses) {
+    SCOPED_TRACE(name);
+    expect_one_large_batch(loss, {0, 4, 8, 12}, true);
+  }
 }
 
-TEST(GradientMerge, WeightsAnyOtherLossBySamples) {
+::testing::AssertionResult merge_refused(const Loss& loss, std::int64_t batch, const char* cause) {
+  return refused([&] { Training(GradientMerge(momentum(), 3), loss, batch); },
+                 {"one large batch", cause, "gradient_merge_test.cpp"});
+}
+
+TEST(GradientMerge, RefusesAFactorThatMayBeTheFixedBatchSize) {
   using V = const Variable&;
   const std::vector<Loss> losses = {
-      [](V s, V) { return sqrt(sum(square(s))); },
-      [](V s, V) { return sum(s) / sum(exp(s)); },
-      [](V s, V) { return sum(square(s)) + penalty(); },
-      [](V s, V y) { return F::cross_entropy(s, y) + mean(square(s)); },
-      [](V s, V y) { return F::cross_entropy(s, y) + sum(square(s)); },
-      [](V s, V y) { return sum(masked(s, y)) / (valid(y) + 1); }};
-  for (const Loss& loss : losses) {
-    Floats expected(12);
-    for (std::size_t i = 1; i < kCuts.size(); ++i) {
-      const Training alone(optimizer::SGD(1), loss);
-      alone.run({kCuts[i - 1], kCuts[i]});
-      const Floats after = alone.layer.weight().value().to_vector<float>();
-      for (int j = 0; j < 12; ++j)
-        expected[j] += after[j] * static_cast<float>(kCuts[i] - kCuts[i - 1]) / 12;
-    }
-    const Training merged(GradientMerge(optimizer::SGD(1), 4), loss);
-    merged.run(kCuts);
-    EXPECT_TRUE(close(merged.layer.weight().value(), Tensor({4, 3}, expected), 2e-6));
+      [](V s, V) { return sum(square(s)) / (2 * s.dim(0)); },
+      [](V s, V) { return sum(square(s)) * (0.3 / static_cast<double>(s.dim(0).value())); },
+      [](V s, V) { return sum(square(s) / s.dim(0)); },
+      [](V s, V y) { return matmul(masked(s, y), full({s.dim(0)}, 0.25)); },
+      [](V s, V) { return mean(square(s)) * s.dim(0); }};
+  for (const Loss& loss : losses) EXPECT_TRUE(merge_refused(loss, 4, "fixed batch size"));
+}
+
+TEST(GradientMerge, RefusesALossThatDoesNotFollowFromItsParts) {
+  using V = const Variable&;
+  const std::vector<std::pair<Loss, const char*>> losses = {
+      {[](V s, V) { return sqrt(mean(square(s))); }, "sqrt("},
+      {[](V s, V) { return sum(s) / sum(exp(s)); }, "mixes the samples"},
+      {[](V s, V) { return mean(square(s - mean(s, {0}))); }, "mixes the samples"},
+      {[](V s, V) { return mean(s * F::softmax(s, 0)); }, "softmax("},
+      {[](V s, V) { return mean(amax(s, {0})); }, "max("},
+      {[](V s, V y) { return sum(masked(s, y)) / (valid(y) + 1); }, "mixes the samples"},
+      {[](V s, V) { return sum(square(s)) + penalty(); }, "weight_decay"},
+      {[](V s, V y) { return F::cross_entropy(s, y) + sum(square(s)); }, "both terms means"},
+      {[](V s, V) { return sum(square(s)) / data("count", {}); }, "counts its samples"}};
+  for (const auto& [loss, cause] : losses) {
+    for (const std::int64_t batch : {-1, 4}) EXPECT_TRUE(merge_refused(loss, batch, cause));
   }
+  const Loss pairs = [](V s, V) { return sum(square(matmul(s, s, false, true))); };
+  EXPECT_TRUE(merge_refused(pairs, -1, "matmul("));
+
+  const GradientMerge single(momentum(), 1);
+  Training(single, pairs).run({0, 4});
+  EXPECT_TRUE(refused([&] { single.set_k_steps(2); }, {"one large batch"}));
+}
+
+TEST(GradientMerge, DifferentCountsMustStayInProportion) {
+  const Loss loss = [](const Variable& s, const Variable& y) {
+    return F::cross_entropy(s, y) + mean(square(s));
+  };
+  // Each half has four valid labels.
+  expect_one_large_batch(loss, {0, 6, 12});
+
+  const GradientMerge merge(momentum(), 2);
+  const Training parts(merge, loss);
+  parts.run({0, 4});
+  EXPECT_TRUE(refused([&] { parts.run({4, 12}); }, {"one large batch", "different counts"}));
+  EXPECT_EQ(merge.pending(), 1);
 }
 
 Optimizer clipped_adam() {

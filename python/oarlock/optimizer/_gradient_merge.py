@@ -9,7 +9,7 @@ class GradientMerge(Optimizer):
     """Updates once in `k_steps` runs, as if their batches had been one.
 
     A loss that is summed over the batch adds its gradients up. One that is averaged weights them by
-    its denominator, such as the number of valid labels. Any other loss weights them by samples.
+    its denominator, such as the number of valid labels. Any other loss is refused.
     Clipping and weight decay act on the merged gradient.
     """
 

@@ -1,0 +1,87 @@
+#include "optim/batch_axis.h"
+
+#include <algorithm>
+
+#include "ir/op.h"
+#include "ops/movement.h"
+
+namespace oarlock::optimizer {
+namespace {
+
+void add_symbols(const Dim& size, std::set<std::string>& symbols) {
+  size.substitute(
+      [&](const std::string& name) { return Dim::symbol(*symbols.insert(name).first); });
+}
+
+/// The axis of `to` that starts where `axis` of `from` does, or -1.
+std::int64_t reshaped_axis(const Shape& from, std::int64_t axis, const Shape& to) {
+  const Dim outer = element_count(Shape(from.begin(), from.begin() + axis));
+  Dim before = 1;
+  for (std::int64_t i = 0; i < std::ssize(to); ++i) {
+    if (before == outer && (to[i] != 1 || from[axis] == 1)) return i;
+    before = before * to[i];
+  }
+  return -1;
+}
+
+}  // namespace
+
+BatchAxis::BatchAxis(const ir::Graph& graph, const std::vector<const ir::Node*>& nodes)
+    : graph_(graph), axes_(graph.values.size()) {
+  std::vector<Shape> feeds;
+  for (const ir::Node* node : nodes) {
+    if (node->is(ir::kInput) && graph.type(node->output()).rank() > 0)
+      feeds.push_back(graph.type(node->output()).shape);
+  }
+  std::set<std::string> inner;
+  for (const Shape& shape : feeds) {
+    add_symbols(shape.front(), symbols_);
+    for (std::size_t axis = 1; axis < shape.size(); ++axis) add_symbols(shape[axis], inner);
+  }
+  // A mask [T, T] beside tokens [B, T] does not make T a batch size.
+  if (!std::ranges::includes(inner, symbols_))
+    std::erase_if(symbols_, [&](const std::string& name) { return inner.contains(name); });
+
+  const auto free =
+      std::ranges::find_if(feeds, [&](const Shape& shape) { return affects(shape.front()); });
+  if (!feeds.empty()) size_ = (free == feeds.end() ? feeds.front() : *free).front();
+}
+
+Dim BatchAxis::for_twice_the_batch(const Dim& size) const {
+  return size.substitute([&](const std::string& name) {
+    return Dim::symbol(name) * (symbols_.contains(name) ? 2 : 1);
+  });
+}
+
+bool BatchAxis::lies_along(ir::ValueId value, std::int64_t axis) const {
+  return is_free() ? affects(graph_.type(value).shape[axis]) : axes_[value] == axis;
+}
+
+void BatchAxis::follow(const ir::Node& node, ir::ValueId input, ir::ValueId output) {
+  if (!is_free()) axes_[output] = moved_axis(node, input, graph_.type(output).shape);
+}
+
+std::int64_t BatchAxis::moved_axis(const ir::Node& node, ir::ValueId input, const Shape& to) const {
+  const Shape& from = graph_.type(input).shape;
+  const std::int64_t axis = axes_[input];
+  if (axis >= std::ssize(from)) return 0;
+  if (node.is(ops::kTranspose)) {
+    const Ints permutation = node.attrs.ints("permutation");
+    return std::ranges::find(permutation, axis) - permutation.begin();
+  }
+  if (node.op->has(ir::kElementwise) || node.is(ops::kBroadcast))
+    return axis + std::ssize(to) - std::ssize(from);
+  if (node.is(ops::kReshape)) {
+    if (const std::int64_t found = reshaped_axis(from, axis, to); found >= 0) return found;
+  } else if (axis < std::ssize(to) && to[axis] == from[axis]) {
+    return axis;
+  }
+  auto found = std::ranges::find(to, from[axis]);
+  if (found == to.end() && size_.value() > 0) {
+    found = std::ranges::find_if(
+        to, [&](const Dim& size) { return size.is_known() && size.value() % size_.value() == 0; });
+  }
+  return found == to.end() ? 0 : found - to.begin();
+}
+
+}  // namespace oarlock::optimizer

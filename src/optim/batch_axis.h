@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace oarlock::optimizer {
+
+/// Finds the batch, which is the first axis of the feeds, in the values of a graph. A free batch
+/// size shows in their shapes. A fixed one is a number like any other, and has to be followed.
+class BatchAxis {
+ public:
+  /// `nodes` are in program order.
+  BatchAxis(const ir::Graph& graph, const std::vector<const ir::Node*>& nodes);
+
+  const Dim& size() const { return size_; }
+  bool is_free() const { return !symbols_.empty(); }
+
+  /// Whether a size changes with a free batch size.
+  bool affects(const Dim& size) const { return for_twice_the_batch(size) != size; }
+  /// Whether it is a multiple of a free batch size.
+  bool scales(const Dim& size) const {
+    return affects(size) && for_twice_the_batch(size) == size * 2;
+  }
+
+  /// Whether the samples lie along this axis of a value that has an entry for each.
+  bool lies_along(ir::ValueId value, std::int64_t axis) const;
+  /// Notes where `output` has the samples that `node` takes from `input`.
+  void follow(const ir::Node& node, ir::ValueId input, ir::ValueId output);
+
+ private:
+  Dim for_twice_the_batch(const Dim& size) const;
+  std::int64_t moved_axis(const ir::Node& node, ir::ValueId input, const Shape& to) const;
+
+  const ir::Graph& graph_;
+  Dim size_ = 1;
+  std::set<std::string> symbols_;
+  /// By value, for a fixed batch size.
+  std::vector<std::int64_t> axes_;
+};
+
+}  // namespace oarlock::optimizer
