@@ -114,8 +114,10 @@ void add_json(CLI::App& command, bool& json) {
 
 void add_weights(CLI::App& command, ModelFlags& flags) {
   add_model(command, flags);
-  auto* weights =
-      command.add_option("--weights", flags.weights, "A safetensors file")->type_name("FILE");
+  auto* weights = command
+                      .add_option("--weights", flags.weights,
+                                  "A safetensors file, an index of shards, or their folder")
+                      ->type_name("FILE");
   command.add_option("--layout", flags.layout, "That of weights which Oarlock did not write")
       ->check(CLI::IsMember({"paddle", "torch"}))
       ->needs(weights);

@@ -31,7 +31,10 @@ def load(path: Path, *, layout: Layout | None = None) -> dict[str, Array]:
 
 
 def read_checkpoint(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
-    """The arrays of any safetensors file, as it lays them out, and its metadata."""
+    """The arrays of any safetensors file, as it lays them out, and its metadata.
+
+    `path` may also be the index of a sharded file, or the folder of either.
+    """
     return _core.read_checkpoint(os.fspath(path))
 
 
@@ -52,7 +55,7 @@ def load_weights(
 
     Args:
         layer: Takes the values by its structural names, such as `blocks.0.weight`.
-        path: A safetensors file.
+        path: A safetensors file, the index of a sharded one, or the folder of either.
         layout: Needed for a file that Oarlock did not write.
         rename: Gives the layer's name for a key of the file, or None to leave the key out. A dict
             need hold only the keys that change.

@@ -10,6 +10,7 @@
 #include "base/error_context.h"
 #include "base/ints.h"
 #include "formats/safetensors.h"
+#include "formats/shards.h"
 
 namespace oarlock {
 namespace {
@@ -62,6 +63,19 @@ void verify(const formats::Safetensors& content) {
 
 bool is_reserved(const Metadata::value_type& item) { return item.first.starts_with(kPrefix); }
 
+Checkpoint read_one_file(const std::filesystem::path& path) {
+  formats::Safetensors content = formats::read_safetensors(path);
+  std::optional<WeightLayout> layout;
+  if (std::ranges::any_of(content.metadata, is_reserved)) {
+    layout = with_context("cannot read '" + path.string() + "'", [&] {
+      verify(content);
+      return parse_weight_layout(value_of(content.metadata, kLayoutKey));
+    });
+    std::erase_if(content.metadata, is_reserved);
+  }
+  return {std::move(content.tensors), std::move(content.metadata), layout};
+}
+
 }  // namespace
 
 WeightLayout parse_weight_layout(std::string_view name) {
@@ -86,16 +100,9 @@ void save(const StateDict& tensors, const std::filesystem::path& path, const Met
 }
 
 Checkpoint read_checkpoint(const std::filesystem::path& path) {
-  formats::Safetensors content = formats::read_safetensors(path);
-  std::optional<WeightLayout> layout;
-  if (std::ranges::any_of(content.metadata, is_reserved)) {
-    layout = with_context("cannot read '" + path.string() + "'", [&] {
-      verify(content);
-      return parse_weight_layout(value_of(content.metadata, kLayoutKey));
-    });
-    std::erase_if(content.metadata, is_reserved);
-  }
-  return {std::move(content.tensors), std::move(content.metadata), layout};
+  const std::filesystem::path file = formats::checkpoint_file(path);
+  return formats::is_shard_index(file) ? formats::read_shards(file, &read_one_file)
+                                       : read_one_file(file);
 }
 
 }  // namespace oarlock

@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "formats/limits.h"
 #include "formats/mapped_file.h"
+#include "formats/stored_types.h"
 
 namespace oarlock::formats {
 namespace {
@@ -21,23 +22,14 @@ using Json = nlohmann::json;
 static_assert(std::endian::native == std::endian::little, "the format is little-endian");
 
 constexpr std::size_t kLengthBytes = sizeof(std::uint64_t);
-/// Enough for 100,000 tensors. It bounds the memory that parsing a false header can take.
-constexpr std::uint64_t kLargestHeader = 32U << 20U;
+/// The safetensors library's own limit. It bounds the memory that parsing a false header can take.
+constexpr std::uint64_t kLargestHeader = 100'000'000;
 constexpr std::size_t kDataAlignment = 64;
 constexpr const char* kMetadataKey = "__metadata__";
 
-constexpr std::array<std::pair<DType, std::string_view>, 8> kDTypeNames = {{{float32, "F32"},
-                                                                            {float64, "F64"},
-                                                                            {float16, "F16"},
-                                                                            {bfloat16, "BF16"},
-                                                                            {int64, "I64"},
-                                                                            {int32, "I32"},
-                                                                            {uint8, "U8"},
-                                                                            {boolean, "BOOL"}}};
-
 struct Entry {
   std::string name;
-  DType dtype = float32;
+  const StoredType* type = nullptr;
   Ints shape;
   std::int64_t begin = 0;
   std::int64_t end = 0;
@@ -62,24 +54,20 @@ Ints sizes_in(const Json& entry, const char* key) {
   return sizes;
 }
 
-DType dtype_in(const Json& entry) {
+const StoredType& type_in(const Json& entry) {
   const auto* name = field(entry, "dtype").get_ptr<const std::string*>();
   if (name == nullptr) fail("its dtype is not a name");
-  for (const auto& [dtype, known] : kDTypeNames) {
-    if (known == *name) return dtype;
-  }
-  fail("its dtype {} is none of F32, F64, F16, BF16, I64, I32, U8 and BOOL", as_word(*name));
+  return stored_type(*name);
 }
 
 Entry parse_entry(const std::string& name, const Json& description) {
   const Ints offsets = sizes_in(description, "data_offsets");
   if (offsets.size() != 2) fail("it needs two data_offsets");
-  Entry entry{name, dtype_in(description), sizes_in(description, "shape"), offsets[0], offsets[1]};
-  const std::int64_t bytes =
-      stored_bytes(entry.shape, static_cast<std::int64_t>(size_of(entry.dtype)));
+  Entry entry{name, &type_in(description), sizes_in(description, "shape"), offsets[0], offsets[1]};
+  const std::int64_t bytes = entry.type->bytes_of(entry.shape);
   if (entry.end - entry.begin != bytes) {
-    fail("{}{} takes {} bytes, but its offsets are {}", to_string(entry.dtype),
-         to_string(entry.shape), bytes, to_string(offsets));
+    fail("{}{} takes {} bytes, but its offsets are {}", entry.type->name, to_string(entry.shape),
+         bytes, to_string(offsets));
   }
   return entry;
 }
@@ -94,13 +82,19 @@ Metadata parse_metadata(const Json& table) {
   return metadata;
 }
 
+const char* what_it_looks_like(std::string_view file) {
+  if (file.starts_with("PK\x03\x04") || file.starts_with('\x80'))
+    return " (it looks like a pickle or a zip archive, as torch.save and paddle.save write)";
+  if (file.starts_with("version https://git-lfs"))
+    return " (it is a Git LFS pointer: `git lfs pull` fetches the file itself)";
+  return "";
+}
+
 std::string_view header_of(std::string_view file) {
   if (file.size() < kLengthBytes + 2) fail("it is cut short: it has only {} bytes", file.size());
-  if (file[kLengthBytes] != '{') {
-    const bool pickled = file.starts_with("PK\x03\x04") || file.starts_with('\x80');
-    fail("it is damaged, or not a safetensors file{}",
-         pickled ? " (it looks like a pickle or a zip archive, as torch.save and paddle.save write)"
-                 : "");
+  const std::size_t first = file.find_first_not_of(" \t\n\r", kLengthBytes);
+  if (first == std::string_view::npos || file[first] != '{') {
+    fail("it is damaged, or not a safetensors file{}", what_it_looks_like(file));
   }
   std::uint64_t length = 0;
   std::memcpy(&length, file.data(), kLengthBytes);
@@ -131,15 +125,6 @@ void check_coverage(std::vector<Entry>& entries, std::int64_t available) {
   if (covered < available) fail("it has {} bytes after its last tensor", available - covered);
 }
 
-Tensor tensor_at(char* start, const Entry& entry, const std::shared_ptr<void>& owner) {
-  const Tensor view = Tensor::borrow(start, entry.shape, entry.dtype, owner);
-  if (entry.dtype == boolean &&
-      std::any_of(start, start + view.bytes(), [](char c) { return c != 0 && c != 1; })) {
-    fail("the bool tensor {} holds more than 0 and 1", in_quotes(entry.name, '\''));
-  }
-  return reinterpret_cast<std::uintptr_t>(start) % size_of(entry.dtype) == 0 ? view : view.clone();
-}
-
 Safetensors parse(const MappedFile& file) {
   const std::string_view text = header_of({file.data.get(), file.size});
   check_json_nesting(text);
@@ -160,8 +145,9 @@ Safetensors parse(const MappedFile& file) {
   const std::size_t start = kLengthBytes + text.size();
   check_coverage(entries, static_cast<std::int64_t>(file.size - start));
   for (const Entry& entry : entries) {
-    content.tensors[entry.name] =
-        tensor_at(file.data.get() + start + entry.begin, entry, file.data);
+    const Tensor bytes = Tensor::borrow(file.data.get() + start + entry.begin,
+                                        {entry.end - entry.begin}, uint8, file.data);
+    content.tensors[entry.name] = entry.type->read(bytes, entry.shape);
   }
   return content;
 }
@@ -177,9 +163,7 @@ std::string make_header(const Order& order, const Metadata& metadata) {
     if (name == kMetadataKey) fail("no tensor can be called {}", kMetadataKey);
     if (tensor.shape().size() > kMaxRank) fail("'{}' has more than {} axes", name, kMaxRank);
     Json& entry = header[name];
-    entry["dtype"] = std::ranges::find(kDTypeNames, tensor.dtype(), [](const auto& row) {
-                       return row.first;
-                     })->second;
+    entry["dtype"] = stored_type(tensor.dtype()).name;
     entry["shape"] = tensor.shape();
     entry["data_offsets"] = std::vector{offset, offset + tensor.bytes()};
     offset += tensor.bytes();

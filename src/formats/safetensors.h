@@ -12,7 +12,7 @@ struct Safetensors {
   Metadata metadata;
 };
 
-/// The tensors point into a private mapping of the file.
+/// The tensors point into a private mapping of the file, unless they had to be converted.
 Safetensors read_safetensors(const std::filesystem::path& path);
 void write_safetensors(const Safetensors& content, const std::filesystem::path& path);
 

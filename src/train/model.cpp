@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/ints.h"
 #include "formats/described_network.h"
+#include "formats/shards.h"
 #include "oarlock/onnx/load.h"
 #include "onnx/export/eval_graph.h"
 #include "train/evaluation.h"
@@ -74,6 +75,15 @@ void export_network(const train::Blueprint& blueprint, const std::string& path,
 std::string file_of(const std::string& path) {
   if (path.empty() || path.ends_with('/')) fail("'{}' lacks a file name", path);
   return path.ends_with(".safetensors") ? path : path + ".safetensors";
+}
+
+/// `save("a")` writes a.safetensors, which therefore goes before a folder called a.
+std::string file_to_load(const std::string& path) {
+  std::error_code absent;
+  const bool is_sharded = std::filesystem::is_directory(path, absent) ||
+                          (formats::is_shard_index(path) && std::filesystem::exists(path, absent));
+  return is_sharded && !std::filesystem::exists(path + ".safetensors", absent) ? path
+                                                                               : file_of(path);
 }
 
 }  // namespace
@@ -161,7 +171,7 @@ void Model::save(const std::string& path, const ModelSaveOptions& options) const
 std::vector<std::string> Model::load(const std::string& path,
                                      const ModelLoadOptions& options) const {
   const Session::Entry entry(*session_);
-  const Checkpoint file = train::read_on_first_rank(file_of(path));
+  const Checkpoint file = train::read_on_first_rank(file_to_load(path));
   // Weights that need not fit are a start for other training, with a description of its own.
   const auto* described = options.skip_mismatch ? nullptr : formats::as_described(network());
   if (described == nullptr) return train::restore(*session_, file, options);

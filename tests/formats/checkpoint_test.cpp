@@ -1,6 +1,7 @@
 #include <sys/resource.h>
 
 #include <csignal>
+#include <limits>
 #include <thread>
 
 #include "data/files.h"
@@ -77,8 +78,8 @@ TEST_F(CheckpointFile, RefusesAHeaderThatLies) {
       {entry("w", "F32", "[1]", "[4,8]"), "starts at 4"},
       {entry("w", "F32", "[1]", "[0,4]"), "4 bytes after"},
       {entry("v", "F32", "[2]", "[0,8]") + "," + entry("w", "F32", "[1]", "[4,8]"), "starts at 4"},
-      {entry("w", "F8_E4M3", "[8]", "[0,8]"), "F8_E4M3"},
-      {entry("w", "BOOL", "[8]", "[0,8]"), "0 and 1"},
+      {entry("w", "F7", "[8]", "[0,8]"), "F7"},
+      {entry("w", "F4", "[15]", "[0,8]"), "whole bytes"},
       {R"("w":3)", "has no data_offsets"},
       {R"("__metadata__":{"a":1})", "not text"},
       {R"("__metadata__":{"oarlock.version":"2"},)" + entry("w", "F32", "[2]", "[0,8]"),
@@ -91,7 +92,76 @@ TEST_F(CheckpointFile, RefusesAHeaderThatLies) {
       refused([&] { load(folder.write("huge", std::string(8, '\xff') + "{}")); }, {"limit"}));
   EXPECT_TRUE(refused([&] { load(folder.write("pt", "PK\x03\x04 and so on")); }, {"torch.save"}));
   EXPECT_TRUE(refused([&] { load(folder.file("absent")); }, {"absent", "No such file"}));
-  EXPECT_TRUE(refused([&] { load(folder.path()); }, {"not an ordinary file"}));
+  EXPECT_TRUE(refused([&] { load(folder.write("lfs", "version https://git-lfs")); }, {"Git LFS"}));
+}
+
+TEST_F(CheckpointFile, ReadsAHeaderBetweenWhitespace) {
+  const std::string header = "\n\t {" + entry("none", "F32", "[0,2]", "[0,0]") + ",\r\n" +
+                             entry("w", "U8", "[]", "[0,1]") + "}\r\n ";
+  expect_same(read_checkpoint(folder.write("a", file_bytes(header, "\7"))).tensors,
+              {{"none", Tensor({0, 2})}, {"w", Tensor::full({}, 7, uint8)}});
+}
+
+TEST_F(CheckpointFile, WidensTheDtypesThatOarlockLacks) {
+  using Bytes = std::vector<std::uint8_t>;
+  using Int32s = std::vector<std::int32_t>;
+  constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+  constexpr float kInf = std::numeric_limits<float>::infinity();
+  const auto expect = [&](const char* dtype, int count, const Bytes& bytes, const Tensor& wanted) {
+    // The byte in front puts the tensor off its alignment.
+    const std::string header = "{" + entry("a", "U8", "[1]", "[0,1]") + "," +
+                               entry("w", dtype, "[" + std::to_string(count) + "]",
+                                     "[1," + std::to_string(1 + bytes.size()) + "]") +
+                               "}";
+    const std::string data = "a" + std::string(bytes.begin(), bytes.end());
+    const Checkpoint read = read_checkpoint(folder.write(dtype, file_bytes(header, data)));
+    EXPECT_TRUE(same_bits(read.tensors.at("w"), wanted)) << dtype;
+  };
+  expect("BOOL", 3, {0, 1, 255}, Tensor({3}, std::vector{false, true, true}));
+  expect("I8", 2, {0x80, 0x7F}, Tensor({2}, Int32s{-128, 127}));
+  expect("I16", 1, {1, 0x80}, Tensor({1}, Int32s{-32767}));
+  expect("U16", 1, {1, 0x80}, Tensor({1}, Int32s{32769}));
+  expect("U32", 1, {1, 0, 0, 0x80}, Tensor({1}, Ints{2147483649}));
+  expect("U64", 1, {1, 0, 0, 0, 0, 0, 0, 0x40}, Tensor({1}, Ints{4611686018427387905}));
+  expect("U64", 1, Bytes(8, 0xFF), Tensor({8}, Bytes(8, 0xFF)));
+  expect("C64", 1, {0, 0, 0x80, 0x3F, 0, 0, 0, 0xC0}, Tensor({1, 2}, Floats{1, -2}));
+  // The least, a negative and the largest number of each, and its special codes.
+  expect("F8_E4M3", 4, {1, 0xB9, 0x7E, 0xFF}, Tensor({4}, Floats{0x1p-9, -1.125, 448, kNan}));
+  expect("F8_E4M3FNUZ", 4, {1, 0xC1, 0x7F, 0x80}, Tensor({4}, Floats{0x1p-10, -1.125, 240, kNan}));
+  expect("F8_E5M2", 4, {1, 0xBD, 0x7B, 0x7C}, Tensor({4}, Floats{0x1p-16, -1.25, 57344, kInf}));
+  expect("F8_E5M2FNUZ", 4, {1, 0xC1, 0x7F, 0x80}, Tensor({4}, Floats{0x1p-17, -1.25, 57344, kNan}));
+  expect("F8_E8M0", 4, {0, 127, 0xFE, 0xFF}, Tensor({4}, Floats{0x1p-127, 1, 0x1p127, kNan}));
+  expect("F4", 4, {0xB1, 0x07}, Tensor({4}, Floats{0.5, -1.5, 6, 0}));
+  expect("F6_E2M3", 4, {1, 2, 3}, Tensor({3}, Bytes{1, 2, 3}));
+}
+
+TEST_F(CheckpointFile, ReadsShardsByTheirIndexOrTheirFolder) {
+  const auto refuses = [&](const std::string& cause) {
+    return refused([&] { load(folder.path()); }, {cause});
+  };
+  const auto write_index = [&](const std::string& shard) {
+    return folder.write("model.safetensors.index.json",
+                        R"({"weight_map": {"w": "a.safetensors", "step": ")" + shard + "\"}}");
+  };
+  EXPECT_TRUE(refuses("no safetensors file"));
+  save({{"w", small.at("w")}}, path, {{"format", "pt"}});
+  EXPECT_EQ(load(folder.path()).size(), 1U);
+  save({{"step", small.at("step")}}, folder.file("b.safetensors"));
+  EXPECT_TRUE(refuses("'a.safetensors', 'b.safetensors'"));
+
+  expect_same(load(write_index("b.safetensors")), small);
+  expect_same(load(folder.path()), small);
+  EXPECT_EQ(read_checkpoint(folder.path()).metadata, (Metadata{{"format", "pt"}}));
+  for (const auto& [shard, cause] : {std::pair{"c.safetensors", "No such file"},
+                                     {"a.safetensors", "lacks 'step'"},
+                                     {"../b.safetensors", "outside"},
+                                     {"\"", "valid JSON"}}) {
+    write_index(shard);
+    EXPECT_TRUE(refuses(cause));
+  }
+  EXPECT_TRUE(refused([&] { load(folder.write("config.json", "{}")); }, {"no weight_map"}));
+  save(small, folder.file("named.json"));
+  expect_same(load(folder.file("named.json")), small);
 }
 
 TEST_F(CheckpointFile, AFailedWriteLeavesTheLastFileAndNothingElse) {

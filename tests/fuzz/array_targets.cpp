@@ -146,7 +146,11 @@ Files safetensors_seeds() {
                       R"("a":{"dtype":"BF16","shape":[],"data_offsets":[0,2]},)"
                       R"("b":{"dtype":"I32","shape":[1],"data_offsets":[2,6]},)"
                       R"("c":{"dtype":"U8","shape":[2],"data_offsets":[6,8]}})",
-                      counting(8))};
+                      counting(8)),
+          safetensors(R"( {"a":{"dtype":"F4","shape":[1,2],"data_offsets":[0,1]},)"
+                      R"("b":{"dtype":"U64","shape":[1],"data_offsets":[1,9]},)"
+                      R"("c":{"dtype":"F8_E4M3","shape":[2],"data_offsets":[9,11]}})",
+                      counting(11))};
 }
 
 void read_safetensors(const std::string& path) {
@@ -155,7 +159,8 @@ void read_safetensors(const std::string& path) {
     check_round_trip(tensor);
     bytes += tensor.bytes();
   }
-  expect(bytes < std::filesystem::file_size(path), "the tensors are larger than their file");
+  // Four bits that become a float32 grow the most.
+  expect(bytes < 8 * std::filesystem::file_size(path), "the tensors outgrow their file");
 }
 
 std::string mutate_safetensors(const std::string& file, Mutator& mutator) {

@@ -90,7 +90,7 @@ TEST_F(Limits, SizesBesideAZero) {
 
 TEST_F(Limits, Headers) {
   EXPECT_TRUE(refuses(kNpy, "\x93NUMPY\2\0\0\0\0\x7f{"s, "the limit is 65536"));
-  EXPECT_TRUE(refuses(kSafetensors, "\1\0\0\2\0\0\0\0{}"s, "the limit is 33554432"));
+  EXPECT_TRUE(refuses(kSafetensors, "\1\0\0\6\0\0\0\0{}"s, "the limit is 100000000"));
 }
 
 TEST_F(Limits, JsonNesting) {

@@ -38,6 +38,20 @@ def test_state_dict_survives_a_file(tmp_path, rng):
         ol.save(ol.nn.Linear(1, 1), tmp_path / "a")
 
 
+def test_shards_load_by_their_index_or_their_folder(tmp_path, rng):
+    state = {"weight": rng.random((3, 2), np.float32), "bias": rng.random(2, np.float32)}
+    for key, value in state.items():
+        ol.save({key: value}, tmp_path / f"{key}.safetensors")
+    index = tmp_path / "model.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": {key: f"{key}.safetensors" for key in state}}))
+    for path in index, tmp_path, f"{tmp_path}/":
+        layer, model = ol.nn.Linear(3, 2), ol.Model(ol.nn.Linear(3, 2))
+        ol.load_weights(layer, path)
+        model.load(path)
+        for loaded in layer, model.network:
+            np.testing.assert_equal(loaded.state_dict(), state)
+
+
 def test_torch_weights_load_by_layout_and_new_names(tmp_path, rng):
     weight = rng.random((3, 3), np.float32)
     entry = {"dtype": "F32", "shape": [3, 3], "data_offsets": [0, 36]}
