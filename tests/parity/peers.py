@@ -1,5 +1,6 @@
 """The peers' answers. They compute in float64, so a difference is Oarlock's own rounding."""
 
+import re
 from contextlib import contextmanager
 
 import numpy as np
@@ -35,7 +36,12 @@ def answer_row(row):
 def answer_training(training):
     # Paddle has ClipGradByNorm in float32 only.
     dtype = "float32" if "ClipGradByNorm" in training.optimizer else "float64"
-    return optimizers.train(paddle, training, dtype)
+    answer = optimizers.train(paddle, training, dtype)
+    # Paddle keeps beta2 as a float32, so its 1 - 0.999 is 1.3e-5 short, and so is its moment.
+    given = re.match(r"AdamW?\([^,]+, [\d.]+, ([\d.]+)", training.optimizer)
+    beta2 = float(given[1]) if given else 0.999
+    factor = (1 - beta2) / (1 - float(np.float32(beta2)))
+    return {key: x * factor if key.startswith("moment2") else x for key, x in answer.items()}
 
 
 def answer_schedule(expression):

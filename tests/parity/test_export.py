@@ -55,7 +55,7 @@ def test_row(case, tmp_path, note_error):
     errors = []
     for free in {False, case.free}:
         feed, ours = export_row(case, path, free)
-        errors.append(check(by_position(run_in_onnx_runtime(path, feed)), by_position(ours)))
+        errors.append(check(by_position(ours), by_position(run_in_onnx_runtime(path, feed))))
     note_error("exported layers and functions against ONNX Runtime", max(errors))
 
 
@@ -70,7 +70,7 @@ def test_program_in_mixed_precision(level, tmp_path):
         executor.run(main, feed)
         ol.static.save_inference_model(tmp_path / "m", [x], [y], executor)
         ours = executor.run(main.clone(for_test=True), feed, [y])
-    check(by_position(run_in_onnx_runtime(tmp_path / "m.onnx", feed)), by_position(ours))
+    check(by_position(ours), by_position(run_in_onnx_runtime(tmp_path / "m.onnx", feed)))
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,10 @@ Scale = static.BuildStrategy.GradientScaleStrategy
 # Even, uneven, and fewer samples than replicas.
 BATCHES = (12, 5, 2, 1, 7, 6)
 
+# A few roundings of terms near 1: all that is left of a gradient that cancels, as that of a bias
+# before a batch norm does.
+ROUNDING = 5e-7
+
 
 def draw(rng, variable, samples):
     shape = [
@@ -79,7 +83,8 @@ def assert_same(actual, expected, tolerance=2e-4):
     assert [value.shape for value in actual] == [value.shape for value in expected]
     for ours, theirs in zip(actual, expected, strict=True):
         assert np.isfinite(theirs).all()
-        np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=tolerance / 10)
+        atol = tolerance * min(0.1, np.abs(theirs).max(initial=0))
+        np.testing.assert_allclose(ours, theirs, rtol=tolerance, atol=max(atol, ROUNDING))
 
 
 def pass_of(report, name):

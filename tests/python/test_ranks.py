@@ -49,7 +49,9 @@ def mpirun(ranks, *command):
 def assert_same_run(actual, expected, tolerance=2e-5):
     assert actual.keys() == expected.keys()
     for key, value in expected.items():
-        assert_allclose(actual[key], value, rtol=tolerance, atol=tolerance, err_msg=key)
+        # A value that cancels to zero still has the rounding error of terms near 1.
+        atol = max(tolerance * min(1, np.abs(value).max(initial=0)), 1e-7)
+        assert_allclose(actual[key], value, rtol=tolerance, atol=atol, err_msg=key)
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
 """The tables of tests/parity against the peers' recorded answers, with no peer installed.
 
 After a change to a table, `./dev parity --record` records them again. Where a test fails,
-`./dev parity` says which array differs.
+`./dev parity` says which elements differ.
 """
 
 import json
@@ -14,7 +14,7 @@ import pytest
 
 import oarlock as ol
 from cases import layers, optimizers, tensors
-from cases.agreement import check, check_fingerprint
+from cases.agreement import check, check_fingerprint, fingerprint
 from cases.scripts import SCRIPTS, run_script
 from cases.static_graph import run_row
 
@@ -41,6 +41,26 @@ def test_schedule(schedule):
 @pytest.mark.parametrize("path", SCRIPTS, ids=by_name)
 def test_script(path):
     check(run_script(ol, path), {"printed": np.array(RECORDED["scripts"][path.name])})
+
+
+ANSWER = {"loss": np.array(900.0), "gradient": np.array([1e-6, -2e-6])}
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        {"loss": np.array(np.inf)},
+        {"loss": np.array(np.nan)},
+        {"gradient": ANSWER["gradient"] * 1.001},
+        {"gradient": ANSWER["gradient"][::-1]},
+        {"gradient": ANSWER["gradient"][None]},
+    ],
+)
+def test_the_comparisons_fail_for_a_wrong_result(fault):
+    for compare, oracle in [(check, ANSWER), (check_fingerprint, fingerprint(ANSWER))]:
+        compare(ANSWER, oracle)
+        with pytest.raises(AssertionError):
+            compare(ANSWER | fault, oracle)
 
 
 def test_rows_have_distinct_names():

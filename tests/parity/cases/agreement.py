@@ -1,44 +1,60 @@
-"""When two sets of results agree."""
+"""When results agree with a peer's. Every bound comes from the peer's answer alone."""
 
 import numpy as np
 
 from cases.row import normal
 
-# About 80 roundings of float32, of an array's largest element or of 1 if that is more. The longest
-# sums here have some thousand terms, whose errors add up as their square root.
+# About 80 roundings of float32, of an array's largest element. The longest sums here have some
+# thousand terms, whose errors add up as their square root.
 TOLERANCE = 1e-5
+# Below this share of the other arrays, an array is only the rounding of float64.
+VANISHED = 1e-12
 
 
-def scale(array):
-    return max(1.0, float(np.abs(array.astype(np.float64)).max(initial=0)))
+def scales(answer):
+    """The size of each array, against which its errors are measured.
+
+    One that cancels to zero, as the gradient of attention's key bias does, is as inexact as its
+    terms. The largest of the other arrays stands in for those.
+    """
+    sizes = {key: float(np.abs(x.astype(np.float64)).max(initial=0)) for key, x in answer.items()}
+    assert np.isfinite(list(sizes.values())).all(), "the answer is not finite"
+    largest = max((sizes[key] for key, x in answer.items() if x.dtype.kind == "f"), default=0.0)
+    return {key: size if size > VANISHED * largest else largest for key, size in sizes.items()}
 
 
-def check(ours, theirs):
-    """Returns the largest error, in the unit of TOLERANCE's definition."""
-    assert sorted(ours) == sorted(theirs)
+def check(results, answer):
+    """Returns the largest error, as a share of its array's size."""
+    assert sorted(results) == sorted(answer)
     worst = 0.0
-    for key, expected in theirs.items():
-        assert ours[key].shape == expected.shape, key
-        assert ours[key].dtype.kind == expected.dtype.kind, key
+    for key, scale in scales(answer).items():
+        got, expected = results[key], answer[key]
+        assert got.shape == expected.shape, key
+        assert got.dtype.kind == expected.dtype.kind, key
         if expected.dtype.kind != "f":
-            np.testing.assert_array_equal(ours[key], expected, key)
+            np.testing.assert_array_equal(got, expected, key)
             continue
-        bound = TOLERANCE * scale(expected)
-        np.testing.assert_allclose(ours[key], expected, 0, bound, equal_nan=False, err_msg=key)
-        worst = max(worst, np.abs(ours[key] - expected).max(initial=0) / scale(expected))
+        np.testing.assert_allclose(got, expected, 0, TOLERANCE * scale, err_msg=key)
+        worst = max(worst, np.abs(got - expected).max(initial=0) / (scale or 1))
     return worst
 
 
-def fingerprint(results):
-    """A random projection: one number that depends on every name, shape and element."""
-    return float(
-        sum(
-            (x * normal(f"{key} {x.shape}", x.shape).astype(np.float64)).sum() / np.sqrt(x.size)
-            for key, x in results.items()
-        )
-    )
+def projection(key, array):
+    """One number that depends on the array's name, its shape and each of its elements."""
+    direction = normal(f"{key} {array.shape}", array.shape).astype(np.float64)
+    return float((array * direction).sum() / np.sqrt(max(np.square(direction).sum(), 1e-300)))
+
+
+def fingerprint(answer):
+    """A projection and a size for each array, so that no large array hides a small one."""
+    return {
+        key: [float(f"{projection(key, answer[key]):.8g}"), float(f"{scale:.2g}")]
+        for key, scale in scales(answer).items()
+    }
 
 
 def check_fingerprint(results, recorded):
-    bound = TOLERANCE * max(map(scale, results.values()))
-    assert abs(fingerprint(results) - recorded) <= bound
+    assert sorted(results) == sorted(recorded)
+    for key, (expected, scale) in recorded.items():
+        assert np.isfinite(results[key]).all(), key
+        assert abs(projection(key, results[key]) - expected) <= TOLERANCE * scale, key

@@ -82,6 +82,7 @@ REDUCTIONS = [
     row("ol.max(x, 2)", x=TIED, torch="x.amax(2)"),
     row("ol.any(x, 1)", x=~flags(9, 2)),
     row("ol.all(x, 1, True)", x=flags(9, 2)),
+    row("ol.std(x, 1)", torch="x.std(1)", x=floats([2, 2, 2], [1, -2, 4])),
     row("ol.cumsum(x, 1)", x=CUBE),
     row("ol.cumsum(x)", x=CUBE),
     row("ol.argmax(x, 1)", x=TIED),
