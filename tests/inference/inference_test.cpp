@@ -104,7 +104,8 @@ TEST(PackedKernels, AddTheShortcutAndClipInEveryAlgorithm) {
                          {{1, 11, 9, 9}, {11, 1, 5, 5}, 1, 11, "conv.packed_depthwise+add+clip"},
                          {{2, 37, 15, 16}, {29, 37, 3, 3}, 1, 1, "conv.packed_winograd+add+clip"},
                          {{1, 133, 8, 11}, {70, 133, 3, 3}, 1, 1, "conv.packed_winograd+add+clip"},
-                         {{2, 8, 5, 5}, {8, 2, 3, 3}, 1, 4, "conv.onednn+add+clip"}}) {
+                         {{2, 4, 5, 5}, {8, 1, 3, 3}, 1, 4, "conv.depthwise_multiplier+add+clip"},
+                         {{2, 8, 5, 5}, {12, 2, 3, 3}, 1, 4, "conv.direct+add+clip"}}) {
     SCOPED_TRACE(to_string(Shape(conv.weights.begin(), conv.weights.end())));
     const Program program;
     const ProgramGuard guard(program, Program());

@@ -1,5 +1,4 @@
 #include <gtest/gtest.h>
-#include <omp.h>
 
 #include <array>
 #include <random>
@@ -208,22 +207,73 @@ TEST(ConvKernels, Winograd) {
   check(square(140, 3, 150, axis(1, 3, 1, 1, 1)), prepare_winograd);
 }
 
-TEST(ConvKernels, OneDnn) {
+TEST(ConvKernels, DilatedWinograd) {
   RandomShapes r;
-  for (int i = 0; i < 24; ++i) {
-    const int64_t groups = r.between(1, 3);
-    const int64_t unit = groups * (i % 3 == 0 ? 8 : 1);
-    check({r.between(1, 3), unit * r.between(1, 3), unit * r.between(1, 3), groups, r.any_axis(3),
-           r.any_axis(3)},
-          prepare_onednn_conv);
+  const auto side = [&] {
+    const int64_t dilation = r.between(1, 4);
+    return axis(2 * dilation + r.between(1, 14), 3, 1, r.between(0, 9), r.between(0, 9), dilation);
+  };
+  for (int i = 0; i < 16; ++i) {
+    check({r.between(1, 2), r.between(1, 9), r.between(1, 9), 1, side(), side()}, prepare_winograd);
   }
-  check(square(4, 2, 64, axis(33, 1), 2), prepare_onednn_conv);
 }
 
-TEST(ConvKernels, LeavesTheThreadCountAlone) {
-  const int before = omp_get_max_threads();
-  check(square(2, 16, 16, axis(12, 3), 2), prepare_conv);
-  EXPECT_EQ(omp_get_max_threads(), before);
+TEST(ConvKernels, Direct) {
+  RandomShapes r;
+  for (int i = 0; i < 48; ++i) {
+    const int64_t groups = r.between(1, 3);
+    check({r.between(1, 3), groups * r.between(1, 10), groups * r.between(1, 10), groups,
+           r.any_axis(4), r.any_axis(4)},
+          prepare_direct_conv);
+  }
+  for (const int64_t width : {16, 24, 40, 64, 72})  // each width of a tile
+    check(square(1, 16, 2 * width, axis(7, 3, 1, 1, 1), 2), prepare_direct_conv);
+  check(square(2, 4, 64, axis(33, 1), 2), prepare_direct_conv);
+  check(square(3, 20, 20, axis(31, 2, 1, 9, 9, 18), 2), prepare_direct_conv);  // several bands
+  check(square(1, 260, 65, axis(3, 3, 1, 1, 1)), prepare_direct_conv);         // blocks of channels
+  check(square(1, 264, 264, axis(2, 3, 1, 1, 1), 3), prepare_direct_conv);     // tasks share groups
+  check(square(2, 4, 4, axis(3, 2, 4, 6, 6, 7), 2), prepare_direct_conv);  // pixels without a tap
+  check({2, 8, 8, 2, axis(1, 1), axis(50, 32, 1, 16, 15)}, prepare_direct_conv);
+}
+
+TEST(ConvKernels, NarrowGroups) {
+  // Which groups are narrow depends on the target's vectors.
+  const Prepare prepare = [](const ConvProblem& problem) {
+    return has_narrow_groups(problem.shape) ? prepare_narrow_groups_conv(problem)
+                                            : prepare_direct_conv(problem);
+  };
+  RandomShapes r;
+  for (int i = 0; i < 24; ++i) {
+    const int64_t size = int64_t{2} << (i % 3);
+    const int64_t groups = 16 / size + r.between(0, 4);
+    check({r.between(1, 3), size * groups, size * groups, groups, r.any_axis(3), r.any_axis(3)},
+          prepare);
+  }
+  check(square(3, 20, 20, axis(27, 3, 1, 1, 1), 5), prepare);     // several bands
+  check(square(1, 488, 488, axis(2, 3, 1, 1, 1), 122), prepare);  // tasks share the weights
+}
+
+TEST(ConvKernels, DepthwiseWithAMultiplier) {
+  RandomShapes r;
+  for (int i = 0; i < 12; ++i) {
+    const int64_t channels = r.between(2, 12);
+    check({r.between(1, 3), channels, channels * r.between(2, 4), channels, r.any_axis(3),
+           r.any_axis(3)},
+          prepare_depthwise_multiplier_conv);
+  }
+}
+
+TEST(ConvKernels, ANanStaysInItsGroup) {
+  for (const int64_t size : {2, 4, 6, 8}) {
+    const Example e{square(1, 8 * size, 8 * size, axis(4, 3, 1, 1, 1), 8)};
+    for (int64_t pixel = 0; pixel < e.s.in_pixels(); ++pixel)
+      e.x.data()[pixel * e.s.in_channels + size] = std::nanf("");
+    const auto kernel = prepare_conv({e.s});
+    const GuardedFloats scratch(kernel->scratch_bytes() / 4), y(e.dy.size());
+    kernel->run({.x = e.x.data(), .weights = e.weights.data(), .result = y.data()}, scratch.data());
+    for (int64_t i = 0; i < y.size(); ++i)
+      ASSERT_EQ(std::isnan(y.data()[i]), i % e.s.out_channels / size == 1) << size << " " << i;
+  }
 }
 
 TEST(ConvKernels, EmptyDimensionsGiveZeros) {
@@ -247,7 +297,10 @@ TEST(ConvKernels, ChoosesByShapeAndHonoursTheWinogradSwitch) {
             "patches");
   EXPECT_EQ(prepare_conv({square(8, 3, 16, same)})->algorithm(), "indexed");
   EXPECT_EQ(prepare_conv({square(8, 64, 64, same, 64)})->algorithm(), "depthwise");
-  EXPECT_EQ(prepare_conv({square(8, 64, 64, same, 2)})->algorithm(), "onednn");
+  EXPECT_EQ(prepare_conv({square(8, 64, 64, same, 2)})->algorithm(), "direct");
+  EXPECT_EQ(prepare_conv({square(8, 64, 128, same, 64)})->algorithm(), "depthwise_multiplier");
+  EXPECT_EQ(prepare_conv({square(8, 64, 64, axis(32, 3, 1, 2, 2, 2))})->algorithm(), "winograd");
+  EXPECT_EQ(prepare_conv({square(8, 64, 64, axis(32, 3, 1, 24, 24, 24))})->algorithm(), "direct");
   EXPECT_EQ(prepare_conv({square(8, 64, 64, axis(16, 1))})->algorithm(), "pointwise");
 }
 

@@ -4,6 +4,8 @@
 
 #include "backends/cpu/kernels/conv/algorithms.h"
 #include "backends/cpu/kernels/conv/moments.h"
+#include "backends/cpu/kernels/conv/tap_runs.h"
+#include "backends/cpu/kernels/conv/winograd_blocks.h"
 #include "backends/cpu/kernels/packed_product.h"
 #include "base/error.h"
 #include "base/ints.h"
@@ -15,6 +17,9 @@ namespace {
 using std::int64_t;
 
 constexpr int64_t kFloatBytes = sizeof(float);
+
+// With more filters for an input channel, they fill enough lanes without copies of that channel.
+constexpr int64_t kMostCopies = 7;
 
 // With an empty dimension, every sum has no terms.
 class EmptyConv final : public ConvKernel {
@@ -43,8 +48,13 @@ bool is_pointwise(const ConvAxis& axis) {
   return axis.kernel == 1 && axis.stride == 1 && axis.pad == 0 && axis.input == axis.output;
 }
 
-bool suits_winograd(const ConvAxis& axis) {
-  return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1;
+bool suits_winograd(const ConvAxis& axis) { return axis.kernel == 3 && axis.stride == 1; }
+
+// The share of the taps that do not fall in the padding.
+double share_inside(const ConvAxis& axis) {
+  int64_t inside = 0;
+  for (const TapRun& run : TapRuns(axis, ConvPass::kForward).runs) inside += run.count * run.taps;
+  return static_cast<double>(inside) / static_cast<double>(axis.output * axis.kernel);
 }
 
 // Costs are in multiply-adds. Winograd does 36 of them for 16 outputs, where direct convolution
@@ -54,13 +64,15 @@ bool winograd_pays(const ConvShape& s, bool packed) {
   constexpr double kTileTransform = 220;
   const double filter_cost = packed ? 480 : 250;
   constexpr int64_t kVector = 8;
-  const auto tiles =
-      static_cast<double>(s.batch * ceil_div(s.rows.output, 4) * ceil_div(s.columns.output, 4));
+  const auto tiles = static_cast<double>(s.batch * tiles_along(s.rows) * tiles_along(s.columns));
   const auto in = static_cast<double>(round_up(s.in_channels, kVector));
   const auto out = static_cast<double>(round_up(s.out_channels, kVector));
   const double cost =
       tiles * (36 * in * out + kTileTransform * (in + out)) + filter_cost * in * out;
-  return cost < static_cast<double>(s.flops()) / 2;
+  double direct = static_cast<double>(s.flops()) / 2;
+  // The other choice for a dilated filter passes over the padding, and runs closer to the peak.
+  if (s.columns.dilation > 1) direct *= 0.85 * share_inside(s.rows) * share_inside(s.columns);
+  return cost < direct;
 }
 
 bool chooses_winograd(const ConvProblem& problem) {
@@ -132,12 +144,17 @@ std::unique_ptr<ConvKernel> prepare_conv(const ConvProblem& problem) {
   if (problem.may_pack && s.is_depthwise() && s.groups > 1)
     return prepare_packed_depthwise_conv(problem);
   if (s.is_depthwise() && (s.groups > 1 || problem.clip)) return prepare_depthwise_conv(problem);
-  if (s.groups > 1 || s.columns.dilation > 1) return prepare_onednn_conv(problem);
-  if (is_pointwise(s.rows) && is_pointwise(s.columns)) return prepare_pointwise_conv(problem);
+  const bool for_weights = problem.pass == ConvPass::kWeightGradient;
   if (chooses_winograd(problem)) {
-    return problem.pass == ConvPass::kWeightGradient ? prepare_winograd_weight_gradient(problem)
-                                                     : prepare_winograd_conv(problem);
+    return for_weights ? prepare_winograd_weight_gradient(problem) : prepare_winograd_conv(problem);
   }
+  if (s.groups > 1 && s.groups == s.in_channels && s.out_channels <= kMostCopies * s.in_channels)
+    return prepare_depthwise_multiplier_conv(problem);
+  if (s.groups > 1 || s.columns.dilation > 1) {
+    return has_narrow_groups(s) ? prepare_narrow_groups_conv(problem)
+                                : prepare_direct_conv(problem);
+  }
+  if (is_pointwise(s.rows) && is_pointwise(s.columns)) return prepare_pointwise_conv(problem);
   if (problem.pass != ConvPass::kDataGradient && has_few_filters(s))
     return prepare_indexed_conv(problem);
   return prepare_patch_conv(problem);

@@ -21,7 +21,7 @@ ConvShape as_forward(const ConvProblem& problem) {
   std::swap(s.in_channels, s.out_channels);
   for (ConvAxis* axis : {&s.rows, &s.columns}) {
     std::swap(axis->input, axis->output);
-    axis->pad = 2 - axis->pad;
+    axis->pad = 2 * axis->dilation - axis->pad;
   }
   return s;
 }

@@ -17,20 +17,12 @@ inline constexpr std::int64_t kFewFilters = std::int64_t{160} * 160;
 /// Enough tiles to repay transforming the filters once for each group.
 inline constexpr std::int64_t kLargestGroup = 132;
 
-/// [0, total) in blocks of `size`, of which the last may be smaller.
-struct Blocks {
-  std::int64_t total = 0;
-  std::int64_t size = 1;
-
-  /// As few blocks of at most `limit` as will do, about equal and in multiples of `unit`.
-  static Blocks even(std::int64_t total, std::int64_t limit, std::int64_t unit) {
-    return {total, round_up(ceil_div(total, ceil_div(total, limit)), unit)};
-  }
-  std::int64_t count() const { return ceil_div(total, size); }
-  Range operator[](std::int64_t index) const {
-    return {index * size, std::min((index + 1) * size, total)};
-  }
-};
+/// A dilated convolution is one plain convolution for each set of pixels a dilation apart. So each
+/// stretch of four dilations holds that many tiles, interleaved.
+inline std::int64_t tiles_along(const ConvAxis& axis) {
+  const std::int64_t stretch = 4 * axis.dilation;
+  return axis.output / stretch * axis.dilation + std::min(axis.output % stretch, axis.dilation);
+}
 
 /// The two sides of a convolution under the grid of its output tiles.
 struct WinogradGrids {
@@ -39,15 +31,11 @@ struct WinogradGrids {
   std::int64_t tile_count;
 
   explicit WinogradGrids(const ConvShape& s)
-      : windows{s.rows.input,
-                s.columns.input,
-                s.in_channels,
-                ceil_div(s.rows.output, 4),
-                ceil_div(s.columns.output, 4),
-                s.rows.pad,
+      : windows{s.rows.input,           s.columns.input, s.in_channels,      tiles_along(s.rows),
+                tiles_along(s.columns), s.rows.dilation, s.columns.dilation, s.rows.pad,
                 s.columns.pad},
-        tiles{s.rows.output, s.columns.output, s.out_channels, windows.tiles_down,
-              windows.tiles_across},
+        tiles{s.rows.output,        s.columns.output, s.out_channels,    windows.tiles_down,
+              windows.tiles_across, s.rows.dilation,  s.columns.dilation},
         tile_count(s.batch * tiles.tiles_down * tiles.tiles_across) {}
 };
 
@@ -84,12 +72,5 @@ class SlowFetch {
   std::int64_t steps_;
   std::int64_t done_ = 0;
 };
-
-/// Calls `body` for consecutive pieces of `range`, of which the last may be smaller.
-inline void for_each_piece(Range range, std::int64_t size, FunctionRef<void(Range)> body) {
-  for (std::int64_t first = range.begin; first < range.end; first += size) {
-    body({first, std::min(first + size, range.end)});
-  }
-}
 
 }  // namespace oarlock::cpu

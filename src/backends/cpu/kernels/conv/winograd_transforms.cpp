@@ -120,20 +120,27 @@ HWY_INLINE void transform_square(Read read, Write write) {
   }
 }
 
+// Where a tile begins along an axis. `step` tiles are interleaved, and together cover 4 * `step`.
+HWY_INLINE int64_t origin_of(int64_t tile, int64_t step) {
+  return step == 1 ? 4 * tile : tile / step * 4 * step + tile % step;
+}
+
 // Where the pixels of the square at `tile` lie. Those outside the image lie at `outside`.
 template <int kSide, class Float>
 HWY_INLINE auto pixels_of(const TiledImages& grid, Float* tensor, int64_t tile, Float* outside) {
   const int64_t line = tile / grid.tiles_across;
-  const int64_t top = line % grid.tiles_down * 4 - grid.pad_top;
-  const int64_t left = tile % grid.tiles_across * 4 - grid.pad_left;
-  const int64_t first = (line / grid.tiles_down * grid.height + top) * grid.width + left;
+  const int64_t top = origin_of(line % grid.tiles_down, grid.row_step) - grid.pad_top;
+  const int64_t left = origin_of(tile % grid.tiles_across, grid.column_step) - grid.pad_left;
+  const int64_t first_row = line / grid.tiles_down * grid.height;
   std::array<Float*, kSide * kSide> pixels;
   for (int i = 0; i < kSide; ++i) {
-    const bool in_rows = top + i >= 0 && top + i < grid.height;
+    const int64_t row = top + i * grid.row_step;
+    const bool in_rows = row >= 0 && row < grid.height;
     for (int j = 0; j < kSide; ++j) {
-      const bool inside = in_rows && left + j >= 0 && left + j < grid.width;
+      const int64_t column = left + j * grid.column_step;
+      const bool inside = in_rows && column >= 0 && column < grid.width;
       pixels[i * kSide + j] =
-          inside ? tensor + (first + i * grid.width + j) * grid.channels : outside;
+          inside ? tensor + ((first_row + row) * grid.width + column) * grid.channels : outside;
     }
   }
   return pixels;

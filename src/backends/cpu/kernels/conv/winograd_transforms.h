@@ -50,6 +50,8 @@ struct TiledImages {
   std::int64_t channels = 0;
   std::int64_t tiles_down = 0;
   std::int64_t tiles_across = 0;
+  std::int64_t row_step = 1;  ///< between the pixels of a tile
+  std::int64_t column_step = 1;
   std::int64_t pad_top = 0;  ///< how far the grid begins above the image
   std::int64_t pad_left = 0;
 };
