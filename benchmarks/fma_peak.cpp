@@ -1,11 +1,13 @@
-// Prints the GFLOP/s of float32 multiply-adds on registers alone, with OpenMP's threads and the
+// Prints the GFLOP/s of float32 multiply-adds on registers alone, with the default threads and the
 // widest vectors that the processor has: the roofline of a product.
-
-#include <omp.h>
 
 #include <algorithm>
 #include <cstdio>
+#include <numeric>
 #include <vector>
+
+#include "base/parallel.h"
+#include "runtime/stopwatch.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "fma_peak.cpp"
@@ -44,11 +46,11 @@ namespace {
 HWY_EXPORT(multiply_and_add);
 
 double gflops() {
-  double operations = 0;
-  const double start = omp_get_wtime();
-#pragma omp parallel reduction(+ : operations)
-  operations += HWY_DYNAMIC_DISPATCH(multiply_and_add)();
-  return operations / (omp_get_wtime() - start) / 1e9;
+  std::vector<double> operations(default_thread_count());
+  const runtime::Stopwatch stopwatch;
+  parallel(default_thread_count(),
+           [&](int task) { operations[task] = HWY_DYNAMIC_DISPATCH(multiply_and_add)(); });
+  return std::reduce(operations.begin(), operations.end()) / stopwatch.milliseconds() / 1e6;
 }
 
 }  // namespace

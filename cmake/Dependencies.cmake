@@ -23,7 +23,7 @@ function(oarlock_require_plain name debian_package)
                         INTERFACE_INCLUDE_DIRECTORIES ${${name}_INCLUDE_DIR})
 endfunction()
 
-oarlock_require(OpenMP "g++ (or libomp-dev for clang)")
+oarlock_require(Threads "libc6-dev")
 oarlock_require(fmt "libfmt-dev")
 oarlock_require(hwy "libhwy-dev")
 oarlock_require(ZLIB "zlib1g-dev")
@@ -44,5 +44,3 @@ set_target_properties(oarlock_onnx PROPERTIES IMPORTED_LOCATION ${onnx_LIBRARY}
                       INTERFACE_INCLUDE_DIRECTORIES ${onnx_INCLUDE_DIR}
                       INTERFACE_COMPILE_DEFINITIONS "ONNX_NAMESPACE=onnx;ONNX_ML=1"
                       INTERFACE_LINK_LIBRARIES protobuf::libprotobuf)
-# Debian's oneDNN asks for OpenCL in its CMake file.
-oarlock_require(dnnl "libdnnl-dev ocl-icd-opencl-dev")

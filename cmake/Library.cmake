@@ -5,8 +5,8 @@ add_library(oarlock_internals INTERFACE)
 target_compile_features(oarlock_internals INTERFACE cxx_std_20)
 target_include_directories(oarlock_internals INTERFACE ${PROJECT_SOURCE_DIR}/include
                                                        ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(oarlock_internals INTERFACE fmt::fmt hwy::hwy DNNL::dnnl ZLIB::ZLIB
-                                                  gomp nlohmann_json::nlohmann_json
+target_link_libraries(oarlock_internals INTERFACE fmt::fmt hwy::hwy ZLIB::ZLIB
+                                                  Threads::Threads nlohmann_json::nlohmann_json
                                                   PNG::PNG JPEG::JPEG oarlock_zip oarlock_utf8proc
                                                   oarlock_onnx ${CMAKE_DL_LIBS})
 # `#pragma omp simd` marks loops to vectorise. It needs no OpenMP runtime.
@@ -21,7 +21,6 @@ target_link_libraries(oarlock_objects PUBLIC oarlock_internals)
 # An enclosing project's -ffast-math would remove the checks for NaN.
 target_compile_options(oarlock_objects PRIVATE -fno-fast-math -fno-semantic-interposition)
 set_property(SOURCE src/base/version.cpp PROPERTY COMPILE_DEFINITIONS OARLOCK_VERSION="${PROJECT_VERSION}")
-set_property(SOURCE src/base/parallel.cpp PROPERTY COMPILE_FLAGS -fopenmp)
 
 # oarlock_set_optimisation(FOLDER_REGEX LEVEL [PROPERTY VALUE...])
 function(oarlock_set_optimisation folder level)
@@ -46,7 +45,7 @@ target_link_libraries(oarlock_static PUBLIC oarlock_internals)
 # Gives a shared library the public headers, and the symbols that a version script names.
 function(oarlock_publish target version_script)
   target_include_directories(${target} INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
-  # It is never unloaded, since OpenMP's threads outlive the calls.
+  # It is never unloaded, since the pool's threads outlive the calls.
   target_link_options(${target} PRIVATE LINKER:--version-script=${version_script} LINKER:-z,nodelete
                                         LINKER:-Bsymbolic-functions)
   set_target_properties(${target} PROPERTIES LINK_DEPENDS ${version_script}

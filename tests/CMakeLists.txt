@@ -16,9 +16,10 @@ endif()
 oarlock_link_plugin_beside(oarlock_tests)
 add_test(NAME oarlock_tests COMMAND oarlock_tests --gtest_brief=1)
 
-# The communicator alone under ThreadSanitizer, which would misread OpenMP in the rest.
+# The parts that synchronise threads, under ThreadSanitizer.
 file(GLOB comm_sources CONFIGURE_DEPENDS comm/*.cpp ../src/comm/*.cpp)
-add_executable(thread_tests EXCLUDE_FROM_ALL ${comm_sources} ../src/base/dtype.cpp ../src/base/error.cpp)
+add_executable(thread_tests EXCLUDE_FROM_ALL ${comm_sources} base/thread_pool_test.cpp
+               ../src/base/dtype.cpp ../src/base/error.cpp ../src/base/per_process.cpp ../src/base/thread_pool.cpp)
 target_include_directories(thread_tests PRIVATE ../include ../src)
 target_compile_features(thread_tests PRIVATE cxx_std_20)
 target_compile_options(thread_tests PRIVATE -O1 -g1 -fsanitize=thread -fopenmp-simd)

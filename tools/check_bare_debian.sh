@@ -78,7 +78,7 @@ as_deb() {
   inside oarlock train mlp --data /usr/share/datasets/fashion-mnist --epochs 1
 }
 
-mapfile -t passed_on < <(env | grep -iE '^(https?_proxy|no_proxy|PIP_INDEX_URL|LANG|OMP_WAIT_POLICY|JOBS|OARLOCK_WERROR)=')
+mapfile -t passed_on < <(env | grep -iE '^(https?_proxy|no_proxy|PIP_INDEX_URL|LANG|JOBS|OARLOCK_WERROR)=')
 for way; do
   echo "== $way"
   make_tree

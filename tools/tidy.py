@@ -25,9 +25,6 @@ class Tidy:
         self.build = build
         entries = json.loads((build / "compile_commands.json").read_text(encoding="utf-8"))
         self.commands = {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
-        # g++'s omp.h serves, since Debian lets only one version of LLVM's be installed.
-        headers = subprocess.check_output(["g++", "-print-file-name=include"], text=True).strip()
-        self.flags = [*EXTRA_FLAGS, f"-idirafter{headers}"]
         version = subprocess.check_output([CLANG_TIDY, "--version"], text=True).splitlines()[0]
         self.settings = [version, *EXTRA_FLAGS, (ROOT / ".clang-tidy").read_text(encoding="utf-8")]
 
@@ -54,7 +51,7 @@ class Tidy:
         stamp = self.stamp(source)
         if stamp.exists():
             return True
-        extra = [f"--extra-arg={flag}" for flag in self.flags]
+        extra = [f"--extra-arg={flag}" for flag in EXTRA_FLAGS]
         command = [CLANG_TIDY, "--quiet", "-p", str(self.build), *extra, str(source)]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode != 0:

@@ -63,7 +63,7 @@ class Config:
         self._set(model="", model_bytes=bytes(memoryview(content)))
 
     def set_cpu_math_library_num_threads(self, threads: int) -> None:
-        """For each predictor and each clone. 0, the default, is OpenMP's."""
+        """For each predictor and each clone. 0 is the usable cores, or OMP_NUM_THREADS."""
         self._set(threads=threads)
 
     def cpu_math_library_num_threads(self) -> int:

@@ -1,11 +1,8 @@
 #include "base/parallel.h"
 
-#include <omp.h>
-
 #include <algorithm>
-#include <cstdlib>
 
-#include "base/usable_cores.h"
+#include "base/thread_pool.h"
 
 #ifdef __SSE2__
 #include <xmmintrin.h>
@@ -37,16 +34,6 @@ constexpr std::int64_t kElementsPerThread = 8192;
 
 }  // namespace
 
-int default_thread_count() {
-  // Every step asks, so the system is asked once.
-  static const int processors = omp_get_num_procs();
-  static const int usable = std::getenv("OMP_NUM_THREADS") != nullptr ? processors : usable_cores();
-  // OpenMP's own default ignores a container's quota, which spinning threads then use up. Any other
-  // count was chosen by the user or the host.
-  const int threads = omp_get_max_threads();
-  return threads == processors ? usable : threads;
-}
-
 int threads_for(std::int64_t elements, int threads) {
   return static_cast<int>(std::clamp<std::int64_t>(elements / kElementsPerThread, 1, threads));
 }
@@ -57,13 +44,12 @@ void parallel(int tasks, FunctionRef<void(int)> task) {
     return;
   }
   const std::uint64_t callers_mode = float_mode();
-#pragma omp parallel num_threads(tasks)
-  {
+  run_on_pool(tasks, [task, callers_mode](int index) {
     const std::uint64_t own_mode = float_mode();
     set_float_mode(callers_mode);
-    for (int i = omp_get_thread_num(); i < tasks; i += omp_get_num_threads()) task(i);
+    task(index);
     set_float_mode(own_mode);
-  }
+  });
 }
 
 Range share_of(std::int64_t count, int part, int parts) {

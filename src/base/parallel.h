@@ -6,14 +6,14 @@
 
 namespace oarlock {
 
-/// The threads a step uses unless told otherwise: OpenMP's setting for the calling thread, or
-/// without one the usable cores.
+/// The threads a step uses unless told otherwise: those of a `DefaultThreadsGuard`, or else
+/// OMP_NUM_THREADS, or else the usable cores.
 int default_thread_count();
 
 /// How many of `threads` a sweep over `elements` floats is worth. Tiny kernels run inline.
 int threads_for(std::int64_t elements, int threads);
 
-/// Runs `task(0)` to `task(tasks - 1)`, each on its own thread where OpenMP grants one. Tasks must
+/// Runs `task(0)` to `task(tasks - 1)`, on as many threads where cores are free. Tasks must
 /// not throw or wait for each other. They share the caller's floating-point mode.
 void parallel(int tasks, FunctionRef<void(int task)> task);
 

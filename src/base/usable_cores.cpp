@@ -1,9 +1,10 @@
 #include "base/usable_cores.h"
 
-#include <omp.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <fstream>
+#include <thread>
 
 #include "base/control_groups.h"
 #include "base/ints.h"
@@ -27,6 +28,13 @@ int cores_within_quota(int processors, const std::filesystem::path& root) {
   return static_cast<int>(cores);
 }
 
-int usable_cores() { return cores_within_quota(omp_get_num_procs(), "/"); }
+int usable_cores() {
+  cpu_set_t allowed;
+  // The call fails on a machine with more processors than the set holds.
+  const int processors = sched_getaffinity(0, sizeof allowed, &allowed) == 0
+                             ? CPU_COUNT(&allowed)
+                             : static_cast<int>(std::thread::hardware_concurrency());
+  return cores_within_quota(std::max(processors, 1), "/");
+}
 
 }  // namespace oarlock

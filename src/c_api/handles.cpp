@@ -1,23 +1,18 @@
 #include "c_api/handles.h"
 
-#include <omp.h>
+#include "base/default_threads.h"
 
 namespace oarlock::c_api {
 
 constexpr std::int64_t kUsualBatchSize = 32;
-
-ThreadCap::ThreadCap(int threads) : before_(omp_get_max_threads()) {
-  if (threads > 0) omp_set_num_threads(threads);
-}
-
-ThreadCap::~ThreadCap() { omp_set_num_threads(before_); }
 
 oarlock_status* with_model(oarlock_model* model, FunctionRef<void()> work) noexcept {
   bool entered = false;
   oarlock_status* status = guarded([&] {
     entered = !given(model, "model")->busy.exchange(true);
     if (!entered) throw Refusal(OARLOCK_BUSY, "another call is using this model");
-    const ThreadCap cap(model->threads);
+    // Whatever takes the default count, such as an initializer, keeps to the model's too.
+    const DefaultThreadsGuard threads(model->threads);
     work();
   });
   if (entered) model->busy = false;

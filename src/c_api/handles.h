@@ -39,18 +39,6 @@ struct oarlock_outputs {
 
 namespace oarlock::c_api {
 
-/// Holds whatever takes the default count, such as an initializer, to the model's threads too.
-class ThreadCap {
- public:
-  explicit ThreadCap(int threads);
-  ~ThreadCap();
-  ThreadCap(const ThreadCap&) = delete;
-  ThreadCap& operator=(const ThreadCap&) = delete;
-
- private:
-  int before_;
-};
-
 /// As `guarded`, with the model to itself and held to its threads.
 oarlock_status* with_model(oarlock_model* model, FunctionRef<void()> work) noexcept;
 

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <utility>
 
+#include "base/default_threads.h"
 #include "base/error.h"
 #include "c_api/handles.h"
 
@@ -45,7 +46,7 @@ std::unique_ptr<oarlock_model> load(const char* path, const oarlock_model_option
   if (!text_of(options.tokenizer).empty()) {
     wanted.tokenizer = ol::io::Tokenizer::from_file(options.tokenizer);
   }
-  const ThreadCap cap(options.threads);
+  const ol::DefaultThreadsGuard threads(options.threads);
   // The optimizer's state lives in a scope, and must go when the model goes.
   const ol::ScopeGuard own_scope{ol::Scope()};
   // The random streams are the process's.

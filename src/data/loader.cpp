@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/per_process.h"
 #include "data/batching.h"
 #include "data/draws.h"
 #include "oarlock/io.h"
@@ -48,9 +49,10 @@ class Queue {
     }
   }
 
-  std::optional<Fields> take() {
+  /// Without workers, the taker makes the batch itself.
+  std::optional<Fields> take(bool has_workers) {
     if (left() == 0) return std::nullopt;
-    if (ahead_ == 0) return make(taken_++);
+    if (!has_workers) return make(taken_++);
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return ready_.contains(taken_); });
     Outcome outcome = std::move(ready_.extract(taken_++).mapped());
@@ -92,15 +94,13 @@ class Queue {
   bool stopped_ = false;
 };
 
-}  // namespace
-
-class Batches::Workers {
+class WorkerThreads {
  public:
-  explicit Workers(std::shared_ptr<Queue> queue) : queue_(std::move(queue)) {}
-  Workers(const Workers&) = delete;
-  Workers& operator=(const Workers&) = delete;
+  explicit WorkerThreads(std::shared_ptr<Queue> queue) : queue_(std::move(queue)) {}
+  WorkerThreads(const WorkerThreads&) = delete;
+  WorkerThreads& operator=(const WorkerThreads&) = delete;
 
-  ~Workers() {
+  ~WorkerThreads() {
     queue_->stop();
     for (std::thread& thread : threads_) {
       // A garbage collector can run this on one of the workers.
@@ -109,15 +109,28 @@ class Batches::Workers {
   }
 
   void start(std::int64_t count) {
-    count = std::min(count, queue_->left());
     while (std::ssize(threads_) < count) threads_.emplace_back([queue = queue_] { queue->work(); });
   }
-
-  Queue& queue() const { return *queue_; }
 
  private:
   std::shared_ptr<Queue> queue_;
   std::vector<std::thread> threads_;
+};
+
+}  // namespace
+
+class Batches::Workers {
+ public:
+  Workers(std::shared_ptr<Queue> queue, std::int64_t count) : queue_(std::move(queue)) {
+    if (count > 0) threads_.get_or_make(queue_).start(std::min(count, queue_->left()));
+  }
+
+  /// The child of a fork goes on with the epoch, without the parent's workers.
+  std::optional<Fields> take() { return queue_->take(threads_.get() != nullptr); }
+
+ private:
+  std::shared_ptr<Queue> queue_;
+  PerProcess<WorkerThreads> threads_;
 };
 
 Batches::Batches(std::unique_ptr<Workers> workers) : workers_(std::move(workers)) {}
@@ -125,7 +138,7 @@ Batches::Batches(Batches&&) noexcept = default;
 Batches& Batches::operator=(Batches&&) noexcept = default;
 Batches::~Batches() = default;
 
-std::optional<Fields> Batches::next() { return workers_ ? workers_->queue().take() : std::nullopt; }
+std::optional<Fields> Batches::next() { return workers_ ? workers_->take() : std::nullopt; }
 
 DataLoader::DataLoader(DatasetPtr dataset, LoaderOptions options)
     : dataset_(std::move(dataset)), options_(std::move(options)) {
@@ -160,10 +173,9 @@ Batches DataLoader::epoch(std::int64_t epoch, std::int64_t first_batch) const {
   if (first_batch < 0 || first_batch > std::ssize(batches)) {
     fail("cannot start at batch {} of an epoch of {}", first_batch, batches.size());
   }
-  auto workers = std::make_unique<Batches::Workers>(
-      std::make_shared<Queue>(*this, epoch, std::move(batches), first_batch));
-  workers->start(options_.num_workers);
-  return Batches(std::move(workers));
+  return Batches(std::make_unique<Batches::Workers>(
+      std::make_shared<Queue>(*this, epoch, std::move(batches), first_batch),
+      options_.num_workers));
 }
 
 }  // namespace oarlock::io

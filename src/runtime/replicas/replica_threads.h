@@ -12,7 +12,7 @@
 namespace oarlock::runtime {
 
 /// A lasting thread for each replica but the first, which runs on the caller's. So each keeps its
-/// OpenMP team from step to step.
+/// pool of workers from step to step.
 class ReplicaThreads {
  public:
   explicit ReplicaThreads(int replicas);

@@ -133,8 +133,7 @@ Replicas::Planned& Replicas::plans_for(Entry& entry, const WholeBatch& batch, co
         Planned made{batch, std::vector<std::shared_ptr<const Plan>>(count_)};
         std::vector<int> threads(count_);
         for (int i = 0; i < count_; ++i) threads[i] = threads_of(i, place);
-        if (!threads_) threads_.emplace(count_);
-        threads_->run(
+        threads_.get_or_make(count_).run(
             [&](int i) {
               made.plans[i] = std::make_shared<const Plan>(
                   entry.compilations[i], batch.sizes_of(entry.whole, rank_of(i)), strategy_,
@@ -297,7 +296,8 @@ std::vector<ReplicaFetch> Replicas::run(const ir::Graph& program, const Place& p
     }
   };
   try {
-    threads_.value().run(run_replica, [&](int i, const char* reason) { links_[i]->abort(reason); });
+    threads_.get_or_make(count_).run(run_replica,
+                                     [&](int i, const char* reason) { links_[i]->abort(reason); });
   } catch (const std::exception&) {
     links_.clear();
     for (const auto& cell : meeting.cells) forget_copies(*cell);

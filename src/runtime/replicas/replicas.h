@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "base/per_process.h"
 #include "oarlock/data_parallel.h"
 #include "runtime/planning/exchanges.h"
 #include "runtime/recent.h"
@@ -65,7 +66,7 @@ class Replicas {
 
   std::vector<std::unique_ptr<TrackedCommunicator>> links_;
   std::vector<Worker> workers_;
-  std::optional<ReplicaThreads> threads_;
+  PerProcess<ReplicaThreads> threads_;
 };
 
 /// Checks the options, which name the places, and gives the program its replicas.
