@@ -214,7 +214,7 @@ BAD = {
     "node 'h' (MatMul): matmul(": dense(W.T),
     "lacks its input 2": model([node("Add", "x", "y")], ROWS),
     "has the wrong type": model([node("Softmax", "x", "y", axis=1.0)], ROWS),
-    "only 1-D and 2-D": model([node("Conv", "x x", "y")], VOLUME),
+    "convolution over 4 axes": model([node("Conv", "x x", "y")], {"x": [1] * 6}),
     "output 2 of node": model([node("MaxPool", "x", "h y", kernel_shape=[1, 1, 1])], VOLUME),
 }
 

@@ -1,5 +1,8 @@
 """Imported ops against NumPy with free sizes, and their gradients against finite differences."""
 
+import math
+from fractions import Fraction
+
 import numpy as np
 import pytest
 from onnx_files import field, model, node
@@ -179,6 +182,85 @@ def test_aligned_corners_of_a_fractional_size_follow_pytorch_or_are_refused():
     np.testing.assert_allclose(got, [[0, 2, 4, 6]], rtol=1e-6)
 
 
+HALF = Fraction(1, 2)
+MAPPINGS = {
+    "asymmetric": lambda i, size, wanted: Fraction(i * size, wanted),
+    "half_pixel": lambda i, size, wanted: (i + HALF) * size / wanted - HALF,
+    "align_corners": lambda i, size, wanted: Fraction(i * (size - 1), wanted - 1),
+}
+ROUNDINGS = {
+    "floor": math.floor,
+    "ceil": math.ceil,
+    "round_prefer_floor": lambda place: math.ceil(place - HALF),
+    "round_prefer_ceil": lambda place: math.floor(place + HALF),
+}
+
+
+@pytest.mark.parametrize("mapping", MAPPINGS)
+@pytest.mark.parametrize("rounding", ROUNDINGS)
+def test_nearest_resize_decides_ties_exactly(mapping, rounding, run):
+    options = {"coordinate_transformation_mode": mapping, "nearest_mode": rounding}
+    nodes = [node("Shape", "like", "s"), node("Resize", "x _ _ s", "y", **options)]
+    y = free_network(nodes, {"x": floats(1), "like": floats(1)})
+    for size, wanted in [(14, 19), (26, 22), (6, 9), (21, 49), (30, 11), (2, 82)]:
+        places = [ROUNDINGS[rounding](MAPPINGS[mapping](i, size, wanted)) for i in range(wanted)]
+        got = run(y, x=np.arange(size, dtype="float32"), like=floats(wanted))
+        np.testing.assert_array_equal(got, np.clip(places, 0, size - 1))
+
+
+@pytest.mark.parametrize(("axes", "dilation"), [(3, 1), (2, 2), (3, 2)])
+def test_average_pooling_counts_its_padding_where_asked(axes, dilation):
+    x = floats(1, 1, *[5] * axes)
+    window = {"kernel_shape": [3] * axes, "pads": [1] * 2 * axes, "dilations": [dilation] * axes}
+
+    def totals(array):
+        extent = [2 * dilation + 1] * axes
+        windows = np.lib.stride_tricks.sliding_window_view(np.pad(array[0, 0], 1), extent)
+        return windows[(..., *[slice(None, None, dilation)] * axes)].sum(tuple(range(-axes, 0)))
+
+    for counts_padding, counts in [(1, 3**axes), (0, totals(np.ones_like(x)))]:
+        pool = node("AveragePool", "x", "y", count_include_pad=counts_padding, **window)
+        got = ol.onnx.load(model([pool], {"x": list(x.shape)}))(x)
+        np.testing.assert_allclose(got[0, 0], totals(x) / counts, atol=1e-6)
+
+
+def test_convolution_of_volumes_with_free_sizes(run):
+    x, w = floats(2, 2, 5, 4, 3), floats(3, 2, 2, 3, 2)
+    conv = node("Conv", "x w", "y", strides=[2, 1, 1], pads=[1, 0, 0, 0, 0, 0])
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 0), (0, 0), (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, w.shape[2:], (2, 3, 4))[:, :, ::2]
+    got = run(free_network([conv], {"x": x}, {"w": w}), x=x)
+    np.testing.assert_allclose(got, np.einsum("ncdhwijk,ocijk->nodhw", windows, w), atol=1e-5)
+
+
+BIG = 2**62 + 1
+
+
+@pytest.mark.parametrize(
+    ("op", "x", "other", "expected"),
+    [
+        ("ReduceMean", [[BIG, BIG + 2], [-3, -4], [-3, 4]], [1], [[BIG + 1], [-3], [0]]),
+        ("ReduceL2", [[0, 1_700_000_050]], [1], [[1_700_000_050]]),
+        ("Pow", [3, -7, -1, 5, 2], [39, 21, 101, 0, -1], [3**39, -(7**21), -1, 1, 0]),
+        ("MatMul", [[BIG, 3]], [[1, 0], [2, -1]], [[BIG + 6, -3]]),
+    ],
+)
+def test_integers_stay_exact(op, x, other, expected):
+    source = model([node(op, "x a", "y")], {"x": (list(np.shape(x)), "int64")}, {"a": other})
+    assert ol.onnx.load(source)(np.array(x)).tolist() == expected
+
+
+def test_broadcasting_before_opset_7():
+    x, b = floats(2, 3, 3, 3), floats(3)
+    for old, expected in [
+        (node("Sub", "x b", "y", broadcast=1, axis=1), x - b[:, None, None]),
+        (node("Mul", "x b", "y", broadcast=1, consumed_inputs=[0, 0]), x * b),
+        (node("PRelu", "x b", "y"), np.where(x > 0, x, x * b[:, None, None])),
+    ]:
+        got = ol.onnx.load(model([old], {"x": list(x.shape)}, {"b": b}, opset=5))(x)
+        np.testing.assert_allclose(got, expected, rtol=1e-6)
+
+
 def test_an_index_outside_its_own_axis_is_refused():
     source = model([node("GatherND", "x i", "y")], {"x": list(X.shape)}, {"i": [[0, 6]]})
     with pytest.raises(ol.Error, match="outside"):
@@ -249,6 +331,10 @@ GRADIENT_CASES = [
         {"group": 2, "auto_pad": "SAME_LOWER", "strides": [2, 1]},
     ),
     ("ConvTranspose", [(1, 2, 3), (2, 2, 3), (2,)], {"strides": [2], "output_shape": [8]}),
+    ("Conv", [(1, 2, 4, 3, 2), (2, 1, 2, 2, 1), (2,)], {"group": 2, "dilations": [2, 1, 1]}),
+    ("ConvTranspose", [(1, 2, 2, 2, 2), (2, 2, 3, 1, 2), (2,)], {"strides": [2, 1, 2]}),
+    ("MaxPool", [(1, 1, 3, 4, 2)], {"kernel_shape": [2, 2, 2]}),
+    ("GlobalLpPool", [IMAGE], {}),
     ("MaxPool", [(1, 1, 5, 4)], {"kernel_shape": [2, 2], "dilations": [2, 1], "ceil_mode": 1}),
     ("AveragePool", [(1, *IMAGE)], {"kernel_shape": [2, 2, 2], "pads": [1, 0, 0, 0, 1, 1]}),
     ("LpPool", [IMAGE], {"kernel_shape": [2, 2]}),
@@ -265,6 +351,8 @@ GRADIENT_CASES = [
     ("RotaryEmbedding", [HEADS, (1, 3, 2), (1, 3, 2)], {"interleaved": 1}),
     ("LSTM", [(3, 2, 2), (2, 8, 2), (2, 8, 2), (2, 16), [2, 3]], {"direction": "bidirectional"}),
     ("GRU", [(3, 2, 2), (1, 6, 2), (1, 6, 2), (1, 12), None, (1, 2, 2)], {}),
+    ("GRU", [(3, 2, 2), (1, 6, 2), (1, 6, 2), (1, 12)], {"activations": ["Sigmoid", "Softsign"]}),
+    ("LSTM", [(3, 2, 2), (1, 8, 2), (1, 8, 2), None, [2, 3], None, None, (1, 6)], {}),
     ("SoftmaxCrossEntropyLoss", [(3, 4), [1, 3, 0]], {"ignore_index": 3}),
 ]
 

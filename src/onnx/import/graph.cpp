@@ -9,10 +9,7 @@ namespace oarlock::onnx {
 namespace {
 
 void add_outer_names(const Graph& graph, Names& names) {
-  NameSet own;
-  for (const ValueInfo& input : graph.inputs) own.insert(input.name);
-  for (const Stored& stored : graph.initializers) own.insert(stored.name);
-  for (const Node& node : graph.nodes) own.insert(node.outputs.begin(), node.outputs.end());
+  const NameSet own = names_defined(graph);
   const auto add = [&](const std::string& name) {
     if (!own.contains(name)) names.push_back(name);
   };
@@ -48,6 +45,46 @@ std::vector<const Graph*> branches(const Node& node) {
     }
   }
   return graphs;
+}
+
+void edit_subgraphs(Node& node, const std::function<void(Graph&)>& edit) {
+  for (auto& [name, attribute] : node.attributes) {
+    if (auto* graph = std::get_if<std::shared_ptr<const Graph>>(&attribute)) {
+      Graph copy = **graph;
+      edit(copy);
+      *graph = std::make_shared<const Graph>(std::move(copy));
+    }
+  }
+}
+
+std::vector<LoopState> loop_states(const Node& node) {
+  std::vector<LoopState> states;
+  if (node.op == "Loop") {
+    // The count and the condition come first, and the body gives back only the condition.
+    for (std::size_t i = 2; i < node.inputs.size(); ++i) states.push_back({i, i - 1});
+  } else if (node.op == "Scan" && node.attributes.contains("num_scan_inputs")) {
+    const auto* scanned = std::get_if<std::int64_t>(&node.attributes.at("num_scan_inputs"));
+    if (scanned == nullptr || *scanned < 0) return states;
+    for (std::size_t i = 0; i + *scanned < node.inputs.size(); ++i) states.push_back({i, i});
+  }
+  return states;
+}
+
+NameSet names_defined(const Graph& graph) {
+  NameSet names;
+  for (const ValueInfo& input : graph.inputs) names.insert(input.name);
+  for (const Stored& stored : graph.initializers) names.insert(stored.name);
+  for (const Node& node : graph.nodes) names.insert(node.outputs.begin(), node.outputs.end());
+  return names;
+}
+
+std::string take_name(const std::string& name, NameSet& taken) {
+  std::string fresh = name;
+  // The count of names differs at each call, so that many equal names cost one try each.
+  for (std::size_t number = taken.size(); !taken.insert(fresh).second; ++number) {
+    fresh = fmt::format("{}#{}", name, number);
+  }
+  return fresh;
 }
 
 Names names_read(const Node& node) {

@@ -8,6 +8,7 @@
 #include "oarlock/ops.h"
 #include "onnx/import/free_batch.h"
 #include "onnx/import/interpret.h"
+#include "onnx/import/support.h"
 #include "onnx/import/weights.h"
 #include "onnx/import/weights/verdict.h"
 #include "onnx/marks.h"
@@ -43,41 +44,6 @@ struct Definition {
 
 namespace {
 
-bool has_word(std::string_view words, const std::string& word) {
-  return fmt::format(" {} ", words).find(" " + word + " ") != std::string::npos;
-}
-
-/// One error for everything that stands in the way.
-void check_support(const File& file, const NameSet& needed) {
-  std::map<std::string, std::pair<std::string, int>> problems;
-  const auto add = [&](const std::string& what, const std::string& where) {
-    ++problems.try_emplace(what, where, 0).first->second.second;
-  };
-  NameSet used = needed;
-  for_each_node(file.graph.nodes, [&](const Node& node) {
-    used.insert(node.inputs.begin(), node.inputs.end());
-    used.insert(node.outputs.begin(), node.outputs.end());
-    const Rule* rule = rule_for(node);
-    if (rule == nullptr) {
-      return add("the op " + node.domain + (node.domain.empty() ? "" : ".") + node.op,
-                 describe(node));
-    }
-    for (const auto& [name, value] : node.attributes) {
-      if (has_word(rule->attributes, name)) continue;
-      add(fmt::format("the attribute '{}' of {}", name, node.op), describe(node));
-    }
-  });
-  for (const auto& [name, type] : file.foreign_types) {
-    if (used.contains(name)) add("a value that is " + type, "'" + name + "'");
-  }
-  std::string list;
-  for (const auto& [what, places] : problems) {
-    list += fmt::format("\n  {}, in {}", what, places.first);
-    if (places.second > 1) list += fmt::format(" and {} more", places.second - 1);
-  }
-  if (!list.empty()) fail("it uses what Oarlock does not support:{}", list);
-}
-
 void check_outputs(const Names& outputs, const Names& values) {
   if (outputs.empty()) fail("a network needs at least one output");
   const NameSet present(values.begin(), values.end());
@@ -107,21 +73,6 @@ Parameter parameter_of(const Initial& initial, const std::string& prefix) {
   });
   slot->cell->set(initial.value);
   return ir::Access::parameter(slot);
-}
-
-InputSpec spec_of(const ValueInfo& input) {
-  InputSpec spec{.name = input.name, .dtype = input.dtype};
-  for (const Size& size : input.shape.value_or(std::vector<Size>{})) {
-    const auto* name = std::get_if<std::string>(&size);
-    if (name == nullptr) {
-      spec.shape.emplace_back(std::get<std::int64_t>(size));
-    } else {
-      // Converters write these for any free size, so two of them need not be equal.
-      const bool nameless = name->empty() || has_word("? None -1", *name);
-      spec.shape.push_back(nameless ? Dim(-1) : Dim::symbol(*name));
-    }
-  }
-  return spec;
 }
 
 std::optional<Known> constant_elements(const Variable& variable, DType dtype) {
@@ -366,14 +317,18 @@ Variables Network::forward_all(const Variables& inputs) const {
 
 Network load(const std::filesystem::path& path, const LoadOptions& options) {
   File file = read_file(path);
-  return with_context("cannot load '" + path.string() + "'",
-                      [&] { return network_of(std::move(file), options); });
+  return with_context("cannot load '" + path.string() + "'", [&] {
+    return naming_a_cut([&] { return network_of(std::move(file), options); },
+                        [&] { return read_file(path); }, options);
+  });
 }
 
 Network load_bytes(std::string_view bytes, const LoadOptions& options) {
   File file = read_bytes(bytes);
-  return with_context("cannot load the ONNX model",
-                      [&] { return network_of(std::move(file), options); });
+  return with_context("cannot load the ONNX model", [&] {
+    return naming_a_cut([&] { return network_of(std::move(file), options); },
+                        [&] { return read_bytes(bytes); }, options);
+  });
 }
 
 }  // namespace oarlock::onnx

@@ -15,7 +15,8 @@ const std::map<std::string_view, Rule>& all_rules() {
     std::map<std::string_view, Rule> table;
     for (const Rules& family :
          {elementwise_rules(), shaping_rules(), indexing_rules(), reduction_rules(), window_rules(),
-          resample_rules(), layer_rules(), sequence_rules(), signal_rules()}) {
+          resample_rules(), layer_rules(), recurrent_rules(), attention_rules(), signal_rules(),
+          control_flow_rules(), feature_rules(), linear_model_rules(), fused_rules()}) {
       for (const Rule& rule : family) table.emplace(rule.op, rule);
     }
     return table;
@@ -31,9 +32,23 @@ const std::map<std::string_view, Rule>& all_rules() {
 
 }  // namespace
 
+std::string full_op_name(const Node& node) {
+  return node.domain.empty() ? node.op : node.domain + "." + node.op;
+}
+
 const Rule* rule_for(const Node& node) {
-  const auto rule = all_rules().find(node.op);
-  return node.domain.empty() && rule != all_rules().end() ? &rule->second : nullptr;
+  const auto rule = all_rules().find(full_op_name(node));
+  return rule == all_rules().end() ? nullptr : &rule->second;
+}
+
+std::vector<std::string> unknown_attributes(const Node& node, const Rule& rule) {
+  // Before opset 6 many ops have `consumed_inputs`, which only says what may be done in place.
+  const std::string known = fmt::format(" consumed_inputs {} ", rule.attributes);
+  std::vector<std::string> unknown;
+  for (const auto& [name, value] : node.attributes) {
+    if (known.find(" " + name + " ") == std::string::npos) unknown.push_back(name);
+  }
+  return unknown;
 }
 
 std::map<std::string, std::string> supported_ops() {

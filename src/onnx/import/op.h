@@ -115,10 +115,13 @@ struct Results {
 template <int... kPositions>
 inline constexpr unsigned kInputs = (0U | ... | (1U << kPositions));
 
+class Expansion;
+
 /// How one op is imported.
 struct Rule {
+  /// With its domain, unless that is ONNX's own.
   std::string_view op;
-  /// Null for the ops that the interpreter handles itself.
+  /// Null for the ops that are expanded, or that the interpreter handles itself.
   Results (*convert)(const Op&) = nullptr;
   /// The attributes that it understands, between spaces. Any other is refused.
   std::string_view attributes;
@@ -128,6 +131,8 @@ struct Rule {
   std::string_view limits;
   /// The inputs of which only the shape and the dtype count.
   unsigned type_only = 0;
+  /// Writes the node out as other nodes, when the file is read.
+  void (*expand)(Expansion&) = nullptr;
 };
 
 constexpr bool among(unsigned inputs, std::size_t i) { return i < 32 && (inputs >> i & 1U) != 0; }
@@ -136,7 +141,10 @@ inline constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 using Rules = std::vector<Rule>;
 
-// Each family's table, in `convert_<family>.cpp`.
+/// The most steps of a loop or a recurrent layer that are written out one by one.
+inline constexpr std::int64_t kMostSteps = 10'000;
+
+// Each family's table, in `convert/` or `expand/`.
 Rules elementwise_rules();
 Rules shaping_rules();
 Rules indexing_rules();
@@ -144,10 +152,20 @@ Rules reduction_rules();
 Rules window_rules();
 Rules resample_rules();
 Rules layer_rules();
-Rules sequence_rules();
+Rules recurrent_rules();
+Rules attention_rules();
 Rules signal_rules();
+Rules control_flow_rules();
+Rules feature_rules();
+Rules linear_model_rules();
+Rules fused_rules();
+
+/// The op with its domain, as in "ai.onnx.ml.Scaler".
+std::string full_op_name(const Node& node);
 
 /// Null for an op that is not supported.
 const Rule* rule_for(const Node& node);
+/// The node's attributes that the rule does not understand.
+std::vector<std::string> unknown_attributes(const Node& node, const Rule& rule);
 
 }  // namespace oarlock::onnx

@@ -3,16 +3,19 @@
 #include <google/protobuf/io/coded_stream.h>
 #include <onnx/onnx_pb.h>
 
+#include <algorithm>
 #include <limits>
 
 #include "base/error_context.h"
 #include "base/ints.h"
 #include "base/printable.h"
 #include "onnx/element_types.h"
+#include "onnx/import/expansion.h"
 #include "onnx/import/external_data.h"
 #include "onnx/import/graph.h"
 #include "onnx/import/newer_fields.h"
 #include "onnx/import/read_tensor.h"
+#include "onnx/import/subgraphs.h"
 #include "onnx/import/ties.h"
 #include "onnx/import/torch_notes.h"
 #include "onnx/marks.h"
@@ -78,6 +81,9 @@ class Reader {
     model.mutable_graph()->clear_initializer();
     file_.graph = graph(model.graph(), {});
     file_.graph.initializers = std::move(initializers);
+    if (file_.opset == 0 && model.opset_import_size() > 0) assume_opset();
+    expand_nodes(file_);
+    hoist_from_subgraphs(file_);
     const ParameterNotes notes = read_torch_notes(model.graph(), file_.graph.buffers);
     for (const std::string& name : restore_ties(file_.graph, notes)) {
       file_.metadata[kWeightsKey] += as_line(name);
@@ -91,6 +97,12 @@ class Reader {
     for (const auto& opset : message.opset_import()) {
       if (file_.opset == 0 && own_or_foreign(opset.domain()).empty()) file_.opset = opset.version();
     }
+  }
+
+  /// A file with none of ONNX's own ops need not name their opset, but its expansions need one.
+  void assume_opset() {
+    const auto is_own = [](const Node& node) { return node.domain.empty(); };
+    if (std::ranges::none_of(file_.graph.nodes, is_own)) file_.opset = 13;
   }
 
   void count_node() {
@@ -161,7 +173,11 @@ class Reader {
       fail("its branches are nested too deeply; the limit is {} levels", kDeepestNesting);
     }
     Graph result;
-    for (const auto& info : message.input()) result.inputs.push_back(input(info, frame));
+    for (const auto& info : message.input()) {
+      // A subgraph's inputs have the types of what it is given, and often declare none.
+      result.inputs.push_back(depth_ == 1 ? input(info, frame)
+                                          : ValueInfo{name_in(frame, info.name())});
+    }
     // What an output declares beyond its name is only a hint.
     for (const auto& info : message.output())
       result.outputs.push_back({name_in(frame, info.name())});

@@ -9,6 +9,8 @@
 #include "onnx/element_types.h"
 #include "onnx/import/op.h"
 #include "onnx/import/stable_forms.h"
+#include "ops/movement.h"
+#include "ops/norm.h"
 #include "ops/source.h"
 
 namespace oarlock::onnx {
@@ -16,10 +18,24 @@ namespace {
 
 namespace F = nn::functional;
 
+/// Before opset 7, `broadcast` lets the second input line up with the first from `axis` on, and not
+/// only with its last axes.
+Variable aligned_input(const Op& op, std::size_t i) {
+  const Variable x = op.input(i);
+  if (i != 1 || !op.has("axis") || !op.flag("broadcast") || element_count(x.shape()) == 1) return x;
+  const std::int64_t rank = op.rank(0) - op.axis(op.integer("axis"));
+  if (x.rank() > rank) {
+    fail("{} does not fit into {} from its axis on", to_string(x.shape()), to_string(op.shape(0)));
+  }
+  Shape shape = x.shape();
+  shape.resize(rank, 1);
+  return ops::reshape_to(x, shape);
+}
+
 /// One known float whose axes add nothing is a plain number, which is what the passes look for.
 Operand operand(const Op& op, std::size_t i) {
   const std::optional<double> number = op.number_if_known(i);
-  if (!number || !is_floating(op.value(i).dtype())) return op.input(i);
+  if (!number || !is_floating(op.value(i).dtype())) return aligned_input(op, i);
   for (std::size_t other = 0; other < op.count(); ++other) {
     if (other != i && op.rank(other) >= op.rank(i) && !op.number_if_known(other)) return *number;
   }
@@ -51,7 +67,7 @@ Variable truncated_quotient(const Variable& a, const Variable& b) {
 
 Results convert_div(const Op& op) {
   if (is_floating(op.value(0).dtype())) return binary<divide>(op);
-  const Variables in = {op.input(0), op.input(1)};
+  const Variables in = {op.input(0), aligned_input(op, 1)};
   return truncated_quotient(in[0], in[1]);
 }
 
@@ -66,13 +82,28 @@ Results convert_mod(const Op& op) {
   return where(a < 0, -remainder(-a, abs(b)), remainder(a, abs(b)));
 }
 
+/// By repeated squaring, for exponents from 0 to 63.
+Variable integer_power(const Variable& base, const Variable& exponent) {
+  Variable result = ones({}, int64);
+  for (int bit = 32; bit > 0; bit /= 2) {
+    const Variable is_set = equal(remainder(floor_divide(exponent, bit), 2), 1);
+    result = result * result * where(is_set, base, 1);
+  }
+  return result;
+}
+
 Results convert_pow(const Op& op) {
   const Variable base = op.input(0);
   const std::optional<double> exponent = op.number_if_known(1);
   if (exponent && op.rank(1) <= base.rank() && is_floating(base.dtype()))
     return stable_pow(base, *exponent);
-  if (is_floating(base.dtype())) return pow(base, cast(op.input(1), base.dtype()));
-  return cast(pow(cast(base, float64), cast(op.input(1), float64)), base.dtype());
+  const Variable power = aligned_input(op, 1);
+  if (is_floating(base.dtype())) return pow(base, cast(power, base.dtype()));
+  const Variable rounded = cast(pow(cast(base, float64), cast(power, float64)), base.dtype());
+  if (base.dtype() != int64 || is_floating(power.dtype())) return rounded;
+  // Doubles lose digits above 2^53. Only -1, 0 and 1 have an int64 power beyond the 63rd.
+  const Variable large = logical_and(logical_and(power > 0, power < 64), abs(base) > 1);
+  return where(large, integer_power(base, where(large, power, 0)), rounded);
 }
 
 Results convert_clip(const Op& op) {
@@ -90,12 +121,15 @@ Results convert_clip(const Op& op) {
 
 Results convert_relu(const Op& op) {
   const Variable x = op.input(0);
-  return is_floating(x.dtype()) ? F::relu(x) : maximum(x, 0);
+  // Shape arithmetic, such as the count of a loop, knows only the maximum.
+  return is_floating(x.dtype()) && !op.value(0).known ? F::relu(x) : maximum(x, 0);
 }
 
 Results convert_prelu(const Op& op) {
   const Variable x = op.input(0);
-  return where(x > 0, x, x * op.input(1));
+  // Before opset 7 there is one slope for each channel.
+  const bool per_channel = op.mode.opset < 7 && op.rank(1) == 1 && x.rank() > 2;
+  return where(x > 0, x, x * (per_channel ? ops::per_channel(op.input(1), x.rank()) : op.input(1)));
 }
 
 Results convert_celu(const Op& op) {
@@ -110,7 +144,8 @@ Results convert_thresholded_relu(const Op& op) {
 
 Results convert_shrink(const Op& op) {
   const Variable x = op.input(0);
-  return cast(where(abs(x) > op.real("lambd", 0.5), x - sign(x) * op.real("bias", 0), 0),
+  const Variable real = is_floating(x.dtype()) ? x : cast(x, float64);
+  return cast(where(abs(real) > op.real("lambd", 0.5), real - sign(real) * op.real("bias", 0), 0),
               x.dtype());
 }
 
@@ -194,18 +229,19 @@ Variable erf_of(const Operand& x) { return cast(erf(x), x.variable().dtype()); }
 
 Rules elementwise_rules() {
   using O = const Op&;
+  constexpr std::string_view kBroadcast = "axis broadcast";
   return {
       {"Abs", unary<abs>},
       {"Acos", unary<acos_of>},
       {"Acosh", unary<acosh_of>},
-      {"Add", binary<add>},
-      {"And", binary<logical_and>},
+      {"Add", binary<add>, kBroadcast},
+      {"And", binary<logical_and>, kBroadcast},
       {"Asin", unary<asin_of>},
       {"Asinh", unary<asinh_of>},
       {"Atan", unary<atan_of>},
       {"Atanh", unary<atanh_of>},
       {"Cast", [](O op) -> Results { return cast(op.input(0), computed_dtype(op.integer("to"))); },
-       "to saturate round_mode", 0, "Every float type is float32"},
+       "to saturate round_mode", 0, "float16 and bfloat16 are float32"},
       {"CastLike", [](O op) -> Results { return cast(op.input(0), op.value(1).dtype()); },
        "saturate round_mode", 0, "", kInputs<1>},
       {"Ceil", unary<ceil>},
@@ -213,15 +249,17 @@ Rules elementwise_rules() {
       {"Clip", convert_clip, "min max"},
       {"Cos", unary<cos>},
       {"Cosh", unary<cosh_of>},
-      {"Div", convert_div},
+      {"Div", convert_div, kBroadcast},
       {"Elu", [](O op) -> Results { return F::elu(op.input(0), op.real("alpha", 1)); }, "alpha"},
-      {"Equal", binary<equal>},
+      {"Equal", binary<equal>, kBroadcast},
       {"Erf", unary<erf_of>},
+      // ONNX lacks this op, but tf2onnx writes it for the GELU of Keras 3.
+      {"Erfc", [](O op) -> Results { return 1 - erf(op.input(0)); }},
       {"Exp", unary<exp>},
       {"Floor", unary<floor>},
       {"GeGLU", [](O op) -> Results { return gelu_of(op) * op.input(1); }, "approximate"},
       {"Gelu", [](O op) -> Results { return gelu_of(op); }, "approximate"},
-      {"Greater", binary<greater_than>},
+      {"Greater", binary<greater_than>, kBroadcast},
       {"GreaterOrEqual", binary<greater_equal>},
       {"HardSigmoid",
        [](O op) -> Results {
@@ -233,7 +271,7 @@ Rules elementwise_rules() {
       {"IsNaN", unary<is_nan>},
       {"LeakyRelu",
        [](O op) -> Results { return F::leaky_relu(op.input(0), op.real("alpha", 0.01)); }, "alpha"},
-      {"Less", binary<less_than>},
+      {"Less", binary<less_than>, kBroadcast},
       {"LessOrEqual", binary<less_equal>},
       {"Log", unary<stable_log>},
       {"Max", variadic<maximum>},
@@ -241,11 +279,11 @@ Rules elementwise_rules() {
       {"Min", variadic<minimum>},
       {"Mish", unary<F::mish>},
       {"Mod", convert_mod, "fmod"},
-      {"Mul", binary<multiply>},
+      {"Mul", binary<multiply>, kBroadcast},
       {"Neg", unary<neg>},
       {"Not", unary<logical_not>},
-      {"Or", binary<logical_or>},
-      {"Pow", convert_pow},
+      {"Or", binary<logical_or>, kBroadcast},
+      {"Pow", convert_pow, kBroadcast},
       {"PRelu", convert_prelu},
       {"Reciprocal", unary<reciprocal>},
       {"Relu", convert_relu},
@@ -264,7 +302,7 @@ Rules elementwise_rules() {
       {"Softplus", [](O op) -> Results { return F::softplus(op.input(0)); }},
       {"Softsign", unary<F::softsign>},
       {"Sqrt", unary<stable_sqrt>},
-      {"Sub", binary<subtract>},
+      {"Sub", binary<subtract>, kBroadcast},
       {"Sum", variadic<add>},
       {"SwiGLU", [](O op) -> Results { return swish_of(op) * op.input(1); }, "alpha"},
       {"Swish", [](O op) -> Results { return swish_of(op); }, "alpha"},
@@ -272,7 +310,7 @@ Rules elementwise_rules() {
       {"Tanh", unary<tanh>},
       {"ThresholdedRelu", convert_thresholded_relu, "alpha"},
       {"Where", convert_where},
-      {"Xor", binary<logical_xor>},
+      {"Xor", binary<logical_xor>, kBroadcast},
   };
 }
 

@@ -18,7 +18,8 @@ double epsilon(const Op& op) { return op.real("epsilon", 1e-5); }
 
 Results convert_batch_norm(const Op& op) {
   if (!op.flag("spatial", true)) fail("statistics for each position are not supported");
-  const bool written_for_training = op.flag("training_mode") || op.wants(1);
+  const bool written_for_training =
+      op.flag("training_mode") || (op.wants(1) && !op.flag("is_test"));
   const bool training = op.mode.training && (written_for_training || op.mode.update_statistics);
   const Variables out = ir::emit_all(ops::kBatchNorm, op.inputs(),
                                      {{"epsilon", epsilon(op)},
@@ -72,8 +73,9 @@ Results convert_group_norm(const Op& op) {
 
 Results convert_dropout(const Op& op) {
   const Variable x = op.input(0);
-  const bool written_for_training = op.has(2) && op.number(2) != 0;
-  const double rate = op.has(1) && written_for_training ? op.number(1) : 0.5;
+  const bool written_for_training =
+      op.mode.opset < 7 ? !op.flag("is_test") : op.has(2) && op.number(2) != 0;
+  const double rate = op.has(1) && written_for_training ? op.number(1) : op.real("ratio", 0.5);
   if (!written_for_training || !op.mode.training || rate == 0) {
     return op.wants(1) ? Variables{x, ones(x.shape(), boolean)} : Variables{x};
   }
@@ -110,8 +112,8 @@ Results convert_cross_entropy(const Op& op) {
 
 Rules layer_rules() {
   return {
-      {"BatchNormalization", convert_batch_norm, "epsilon momentum spatial training_mode"},
-      {"Dropout", convert_dropout, "ratio seed", kInputs<1, 2>, "No seed in training"},
+      {"BatchNormalization", convert_batch_norm, "epsilon is_test momentum spatial training_mode"},
+      {"Dropout", convert_dropout, "is_test ratio seed", kInputs<1, 2>, "No seed in training"},
       {"GroupNormalization", convert_group_norm, "epsilon num_groups stash_type"},
       {"InstanceNormalization", convert_instance_norm, "epsilon"},
       {"LayerNormalization", convert_row_norm, "axis epsilon stash_type"},

@@ -34,10 +34,27 @@ Results reduction(const Op& op) {
 }
 
 Variable total(const Variable& x, const Ints& axes) { return sum(x, axes, true); }
-Variable average(const Variable& x, const Ints& axes) { return mean(x, axes, true); }
 Variable l1(const Variable& x, const Ints& axes) { return total(abs(x), axes); }
 Variable sum_square(const Variable& x, const Ints& axes) { return total(square(x), axes); }
 Variable log_sum(const Variable& x, const Ints& axes) { return log(total(x, axes)); }
+
+/// The mean of integers is exact, and drops its fraction. The whole quotients and the remainders
+/// are added up apart, because the sum itself may overflow, as that of timestamps does.
+Variable average(const Variable& x, const Ints& axes) {
+  if (is_floating(x.dtype())) return mean(x, axes, true);
+  Dim count = 1;
+  for (const std::int64_t axis : axes) count = count * x.dim(axis);
+  const Variable wide = cast(x, int64);
+  const Variable rest = total(remainder(wide, count), axes);
+  const Variable down = total(floor_divide(wide, count), axes) + floor_divide(rest, count);
+  return where(logical_and(down < 0, remainder(rest, count) > 0), down + 1, down);
+}
+
+/// For a reduction that takes a root or a logarithm, which would turn integers into float32.
+template <Reducer kReduce>
+Variable integers_as_doubles(const Variable& x, const Ints& axes) {
+  return kReduce(is_floating(x.dtype()) ? x : cast(x, float64), axes);
+}
 
 Variable l2(const Variable& x, const Ints& axes) { return ops::norm_root(sum_square(x, axes)); }
 
@@ -129,10 +146,18 @@ Results convert_mean_variance_normalization(const Op& op) {
   return centered / (ops::norm_root(average(square(centered), axes)) + op.real("epsilon", 1e-9));
 }
 
-/// The product kernels take floats only. Doubles hold the integers that graphs multiply.
+/// The product kernels take floats only. Doubles hold every int32, but not every int64.
 Variable matrix_product(const Variable& a, const Variable& b) {
   if (is_floating(a.dtype())) return matmul(a, b);
-  return cast(matmul(cast(a, float64), cast(b, float64)), a.dtype());
+  if (a.dtype() != int64) return cast(matmul(cast(a, float64), cast(b, float64)), a.dtype());
+  if (a.rank() == 0 || b.rank() == 0) fail("it cannot multiply plain numbers");
+  const std::int64_t inner = b.rank() == 1 ? -1 : -2;
+  // The reshape checks the inner sizes, of which one might otherwise broadcast.
+  Shape shape = a.shape();
+  shape.back() = b.dim(inner);
+  const Variable rows = ops::reshape_to(a, shape);
+  if (b.rank() == 1) return sum(rows * b, {-1});
+  return sum(unsqueeze(rows, {-1}) * (a.rank() == 1 ? b : unsqueeze(b, {-3})), {-2});
 }
 
 Results convert_gemm(const Op& op) {
@@ -272,16 +297,16 @@ Rules reduction_rules() {
       {"ArgMin", convert_arg_extreme, "axis keepdims select_last_index"},
       {"CumSum", convert_cumsum, "exclusive reverse", kInputs<1>},
       {"Einsum", convert_einsum, "equation"},
-      {"Gemm", convert_gemm, "alpha beta transA transB"},
+      {"Gemm", convert_gemm, "alpha beta broadcast transA transB"},
       {"Hardmax", along_rows<hardmax>, "axis"},
       {"LogSoftmax", along_rows<F::log_softmax>, "axis"},
       {"LpNormalization", convert_lp_normalization, "axis p"},
       {"MatMul", convert_matmul},
       {"MeanVarianceNormalization", convert_mean_variance_normalization, "axes epsilon"},
       {"ReduceL1", reduction<l1>, kReduce, kInputs<1>},
-      {"ReduceL2", reduction<l2>, kReduce, kInputs<1>},
-      {"ReduceLogSum", reduction<log_sum>, kReduce, kInputs<1>},
-      {"ReduceLogSumExp", reduction<log_sum_exp>, kReduce, kInputs<1>},
+      {"ReduceL2", reduction<integers_as_doubles<l2>>, kReduce, kInputs<1>},
+      {"ReduceLogSum", reduction<integers_as_doubles<log_sum>>, kReduce, kInputs<1>},
+      {"ReduceLogSumExp", reduction<integers_as_doubles<log_sum_exp>>, kReduce, kInputs<1>},
       {"ReduceMax", reduction<largest>, kReduce, kInputs<1>},
       {"ReduceMean", reduction<average>, kReduce, kInputs<1>},
       {"ReduceMin", reduction<smallest>, kReduce, kInputs<1>},

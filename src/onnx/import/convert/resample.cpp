@@ -34,7 +34,18 @@ struct Stretch {
   Dim to;
   /// None where it is `to / from`, and those are free.
   std::optional<double> scale;
+  /// The scale is exactly `to / from`.
+  bool by_size = false;
 };
+
+/// The scale as a fraction. One that is given as a float32 stands for the simple fraction which
+/// rounds to it, as 0.6 does for 3/5.
+Number exact_scale(const Stretch& stretch) {
+  if (stretch.by_size) return {stretch.to, stretch.from};
+  constexpr std::int64_t kFine = std::int64_t{1} << 30;
+  const double scale = stretch.scale.value_or(1);
+  return as_fraction(scale).value_or(Number{std::llround(scale * kFine), kFine});
+}
 
 /// Rounds towards zero.
 std::int64_t whole_size(double size) {
@@ -63,6 +74,7 @@ void keep_aspect_ratio(std::vector<Stretch>& all, bool not_larger) {
   const double scale = not_larger ? std::ranges::min(scales) : std::ranges::max(scales);
   for (Stretch& stretch : all) {
     stretch.scale = scale;
+    stretch.by_size = false;
     stretch.to = whole_size(std::round(scale * static_cast<double>(stretch.from.value())));
   }
 }
@@ -82,6 +94,7 @@ std::vector<Stretch> stretches(const Op& op, bool is_old) {
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const Dim from = op.shape(0)[op.axis(axes[i])];
     Stretch stretch{op.axis(axes[i]), from, by_size ? sizes[i] : scaled_size(from, scales[i])};
+    stretch.by_size = by_size;
     if (!by_size) {
       stretch.scale = scales[i];
     } else if (from.is_known() && stretch.to.is_known()) {
@@ -153,6 +166,22 @@ class Resizer {
     return centres + (from - real(stretch.to) / scale) / 2;
   }
 
+  /// The same in integers, as numerators over one denominator. With floats, a result that lies
+  /// exactly on a pixel or between two would get either neighbour.
+  std::pair<Variable, Dim> exact_coordinates(const Stretch& stretch) const {
+    const Variable i = arange(stretch.to);
+    const Number scale = exact_scale(stretch);
+    if (mapping_ == "asymmetric") return {i * scale.bottom, scale.top};
+    if (mapping_ == "align_corners") return {i * (stretch.from - 1), max(stretch.to - 1, 1)};
+    Variable twice = (i * 2 + 1) * scale.bottom;
+    if (mapping_ != "tf_half_pixel_for_nn") twice = twice - scale.top;
+    if (mapping_ == "pytorch_half_pixel") twice = twice * min(stretch.to - 1, 1);
+    if (mapping_ == "half_pixel_symmetric") {
+      twice = twice + (stretch.from * scale.top - stretch.to * scale.bottom);
+    }
+    return {twice, scale.top * 2};
+  }
+
   Variable nearest(const Variable& x, const Stretch& stretch) const {
     const double scale = stretch.scale.value_or(0.5);
     if (mapping_ == "asymmetric" && rounding_ == "floor" && scale == std::floor(scale)) {
@@ -161,12 +190,14 @@ class Resizer {
       return flatten(ops::expand_to(unsqueeze(x, {stretch.axis + 1}), repeated), stretch.axis,
                      stretch.axis + 1);
     }
-    Variable places = coordinates(stretch);
-    if (rounding_ == "round_prefer_floor") places = places - 0.5;
-    if (rounding_ == "round_prefer_ceil") places = places + 0.5;
-    const bool up =
-        rounding_ == "ceil" || rounding_ == "round_prefer_floor" || (is_old_ && scale < 1);
-    return gather(x, clamped(up ? ceil(places) : floor(places), stretch.from), stretch.axis);
+    const auto [numerators, denominator] = exact_coordinates(stretch);
+    // Each way of rounding is rounding down after a shift, which counts in halves of a numerator.
+    Dim shift = 0;
+    if (rounding_ == "round_prefer_floor") shift = denominator - 1;
+    if (rounding_ == "round_prefer_ceil") shift = denominator;
+    if (rounding_ == "ceil" || (is_old_ && scale < 1)) shift = denominator * 2 - 1;
+    const Variable places = floor_divide(numerators * 2 + shift, denominator * 2);
+    return gather(x, clamped(places, stretch.from), stretch.axis);
   }
 
   Variable interpolated(const Variable& x, const Stretch& stretch) const {

@@ -45,7 +45,7 @@ Dim open_size(Shape whole, const Shape& others) {
 
 Results convert_reshape(const Op& op) {
   const Shape from = op.shape(0);
-  Shape shape = op.sizes(1);
+  Shape shape = op.has("shape") ? op.sizes("shape", 1) : op.sizes(1);
   for (std::size_t axis = 0; axis < shape.size() && !op.flag("allowzero"); ++axis) {
     if (shape[axis] != 0) continue;
     if (axis >= from.size()) fail("it copies the size of axis {} of {}", axis, to_string(from));
@@ -100,7 +100,8 @@ Results convert_concat(const Op& op) {
   Variables parts = op.inputs();
   // PyTorch lets an empty vector stand beside tensors of any rank.
   std::erase_if(parts, [](const Variable& part) { return part.shape() == Shape{0}; });
-  return parts.empty() ? op.input(0) : concat(parts, op.integer("axis"));
+  if (parts.empty()) return op.input(0);
+  return concat(parts, op.mode.opset < 4 ? op.integer("axis", 1) : op.integer("axis"));
 }
 
 Results convert_split(const Op& op) {
@@ -219,7 +220,9 @@ Results convert_pad(const Op& op) {
   if (mode != "constant" || (before == after && before == Shape(x.rank(), 0))) return x;
   const bool given = op.has(2) && element_count(op.shape(2)) != 0;
   const std::optional<double> filler = given ? op.number_if_known(2) : op.real("value", 0);
-  if (filler) return pad(x, before, after, *filler);
+  // A double does not hold every int64.
+  if (filler && (x.dtype() != int64 || std::abs(*filler) < 0x1p53))
+    return pad(x, before, after, *filler);
   return where(pad(ones(x.shape(), boolean), before, after), pad(x, before, after),
                reshape(op.input(2), {}));
 }
@@ -326,15 +329,13 @@ Rules shaping_rules() {
       {"EyeLike", convert_eye_like, "dtype k", 0, "", kInputs<0>},
       {"Flatten", convert_flatten, "axis"},
       {"Identity"},
-      {"If", nullptr, "then_branch else_branch", kInputs<0>,
-       "The condition follows from constants and shapes"},
       {"Pad", convert_pad, "mode pads value", kInputs<1, 3>},
       {"RandomNormal", convert_random, "dtype mean scale seed shape", 0, "No seed"},
       {"RandomNormalLike", convert_random, "dtype mean scale seed", 0, "No seed", kInputs<0>},
       {"RandomUniform", convert_random, "dtype low high seed shape", 0, "No seed"},
       {"RandomUniformLike", convert_random, "dtype low high seed", 0, "No seed", kInputs<0>},
       {"Range", convert_range, "stash_type", kInputs<0, 1, 2>},
-      {"Reshape", convert_reshape, "allowzero", kInputs<1>},
+      {"Reshape", convert_reshape, "allowzero shape", kInputs<1>},
       {"Shape", convert_shape, "start end", 0, "", kInputs<0>},
       {"Size", [](O op) -> Results { return ops::scalar(element_count(op.shape(0)), int64); }, "",
        0, "", kInputs<0>},
