@@ -85,10 +85,15 @@ def to_array(value: ArrayLike) -> Array:
     return np.require(array, np.dtype("int64" if name in _WIDENED_TO_INT64 else name), ["C", "A"])
 
 
+class ExactArray(np.ndarray[Any, np.dtype[Any]]):
+    """An array for an input that is declared as float64, which must not be rounded."""
+
+
 def to_default_float(value: ArrayLike) -> Array:
     """float64 becomes float32, so that a stray array does not promote a whole network."""
     array = to_array(value)
-    return array.astype(np.float32) if array.dtype == np.float64 else array
+    stray = array.dtype == np.float64 and not isinstance(value, ExactArray)
+    return array.astype(np.float32) if stray else array
 
 
 def _is_computed(value: object) -> bool:

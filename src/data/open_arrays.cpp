@@ -58,7 +58,7 @@ Tensor as_labels(const Tensor& labels, Labels kind, std::int64_t& classes) {
   if (kind != Labels::classes ||
       (is_floating(labels.dtype()) && labels.size() != labels.shape()[0])) {
     expect_probabilities(labels, kind);
-    return labels.converted(float32);
+    return labels.dtype() == float64 ? labels : labels.converted(float32);
   }
   for (std::int64_t i = 0; is_floating(labels.dtype()) && i < labels.size(); ++i) {
     if (const double label = labels.at(i); label != std::floor(label)) {
@@ -91,13 +91,14 @@ Tensor with_channels_first(const Tensor& images) {
 }
 
 /// Rows in an array are scaled as they would be in a table.
-Tensor as_rows(const Tensor& array, const Normalization& scaling) {
+Tensor as_rows(const Tensor& array, const Normalization& scaling, DType precision) {
   if (scaling.mean == Normalization().mean && scaling.std == Normalization().std) return array;
   if (array.shape().size() != 2) {
     fail("a mean and std apply to images and to rows of numbers, not to {}",
          to_string(array.shape()));
   }
-  return scaled_rows(array.converted(float64).span<const double>(), array.shape()[1], scaling);
+  return scaled_rows(array.converted(float64).span<const double>(), array.shape()[1], scaling,
+                     precision);
 }
 
 /// Makes [N, C, H, W] of the array, and enters its shape and its order into the schema.
@@ -157,11 +158,12 @@ void open_arrays(const std::string& path, bool lone, const DataOptions& options,
     for (Tensor& field : fields) {
       // No bytes vouch for the other sizes of an empty array.
       if (field.size() == 0) fail("an array of {} holds no samples", to_string(field.shape()));
-      if (is_floating(field.dtype())) field = field.converted(float32);
+      if (is_floating(field.dtype()) && field.dtype() != options.precision)
+        field = field.converted(float32);
     }
     if (labelled) fields.back() = read_labels(fields.back(), options.labels, data);
     fields[0] = images ? read_images(path, fields[0], options, data)
-                       : as_rows(fields[0], data.schema.scaling);
+                       : as_rows(fields[0], data.schema.scaling, options.precision);
     data.dataset = std::make_shared<TensorDataset>(fields);
   });
   if (images) {

@@ -52,13 +52,16 @@ Tensor normalized(const Tensor& images, const Normalization& scaling) {
                                  : scaled<float>(images, scaling, 1);
 }
 
-Tensor scaled_rows(std::span<const double> values, std::int64_t width, const Normalization& given) {
+Tensor scaled_rows(std::span<const double> values, std::int64_t width, const Normalization& given,
+                   DType dtype) {
   const Normalization scaling = spread(given, width, "column");
-  Tensor rows = Tensor::uninitialized({std::ssize(values) / width, width}, float32);
-  float* out = rows.span<float>().data();
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    out[i] = static_cast<float>((values[i] - scaling.mean[i % width]) / scaling.std[i % width]);
-  }
+  Tensor rows = Tensor::uninitialized({std::ssize(values) / width, width}, dtype);
+  const auto fill = [&]<class T>(std::span<T> out) {
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      out[i] = static_cast<T>((values[i] - scaling.mean[i % width]) / scaling.std[i % width]);
+    }
+  };
+  dtype == float64 ? fill(rows.span<double>()) : fill(rows.span<float>());
   return rows;
 }
 

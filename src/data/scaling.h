@@ -12,8 +12,9 @@ namespace oarlock::io {
 Normalization spread(const Normalization& scaling, std::int64_t count, std::string_view unit);
 /// Of uint8 or float32 images whose last axes are C, H and W, by a scaling that has been spread.
 Tensor normalized(const Tensor& images, const Normalization& scaling);
-/// float32 [N, width], from the rows of a table.
-Tensor scaled_rows(std::span<const double> values, std::int64_t width, const Normalization& given);
+/// [N, width], from the rows of a table.
+Tensor scaled_rows(std::span<const double> values, std::int64_t width, const Normalization& given,
+                   DType dtype);
 /// The mean and the deviation of each column of those rows.
 Normalization moments(std::span<const double> values, std::size_t width);
 

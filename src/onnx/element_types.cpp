@@ -57,7 +57,7 @@ std::optional<DType> stored_dtype(std::int64_t element_type) {
 DType computed_dtype(std::int64_t element_type) {
   const std::optional<DType> dtype = stored_dtype(element_type);
   if (!dtype) fail("{} is not supported", element_type_name(element_type));
-  return is_floating(*dtype) ? float32 : *dtype;
+  return is_half(*dtype) ? float32 : *dtype;
 }
 
 std::string element_type_name(std::int64_t element_type) {

@@ -63,13 +63,15 @@ struct File {
   std::map<std::string, std::string> metadata;
   /// For each value of a type that Oarlock lacks, that type. Only needing one is an error.
   std::map<std::string, std::string> foreign_types;
+  /// The inputs and outputs that are declared as 16-bit floats. They are computed in float32.
+  std::map<std::string, DType> half_types;
   /// The program that wrote it. Only the reader sets this.
   std::string producer;
   /// The files that it was read from, the model's own first.
   std::vector<std::filesystem::path> paths;
 };
 
-/// Floats of every width are read as float32.
+/// 16-bit floats are read as float32.
 File read_file(const std::filesystem::path& path);
 /// External data is an error here.
 File read_bytes(std::string_view bytes);

@@ -46,7 +46,7 @@ inline void apply_marks(std::map<std::string, std::string>& metadata, const Name
     const NameSet names(listed.begin(), listed.end());
     for (Initial& initial : initials) {
       if (names.contains(initial.name) && initial.value.defined() &&
-          initial.value.dtype() == float32 && std::ranges::count(trainable, initial.name) == 0) {
+          is_floating(initial.value.dtype()) && std::ranges::count(trainable, initial.name) == 0) {
         initial.kind = kind;
       }
     }

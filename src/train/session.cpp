@@ -131,7 +131,8 @@ Batch Session::split(const Share& share, bool labelled) const {
 
 void Session::follow(const Batch& batch, bool labelled) {
   const bool new_inputs = blueprint_.inputs.follow(batch.inputs);
-  const bool new_labels = labelled && blueprint_.labels.follow(batch.labels);
+  const bool new_labels =
+      labelled && blueprint_.labels.follow(batch.labels, blueprint_.inputs.precision());
   if (new_inputs || new_labels) discard_programs();
 }
 

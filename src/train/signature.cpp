@@ -9,10 +9,9 @@
 namespace oarlock::train {
 namespace {
 
-/// A stray float64 array must not promote a whole network.
-InputSpec spec_of(const Tensor& field) {
+InputSpec spec_of(const Tensor& field, DType precision) {
   InputSpec spec{.shape = ir::to_shape(field.shape()),
-                 .dtype = field.dtype() == float64 ? float32 : field.dtype()};
+                 .dtype = field.dtype() == float64 ? precision : field.dtype()};
   if (!spec.shape.empty()) spec.shape.front() = -1;
   return spec;
 }
@@ -72,10 +71,15 @@ void Signature::name_specs() {
   }
 }
 
-bool Signature::follow(const std::vector<Tensor>& fields) {
+DType Signature::precision() const {
+  return std::ranges::count(specs_, float64, &InputSpec::dtype) > 0 ? float64 : float32;
+}
+
+bool Signature::follow(const std::vector<Tensor>& fields, DType precision) {
   if (declared_) return false;
   std::vector<InputSpec> seen(fields.size());
-  std::ranges::transform(fields, seen.begin(), spec_of);
+  std::ranges::transform(fields, seen.begin(),
+                         [&](const Tensor& field) { return spec_of(field, precision); });
   return widen(std::move(seen));
 }
 

@@ -30,8 +30,11 @@ class Signature {
   bool known() const { return known_; }
   const std::vector<InputSpec>& specs() const { return specs_; }
 
-  /// Makes undeclared specs fit these fields too, and says whether that changed them.
-  bool follow(const std::vector<Tensor>& fields);
+  /// Makes undeclared specs fit these fields too, and says whether that changed them. A stray
+  /// float64 array must not promote a whole network, so it counts as `precision`.
+  bool follow(const std::vector<Tensor>& fields, DType precision = float32);
+  /// float64 if a spec is, and otherwise float32.
+  DType precision() const;
   /// Makes undeclared specs fit what any rank has seen. All ranks must call it.
   void follow_ranks();
   /// Adds the feeds to the current program.

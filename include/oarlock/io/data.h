@@ -58,6 +58,8 @@ struct DataOptions {
   std::optional<Schema> schema{};
   /// For images, tables, and arrays whose only input is a table's rows.
   std::optional<Normalization> scaling{};
+  /// Of the floats of tables and arrays that are no images: float32 or float64.
+  DType precision = float32;
 
   /// Folders: the test split, where there is one. Otherwise the folder's only data.
   Split split = Split::train;
@@ -82,7 +84,7 @@ struct DataOptions {
 };
 
 struct Data {
-  /// The inputs, then the label unless `Labels::none` was asked for. Floats are float32.
+  /// The inputs, then the label unless `Labels::none` was asked for. Floats have its `precision`.
   DatasetPtr dataset;
   /// How many classes there are, or 0 where the labels are not classes.
   std::int64_t classes = 0;

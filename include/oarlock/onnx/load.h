@@ -79,6 +79,9 @@ class Network : public nn::Layer {
   /// The model's file, then those of its external data. None for a model that was read from memory.
   const std::vector<std::filesystem::path>& files() const;
   const Metadata& metadata() const;
+  /// The inputs and outputs that the file declares as 16-bit floats, and so does an export. A call
+  /// takes and gives float32.
+  const std::map<std::string, DType>& half_types() const;
   /// Every value that the network can be cut at, in the order of computing.
   std::vector<std::string> value_names() const;
   /// The op that computes a value, and the names of its inputs. For others the op is "".

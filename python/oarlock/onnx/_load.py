@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from oarlock import _core
-from oarlock._bridge import to_array
+from oarlock._bridge import ExactArray, to_array
 from oarlock._types import Array, ArrayLike, Path
 from oarlock.nn._layer import NativeLayer
 from oarlock.static._program import InputSpec
@@ -64,6 +64,9 @@ class Network(NativeLayer):
         if named and sorted(named) != sorted(names[len(inputs) :]):
             raise TypeError(f"the inputs are {names}, but got {len(inputs)} and {list(named)}")
         given = [*inputs, *(named[name] for name in names if name in named)]
+        for place, (value, spec) in enumerate(zip(given, self.inputs, strict=False)):
+            if isinstance(value, np.ndarray) and spec.dtype == np.float64:
+                given[place] = value.view(ExactArray)
         held = {}
         for place in map(names.index, _core.onnx_shape_inputs(self)):
             if place < len(given) and isinstance(given[place], np.ndarray):

@@ -38,7 +38,7 @@ class LabelColumn {
     if (is_missing(cell)) refuse(cells_.size() - 1, "marks a missing label");
   }
 
-  Tensor read(Labels kind, bool classes_known, Data& data) {
+  Tensor read(Labels kind, bool classes_known, DType precision, Data& data) {
     const std::int64_t count = std::ssize(cells_);
     std::vector<std::string>& classes = data.schema.classes;
     std::vector<double> values;
@@ -54,7 +54,7 @@ class LabelColumn {
       fail("{}: a binary label has two classes, but these are {}", table_.path(), listed(classes));
     }
     const Tensor labels({count}, values);
-    if (kind != Labels::classes) return labels.converted(float32).reshaped({count, 1});
+    if (kind != Labels::classes) return labels.converted(precision).reshaped({count, 1});
     data.classes =
         std::max<std::int64_t>(std::ssize(classes), std::llround(std::ranges::max(values)) + 1);
     return labels.converted(int64);
@@ -192,7 +192,8 @@ Data read_table(const std::string& path, const DataOptions& options) {
   }
   Tensor labels;
   if (column_of_labels) {
-    labels = column_of_labels->read(options.labels, options.schema.has_value(), data);
+    labels =
+        column_of_labels->read(options.labels, options.schema.has_value(), options.precision, data);
   }
 
   if (options.text) {
@@ -204,7 +205,8 @@ Data read_table(const std::string& path, const DataOptions& options) {
     schema.scaling = moments(values, inputs.size());
   }
   const std::int64_t width = std::ssize(inputs);
-  Fields fields = {with_context(path, [&] { return scaled_rows(values, width, schema.scaling); })};
+  Fields fields = {with_context(
+      path, [&] { return scaled_rows(values, width, schema.scaling, options.precision); })};
   if (labels.defined()) fields.push_back(labels);
   data.dataset = std::make_shared<TensorDataset>(std::move(fields));
   return data;

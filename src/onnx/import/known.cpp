@@ -21,7 +21,9 @@ namespace {
 using MaybeNumber = std::optional<Number>;
 using Operands = std::vector<const Known*>;
 
-Number real_number(double value) { return {.real = static_cast<float>(value)}; }
+Number real_number(double value, DType dtype) {
+  return {.real = dtype == float64 ? value : static_cast<float>(value)};
+}
 
 /// Exact arithmetic on expressions, in which a truth is 0 or 1.
 class Algebra {
@@ -34,7 +36,7 @@ class Algebra {
     if (op == &ops::kCast) return converted(in[0], dtype);
     if (std::ranges::all_of(in, [](const Number& x) { return x.real.has_value(); })) {
       const std::optional<double> result = on_reals(op, *in.front().real, *in.back().real);
-      return result ? converted(real_number(*result), dtype) : std::nullopt;
+      return result ? converted({.real = result}, dtype) : std::nullopt;
     }
     for (Number& x : in) {
       const MaybeNumber fraction = x.real ? as_fraction(*x.real) : x;
@@ -69,7 +71,7 @@ class Algebra {
 
   MaybeNumber converted(const Number& x, DType dtype) const {
     const std::optional<double> value = x.value();
-    if (is_floating(dtype)) return value ? real_number(*value) : x;
+    if (is_floating(dtype)) return value ? real_number(*value, dtype) : x;
     if (dtype == boolean) return Number{value ? Dim(*value != 0) : less(x.top, 0) + less(0, x.top)};
     // What would wrap around or saturate is left to the kernels.
     if (dtype == uint8 || (value && !(std::abs(*value) < 0x1p31) && (x.real || dtype != int64))) {
@@ -208,7 +210,7 @@ MaybeNumber element(const Algebra& algebra, const ir::Node& node, const Operands
   if (node.is(ops::kIota)) return Number{position};
   if (node.is(ops::kScalar)) {
     const std::optional<double> value = ops::known_scalar(node);
-    return value && is_floating(result.dtype) ? real_number(*value)
+    return value && is_floating(result.dtype) ? real_number(*value, result.dtype)
                                               : Number{node.attrs.dim("value")};
   }
   const Ints index = index_at(position, result.shape);

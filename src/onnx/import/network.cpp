@@ -29,6 +29,7 @@ struct Definition {
   Names notes_on_weights;
   std::vector<Verdict> verdicts;
   std::vector<std::filesystem::path> files;
+  std::map<std::string, DType> half_types;
 
   // What follows from the above.
   std::vector<InputSpec> inputs;
@@ -67,6 +68,7 @@ Parameter parameter_of(const Initial& initial, const std::string& prefix) {
   const auto slot = std::make_shared<ir::Slot>(ir::Slot{
       .name = prefix + initial.name,
       .shape = initial.value.shape(),
+      .dtype = initial.value.dtype(),
       .kind = trained ? ir::Slot::Kind::weight : ir::Slot::Kind::state,
       .attr = {.trainable = trained},
       .cell = std::make_shared<ir::Cell>(),
@@ -222,7 +224,8 @@ Network network_of(File file, const LoadOptions& options) {
                               .update_statistics = options.update_statistics,
                               .from_pytorch = file.producer == "pytorch"},
                      .free_batch = options.free_batch,
-                     .files = file.paths};
+                     .files = file.paths,
+                     .half_types = file.half_types};
   if (options.outputs.empty()) {
     for (const ValueInfo& output : graph.outputs) network.outputs.push_back(output.name);
   }
@@ -272,6 +275,7 @@ const Names& Network::output_names() const { return definition_->outputs; }
 const std::vector<Verdict>& Network::verdicts() const { return definition_->verdicts; }
 const std::vector<std::filesystem::path>& Network::files() const { return definition_->files; }
 const Metadata& Network::metadata() const { return definition_->metadata; }
+const std::map<std::string, DType>& Network::half_types() const { return definition_->half_types; }
 const Names& Network::notes() const { return definition_->notes; }
 
 Names Network::constant_names() const {
@@ -296,9 +300,9 @@ Network::Source Network::source_of(const std::string& value) const {
 Network Network::cut(const Names& outputs) const {
   check_outputs(outputs, value_names());
   const Definition& whole = *definition_;
-  Network part =
-      finish({whole.declared, whole.nodes, outputs, named_state(), whole.constants, whole.metadata,
-              whole.mode, whole.free_batch, whole.notes_on_weights, whole.verdicts, whole.files});
+  Network part = finish({whole.declared, whole.nodes, outputs, named_state(), whole.constants,
+                         whole.metadata, whole.mode, whole.free_batch, whole.notes_on_weights,
+                         whole.verdicts, whole.files, whole.half_types});
   part.train(training());
   return part;
 }

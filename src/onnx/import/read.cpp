@@ -65,6 +65,8 @@ class Reader {
   File read(proto::ModelProto& model) {
     for (const auto& entry : model.metadata_props()) file_.metadata[entry.key()] = entry.value();
     note_opset(model);
+    note_half_types(model.graph().input());
+    note_half_types(model.graph().output());
     file_.producer = model.producer_name();
     for (const proto::FunctionProto& function : model.functions()) {
       const Names overload = field_bytes(function, kFunctionOverload);
@@ -103,6 +105,13 @@ class Reader {
   void assume_opset() {
     const auto is_own = [](const Node& node) { return node.domain.empty(); };
     if (std::ranges::none_of(file_.graph.nodes, is_own)) file_.opset = 13;
+  }
+
+  void note_half_types(const auto& values) {
+    for (const proto::ValueInfoProto& value : values) {
+      const std::optional<DType> dtype = stored_dtype(value.type().tensor_type().elem_type());
+      if (dtype && is_half(*dtype)) file_.half_types[as_utf8(value.name())] = *dtype;
+    }
   }
 
   void count_node() {

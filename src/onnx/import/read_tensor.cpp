@@ -1,9 +1,7 @@
 #include "onnx/import/read_tensor.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
-#include <limits>
 
 #include "base/dtype.h"
 #include "base/error.h"
@@ -46,17 +44,6 @@ Tensor from_bytes(std::string_view bytes, const Ints& shape, DType dtype) {
   return tensor;
 }
 
-Tensor widened_or_narrowed(const Tensor& tensor) {
-  if (tensor.dtype() == float64) {
-    // A mask made of the lowest double must stay finite, since it is multiplied by zero.
-    constexpr double kLargest = std::numeric_limits<float>::max();
-    for (double& value : tensor.span<double>()) {
-      if (std::isfinite(value)) value = std::clamp(value, -kLargest, kLargest);
-    }
-  }
-  return is_floating(tensor.dtype()) ? tensor.converted(float32) : tensor;
-}
-
 Tensor elements(const proto::TensorProto& message, DType dtype, ExternalData& external) {
   const Ints shape(message.dims().begin(), message.dims().end());
   const auto size = static_cast<std::size_t>(
@@ -82,7 +69,8 @@ Tensor elements(const proto::TensorProto& message, DType dtype, ExternalData& ex
 }  // namespace
 
 Tensor read_tensor(const proto::TensorProto& message, DType dtype, ExternalData& external) {
-  return widened_or_narrowed(elements(message, dtype, external));
+  const Tensor tensor = elements(message, dtype, external);
+  return is_half(dtype) ? tensor.converted(float32) : tensor;
 }
 
 }  // namespace oarlock::onnx

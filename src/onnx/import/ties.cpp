@@ -166,7 +166,8 @@ void tie_transposes(Graph& graph, const Floats& floats) {
 }  // namespace
 
 bool is_uniform(const Tensor& tensor) {
-  const auto values = tensor.span<const float>();
+  const Tensor floats = tensor.converted(float32);
+  const auto values = floats.span<const float>();
   return std::ranges::adjacent_find(values, std::not_equal_to()) == values.end();
 }
 

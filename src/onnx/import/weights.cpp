@@ -24,7 +24,8 @@ bool is_float(const Tensor& tensor) { return tensor.defined() && is_floating(ten
 /// Zeros beside ones, or beside a number low enough to hide a score from a softmax.
 bool looks_like_mask(const Tensor& tensor) {
   constexpr float kHiding = -100;
-  const auto values = tensor.span<const float>();
+  const Tensor floats = tensor.converted(float32);
+  const auto values = floats.span<const float>();
   constexpr float kBelowAnyWeight = -1e8;
   const auto hides = [](float x) { return std::isinf(x) || x <= kBelowAnyWeight; };
   if (std::ranges::any_of(values, hides)) return true;
@@ -285,6 +286,7 @@ Tensor repeated_slice(const Tensor& tensor, std::size_t axis) {
   Ints shape = tensor.shape();
   const std::int64_t count = std::exchange(shape[axis], 1);
   const std::int64_t run = element_count(Ints(shape.begin() + std::ptrdiff_t(axis), shape.end()));
+  if (tensor.dtype() != float32) return {};
   const auto values = tensor.span<const float>();
   std::vector<float> slice;
   for (std::int64_t start = 0; start < tensor.size(); start += count * run) {

@@ -170,7 +170,7 @@ Results convert_where(const Op& op) {
   const auto choice = [&](std::size_t i) {
     const std::optional<double> number = op.number_if_known(i);
     const bool plain = number && is_floating(op.value(i).dtype()) && op.rank(i) <= condition.rank();
-    return plain ? ops::scalar(*number, float32) : op.input(i);
+    return plain ? ops::scalar(*number, op.value(i).dtype()) : op.input(i);
   };
   const Variable chosen = choice(1);
   return where(condition, chosen, choice(2));
