@@ -28,16 +28,19 @@ std::string json_of(std::int64_t samples, const Logs& results) {
   return line + "}\n";
 }
 
-// The likeliest class of each row, by name where it has one.
+// The likeliest class of each row, by name where it has one. A row with NaN has none.
 std::vector<std::string> class_column(const Task::Classes& classes, const Tensor& scores) {
   const std::int64_t width = scores.shape().back();
   std::vector<std::string> column;
   for (std::int64_t first = 0; first < scores.size(); first += width) {
     std::int64_t best = classes.threshold && scores.at(first) > *classes.threshold ? 1 : 0;
+    bool has_nan = std::isnan(scores.at(first));
     for (std::int64_t i = 1; i < width; ++i) {
+      has_nan = has_nan || std::isnan(scores.at(first + i));
       if (scores.at(first + i) > scores.at(first + best)) best = i;
     }
-    column.push_back(best < std::ssize(classes.names) ? classes.names[best] : std::to_string(best));
+    const bool named = best < std::ssize(classes.names);
+    column.push_back(has_nan ? "" : named ? classes.names[best] : std::to_string(best));
   }
   return column;
 }

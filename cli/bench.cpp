@@ -2,6 +2,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <fstream>
 #include <random>
 
@@ -52,6 +53,7 @@ class Runner {
     return executor_.profile(program_, next_feed(), fetch_);
   }
   CompileReport report() const { return program_.report(); }
+  const Step& step() const { return step_; }
   double loss() const { return loss_; }
 
  private:
@@ -88,10 +90,10 @@ std::vector<double> kernel_seconds(Runner& runner, std::size_t steps) {
 
 void bench(const BenchFlags& flags) {
   if (!is_first_rank()) return;
-  expect_apart(flags.trace, {model_file(flags.compile.model), flags.compile.model.weights});
   expect_writable(flags.trace);
   seed(0);
   Runner runner(flags.compile);
+  expect_apart(flags.trace, runner.step().files());
   const double first_step = runner.timed_step();
   const CompileReport report = runner.report();
   runner.timed_step();
@@ -110,16 +112,17 @@ void bench(const BenchFlags& flags) {
   if (flags.json) {
     double flops = 0;
     for (const KernelReport& kernel : report.kernels) flops += kernel.flops;
-    Json result = {{"workload", flags.compile.model.name},
-                   {"step_ms", step_ms},
-                   {"compile_ms", report.compile_ms},
-                   {"first_step_s", first_step},
-                   {"arena_bytes", report.arena_bytes},
-                   {"peak_mib", peak},
-                   {"kernels", report.kernels.size()},
-                   {"flops", flops},
-                   {"steps", times.size()},
-                   {"loss", loss}};
+    Json result = {
+        {"workload", std::filesystem::path(flags.compile.model.name).filename().string()},
+        {"step_ms", step_ms},
+        {"compile_ms", report.compile_ms},
+        {"first_step_s", first_step},
+        {"arena_bytes", report.arena_bytes},
+        {"peak_mib", peak},
+        {"kernels", report.kernels.size()},
+        {"flops", flops},
+        {"steps", times.size()},
+        {"loss", loss}};
     if (flags.profile) result["profile"] = profile_json(report.kernels, seconds);
     say(json_line(result));
   } else {

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "commands.h"
 #include "console.h"
@@ -62,17 +63,31 @@ void print_list(const char* title, const Json& entries, const char* detail = "")
   say(text + '\n');
 }
 
+/// Such as "constant, since it scales an input (doubtful: --trainable gain)".
+std::string verdict_of(const Json& entry) {
+  const std::string kind = entry["kind"];
+  if (kind == "weight" && !entry["trained"].get<bool>()) return "frozen";
+  if (!entry.contains("reason")) return "the new head";
+  std::string text = fmt::format("{}, since {}", kind, entry.value("reason", ""));
+  if (entry["stored_name"] != entry["name"]) {
+    text += fmt::format("; stored as {}", entry.value("stored_name", ""));
+  }
+  if (entry["doubtful"].get<bool>())
+    text += fmt::format(" (doubtful: {})", entry.value("flag", ""));
+  return text;
+}
+
 void print_contents(const Json& contents) {
   Json trained = Json::array();
   Json kept = Json::array();
   for (Json entry : contents["initializers"]) {
-    if (entry["kind"] == "weight") entry["kind"] = "frozen";
+    entry["verdict"] = verdict_of(entry);
     (entry["trained"].get<bool>() ? trained : kept).push_back(entry);
   }
   print_list("inputs", contents["inputs"]);
   print_list("outputs", contents["outputs"]);
-  print_list("trained", trained);
-  print_list("not trained", kept, "kind");
+  print_list("trained", trained, "verdict");
+  print_list("not trained", kept, "verdict");
   print_list("values to cut at, with --output", contents["values"], "op");
 }
 
@@ -80,12 +95,12 @@ void print_contents(const Json& contents) {
 
 void inspect(const InspectFlags& flags) {
   if (!is_first_rank()) return;
-  expect_apart(flags.dot, {model_file(flags.compile.model), flags.compile.model.weights});
   expect_writable(flags.dot);
   BuildStrategy strategy = make_strategy(flags.compile.strategy);
   strategy.debug_graphviz_path = flags.dot;
   const ModelFlags& model = flags.compile.model;
   Step step(flags.compile);
+  expect_apart(flags.dot, step.files());
   const Json contents = step.tuner() ? Json::parse(step.tuner()->describe()) : Json::object();
   if (!flags.json && step.tuner()) print_contents(contents);
 
@@ -95,7 +110,7 @@ void inspect(const InspectFlags& flags) {
           .compile(program, step.feed_shapes(), {flags.train ? step.loss() : step.output()});
 
   if (flags.json) {
-    Json result = {{"model", model.name},
+    Json result = {{"model", std::filesystem::path(model.name).filename().string()},
                    {"batch_size", step.batch_size()},
                    {"weights", weight_count(step.network())}};
     result.update(to_json(report));

@@ -1,6 +1,7 @@
 // The task of an ONNX file.
 
 #include <algorithm>
+#include <cmath>
 
 #include "console.h"
 #include "files.h"
@@ -40,6 +41,7 @@ class OnnxTask : public Task {
     tuner_.freeze(pattern);
     remark(tuner_.take_notes());
   }
+  std::vector<std::string> doubts() const override { return tuner_.doubts(); }
   Metadata checkpoint_metadata() const override { return tuner_.checkpoint_metadata(); }
   /// `fit` does, for the network of a tuner.
   void expect_resumable(const std::string&) const override {}
@@ -57,10 +59,16 @@ class OnnxTask : public Task {
   }
 
   std::optional<Classes> classes() const override {
-    const bool features = flags_.classes == 0 && !(flags_.output + flags_.pool).empty();
+    const bool features = flags_.classes == 0 && !(flags_.output + flags_.pool).empty() &&
+                          tuner_.activation().empty();
     if (features || tuner_.loss() == "mse") return std::nullopt;
-    Classes classes{.names = tuner_.schema().value_or(io::Schema{}).classes};
-    if (tuner_.loss() == "bce") classes.threshold = tuner_.activation().empty() ? 0 : 0.5;
+    Classes classes{.names = tuner_.class_names()};
+    const std::string& activation = tuner_.activation();
+    if (tuner_.loss() == "bce") {
+      classes.threshold = activation.empty()              ? 0
+                          : activation.starts_with("Log") ? std::log(0.5)
+                                                          : 0.5;
+    }
     return classes;
   }
 

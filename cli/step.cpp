@@ -69,6 +69,12 @@ void Step::build_loaded(const CompileFlags& flags) {
   output_ = network_->call(inputs_).front();
 }
 
+std::vector<std::string> Step::files() const {
+  if (!tuner_) return {};
+  const std::vector<std::filesystem::path> paths = tuner_->files();
+  return {paths.begin(), paths.end()};
+}
+
 Variable Step::add_label() {
   std::map<std::string, Dim> sizes;
   for (std::size_t i = 0; i < inputs_.size(); ++i) {

@@ -22,6 +22,8 @@ class Step {
 
   /// None for a ready network.
   const std::optional<fine_tune::Tuner>& tuner() const { return tuner_; }
+  /// Those that the model was read from.
+  std::vector<std::string> files() const;
   const Variable& output() const { return output_; }
   const Variable& loss() const { return loss_; }
 

@@ -27,6 +27,8 @@ class Task {
 
   // These need `make_model` first.
   virtual void freeze(const std::string& pattern) const = 0;
+  /// What the model's author may have trained or kept otherwise, a sentence each.
+  virtual std::vector<std::string> doubts() const { return {}; }
   virtual Metadata checkpoint_metadata() const = 0;
   /// Refuses a checkpoint whose weights were trained on data that was read otherwise.
   virtual void expect_resumable(const std::string& checkpoint) const = 0;

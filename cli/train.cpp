@@ -159,6 +159,7 @@ void train(const TrainFlags& flags) {
     task->expect_resumable(checkpoint_file(flags));
   }
   if (flags.freeze) task->freeze(*flags.freeze);
+  remark(task->doubts());
   PrepareOptions prepared = task->preparation();
   prepared.optimizer = make_optimizer(flags.model.name, flags.optimizer,
                                       total_updates(flags, sets.train->size(), task->batch_size()));

@@ -49,19 +49,21 @@ void freeze(const nn::Layer& network, const std::string& pattern);
 /// For an exported network: with it, a Tuner reads data as it was read in training.
 Metadata export_metadata(const std::string& loss, const io::Schema& schema);
 
-/// For each output, all samples. Where batches differ in a size, zeros fill up the smaller.
+/// For each output, all samples. Where batches differ in a size, zeros fill up the smaller. If the
+/// model gives labels too, a sample whose scores are NaN is an error, since it has no label.
 std::vector<Tensor> predict(const inference::Predictor& predictor, const io::Dataset& data,
                             std::int64_t batch_size);
 
-/// What is not given is taken from `weights`, or else from the model's metadata.
+/// What is not given is taken from `weights`, or else from the model's metadata. An option that can
+/// have no effect is an error.
 struct Options {
-  /// The value to cut the graph at. By default, its first output.
+  /// The value to cut the graph at. By default, its first output of floats.
   std::string output{};
   /// "mean" or "first": one vector for each sample, from a sequence or an image.
   std::string pool{};
   /// The outputs of a new linear head. Without `output`, it replaces a last linear layer.
   std::int64_t classes = 0;
-  /// By default "bce" after a final Sigmoid, and otherwise "cross_entropy".
+  /// By default "bce" for independent probabilities, such as a sigmoid's, else "cross_entropy".
   std::string loss{};
   /// With it, the input of a table is its text.
   std::optional<io::Tokenizer> tokenizer{};
@@ -107,19 +109,26 @@ class Tuner {
   /// The one of those that the loss is about.
   const std::string& trained_output() const;
   const std::string& loss() const;
-  /// The final "Softmax", "LogSoftmax" or "Sigmoid" that those two have beyond `network`, or "".
+  /// What the trained output holds, by the name of the op that gives such numbers: "Softmax",
+  /// "LogSoftmax", "Sigmoid" or "LogSigmoid". It is "" for logits, and for a regression.
   const std::string& activation() const;
   /// The model's own, or else that of the first labelled data.
   const std::optional<io::Schema>& schema() const;
+  /// Those of the schema, or else the labels that the file stores. Empty if they have only numbers.
+  std::vector<std::string> class_names() const;
   /// Where `network` has its classes, unless the shape of the labels says otherwise.
   std::int64_t class_axis() const;
-  /// JSON: `inputs`, `outputs`, `initializers` (each with `trained`), the `values` to cut at, the
-  /// `loss` and the `schema`.
+  /// JSON: `inputs`, `outputs`, `initializers` (each with `trained` and its verdict), the `values`
+  /// to cut at, the `loss` and the `schema`.
   std::string describe() const;
+  /// A sentence for each value that the model's author may have trained or kept otherwise, with the
+  /// flag that changes it. Weights that `freeze` has frozen are left out.
+  std::vector<std::string> doubts() const;
   /// What was assumed or changed since the last call, for the user to see.
   std::vector<std::string> take_notes() const;
 
-  /// As the function above. The names are those of the file's initializers, and `head.*`.
+  /// Freezes each weight whose whole name, or whose initializer's, matches; a head's are `head.*`.
+  /// It is an error if that is no weight, or if it leaves none to train.
   void freeze(const std::string& pattern) const;
 
   /// Reads data into the shapes and dtypes of the inputs, and checks the labels against the output.

@@ -33,10 +33,10 @@ class Tuner:
 
     Args:
         model: The ONNX file.
-        output: The value to cut the graph at. By default, its first output.
+        output: The value to cut the graph at. By default, its first output of floats.
         pool: Makes one vector for each sample, from a sequence or an image.
         classes: The outputs of a new head. Without `output`, it replaces a last linear layer.
-        loss: By default "bce" after a final Sigmoid, and otherwise "cross_entropy".
+        loss: By default "bce" for independent probabilities, and otherwise "cross_entropy".
         tokenizer: A tokenizer or its file. With it, the input of a table is its text.
         max_length: The most tokens of a text.
         update_statistics: Batch norm uses each batch's statistics, and updates the stored ones.
@@ -46,7 +46,7 @@ class Tuner:
         threads: 0 is the default, as in CPUPlace.
 
     Attributes:
-        network: Gives what the loss takes, so it ends before a final Softmax or Sigmoid.
+        network: Gives what the loss takes, which is logits where the output is probabilities.
         notes: What was assumed or changed.
     """
 
@@ -84,6 +84,10 @@ class Tuner:
         """`inputs`, `outputs`, `initializers`, the `values` to cut at, `loss` and `schema`."""
         described: dict[str, Any] = json.loads(_core.tuner_describe(self))
         return described
+
+    def doubts(self) -> list[str]:
+        """A sentence for each value that the model's author may have trained or kept otherwise."""
+        return _core.tuner_doubts(self)
 
     def freeze(self, pattern: str) -> None:
         """Freezes each weight whose whole name matches: the file's own names, and `head.*`."""

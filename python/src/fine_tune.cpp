@@ -52,6 +52,7 @@ void bind_fine_tune(const Module& m) {
   m.def("tuner_output_names", &Tuner::output_names);
   m.def("tuner_take_notes", &Tuner::take_notes);
   m.def("tuner_describe", &Tuner::describe);
+  m.def("tuner_doubts", &Tuner::doubts);
   m.def("tuner_freeze", &Tuner::freeze);
   m.def("tuner_checkpoint_metadata", &Tuner::checkpoint_metadata);
   m.def("tuner_open_data", [](const Tuner& tuner, const std::string& path, nb::handle options) {

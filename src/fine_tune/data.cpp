@@ -151,6 +151,35 @@ void expect_kind(const std::string& path, DataKind kind, const std::vector<Input
   }
 }
 
+/// Refuses the options that can have no effect. Later data may be of another kind than the first,
+/// and is opened with the same options.
+void expect_effect(const std::string& path, DataKind kind, const io::DataOptions& options,
+                   const TunerState& tuner) {
+  if (tuner.has_read_data) return;
+  if (kind != DataKind::table && (options.delimiter || options.decimal || options.header)) {
+    fail("a delimiter, a decimal mark and a header are for tables, and {} is none", path);
+  }
+  if (!options.standardize) return;
+  if (options.scaling) fail("a table is either standardised or given a mean and std, not both");
+  if (kind != DataKind::table || tuner.options.tokenizer) {
+    fail("only a table of numbers can be standardised, and {} is none", path);
+  }
+  if (tuner.schema && same_scaling(tuner.schema->scaling, {})) {
+    fail(
+        "the model was trained on numbers as they are, so {} cannot be standardised: leave out "
+        "--standardize, or give it a new head (--classes)",
+        path);
+  }
+}
+
+/// float32 would round the numbers for a float64 input, and large ids.
+DType precision_for(const std::vector<InputSpec>& inputs) {
+  const auto is_wide = [](DType dtype) {
+    return dtype == float64 || dtype == int32 || dtype == int64;
+  };
+  return std::ranges::any_of(inputs, is_wide, &InputSpec::dtype) ? float64 : float32;
+}
+
 /// Some things show only once the data is open. True if it must be opened again.
 bool adjust(const Tuner& tuner, DataKind kind, const io::Data& data, io::DataOptions& options,
             std::vector<std::string>& notes) {
@@ -186,6 +215,13 @@ bool folders_number_classes(const TunerState& tuner, const io::Data& data) {
   if (numbers.empty() || tuner.options.loss != "cross_entropy") return false;
   const auto [least, most] = std::ranges::minmax(numbers);
   return least >= 0 && most < fixed_size(classes_of(tuner, data)).value_or(0);
+}
+
+/// Whether the data's labels are of the kind that the file stores for its classes. Beside stored
+/// names, numbers are positions.
+bool has_stored_labels(const TunerState& tuner, const io::Data& data) {
+  if (tuner.class_labels.empty() || tuner.options.loss != "cross_entropy") return false;
+  return !data.schema.classes.empty() || !io::displaced_numbers(tuner.class_labels).empty();
 }
 
 /// A checkpoint that is loaded later must agree with the data that is open.
@@ -229,10 +265,8 @@ io::Data Tuner::open_data(const std::string& path, io::DataOptions options) cons
   const DataKind kind = io::data_kind(path);
   const bool labelled = options.labels != io::Labels::none;
   if (labelled) options.labels = labels_for(loss());
-  if (options.standardize && !state_->schema &&
-      (kind != DataKind::table || state_->options.tokenizer)) {
-    fail("only a table of numbers can be standardised, and {} is none", path);
-  }
+  expect_effect(path, kind, options, *state_);
+  options.precision = precision_for(inputs());
   if (state_->options.tokenizer && kind != DataKind::arrays) options.text = text_options(*state_);
   expect_kind(path, kind, inputs(), options.text.has_value());
   apply_schema(*state_, kind, options);
@@ -244,12 +278,13 @@ io::Data Tuner::open_data(const std::string& path, io::DataOptions options) cons
   }
 
   io::Data data = io::open_data(path, options);
-  if (options.standardize && same_scaling(data.schema.scaling, {})) {
-    notes.emplace_back("it is not standardised, since the model was trained without scaling");
-  }
   if (adjust(*this, kind, data, options, notes)) data = io::open_data(path, options);
-  if (kind == DataKind::images && labelled && !options.schema &&
-      with_context(path, [&] { return folders_number_classes(*state_, data); })) {
+  if (labelled && !options.schema && has_stored_labels(*state_, data)) {
+    options.schema = data.schema;
+    options.schema->classes = state_->class_labels;
+    data = io::open_data(path, options);
+  } else if (kind == DataKind::images && labelled && !options.schema &&
+             with_context(path, [&] { return folders_number_classes(*state_, data); })) {
     options.schema = data.schema;
     options.schema->classes.clear();
     data = io::open_data(path, options);

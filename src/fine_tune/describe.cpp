@@ -1,5 +1,6 @@
 // Tells what a model holds.
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "fine_tune/inputs.h"
@@ -24,16 +25,30 @@ Variables results_of(const nn::Layer& network, const std::vector<InputSpec>& inp
   return network.call(declare(inputs));
 }
 
-Json weights_of(const Tuner& tuner) {
+void add_verdict(const onnx::Verdict& verdict, Json& entry) {
+  entry["kind"] =
+      verdict.kind == onnx::Verdict::Kind::statistic ? "statistics" : verdict.kind_name();
+  entry["stored_name"] = verdict.stored_name;
+  entry["reason"] = verdict.reason;
+  entry["doubtful"] = verdict.doubtful;
+  entry["flag"] = verdict.flag;
+}
+
+Json weights_of(const Tuner& tuner, const std::vector<onnx::Verdict>& verdicts) {
   Json weights = Json::array();
   for (const auto& [name, parameter] : tuner.network()->named_state()) {
     const Ints& shape = parameter.shape();
     weights.push_back(entry(name, parameter.dtype(), {shape.begin(), shape.end()}));
     weights.back()["trained"] = parameter.is_weight() && parameter.attr().trainable;
-    weights.back()["kind"] = parameter.is_weight() ? "weight" : "statistics";
+    weights.back()["kind"] = "weight";
+    // A new head has none.
+    const auto verdict = std::ranges::find(verdicts, name, &onnx::Verdict::name);
+    if (verdict != verdicts.end()) add_verdict(*verdict, weights.back());
   }
-  for (const std::string& name : tuner.original().constant_names()) {
-    weights.push_back({{"name", name}, {"trained", false}, {"kind", "constant"}});
+  for (const onnx::Verdict& verdict : verdicts) {
+    if (verdict.kind != onnx::Verdict::Kind::constant) continue;
+    weights.push_back({{"name", verdict.name}, {"trained", false}});
+    add_verdict(verdict, weights.back());
   }
   return weights;
 }
@@ -71,6 +86,16 @@ std::int64_t Tuner::class_axis() const {
   return scores.rank() < 3 || scores.dim(axis).is_known() ? axis : 1;
 }
 
+std::vector<std::string> Tuner::doubts() const {
+  std::vector<std::string> sentences;
+  for (const onnx::Verdict& verdict : state_->ending.verdicts) {
+    const bool frozen = verdict.kind == onnx::Verdict::Kind::weight &&
+                        !original().parameter(verdict.name).attr().trainable;
+    if (verdict.doubtful && !frozen) sentences.push_back(verdict.sentence());
+  }
+  return sentences;
+}
+
 std::string Tuner::describe() const {
   Json all = {{"inputs", Json::array()}, {"outputs", Json::array()}};
   for (const InputSpec& input : inputs()) {
@@ -80,7 +105,7 @@ std::string Tuner::describe() const {
     const std::string& name = output_names()[all["outputs"].size()];
     all["outputs"].push_back(entry(name, output.dtype(), output.shape()));
   }
-  all["initializers"] = weights_of(*this);
+  all["initializers"] = weights_of(*this, state_->ending.verdicts);
   all["values"] = values_of(original());
   all["loss"] = loss();
   all["schema"] = schema() ? Json::parse(schema()->to_text()) : Json();

@@ -7,151 +7,25 @@
 #include "base/error.h"
 #include "base/ints.h"
 #include "fine_tune/inputs.h"
+#include "fine_tune/last_layer.h"
+#include "fine_tune/logits.h"
 #include "ir/builder.h"
 #include "ir/graph.h"
+#include "oarlock/nn/activation.h"
 #include "oarlock/nn/common.h"
 #include "oarlock/nn/functional.h"
 #include "oarlock/ops.h"
-#include "ops/elementwise.h"
-#include "ops/movement.h"
-#include "ops/softmax.h"
 
 namespace oarlock::fine_tune {
 namespace {
 
-using Source = onnx::Network::Source;
-
-bool is_one_of(const std::string& op, std::initializer_list<std::string_view> ops) {
-  return std::ranges::find(ops, op) != ops.end();
-}
-
-/// The op behind a value, past those that only hand it on.
-Source real_source(const onnx::Network& graph, const std::string& value) {
-  Source source = graph.source_of(value);
-  while (is_one_of(source.op, {"Identity", "Cast"})) source = graph.source_of(source.inputs[0]);
-  return source;
-}
-
-struct Activated {
-  std::string op;
-  std::string input;
-  /// Its result is reshaped or transposed before it is the value.
-  bool rearranged = false;
-};
-
-Activated split_activation(const onnx::Network& graph, const std::string& value) {
-  bool rearranged = false;
-  bool transposed = false;
-  const auto source_of = [&](const std::string& name) {
-    Source source = real_source(graph, name);
-    while (is_one_of(source.op, {"Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose"})) {
-      rearranged = true;
-      transposed = transposed || source.op == "Transpose";
-      source = real_source(graph, source.inputs.at(0));
-    }
-    return source;
-  };
-  Source source = source_of(value);
-  if (source.op == "Log") {
-    source = source_of(source.inputs.at(0));
-    source.op = source.op == "Softmax" ? "LogSoftmax" : "";
-  }
-  if (!is_one_of(source.op, {"Softmax", "LogSoftmax", "Sigmoid"})) return {"", value};
-  // Exporters write a softmax over channels as one over the last axis, between two transposes.
-  const Source before = real_source(graph, source.inputs.at(0));
-  const bool moved_there = transposed && before.op == "Transpose";
-  return {source.op, (moved_there ? before : source).inputs.at(0), rearranged};
-}
-
-/// The op behind a variable, and its first operand.
-std::pair<ir::Node, Variable> last_step(const Variable& result) {
-  ir::Graph& graph = ir::Access::graph(result);
-  const std::lock_guard lock(graph.mutex);
-  const ir::Node& node = *graph.producer(ir::Access::id(result));
-  return {node, ir::Access::variable(graph, node.inputs.at(0))};
-}
-
-/// What the final activation took, in the arrangement of `result`.
-Variable before_activation(const Variable& result) {
-  const auto [node, operand] = last_step(result);
-  if (node.is(ops::kSoftmax) || node.is(ops::kSigmoid)) return operand;
-  const Variable logits = before_activation(operand);
-  return node.is(ops::kLog) ? logits : ir::emit(*node.op, {logits}, node.attrs);
-}
-
-/// The weight that the value is, perhaps transposed. Undefined for any other value.
-Parameter weight_behind(const onnx::Network& graph, std::string value) {
-  while (!graph.parameter(value).defined()) {
-    const Source source = graph.source_of(value);
-    if (!is_one_of(source.op, {"Identity", "Cast", "Transpose"})) break;
-    value = source.inputs[0];
-  }
-  return graph.parameter(value);
-}
-
-/// The input of the linear layer or 1x1 convolution that gives the value, or "".
-std::string input_of_linear(const onnx::Network& graph, const std::string& value) {
-  Source source = real_source(graph, value);
-  if (source.op == "Add") {
-    const bool bias_first = weight_behind(graph, source.inputs[0]).defined();
-    if (!bias_first && !weight_behind(graph, source.inputs[1]).defined()) return "";
-    source = real_source(graph, source.inputs[bias_first ? 1 : 0]);
-  }
-  if (!is_one_of(source.op, {"Gemm", "MatMul", "Conv"})) return "";
-  const Parameter weight = weight_behind(graph, source.inputs[1]);
-  if (!weight.defined()) return "";
-  const Ints& shape = weight.shape();
-  const bool pointwise = shape.size() < 2 || element_count(shape) == shape[0] * shape[1];
-  return pointwise ? source.inputs[0] : "";
-}
-
-Variable built(const onnx::Network& graph, const std::string& value) {
-  const ProgramGuard guard(Program(), Program{});
-  return graph.cut({value}).call(declare(graph.inputs())).front();
-}
-
-/// Whether the nearest op that has features at all has them on axis 1.
-std::optional<bool> has_channels_first(const onnx::Network& graph, std::string value) {
-  for (;;) {
-    const Source source = graph.source_of(value);
-    if (source.op.starts_with("Conv") || source.op.ends_with("Pool") ||
-        is_one_of(source.op, {"BatchNormalization", "InstanceNormalization", "Resize"})) {
-      return true;
-    }
-    if (is_one_of(source.op, {"MatMul", "Gemm", "LayerNormalization"})) return false;
-    if (source.inputs.empty() || is_one_of(source.op, {"Transpose", "Reshape"})) return {};
-    const bool weight_first = weight_behind(graph, source.inputs[0]).defined();
-    value = weight_first ? source.inputs.back() : source.inputs.front();
-  }
-}
+using Names = std::vector<std::string>;
 
 std::int64_t feature_axis(const onnx::Network& graph, const std::string& value,
                           const Shape& shape) {
   const std::int64_t last = std::ssize(shape) - 1;
   if (shape[1].is_known() != shape[last].is_known()) return shape[1].is_known() ? 1 : last;
   return has_channels_first(graph, value).value_or(shape.size() > 3) ? 1 : last;
-}
-
-/// None if it runs along several axes at once, as it may before opset 13.
-std::optional<std::int64_t> softmax_axis(const Variable& result) {
-  const auto [node, operand] = last_step(result);
-  if (node.is(ops::kSoftmax)) return result.rank() - 1;
-  const std::optional<std::int64_t> before = softmax_axis(operand);
-  if (before && node.is(ops::kTranspose)) {
-    const Ints order = node.attrs.ints("permutation");
-    return std::ranges::find(order, *before) - order.begin();
-  }
-  if (!before || !node.is(ops::kReshape)) return before;
-  const auto stride = [](const Shape& shape, std::int64_t axis) {
-    return element_count(Shape(shape.begin() + axis + 1, shape.end()));
-  };
-  for (std::int64_t axis = result.rank() - 1; axis >= 0; --axis) {
-    if (result.dim(axis) == operand.dim(*before) &&
-        stride(result.shape(), axis) == stride(operand.shape(), *before)) {
-      return axis;
-    }
-  }
-  return {};
 }
 
 /// The input that tells a sequence's positions from its padding.
@@ -189,47 +63,52 @@ std::optional<Mask> find_mask(const std::vector<InputSpec>& inputs, const Dim& l
   return {};
 }
 
-/// A cut graph and what follows it. Its weights keep the names that the file gave them.
+/// What follows the value that a graph is cut at, in this order.
+struct Extension {
+  /// The axis that has the features.
+  std::int64_t features = -1;
+  std::string pool;
+  std::optional<Mask> mask;
+  std::string head_name;
+  nn::AnyLayer head;
+  std::string activation;
+  /// Unless the result is logits already, it becomes the logits of a softmax or a sigmoid.
+  Scores scores;
+  bool binary = false;
+};
+
+/// A cut graph with an extension on one of its outputs. Its weights keep their names.
 class Extended : public nn::Layer {
  public:
-  explicit Extended(const onnx::Network& body) : Layer("Tuned"), body_(body) {
+  Extended(const onnx::Network& body, Extension extension, std::size_t position = 0)
+      : Layer("Tuned"), body_(body), end_(std::move(extension)), position_(position) {
     for (const auto& [name, parameter] : body.named_state()) add_parameter(name, parameter);
-  }
-
-  void add_head(std::int64_t width, std::int64_t classes) {
-    std::string name = "head";
-    for (int n = 1; parameter(name + ".weight").defined() || parameter(name + ".bias").defined();) {
-      name = fmt::format("head_{}", n++);
-    }
-    // Without a startup program, its weights have their values at once, as the file's have.
-    const Program scratch;
-    const ir::BuildScope scope({.main = ir::Access::graph(scratch).shared_from_this()});
-    head_ = add_sublayer(name, nn::Linear(width, classes));
+    if (end_.head.defined()) add_sublayer(end_.head_name, end_.head);
   }
 
   Variables forward_all(const Variables& inputs) const override {
     body_.train(training());
-    Variable x = body_.call(inputs).front();
-    if (bypasses) x = before_activation(x);
-    if (!pool.empty()) x = pooled(move_axis(x, features, -1), inputs);
-    const std::int64_t axis = pool.empty() ? features : -1;
-    if (head_.defined()) x = move_axis(head_(cast(move_axis(x, axis, -1), float32)), -1, axis);
-    if (activation == "Sigmoid") return {sigmoid(x)};
-    if (activation == "Softmax") return {nn::functional::softmax(x, axis)};
-    return {activation.empty() ? x : nn::functional::log_softmax(x, axis)};
+    Variables outputs = body_.call(inputs);
+    Variable& x = outputs[position_];
+    if (!end_.pool.empty()) x = pooled(move_axis(x, end_.features, -1), inputs);
+    const std::int64_t axis = end_.pool.empty() ? end_.features : -1;
+    if (end_.head.defined()) {
+      const Variable scores = end_.head(cast(move_axis(x, axis, -1), float32));
+      x = move_axis(cast(scores, x.dtype()), -1, axis);
+    }
+    if (end_.activation == "Sigmoid") x = sigmoid(x);
+    if (end_.activation == "LogSigmoid") x = nn::functional::log_sigmoid(x);
+    if (end_.activation == "Softmax") x = nn::functional::softmax(x, axis);
+    if (end_.activation == "LogSoftmax") x = nn::functional::log_softmax(x, axis);
+    x = logits_of(x, end_.scores, end_.binary);
+    return outputs;
   }
-
-  /// The body's own final activation.
-  bool bypasses = false;
-  std::int64_t features = -1;
-  std::string pool;
-  std::optional<Mask> mask;
-  std::string activation;
 
  private:
   Variable pooled(const Variable& features_last, const Variables& inputs) const {
     const Variable x = flatten(features_last, 1, -2);
-    if (pool == "first") return select(x, 1, 0);
+    const std::optional<Mask>& mask = end_.mask;
+    if (end_.pool == "first") return select(x, 1, 0);
     if (!mask) return mean(x, {1});
     const Variable marked =
         equal(cast(inputs[mask->input], float32), static_cast<double>(mask->value));
@@ -239,47 +118,48 @@ class Extended : public nn::Layer {
   }
 
   onnx::Network body_;
-  nn::AnyLayer head_;
+  Extension end_;
+  std::size_t position_;
 };
 
-/// The one that the loss holds already.
-bool suits(const std::string& activation, const std::string& loss) {
-  return activation == "Sigmoid" ? loss == "bce" : !activation.empty() && loss == "cross_entropy";
+void add_head(const onnx::Network& body, std::int64_t width, std::int64_t classes, Extension& end) {
+  const auto is_taken = [&](const std::string& name) {
+    return body.parameter(name + ".weight").defined() || body.parameter(name + ".bias").defined();
+  };
+  end.head_name = "head";
+  for (int n = 1; is_taken(end.head_name); ++n) end.head_name = fmt::format("head_{}", n);
+  // Without a startup program, its weights have their values at once, as the file's have.
+  const Program scratch;
+  const ir::BuildScope scope({.main = ir::Access::graph(scratch).shared_from_this()});
+  end.head = nn::Linear(width, classes);
 }
 
-/// The graph's own end, less the activation that the loss holds.
-Ending own_ending(const onnx::Network& graph, const std::string& value, const Options& options,
-                  std::vector<std::string>& notes) {
-  const bool is_output = std::ranges::count(graph.output_names(), value) > 0;
-  Ending ending{.shipped = is_output ? graph : graph.cut({value})};
-  const Activated end = split_activation(graph, value);
-  bool bypassed = suits(end.op, options.loss);
-  if (bypassed && end.op != "Sigmoid") {
-    const std::int64_t axis = softmax_axis(built(graph, value)).value_or(0);
-    bypassed = axis > 0;
-    if (bypassed) ending.class_axis = {.likely = axis, .certain = true};
-  } else if (has_channels_first(graph, value).value_or(false)) {
+/// Whether the loss is that of such scores: a softmax's for cross_entropy, a sigmoid's for bce.
+bool suits(const Scores& scores, const std::string& loss) {
+  return scores.scale != Scores::Scale::logits &&
+         loss == (scores.exclusive ? "cross_entropy" : "bce");
+}
+
+/// A regression takes the output as it is.
+Scores scores_for_loss(const TrainedValue& target, const Options& options) {
+  return options.loss == "mse" ? Scores{} : target.scores;
+}
+
+/// The graph's own end. The loss gets the logits behind it.
+Ending own_ending(const onnx::Network& graph, const TrainedValue& target, const Options& options) {
+  const Scores scores = scores_for_loss(target, options);
+  const onnx::Network body = graph.cut({target.value});
+  const onnx::Network& shipped =
+      std::ranges::count(graph.output_names(), target.value) > 0 ? graph : body;
+  Ending ending{.trained = Extended(body, {.scores = scores, .binary = options.loss == "bce"}),
+                .shipped = shipped,
+                .output_names = shipped.output_names(),
+                .verdicts = body.verdicts(),
+                .activation = scores.activation()};
+  if (scores.class_axis) {
+    ending.class_axis = {.likely = scores.class_axis, .certain = true};
+  } else if (has_channels_first(graph, target.value).value_or(false)) {
     ending.class_axis.likely = 1;
-  }
-  if (bypassed) {
-    ending.activation = end.op;
-  } else if (!end.op.empty() && options.loss != "mse") {
-    notes.push_back(fmt::format("the loss {} takes the result of the final {} for logits",
-                                options.loss, end.op));
-  }
-  const Source last = real_source(graph, value);
-  if (is_one_of(last.op, {"Clip", "ReduceMean", "Mean"}) &&
-      suits(split_activation(graph, last.inputs.at(0)).op, options.loss)) {
-    notes.push_back(fmt::format(
-        "the loss {} takes the {} of probabilities for logits; --output can choose the real ones",
-        options.loss, last.op));
-  }
-  if (bypassed && end.rearranged) {
-    Extended logits(graph.cut({value}));
-    logits.bypasses = true;
-    ending.trained = logits;
-  } else {
-    ending.trained = graph.cut({bypassed ? end.input : value});
   }
   return ending;
 }
@@ -288,21 +168,40 @@ struct Cut {
   std::string value;
   /// For the export to end in.
   std::string activation;
+  /// Of the value, where they are not the logits that the loss takes.
+  Scores scores;
 };
 
-Cut choose_cut(const onnx::Network& graph, const std::string& value, const Options& options,
-               std::vector<std::string>& notes) {
-  const Activated end = split_activation(graph, value);
-  if (options.classes == 0)
-    return suits(end.op, options.loss) ? Cut{end.input, end.op} : Cut{value};
-  Cut cut{value};
+Cut cut_for_pooling(const onnx::Network& graph, const TrainedValue& target,
+                    const Options& options) {
+  const std::string logits = before_activation(graph, target.value);
+  if (logits != target.value && suits(target.scores, options.loss)) {
+    return {logits, target.scores.activation()};
+  }
+  return {.value = target.value, .scores = scores_for_loss(target, options)};
+}
+
+Cut cut_for_head(const onnx::Network& graph, const TrainedValue& target, const Options& options,
+                 Names& notes) {
+  Cut cut{target.value};
   if (options.output.empty()) {
-    cut.value = end.input;
-    if (!end.op.empty() && options.loss != "mse") {
-      const char* usual = options.loss == "bce" ? "Sigmoid" : "Softmax";
-      cut.activation = suits(end.op, options.loss) ? end.op : usual;
+    const Scores& scores = target.scores;
+    cut.value = before_activation(graph, target.value);
+    if (cut.value == target.value && scores.scale != Scores::Scale::logits) {
+      const std::string logits = only_logits(graph, target.value);
+      if (logits.empty() && scores.exclusive) {
+        fail(
+            "'{}' is probabilities that come from no single last layer, so choose the value for "
+            "the new head with --output",
+            target.value);
+      }
+      if (!logits.empty()) cut.value = logits;
     }
-    if (const std::string input = input_of_linear(graph, end.input); !input.empty()) {
+    if (cut.value != target.value && options.loss != "mse") {
+      const char* usual = options.loss == "bce" ? "Sigmoid" : "Softmax";
+      cut.activation = suits(scores, options.loss) ? scores.activation() : usual;
+    }
+    if (const std::string input = input_of_linear(graph, cut.value); !input.empty()) {
       notes.push_back(fmt::format("the new head replaces the last layer, and takes '{}'", input));
       cut.value = input;
       return cut;
@@ -312,52 +211,82 @@ Cut choose_cut(const onnx::Network& graph, const std::string& value, const Optio
   return cut;
 }
 
-}  // namespace
-
-std::string activation_of(const onnx::Network& graph, const std::string& value) {
-  return split_activation(graph, value).op;
+Extension extension_of(const onnx::Network& body, const Options& options, Names& notes) {
+  const std::string& value = body.output_names().front();
+  const Variable features = built(body, value);
+  const Shape shape = features.shape();
+  if (features.rank() < (options.pool.empty() ? 2 : 3) || !is_floating(features.dtype())) {
+    fail("'{}' is {}{}, so it has {}", value, to_string(features.dtype()), to_string(shape),
+         options.pool.empty() ? "no features for a head" : "nothing to pool");
+  }
+  Extension end{.features = feature_axis(body, value, shape), .pool = options.pool};
+  if (options.pool == "mean" && shape.size() == 3) {
+    end.mask = find_mask(body.inputs(), shape[3 - end.features], options, notes);
+  }
+  if (options.classes == 0) return end;
+  const Dim& width = shape[end.features];
+  if (!width.is_known()) {
+    fail("a head needs a fixed number of features, but '{}' is {}", value, to_string(shape));
+  }
+  // After a global pool there is one position, and its axes only stand in the way.
+  if (shape.size() > 2 && element_count(Shape(shape.begin() + 1, shape.end())) == width) {
+    end.pool = "first";
+  }
+  add_head(body, width.value(), options.classes, end);
+  return end;
 }
 
-Ending make_ending(const onnx::Network& graph, const Options& options,
-                   std::vector<std::string>& notes) {
-  if (!is_one_of(options.pool, {"", "mean", "first"})) {
+/// The head's output, and those of the graph that it leaves true, in the graph's order.
+Names outputs_with_head(const onnx::Network& graph, const std::string& cut,
+                        const std::string& head) {
+  Names names = graph.output_names();
+  if (std::ranges::count(names, head) == 0) return {head};
+  const Names others = outputs_apart_from(graph, cut, head);
+  std::erase_if(names, [&](const std::string& name) {
+    return name != head && std::ranges::count(others, name) == 0;
+  });
+  return names;
+}
+
+}  // namespace
+
+Variable built(const onnx::Network& graph, const std::string& value) {
+  const ProgramGuard guard(Program(), Program{});
+  const bool is_alone = graph.output_names() == Names{value};
+  return (is_alone ? graph : graph.cut({value})).call(declare(graph.inputs())).front();
+}
+
+Ending make_ending(const onnx::Network& graph, const TrainedValue& target, const Options& options,
+                   Names& notes) {
+  if (!options.pool.empty() && options.pool != "mean" && options.pool != "first") {
     fail("pooling must be mean or first, not '{}'", options.pool);
   }
   if (options.classes < 0 || (options.classes == 1 && options.loss == "cross_entropy")) {
     fail("a head for {} cannot have {} classes", options.loss, options.classes);
   }
-  const std::string value = options.output.empty() ? graph.output_names()[0] : options.output;
-  if (options.classes == 0 && options.pool.empty()) return own_ending(graph, value, options, notes);
+  if (options.classes == 0 && options.pool.empty()) return own_ending(graph, target, options);
 
-  const Cut cut = choose_cut(graph, value, options, notes);
-  const Variable features = built(graph, cut.value);
-  const Shape shape = features.shape();
-  if (features.rank() < (options.pool.empty() ? 2 : 3) || !is_floating(features.dtype())) {
-    fail("'{}' is {}{}, so it has {}", cut.value, to_string(features.dtype()), to_string(shape),
-         options.pool.empty() ? "no features for a head" : "nothing to pool");
-  }
-  Extended extended(graph.cut({cut.value}));
-  extended.features = feature_axis(graph, cut.value, shape);
-  extended.pool = options.pool;
-  if (options.pool == "mean" && shape.size() == 3) {
-    extended.mask = find_mask(graph.inputs(), shape[3 - extended.features], options, notes);
-  }
-  if (options.classes > 0) {
-    const Dim& width = shape[extended.features];
-    if (!width.is_known()) {
-      fail("a head needs a fixed number of features, but '{}' is {}", cut.value, to_string(shape));
-    }
-    // After a global pool there is one position, and its axes only stand in the way.
-    if (shape.size() > 2 && element_count(Shape(shape.begin() + 1, shape.end())) == width) {
-      extended.pool = "first";
-    }
-    extended.add_head(width.value(), options.classes);
-  }
-  Ending ending{.trained = extended, .activation = cut.activation};
-  ending.class_axis = {.likely = extended.pool.empty() ? extended.features : 1, .certain = true};
-  extended.activation = cut.activation;
-  ending.shipped = extended;
-  return ending;
+  const bool has_head = options.classes > 0;
+  const Cut cut = has_head ? cut_for_head(graph, target, options, notes)
+                           : cut_for_pooling(graph, target, options);
+  const onnx::Network body = graph.cut({cut.value});
+  Extension end = extension_of(body, options, notes);
+  Extension for_loss = end;
+  for_loss.scores = cut.scores;
+  for_loss.binary = options.loss == "bce";
+  end.activation = cut.activation;
+
+  const Names names =
+      has_head ? outputs_with_head(graph, cut.value, target.output) : Names{target.output};
+  const std::size_t position = std::ranges::find(names, target.output) - names.begin();
+  Names values = names;
+  values[position] = cut.value;
+  return {.trained = Extended(body, for_loss),
+          .shipped = Extended(names.size() == 1 ? body : graph.cut(values), end, position),
+          .output_names = names,
+          .verdicts = body.verdicts(),
+          .activation = cut.activation.empty() ? cut.scores.activation() : cut.activation,
+          .class_axis = {.likely = end.pool.empty() ? end.features : 1, .certain = true}};
 }
 
 }  // namespace oarlock::fine_tune

@@ -35,6 +35,15 @@ Tensor to_bytes(const Tensor& images) {
   return result;
 }
 
+/// From 2^53 on, a float64 may already be another integer than the one in the file.
+void expect_exact_integers(const Tensor& numbers) {
+  for (const double x : numbers.span<const double>()) {
+    if (std::abs(x) < 0x1p53) continue;
+    fail("{:g} is too large to be read exactly as a float: store such integers as int64 in an .npz",
+         x);
+  }
+}
+
 /// Images may be flat for the model, and a lone channel may have no axis.
 Tensor fitted(Tensor field, const InputSpec& input) {
   const Ints given = field.shape();
@@ -60,8 +69,10 @@ Tensor fitted(Tensor field, const InputSpec& input) {
          to_string(Ints(given.begin() + 1, given.end())));
   }
   if (field.dtype() == input.dtype) return field;
-  return with_context("the input '" + input.name + "'",
-                      [&] { return field.converted(input.dtype); });
+  return with_context("the input '" + input.name + "'", [&] {
+    if (field.dtype() == float64 && input.dtype == int64) expect_exact_integers(field);
+    return field.converted(input.dtype);
+  });
 }
 
 bool wants_channels_last(const Shape& input, const io::Schema& images) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <regex>
+#include <set>
 
 #include "base/error.h"
 #include "fine_tune/state.h"
@@ -17,47 +18,69 @@ std::regex parse_pattern(const std::string& pattern) {
   }
 }
 
-/// `names` also count as a match. Returns whether it matched any statistics.
-bool freeze_matching(const nn::Layer& network, const std::string& pattern,
-                     std::vector<std::string> names) {
-  const std::regex expression = parse_pattern(pattern);
-  const auto matches = [&](const std::string& name) { return std::regex_match(name, expression); };
-  const NamedParameters state = network.named_state();
-  const nn::NamedLayers layers = network.named_sublayers();
-  bool statistics = false;
-  for (const auto& [name, parameter] : state) {
-    names.push_back(name);
-    if (!matches(name)) continue;
-    parameter.attr().trainable = false;
-    if (parameter.is_weight()) continue;
-    statistics = true;
-    const std::string owner = name.substr(0, name.rfind('.'));
-    for (const auto& [path, layer] : layers) {
-      if (path == owner) layer->eval();
-    }
-  }
+[[noreturn]] void refuse_unmatched(const std::string& pattern, const NamedParameters& state) {
   if (state.empty()) fail("the network has no weights to freeze");
-  if (std::ranges::none_of(names, matches)) {
-    const bool starts_one = std::ranges::any_of(names, [&](const std::string& name) {
-      return std::regex_search(name, expression, std::regex_constants::match_continuous);
-    });
-    fail("cannot freeze: '{}' matches no whole name, of '{}' to '{}'{}", pattern,
-         state.front().first, state.back().first,
-         starts_one ? "; for those that start so, add .* to it" : "");
-  }
-  return statistics;
+  const std::regex expression = parse_pattern(pattern);
+  const bool starts_one = std::ranges::any_of(state, [&](const auto& entry) {
+    return std::regex_search(entry.first, expression, std::regex_constants::match_continuous);
+  });
+  fail("cannot freeze: '{}' matches no whole name, of '{}' to '{}'{}", pattern, state.front().first,
+       state.back().first, starts_one ? "; for those that start so, add .* to it" : "");
 }
 
 }  // namespace
 
 void freeze(const nn::Layer& network, const std::string& pattern) {
-  freeze_matching(network, pattern, {});
+  const std::regex expression = parse_pattern(pattern);
+  const NamedParameters state = network.named_state();
+  const nn::NamedLayers layers = network.named_sublayers();
+  bool matched = false;
+  for (const auto& [name, parameter] : state) {
+    if (!std::regex_match(name, expression)) continue;
+    matched = true;
+    parameter.attr().trainable = false;
+    if (parameter.is_weight()) continue;
+    const std::string owner = name.substr(0, name.rfind('.'));
+    for (const auto& [path, layer] : layers) {
+      if (path == owner) layer->eval();
+    }
+  }
+  if (!matched) refuse_unmatched(pattern, state);
 }
 
 void Tuner::freeze(const std::string& pattern) const {
-  std::vector<std::string> others = original().constant_names();
-  for (const auto& entry : original().named_state()) others.push_back(entry.first);
-  if (freeze_matching(*network(), pattern, others) && state_->options.update_statistics) {
+  const std::regex expression = parse_pattern(pattern);
+  std::set<std::string> matched;
+  bool statistics = false;
+  for (const onnx::Verdict& verdict : original().verdicts()) {
+    if (!std::regex_match(verdict.name, expression) &&
+        !std::regex_match(verdict.stored_name, expression))
+      continue;
+    matched.insert(verdict.name);
+    statistics = statistics || verdict.kind == onnx::Verdict::Kind::statistic;
+  }
+  std::vector<Parameter> chosen;
+  bool leaves_one = false;
+  for (const auto& [name, weight] : network()->named_parameters()) {
+    if (matched.contains(name) || std::regex_match(name, expression)) {
+      chosen.push_back(weight);
+    } else {
+      leaves_one = leaves_one || weight.attr().trainable;
+    }
+  }
+  if (chosen.empty() && matched.empty()) refuse_unmatched(pattern, network()->named_state());
+  if (chosen.empty()) {
+    fail("cannot freeze: '{}' matches only what is not trained anyway, such as '{}'", pattern,
+         *matched.begin());
+  }
+  if (!leaves_one) {
+    fail(
+        "cannot freeze: '{}' leaves no weight to train; narrow it, or add a head (--classes) and "
+        "leave that out of it",
+        pattern);
+  }
+  for (const Parameter& weight : chosen) weight.attr().trainable = false;
+  if (statistics && state_->options.update_statistics) {
     state_->notes.emplace_back("batch norm updates its statistics, in frozen layers too");
   }
 }

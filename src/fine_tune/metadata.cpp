@@ -5,7 +5,9 @@
 #include <charconv>
 
 #include "base/error.h"
-#include "oarlock/onnx/export.h"
+#include "data/unicode.h"
+#include "fine_tune/inputs.h"
+#include "onnx/export/exporter.h"
 #include "onnx/marks.h"
 
 namespace oarlock::fine_tune {
@@ -43,6 +45,29 @@ Metadata reading_of(const TunerState& tuner) {
   if (tuner.options.tokenizer) ours["tokenizer"] = tuner.options.tokenizer->to_json();
   if (tuner.options.max_length) ours["max_length"] = std::to_string(*tuner.options.max_length);
   return ours;
+}
+
+/// Whether one of the file's own entries describes the classes, by its key.
+bool describes_classes(const std::string& key) {
+  const std::string folded = io::folded(key);
+  const auto is_in_key = [&](const char* word) { return mentions(key, word); };
+  return std::ranges::any_of(std::array{"class", "label", "categor", "synset", "target_names"},
+                             is_in_key) ||
+         folded == "names" || folded == "nc" || folded == "tags" || folded == "character";
+}
+
+/// Whether an entry of the file's metadata is untrue of the tuned model: it describes classes that
+/// a new head has replaced, or that the training data has given other names.
+bool is_outdated(const std::string& key, const std::string& value, const TunerState& tuner) {
+  // The tuner writes its own keys anew.
+  if (key.starts_with(kPrefix)) return tuner.options.classes > 0;
+  if (!describes_classes(key)) return false;
+  if (tuner.options.classes > 0) return true;
+  const bool lists_names = value.find_first_not_of("0123456789") != std::string::npos;
+  const auto is_missing = [&](const std::string& name) {
+    return !mentions(value, io::folded(name));
+  };
+  return lists_names && tuner.schema && std::ranges::any_of(tuner.schema->classes, is_missing);
 }
 
 }  // namespace
@@ -115,15 +140,29 @@ Metadata onnx_metadata_of(const TunerState& tuner) {
   Metadata ours = reading_of(tuner);
   ours["output"] = tuner.trained_output;
   Metadata all = with_prefix(ours);
-  all.insert(tuner.original.metadata().begin(), tuner.original.metadata().end());
+  for (const auto& [key, value] : tuner.original.metadata()) {
+    if (!is_outdated(key, value, tuner)) all.emplace(key, value);
+  }
   return all;
 }
 
 void export_with_metadata(const TunerState& tuner, const std::filesystem::path& path,
                           Metadata more) {
   more.merge(onnx_metadata_of(tuner));
-  onnx::export_network(tuner.ending.shipped, path, tuner.original.inputs(),
-                       {tuner.output_names, more});
+  const onnx::CopiedNodes& copied = tuner.copied;
+  nn::AnyLayer network = tuner.ending.shipped;
+  std::vector<std::string> outputs = tuner.ending.output_names;
+  if (!copied.outputs.empty()) {
+    for (const std::string& name : copied.outputs) std::erase(outputs, name);
+    for (const std::string& name : copied.inputs) {
+      if (std::ranges::count(outputs, name) == 0) outputs.push_back(name);
+    }
+    network = tuner.original.cut(outputs);
+  }
+  onnx::EvalGraph graph = onnx::trace(network, tuner.original.inputs(), {.output_names = outputs});
+  graph.metadata = std::move(more);
+  graph.half_types = tuner.original.half_types();
+  onnx::write_file(onnx::exported(graph), copied, path);
 }
 
 Metadata Tuner::checkpoint_metadata() const { return checkpoint_metadata_of(*state_); }

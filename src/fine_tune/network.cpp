@@ -18,7 +18,7 @@ bool amounts_to_same_ending(const TunerState& tuner, const Metadata& file) {
            tuner.original.parameter("head.weight").defined();
   }
   const auto value = [&](const std::string& name) {
-    return name.empty() ? tuner.original.output_names().front() : name;
+    return name.empty() ? tuner.first_scores : name;
   };
   return file.at("pool") == own.pool && value(file.at("output")) == value(own.output);
 }

@@ -1,6 +1,7 @@
 // Predicts a whole data set, and joins the batches of each output.
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "base/error.h"
@@ -54,6 +55,26 @@ Tensor joined(std::vector<Tensor> batches, std::int64_t axis) {
   return whole;
 }
 
+/// A graph's ArgMax picks a class among NaN too, and an array of labels has no way to say "none".
+void expect_labels_have_scores(const std::vector<Tensor>& outputs,
+                               const std::vector<std::string>& names) {
+  const auto is_label = [](const Tensor& output) { return !is_floating(output.dtype()); };
+  const auto labels = std::ranges::find_if(outputs, is_label);
+  if (labels == outputs.end()) return;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const Tensor& scores = outputs[i];
+    // With more axes, NaN may be mere padding.
+    const bool judged = !is_label(scores) && scores.shape().size() <= 2;
+    for (std::int64_t at = 0; judged && at < scores.size(); ++at) {
+      if (!std::isnan(scores.at(at))) continue;
+      fail(
+          "sample {} (counting from 0) has NaN in '{}', so it has no '{}': fill in its missing "
+          "values, or leave it out",
+          at / (scores.size() / scores.shape()[0]), names[i], names[labels - outputs.begin()]);
+    }
+  }
+}
+
 }  // namespace
 
 std::vector<Tensor> predict(const inference::Predictor& predictor, const io::Dataset& data,
@@ -76,6 +97,7 @@ std::vector<Tensor> predict(const inference::Predictor& predictor, const io::Dat
     const std::int64_t axis = axis_of_samples(parts, counts, declared);
     outputs.push_back(joined(std::move(parts), axis));
   }
+  expect_labels_have_scores(outputs, predictor.get_output_names());
   return outputs;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "fine_tune/ending.h"
+#include "fine_tune/source.h"
 
 namespace oarlock::fine_tune {
 
@@ -8,8 +9,11 @@ struct TunerState {
   /// With what the files had to add.
   Options options;
   onnx::Network original;
+  /// See `Source`.
+  std::string first_scores;
+  onnx::CopiedNodes copied;
+  std::vector<std::string> class_labels;
   Ending ending;
-  std::vector<std::string> output_names;
   std::string trained_output;
   std::optional<io::Schema> schema;
   /// The schema from before a new head: its inputs still hold, but not its classes.

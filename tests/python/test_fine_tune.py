@@ -84,7 +84,8 @@ def test_a_final_sigmoid_means_bce(cli, tmp_path, rows):
 @pytest.mark.parametrize(("cut", "width"), [("", 8), ("--output logits", 3), ("--output x", 4)])
 def test_a_head_replaces_the_last_layer_or_follows_the_cut(cli, tmp_path, rows, cut, width):
     x, _ = rows
-    cli(f"train model.onnx --data data.npz --classes 5 {cut} --freeze [wb]. --out w.safetensors")
+    body = "" if width == 4 else "--freeze [wb]."
+    cli(f"train model.onnx --data data.npz --classes 5 {cut} {body} --out w.safetensors")
     head = ol.load(tmp_path / "w.safetensors")
     assert (head["head.weight"].shape, "w2" in head) == ((width, 5), width == 3)
     features = {8: tiny.hidden_of(x), 3: logits_of(x), 4: x}[width]
@@ -266,6 +267,10 @@ def test_inspect_and_bench(cli, tmp_path, texts):
         ("--pool mean", "nothing to pool"),
         ("--freeze w", "start so, add .* to it"),
         ("--freeze 1", "matches no whole name, of "),
+        ("--freeze .*", "leaves no weight to train"),
+        ("--classes 3 --freeze w2", "matches only what is not trained anyway"),
+        ("--classes 3 --trainable b2", "the trained output does not depend on it"),
+        ("--update-statistics", "has no batch norm"),
         ("--label y", "'y'"),
         ("--standardize", "only a table"),
         ("--eval-data wide.npz", "but a sample is [5]"),

@@ -89,9 +89,3 @@ def test_predictions_are_joined_along_the_axis_of_the_samples(tmp_path, batch_si
     np.savez(tmp_path / "data.npz", x=X, label=X)
     data = tuner.open_data(tmp_path / "data.npz")
     assert_allclose(tuner.predict(data, batch_size)["y"], LOGITS.swapaxes(0, 1), atol=1e-5)
-
-
-def test_a_softmax_that_cannot_be_bypassed_is_noted(tmp_path):
-    nodes = [node("Softmax", "z", "p", axis=1), node("Clip", "p least", "y")]
-    (note,) = tuner_of(tmp_path, nodes, {"least": 1e-7}).notes
-    assert "takes the Clip of probabilities for logits" in note

@@ -8,6 +8,7 @@
 #include "ir/builder.h"
 #include "nn/eval_mode.h"
 #include "oarlock/onnx/load.h"
+#include "runtime/state_table.h"
 
 namespace oarlock::onnx {
 namespace {
@@ -60,7 +61,10 @@ EvalGraph trace(const nn::AnyLayer& network, const std::vector<InputSpec>& input
                    .weight_names = weight_names(network),
                    .metadata = options.metadata};
   if (const Network* loaded = as_loaded(network)) {
-    if (inputs.empty()) result.inputs = loaded->inputs();
+    if (inputs.empty()) {
+      result.inputs = loaded->inputs();
+      result.half_types = loaded->half_types();
+    }
     if (options.output_names.empty()) result.output_names = loaded->output_names();
     result.metadata.insert(loaded->metadata().begin(), loaded->metadata().end());
   } else if (const auto* described = formats::as_described(network)) {
@@ -92,7 +96,10 @@ EvalGraph trace(const nn::AnyLayer& network, const std::vector<InputSpec>& input
 Tensor current_value(const ir::SlotPtr& slot) {
   const Parameter parameter = ir::Access::parameter(slot);
   parameter.initialize();
-  return parameter.value();
+  Tensor value = parameter.value();
+  // The scope may hold a value that another network left under this name.
+  runtime::check_state_type(slot->name, slot->shape, slot->dtype, value);
+  return value;
 }
 
 std::string file_of(const std::string& path_prefix) {

@@ -19,6 +19,8 @@ struct EvalGraph {
   /// For the name of a slot, the name that its network has for it.
   std::map<std::string, std::string> weight_names;
   Metadata metadata;
+  /// The inputs and outputs that an export declares as 16-bit floats, and converts.
+  std::map<std::string, DType> half_types;
 };
 
 /// Calls the network. A loaded network supplies what `inputs` and `options` leave out.

@@ -1,6 +1,7 @@
 #include "oarlock/onnx/export.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 #include "ir/builder.h"
@@ -8,6 +9,7 @@
 #include "oarlock/onnx/load.h"
 #include "onnx/export/eval_graph.h"
 #include "onnx/export/export_ops.h"
+#include "onnx/export/exporter.h"
 #include "onnx/marks.h"
 #include "ops/elementwise.h"
 #include "ops/precision.h"
@@ -83,6 +85,23 @@ DType widened(DType dtype, Widening widening) {
   return widening == Widening::bytes && (dtype == boolean || dtype == uint8) ? int32 : dtype;
 }
 
+/// What is not trained, such as a mask, may well hold infinities.
+void expect_sound(const std::string& name, const ir::Slot& slot, const Tensor& value) {
+  if (!is_floating(value.dtype())) return;
+  const bool trained = slot.kind == ir::Slot::Kind::weight && slot.attr.trainable;
+  const auto is_unsound = [&](auto x) { return trained ? !std::isfinite(x) : std::isnan(x); };
+  const bool unsound =
+      value.dtype() == float32
+          ? std::ranges::any_of(value.span<const float>(), is_unsound)
+          : std::ranges::any_of(value.converted(float64).span<const double>(), is_unsound);
+  if (unsound) {
+    fail(
+        "'{}' is not finite, so the model is not exported. If training has diverged, check the "
+        "data and lower the rate",
+        name);
+  }
+}
+
 class Exporter {
  public:
   explicit Exporter(const EvalGraph& model)
@@ -114,7 +133,12 @@ class Exporter {
     }
     for (std::size_t i = 0; i < outputs_.size(); ++i) {
       const ir::Type& type = graph_.type(outputs_[i]);
-      out_.add_output(model_.output_names[i], name_of(outputs_[i]), type.dtype, type.shape);
+      const std::string& name = model_.output_names[i];
+      const std::string& value = name_of(outputs_[i]);
+      const DType dtype = declared_type(name, type.dtype);
+      out_.set_stem(name);
+      out_.add_output(name, dtype == type.dtype ? value : out_.cast(value, dtype), dtype,
+                      type.shape);
     }
     return {.opset = kExportedOpset, .graph = out_.finish(), .metadata = metadata_};
   }
@@ -123,9 +147,17 @@ class Exporter {
   void write_inputs() {
     for (const InputSpec& spec : model_.inputs) {
       const ir::ValueId value = graph_.find(spec.name);
-      names_[value] = spec.name;
-      out_.add_input(spec.name, graph_.type(value).dtype, graph_.type(value).shape);
+      const ir::Type& type = graph_.type(value);
+      const DType dtype = declared_type(spec.name, type.dtype);
+      out_.add_input(spec.name, dtype, type.shape);
+      out_.set_stem(spec.name);
+      names_[value] = dtype == type.dtype ? spec.name : out_.cast(spec.name, type.dtype);
     }
+  }
+
+  DType declared_type(const std::string& name, DType computed) const {
+    const auto half = model_.half_types.find(name);
+    return computed == float32 && half != model_.half_types.end() ? half->second : computed;
   }
 
   void claim_output_names() {
@@ -134,7 +166,8 @@ class Exporter {
       if (name.empty()) fail("an output needs a name");
       if (names_[outputs_[i]] != name && out_.claim(name) != name)
         fail("the output '{}' has the name of an input or of another output", name);
-      output_names_.try_emplace(outputs_[i], name);
+      const DType dtype = graph_.type(outputs_[i]).dtype;
+      if (declared_type(name, dtype) == dtype) output_names_.try_emplace(outputs_[i], name);
     }
   }
 
@@ -148,7 +181,9 @@ class Exporter {
         name = out_.claim(known != model_.weight_names.end() ? known->second : node.slot->name);
         // Only random ops read a run counter, and ONNX's keep their own.
         if (node.slot->kind != ir::Slot::Kind::run_counter) {
-          out_.add_initializer(name, current_value(node.slot));
+          const Tensor value = current_value(node.slot);
+          expect_sound(name, *node.slot, value);
+          out_.add_initializer(name, value);
           metadata_[node.slot->kind == ir::Slot::Kind::weight ? kWeightsKey : kStateKey] +=
               as_line(name);
         }
@@ -200,9 +235,11 @@ class Exporter {
 
 }  // namespace
 
+File exported(const EvalGraph& model) { return Exporter(model).run(); }
+
 void export_network(const nn::AnyLayer& network, const std::filesystem::path& path,
                     const std::vector<InputSpec>& inputs, const ExportOptions& options) {
-  write_file(Exporter(trace(network, inputs, options)).run(), path);
+  write_file(exported(trace(network, inputs, options)), path);
 }
 
 }  // namespace onnx
@@ -227,7 +264,7 @@ void save_inference_model(const std::string& path_prefix, const Variables& feeds
     graph.rename(value, graph.free_name(name + ".cut"));
     ir::redefine(graph, value, ir::Access::id(data(name, feed.shape(), feed.dtype())));
   }
-  onnx::write_file(onnx::Exporter(model).run(), path);
+  onnx::write_file(onnx::exported(model), path);
 }
 
 InferenceModel load_inference_model(const std::string& path_prefix) {

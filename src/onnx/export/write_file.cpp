@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/ints.h"
 #include "onnx/element_types.h"
+#include "onnx/export/original.h"
 #include "onnx/file.h"
 
 namespace oarlock::onnx {
@@ -125,9 +126,24 @@ class ExternalData {
   std::int64_t size_ = 0;
 };
 
+/// Appends the nodes, and gives the model the outputs that the original had, in their order.
+void append(const CopiedNodes& copied, ::onnx::ModelProto& model) {
+  if (copied.outputs.empty()) return;
+  ensure(model.MergeFromString(copied.message), "the copied nodes cannot be parsed");
+  google::protobuf::RepeatedPtrField<::onnx::ValueInfoProto> outputs;
+  outputs.Swap(model.mutable_graph()->mutable_output());
+  for (const std::string& name : copied.order) {
+    for (const ::onnx::ValueInfoProto& output : outputs) {
+      if (output.name() == name) *model.mutable_graph()->add_output() = output;
+    }
+  }
+}
+
 }  // namespace
 
-void write_file(const File& file, const fs::path& path) {
+void write_file(const File& file, const fs::path& path) { write_file(file, {}, path); }
+
+void write_file(const File& file, const CopiedNodes& copied, const fs::path& path) {
   AtomicFile target(path);
   ::onnx::ModelProto model;
   model.set_ir_version(kIrVersion);
@@ -140,6 +156,7 @@ void write_file(const File& file, const fs::path& path) {
   for (const ValueInfo& input : file.graph.inputs) set_value_info(*graph.add_input(), input);
   for (const ValueInfo& output : file.graph.outputs) set_value_info(*graph.add_output(), output);
   for (const Node& node : file.graph.nodes) set_node(*graph.add_node(), node);
+  append(copied, model);
 
   std::size_t bytes = model.ByteSizeLong();
   for (const Stored& stored : file.graph.initializers) bytes += stored.value.bytes();

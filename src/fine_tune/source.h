@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "oarlock/fine_tune.h"
+#include "onnx/export/original.h"
+
+namespace oarlock::fine_tune {
+
+/// An ONNX file, imported as far as the options need it.
+struct Source {
+  /// With each of the file's outputs that can be imported, or else with the cut alone.
+  onnx::Network graph;
+  /// The names of all the file's outputs.
+  std::vector<std::string> outputs;
+  /// The first of those that holds floats. It is trained unless the options name another value.
+  std::string first_scores;
+  /// For the outputs that an export cannot take from `graph`.
+  onnx::CopiedNodes copied;
+  /// What the file calls its classes, unless it just numbers them from 0.
+  std::vector<std::string> class_labels;
+};
+
+Source load_source(const std::filesystem::path& path, const Options& options);
+
+}  // namespace oarlock::fine_tune
