@@ -46,6 +46,14 @@ void bind_onnx_load(const Module& m) {
   m.def("onnx_output_names", property<&Network::output_names>);
   m.def("onnx_value_names", property<&Network::value_names>);
   m.def("onnx_constant_names", property<&Network::constant_names>);
+  m.def("onnx_verdicts", [](nb::handle network) {
+    nb::list all;
+    const Network loaded = network_of(network);
+    for (const onnx::Verdict& one : loaded.verdicts()) {
+      all.append(to_tuple(one.name, one.stored_name, one.kind_name(), one.reason, one.doubtful));
+    }
+    return all;
+  });
   m.def("onnx_metadata", property<&Network::metadata>);
   m.def("onnx_notes", property<&Network::notes>);
   m.def("onnx_source_of", [](nb::handle network, const std::string& value) {

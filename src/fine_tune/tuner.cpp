@@ -7,6 +7,7 @@
 #include "data/unicode.h"
 #include "fine_tune/metadata.h"
 #include "fine_tune/state.h"
+#include "nn/origin.h"
 
 namespace oarlock::fine_tune {
 namespace {
@@ -18,10 +19,11 @@ void take_weights(Checkpoint weights, const TunerState& tuner, bool with_head) {
   for (const auto& [name, parameter] : network.named_state()) {
     if (with_head || network.parameter(name).defined()) wanted.add_parameter(name, parameter);
   }
-  std::erase_if(weights.tensors, [&](const auto& entry) {
-    return !wanted.parameter(entry.first).defined() &&
-           tuner.original.parameter(entry.first).defined();
-  });
+  for (const auto& [name, parameter] : tuner.original.named_state()) {
+    if (wanted.parameter(name).defined()) continue;
+    weights.tensors.erase(name);
+    if (const Origin* origin = origin_of(parameter)) weights.tensors.erase(origin->stored_name);
+  }
   with_context("cannot load '" + tuner.options.weights.string() + "'",
                [&] { load_weights(wanted, weights, {.layout = tuner.options.layout}); });
 }

@@ -5,6 +5,7 @@
 
 #include "base/dtype.h"
 #include "base/error_context.h"
+#include "nn/origin.h"
 #include "nn/state.h"
 #include "oarlock/checkpoint.h"
 
@@ -127,6 +128,9 @@ UnmatchedKeys load_weights(const nn::Layer& layer, const Checkpoint& checkpoint,
   const WeightLayout layout = settled_layout(checkpoint, options.layout);
   const NamedParameters state = layer.named_state();
   StateDict values = renamed(checkpoint.tensors, state, options);
+  if (layout == WeightLayout::torch) expect_none_folded(state, values);
+  const bool is_whole = checkpoint.layout && !options.skip_mismatch;
+  values = is_whole ? completed(state, values) : under_own_names(state, values);
   const Names copies =
       layout == WeightLayout::torch ? transpose_linear_weights(layer, values) : Names();
 

@@ -10,6 +10,7 @@
 #include "ir/builder.h"
 #include "ir/location.h"
 #include "nn/call_observer.h"
+#include "nn/origin.h"
 #include "nn/state.h"
 
 namespace oarlock::nn {
@@ -247,7 +248,9 @@ std::vector<Parameter> Layer::parameters(bool include_sublayers) const {
 StateDict Layer::state_dict() const { return read_state(named_state()); }
 
 UnmatchedKeys Layer::set_state_dict(const StateDict& values, bool strict) const {
-  return write_state(named_state(), values, strict);
+  const NamedParameters state = named_state();
+  return write_state(state, strict ? completed(state, values) : under_own_names(state, values),
+                     strict);
 }
 
 bool Layer::training() const { return members_->training; }

@@ -16,6 +16,7 @@
 namespace oarlock::onnx {
 
 struct Graph;
+struct TorchNotes;
 
 using Attribute = std::variant<std::int64_t, double, std::string, Ints, std::vector<double>,
                                std::vector<std::string>, Tensor, std::shared_ptr<const Graph>>;
@@ -52,8 +53,6 @@ struct Graph {
   std::vector<Stored> initializers;
   /// In topological order, with local functions inlined.
   std::vector<Node> nodes;
-  /// The values that come from no parameter, where the exporter noted that.
-  std::vector<std::string> buffers;
 };
 
 struct File {
@@ -69,6 +68,7 @@ struct File {
   std::string producer;
   /// The files that it was read from, the model's own first.
   std::vector<std::filesystem::path> paths;
+  std::shared_ptr<const TorchNotes> torch_notes;
 };
 
 /// 16-bit floats are read as float32.

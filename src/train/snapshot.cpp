@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/ints.h"
 #include "ir/graph.h"
+#include "nn/origin.h"
 #include "nn/state.h"
 #include "runtime/state_table.h"
 #include "train/ranks.h"
@@ -163,7 +164,7 @@ void restore_optimizer(const Session& session, const StateDict& values, bool ski
 
 std::vector<std::string> restore(Session& session, const Checkpoint& file,
                                  const ModelLoadOptions& options) {
-  StateDict rest = file.tensors;
+  StateDict rest = under_own_names(session.blueprint().named_state(), file.tensors, kOptimizerPart);
   std::erase_if(rest, [&](const auto& item) {
     const std::string& key = item.first;
     return !key.starts_with('@') || key.starts_with(kRunPart) ||

@@ -36,7 +36,7 @@ KERNELS = {
 
 def error_of(got, expected):
     assert np.shape(got) == expected.shape
-    return np.abs(got - expected).max() / max(1, np.abs(expected).max())
+    return np.abs(got - expected).max() / np.abs(expected).max()
 
 
 def check_kernels(kind, report):

@@ -45,7 +45,7 @@ def test_what_the_exporter_notes_as_no_parameter_is_not_trained():
     # A new scale may have been merged into a buffer of ones.
     plain = model(nodes, {"x": ["batch", 3]}, stored | {"gain": np.ones(3, "float32")})
     assert trained(ol.onnx.load(plain)) == ["filters", "gain", "val_1", "val_2"]
-    assert trained(ol.onnx.load(plain + field(7, more))) == ["gain", "val_1"]
+    assert trained(ol.onnx.load(plain + field(7, more))) == ["fc.weight", "gain"]
 
 
 def test_a_first_state_is_trained_if_it_was_learnt():

@@ -86,8 +86,8 @@ def test_the_notes_tell_copied_layers_from_a_shared_one(second, value):
     nodes += [noted("Gemm", "h val_0 a.bias", "y", f"{second}.weight {second}.bias")]
     parameters = "a.weight a.bias b.weight b.bias"
     source = with_notes(nodes, {"val_0": W, "a.bias": value}, parameters, val_0="a.weight")
-    shared = ["a.bias", "val_0"]
-    assert trained(source) == sorted(shared + ([] if second == "a" else ["b.bias", "val_0#1"]))
+    shared = ["a.bias", "a.weight"]
+    assert trained(source) == sorted(shared + ([] if second == "a" else ["b.bias", "b.weight"]))
     np.testing.assert_allclose(ol.onnx.load(source)(X), (X @ W + value) @ W + value, atol=1e-5)
 
 
@@ -98,10 +98,13 @@ def test_a_parameter_that_was_folded_twice_is_one_weight(other, count):
     assert len(trained(with_notes(nodes, stored, "w", val_0="w", val_1="w"))) == count
 
 
-@pytest.mark.parametrize(("divisor", "expected"), [("two", ["gain"]), ("gain", [])])
-def test_a_learnt_number_is_trained_unless_a_constant_was_merged_into_it(divisor, expected):
+@pytest.mark.parametrize("divisor", ["two", "gain"])
+def test_a_learnt_number_is_trained_but_no_constant_that_was_merged_into_it(divisor):
     nodes = [noted("Mul", "x gain", "h", "gain"), noted("Div", f"h {divisor}", "y", "")]
-    assert trained(with_notes(nodes, {"gain": 1.0, "two": 2.0}, "gain")) == expected
+    network = ol.onnx.load(with_notes(nodes, {"gain": 2.0, "two": 2.0}, "gain"))
+    (gain,) = network.parameters()
+    gain.set_value(np.float32(6))
+    np.testing.assert_allclose(network(X), 3 * X, 1e-6)
 
 
 def test_statistics_that_were_merged_into_weights_are_not_trained():

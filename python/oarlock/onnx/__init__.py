@@ -1,6 +1,6 @@
 """Networks from and to ONNX files."""
 
 from oarlock.onnx._export import export
-from oarlock.onnx._load import Network, load, supported_ops
+from oarlock.onnx._load import Network, Verdict, load, supported_ops
 
-__all__ = ["Network", "export", "load", "supported_ops"]
+__all__ = ["Network", "Verdict", "export", "load", "supported_ops"]

@@ -16,8 +16,27 @@ from oarlock.nn._layer import NativeLayer
 from oarlock.static._program import InputSpec
 
 
+@dataclass(frozen=True)
+class Verdict:
+    """What training does with one of a file's float values, and why.
+
+    Attributes:
+        name: Its name in its module, if the file shows that. Otherwise `stored_name`.
+        stored_name: The name of its initializer.
+        kind: "weight", "statistic", "buffer" or "constant". Only a weight is trained.
+        reason: A clause, such as "it is a mask".
+        doubtful: Whether the author's framework may well do otherwise.
+    """
+
+    name: str
+    stored_name: str
+    kind: str
+    reason: str
+    doubtful: bool
+
+
 class Network(NativeLayer):
-    """The graph of an ONNX file. Its weights and buffers have the names of the initializers.
+    """The graph of an ONNX file. Its weights and buffers have the names that `verdicts` gives.
 
     It takes its inputs in order or by name, and gives its only output, or a list of them.
     """
@@ -41,6 +60,11 @@ class Network(NativeLayer):
     def notes(self) -> list[str]:
         """What was assumed, such as a batch size that had to stay fixed, and why."""
         return _core.onnx_notes(self)
+
+    @property
+    def verdicts(self) -> list[Verdict]:
+        """One for each float value of the file that the outputs need."""
+        return [Verdict(*fields) for fields in _core.onnx_verdicts(self)]
 
     def value_names(self) -> list[str]:
         """Every value that the network can be cut at, in the order of computing."""
@@ -111,7 +135,7 @@ def load(
             stored ones.
         free_batch: Makes a batch size that the exporter fixed a free one.
         fixed_inputs: Inputs to fix to these values, such as one that holds a shape.
-        trainable: Initializers to train although they look like constants.
+        trainable: Values to train whatever their verdict, by either of their names.
     """
     options = {
         "outputs": _names(outputs),

@@ -7,6 +7,7 @@
 #include "formats/described_network.h"
 #include "ir/builder.h"
 #include "nn/eval_mode.h"
+#include "nn/origin.h"
 #include "oarlock/onnx/load.h"
 #include "runtime/state_table.h"
 
@@ -42,11 +43,9 @@ std::map<std::string, std::string> weight_names(const nn::AnyLayer& network) {
     if (!names.contains(slot) && taken.insert(name).second) names[slot] = name;
   };
   const NamedParameters state = network->named_state();
-  for (const auto& entry : state) {
-    // `load` calls its slots `onnx_<number>.<name in the file>`.
-    const std::string& slot = entry.second.name();
-    const std::string in_file = slot.substr(slot.find('.') + 1);
-    if (slot.starts_with("onnx_") && entry.first.ends_with(in_file)) offer(slot, in_file);
+  for (const auto& [name, parameter] : state) {
+    const Origin* origin = origin_of(parameter);
+    if (origin != nullptr && name.ends_with(origin->name)) offer(parameter.name(), origin->name);
   }
   for (const auto& [name, parameter] : state) offer(parameter.name(), name);
   return names;

@@ -10,8 +10,6 @@
 #include "onnx/import/interpret.h"
 #include "onnx/import/support.h"
 #include "onnx/import/weights.h"
-#include "onnx/import/weights/verdict.h"
-#include "onnx/marks.h"
 #include "ops/source.h"
 
 namespace oarlock::onnx {
@@ -64,17 +62,24 @@ Names computed_names(const std::vector<ValueInfo>& inputs, const std::vector<Nod
 
 /// It owns its value from the start, also under a program guard or a LazyGuard.
 Parameter parameter_of(const Initial& initial, const std::string& prefix) {
-  const bool trained = initial.kind == Initial::Kind::weight;
-  const auto slot = std::make_shared<ir::Slot>(ir::Slot{
-      .name = prefix + initial.name,
+  const bool trained = initial.verdict.kind == Verdict::Kind::weight;
+  ir::Slot slot{
+      .name = prefix + initial.origin.stored_name,
       .shape = initial.value.shape(),
       .dtype = initial.value.dtype(),
       .kind = trained ? ir::Slot::Kind::weight : ir::Slot::Kind::state,
       .attr = {.trainable = trained},
       .cell = std::make_shared<ir::Cell>(),
-  });
-  slot->cell->set(initial.value);
-  return ir::Access::parameter(slot);
+  };
+  slot.cell->set(initial.value);
+  return imported_parameter(std::move(slot), initial.origin);
+}
+
+/// The nodes read each weight by the name of its initializer.
+std::map<std::string, std::string> stored_names(const Definition& network) {
+  std::map<std::string, std::string> names;
+  for (const Verdict& verdict : network.verdicts) names[verdict.name] = verdict.stored_name;
+  return names;
 }
 
 std::optional<Known> constant_elements(const Variable& variable, DType dtype) {
@@ -115,7 +120,10 @@ Variables build(const Definition& network, const NamedParameters& state, const V
                 bool training) {
   Values values;
   for (const auto& [name, tensor] : network.constants) values[name] = Value::of(tensor);
-  for (const auto& [name, parameter] : state) values[name] = {.parameter = parameter};
+  const auto stored = stored_names(network);
+  for (const auto& [name, parameter] : state) {
+    if (stored.contains(name)) values[stored.at(name)] = {.parameter = parameter};
+  }
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     values[network.declared[i].name] = input_value(network, i, inputs[i]);
   }
@@ -182,10 +190,11 @@ void try_to_free_batch(Definition& network) {
 /// Drops what the outputs do not need, and builds the graph once to find its faults early.
 Network finish(Definition network) {
   const NameSet needed = prune_nodes(network.nodes, network.outputs);
-  const auto is_spare = [&](const auto& entry) { return !needed.contains(entry.first); };
-  std::erase_if(network.state, is_spare);
-  std::erase_if(network.constants, is_spare);
-  std::erase_if(network.verdicts, [&](const Verdict& one) { return !needed.contains(one.name); });
+  std::erase_if(network.constants, [&](const auto& one) { return !needed.contains(one.first); });
+  std::erase_if(network.verdicts,
+                [&](const auto& one) { return !needed.contains(one.stored_name); });
+  const auto stored = stored_names(network);
+  std::erase_if(network.state, [&](const auto& one) { return !stored.contains(one.first); });
 
   const NameSet shapes = shape_values(network.nodes);
   bool can_build = true;
@@ -219,7 +228,6 @@ void fix_inputs(const std::map<std::string, Tensor>& values, Definition& network
 Network network_of(File file, const LoadOptions& options) {
   Graph& graph = file.graph;
   Definition network{.outputs = options.outputs,
-                     .metadata = file.metadata,
                      .mode = {.opset = file.opset,
                               .update_statistics = options.update_statistics,
                               .from_pytorch = file.producer == "pytorch"},
@@ -240,22 +248,17 @@ Network network_of(File file, const LoadOptions& options) {
   if (file.opset < 1 && !graph.nodes.empty()) fail("it names no opset, so it may be cut short");
 
   const std::string prefix = unique_name("onnx") + ".";
-  auto initials = take_initializers(graph, options.trainable, marked(file.metadata, kWeightsKey),
-                                    network.notes_on_weights);
-  apply_marks(network.metadata, options.trainable, initials);
-  for (const Initial& initial : initials) {
-    if (initial.value.defined() && is_floating(initial.value.dtype())) {
-      const bool trained = initial.kind == Initial::Kind::weight;
-      network.verdicts.push_back({initial.name, initial.name, initial.value.shape(), initial.kind,
-                                  "of how the graph uses it", false,
-                                  flag_for(initial.name, trained)});
-    }
-    if (initial.kind == Initial::Kind::constant) {
-      network.constants[initial.name] = initial.value;
+  for (const Initial& initial :
+       take_initializers(file, options.trainable, network.notes_on_weights)) {
+    const Verdict& verdict = initial.verdict;
+    if (!verdict.reason.empty()) network.verdicts.push_back(verdict);
+    if (verdict.kind == Verdict::Kind::constant) {
+      network.constants[verdict.stored_name] = initial.value;
     } else {
-      network.state.emplace_back(initial.name, parameter_of(initial, prefix));
+      network.state.emplace_back(verdict.name, parameter_of(initial, prefix));
     }
   }
+  network.metadata = std::move(file.metadata);
   network.declared = std::move(graph.inputs);
   network.nodes = std::move(graph.nodes);
   fix_inputs(options.fixed_inputs, network);
@@ -280,9 +283,12 @@ const Names& Network::notes() const { return definition_->notes; }
 
 Names Network::constant_names() const {
   Names names;
-  for (const auto& [name, value] : definition_->constants) {
-    if (is_floating(value.dtype())) names.push_back(name);
+  for (const Verdict& verdict : verdicts()) {
+    if (verdict.kind == Verdict::Kind::buffer || verdict.kind == Verdict::Kind::constant) {
+      names.push_back(verdict.name);
+    }
   }
+  std::ranges::sort(names);
   return names;
 }
 
@@ -292,7 +298,12 @@ Names Network::value_names() const {
 
 Network::Source Network::source_of(const std::string& value) const {
   for (const Node& node : definition_->nodes) {
-    if (std::ranges::count(node.outputs, value) > 0) return {node.op, node.inputs};
+    if (std::ranges::count(node.outputs, value) == 0) continue;
+    Source source{node.op, node.inputs};
+    for (const Verdict& verdict : verdicts()) {
+      std::ranges::replace(source.inputs, verdict.stored_name, verdict.name);
+    }
+    return source;
   }
   return {};
 }

@@ -16,9 +16,7 @@
 #include "onnx/import/newer_fields.h"
 #include "onnx/import/read_tensor.h"
 #include "onnx/import/subgraphs.h"
-#include "onnx/import/ties.h"
-#include "onnx/import/torch_notes.h"
-#include "onnx/marks.h"
+#include "onnx/import/weights/torch_notes.h"
 
 namespace oarlock::onnx {
 namespace {
@@ -86,10 +84,7 @@ class Reader {
     if (file_.opset == 0 && model.opset_import_size() > 0) assume_opset();
     expand_nodes(file_);
     hoist_from_subgraphs(file_);
-    const ParameterNotes notes = read_torch_notes(model.graph(), file_.graph.buffers);
-    for (const std::string& name : restore_ties(file_.graph, notes)) {
-      file_.metadata[kWeightsKey] += as_line(name);
-    }
+    file_.torch_notes = std::make_shared<const TorchNotes>(read_torch_notes(model.graph()));
     file_.paths = external_.paths();
     return std::move(file_);
   }

@@ -1,348 +1,196 @@
 #include "onnx/import/weights.h"
 
-#include <algorithm>
-#include <cmath>
-#include <map>
 #include <utility>
 
-#include "base/ints.h"
-#include "onnx/element_types.h"
+#include "base/error.h"
+#include "base/joined.h"
 #include "onnx/import/interpret.h"
-#include "onnx/import/ties.h"
+#include "onnx/import/weights/attribution.h"
+#include "onnx/import/weights/conventions.h"
+#include "onnx/import/weights/fixed_parts.h"
+#include "onnx/import/weights/module_names.h"
+#include "onnx/import/weights/numbers.h"
+#include "onnx/import/weights/rules.h"
+#include "onnx/import/weights/ties.h"
+#include "onnx/import/weights/unmerge.h"
+#include "onnx/import/weights/verdict.h"
+#include "onnx/marks.h"
 
 namespace oarlock::onnx {
 namespace {
 
-using Kind = Initial::Kind;
+using Kind = Verdict::Kind;
 
-bool is_one_of(std::string_view op, std::initializer_list<std::string_view> ops) {
-  return std::ranges::count(ops, op) > 0;
-}
-
-bool is_float(const Tensor& tensor) { return tensor.defined() && is_floating(tensor.dtype()); }
-
-/// Zeros beside ones, or beside a number low enough to hide a score from a softmax.
-bool looks_like_mask(const Tensor& tensor) {
-  constexpr float kHiding = -100;
-  const Tensor floats = tensor.converted(float32);
-  const auto values = floats.span<const float>();
-  constexpr float kBelowAnyWeight = -1e8;
-  const auto hides = [](float x) { return std::isinf(x) || x <= kBelowAnyWeight; };
-  if (std::ranges::any_of(values, hides)) return true;
-  const auto both = [&](auto is_other) {
-    return std::ranges::all_of(values, [&](float x) { return x == 0 || is_other(x); }) &&
-           std::ranges::any_of(values, is_other);
-  };
-  return both([](float x) { return x <= kHiding; }) ||
-         (both([](float x) { return x == 1; }) && !is_uniform(tensor));
-}
-
-/// A table of positions, whose first column is the sine or the cosine of the row's number.
-bool looks_like_waves(const Tensor& tensor) {
-  const std::int64_t width = tensor.shape().size() < 2 ? tensor.size() : tensor.shape().back();
-  const std::int64_t rows = std::min<std::int64_t>(tensor.size() / width, 8);
-  bool sines = rows > 2;
-  bool cosines = sines;
-  for (std::int64_t row = 0; row < rows; ++row) {
-    sines = sines && std::abs(tensor.at(row * width) - std::sin(row)) < 1e-3;
-    cosines = cosines && std::abs(tensor.at(row * width) - std::cos(row)) < 1e-3;
-  }
-  return sines || cosines;
-}
-
-/// PyTorch's newer exporter names a folded `torch.zeros_like(x)` and its kin after the function.
-bool is_filler(const Stored& stored) {
-  const std::string stem = stored.name.substr(0, stored.name.find_last_not_of("0123456789_") + 1);
-  return is_one_of(stem, {"zeros", "ones", "full", "zeros_like", "ones_like", "full_like",
-                          "new_zeros", "new_ones", "new_full"}) &&
-         is_uniform(stored.value);
-}
-
-/// How the nodes use each value, looking through those that only rearrange it.
-class Uses {
+/// Puts the graph, as it stands, before the rules.
+class Survey {
  public:
-  enum Use : std::uint8_t {
-    /// Where a layer has its weight or its bias.
-    layer = 1U << 0U,
-    statistic = 1U << 1U,
-    /// Anywhere else that a gradient reaches, and that is no setting.
-    operand = 1U << 2U,
-    /// Added to a product or a convolution, as a bias is, but also a mask.
-    after_product = 1U << 3U,
-    /// Under a sine or a cosine.
-    angle = 1U << 4U,
-    /// One choice of a Where whose other is a mere number, as in the making of a mask.
-    beside_number = 1U << 5U,
-    /// Its exporter noted that it comes from no parameter.
-    buffer = 1U << 6U,
-    first_state = 1U << 7U,
-  };
+  Survey(const Graph& graph, Exporter exporter)
+      : roles(graph), shapes(shape_values(graph.nodes)), exporter_(exporter) {}
 
-  explicit Uses(const Graph& graph) {
-    for (const ValueInfo& input : graph.inputs) {
-      if (is_floating(input.dtype)) signals_.insert(input.name);
-      samples_.insert(input.name);
-    }
-    for (const Stored& stored : graph.initializers) {
-      if (is_float(stored.value) && stored.value.size() > 1) signals_.insert(stored.name);
-    }
-    std::vector<const Node*> all;
-    for_each_node(graph.nodes, [&](const Node& node) {
-      all.push_back(&node);
-      if (prepares_samples(node)) samples_.insert(node.outputs.begin(), node.outputs.end());
-      if (node.op != "Constant") computed_.insert(node.outputs.begin(), node.outputs.end());
-      for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-        if (is_setting(node, i) || !signals_.contains(node.inputs[i])) continue;
-        signals_.insert(node.outputs.begin(), node.outputs.end());
-      }
-      if (lacks_bias(node)) products_.insert(node.outputs.begin(), node.outputs.end());
-    });
-    std::ranges::reverse(all);
-    for (const Node* node : all) {
-      for (std::size_t i = 0; i < node->inputs.size(); ++i) uses_[node->inputs[i]] |= use(*node, i);
-    }
-    for (const std::string& name : graph.buffers) {
-      if (of(name) != 0) uses_[name] |= buffer;
-    }
+  Ruling ruling(const std::string& name, const Tensor& value, const Evidence& evidence) const {
+    return judge({name, value, exporter_, evidence, roles.of(name), shapes.contains(name)});
   }
 
-  /// Nothing for a value that only nodes without a gradient read.
-  unsigned of(const std::string& name) const {
-    const auto found = uses_.find(name);
-    return found == uses_.end() ? unsigned{operand} : found->second;
-  }
+  const Roles roles;
+  const NameSet shapes;
 
  private:
-  /// As in `(x - mean) / std` on an input.
-  bool prepares_samples(const Node& node) const {
-    return is_one_of(node.op, {"Sub", "Div", "Cast", "Transpose"}) && !node.inputs.empty() &&
-           samples_.contains(node.inputs[0]);
-  }
-
-  bool lacks_bias(const Node& node) const {
-    if (is_one_of(node.op, {"Reshape", "Squeeze", "Flatten", "Transpose"}))
-      return !node.inputs.empty() && products_.contains(node.inputs[0]);
-    return node.inputs.size() == 2 &&
-           is_one_of(node.op, {"MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose"});
-  }
-
-  static bool is_setting(const Node& node, std::size_t i) {
-    const Rule* rule = rule_for(node);
-    if (rule != nullptr && among(rule->known | rule->type_only, i)) return true;
-    if (node.op == "Cast") {
-      const auto to = node.attributes.find("to");
-      const auto* type =
-          to == node.attributes.end() ? nullptr : std::get_if<std::int64_t>(&to->second);
-      return type != nullptr && !is_floating(stored_dtype(*type).value_or(int64));
-    }
-    if (is_one_of(node.op, {"LSTM", "GRU", "RNN"})) return i == 4;
-    if (is_one_of(node.op, {"Clip", "Pad", "Pow", "OneHot", "RotaryEmbedding", "STFT"}))
-      return i > 0;
-    if (is_one_of(node.op, {"SoftmaxCrossEntropyLoss", "NegativeLogLikelihoodLoss"})) return i > 0;
-    return is_one_of(node.op, {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"});
-  }
-
-  bool is_number(const std::string& name) const {
-    return !signals_.contains(name) && !computed_.contains(name);
-  }
-
-  /// Rotary embeddings multiply positions by stored frequencies, and take sines of that.
-  bool is_frequency(const Node& node, std::size_t i) const {
-    return is_one_of(node.op, {"MatMul", "Mul", "Einsum"}) && node.inputs.size() == 2 &&
-           node.outputs.size() == 1 && of(node.outputs[0]) == angle &&
-           computed_.contains(node.inputs[1 - i]) && !signals_.contains(node.inputs[1 - i]);
-  }
-
-  unsigned use(const Node& node, std::size_t i) const {
-    if (is_setting(node, i) || (i > 0 && prepares_samples(node))) return 0;
-    if (is_one_of(node.op,
-                  {"Identity", "Cast", "CastLike", "Transpose", "Reshape", "Squeeze", "Unsqueeze",
-                   "Flatten", "Expand", "Slice", "Split", "SequenceAt", "Concat"})) {
-      unsigned onward = 0;
-      for (const std::string& output : node.outputs) onward |= of(output);
-      // What is joined to data is not the weight of the layer that reads both.
-      const bool keeps_use = onward == 0 || onward == angle || onward == first_state;
-      return node.op == "Concat" && !keeps_use ? unsigned{operand} : onward;
-    }
-    if (is_one_of(node.op, {"LSTM", "GRU", "RNN"}) && i > 4) return first_state;
-    if (is_one_of(node.op, {"Sin", "Cos"})) return angle;
-    if (is_frequency(node, i)) return 0;
-
-    if (node.op == "Where" && node.inputs.size() == 3 && i > 0 && is_number(node.inputs[3 - i]))
-      return operand | beside_number;
-    if (node.op == "BatchNormalization" && i > 2) return statistic;
-    if (node.op == "Add" && node.inputs.size() == 2 && products_.contains(node.inputs[1 - i])) {
-      return operand | after_product;
-    }
-    const bool is_layer = node.op.ends_with("Normalization") ||
-                          is_one_of(node.op, {"Conv", "ConvTranspose", "Gemm", "MatMul", "PRelu",
-                                              "LSTM", "GRU", "RNN"});
-    return is_layer && i > 0 ? layer : operand;
-  }
-
-  std::map<std::string, unsigned> uses_;
-  NameSet products_;
-  NameSet samples_;
-  NameSet computed_;
-  /// What follows from float inputs or stored arrays, and not just from ids, shapes and numbers.
-  NameSet signals_;
+  Exporter exporter_;
 };
 
-Kind kind_of(const Stored& stored, unsigned uses) {
-  const Tensor& value = stored.value;
-  if (!is_float(value) || value.size() == 0 || uses == 0) return Kind::constant;
-  if ((uses & Uses::statistic) != 0) return Kind::statistic;
-  // A vector of one number may also stand for a new scale or bias that was merged into it.
-  const bool may_be_merged = value.shape().size() == 1 && is_uniform(value);
-  if ((uses & Uses::buffer) != 0 && !may_be_merged) return Kind::constant;
-  if ((uses & ~unsigned{Uses::buffer}) == Uses::first_state)
-    return is_uniform(value) ? Kind::constant : Kind::weight;
-  if ((uses & Uses::layer) != 0) {
-    // PyTorch's newer exporter makes up a scale of ones and a bias of zeros where a layer has none.
-    const bool made_up = stored.name.starts_with("val_") && value.shape().size() == 1 &&
-                         is_uniform(value) && (value.at(0) == 0 || value.at(0) == 1);
-    return made_up ? Kind::constant : Kind::weight;
+void take_marks(Metadata& metadata, Findings& findings) {
+  for (const auto& [key, note] :
+       {std::pair{kWeightsKey, Note::weight}, std::pair{kStateKey, Note::state}}) {
+    for (const std::string& name : marked(metadata, key)) findings[name].note = note;
+    metadata.erase(key);
   }
-  if (looks_like_mask(value) || looks_like_waves(value) || is_filler(stored)) return Kind::constant;
-  if ((uses & Uses::beside_number) != 0 && is_uniform(value)) return Kind::constant;
-  if (value.size() > 1) return Kind::weight;
-  const bool is_bias = (uses & Uses::after_product) != 0 && !value.shape().empty();
-  const bool named = stored.name.ends_with("bias") || stored.name.ends_with("weight");
-  return is_bias || named ? Kind::weight : Kind::constant;
 }
 
-std::map<std::string, Tensor> floats_by_name(const Graph& graph) {
-  std::map<std::string, Tensor> floats;
-  for (const Stored& stored : graph.initializers) {
-    if (is_float(stored.value)) floats[stored.name] = stored.value;
-  }
-  return floats;
-}
-
-/// Some converters store every weight in a Constant node.
-void lift_constant_nodes(Graph& graph) {
-  const auto is_large = [](const auto& entry) { return entry.second.size() > 1; };
-  if (std::ranges::any_of(floats_by_name(graph), is_large)) return;
-  const Uses uses(graph);
-  const auto is_float_array = [](const Node& node) {
-    return node.op == "Constant" && node.outputs.size() == 1 && is_float(constant_of(node)) &&
-           !constant_of(node).shape().empty();
+/// Statistics are never tied. Weights are merged by PyTorch's newer exporter and by tf2onnx.
+std::map<std::string, int> separate_equal_values(Graph& graph, Exporter exporter,
+                                                 const NameSet& tied, Findings& findings) {
+  const Survey survey(graph, exporter);
+  const Floats floats = float_initializers(graph);
+  const auto needs_own = [&](const Node& node, const std::string& name) {
+    const Evidence& evidence = findings[name];
+    if (tied.contains(name) || evidence.note == Note::weight) return false;
+    const Tensor& value = floats.at(name);
+    const Kind kind = survey.ruling(name, value, evidence).kind;
+    if (kind == Kind::statistic) return true;
+    if (node.name.starts_with("node_")) {
+      return kind != Kind::constant || evidence.note == Note::parameter;
+    }
+    // A shared layer with one unit has a bias that is uniform although it is trained.
+    return exporter == Exporter::tensorflow && kind == Kind::weight && branches(node).empty() &&
+           (value.size() > 1 || value.at(0) == 0);
   };
-  if (std::ranges::none_of(graph.nodes, [&](const Node& node) {
-        return is_float_array(node) && (uses.of(node.outputs[0]) & Uses::layer) != 0;
-      })) {
-    return;
-  }
+  return separate_merged(graph, needs_own, findings);
+}
+
+/// Frees the name of an initializer whose readers all have copies of their own.
+void drop_replaced(Graph& graph, const Findings& findings) {
+  NameSet replaced;
+  for (const auto& [name, evidence] : findings) replaced.insert(evidence.copy_of);
+  for (const ValueInfo& output : graph.outputs) replaced.erase(output.name);
   for (const Node& node : graph.nodes) {
-    if (is_float_array(node)) graph.initializers.push_back({node.outputs[0], constant_of(node)});
+    for (const std::string& name : names_read(node)) replaced.erase(name);
   }
-  std::erase_if(graph.nodes, is_float_array);
+  std::erase_if(graph.initializers, [&](const Stored& one) { return replaced.contains(one.name); });
 }
 
-/// PyTorch's older exporter gives equal parameters their own names through Identity nodes.
-void separate_identities(Graph& graph) {
-  auto floats = floats_by_name(graph);
-  std::erase_if(graph.nodes, [&](const Node& node) {
-    if (node.op != "Identity" || node.inputs.size() != 1 || node.outputs.size() != 1 ||
-        !floats.contains(node.inputs[0])) {
-      return false;
-    }
-    floats[node.outputs[0]] = floats.at(node.inputs[0]).clone();
-    graph.initializers.push_back({node.outputs[0], floats.at(node.outputs[0])});
-    return true;
-  });
-}
+/// Leaves one initializer for each parameter of the module, as far as the file shows them.
+void undo_export(Graph& graph, Exporter exporter, const TorchNotes& noted, const Names& trainable,
+                 Findings& findings, Names& notes) {
+  const Names lost = lost_parameters(graph, noted);
+  const NameSet tied = restore_ties(graph, noted, trainable, findings);
+  lift_constant_nodes(graph, findings);
+  unfold_expansions(graph, noted.buffers, findings);
+  separate_identities(graph, findings);
+  note_initializers(graph, noted, findings);
+  const auto merged = separate_equal_values(graph, exporter, tied, findings);
+  // What is noted of a merged value need not hold for its first reader.
+  for (const auto& [name, count] : merged) findings[name].note = Note::none;
+  note_readers(graph, noted, findings);
+  return_names(graph, findings);
+  drop_replaced(graph, findings);
+  restore_zero_biases(graph, noted, findings);
 
-/// PyTorch's newer exporter, whose nodes are called `node_...`, merges equal parameters, and its
-/// notes may be gone. Layers that share all ones or all zeros are far more often new than tied.
-/// Statistics are never tied.
-void separate_merged(Graph& graph, const Names& tied, Names& notes) {
-  const Uses uses(graph);
-  const auto floats = floats_by_name(graph);
-  std::map<std::string, int> readers;
-  for (Node& node : graph.nodes) {
-    for (std::string& name : node.inputs) {
-      if (!floats.contains(name) || std::ranges::count(tied, name) > 0) continue;
-      const Tensor& value = floats.at(name);
-      const Kind kind = kind_of({name, value}, uses.of(name));
-      if (kind == Kind::constant || !is_uniform(value)) continue;
-      if (kind == Kind::weight && !node.name.starts_with("node_")) continue;
-      const int earlier = readers[name]++;
-      if (earlier == 0) continue;
-      name += fmt::format("#{}", earlier);
-      graph.initializers.push_back({name, value.clone()});
-    }
-  }
-  for (const auto& [name, count] : readers) {
-    if (count < 2) continue;
+  for (const auto& [name, count] : merged) {
+    const auto is_guess = [&](const auto& entry) {
+      return entry.second.copy_of == name && entry.second.note == Note::none;
+    };
+    if (std::ranges::none_of(findings, is_guess)) continue;
     notes.push_back(fmt::format(
         "'{}' holds one number throughout, so the {} places that share it each got their own copy",
         name, count));
   }
+  if (lost.empty()) return;
+  notes.push_back(fmt::format(
+      "the module's parameters {} are not in the file: they were unused or tied to others, or the "
+      "exporter dropped a factor of 1 or a term of 0, which optimize=False keeps",
+      first_few_joined(lost, 3, [](const std::string& name) { return "'" + name + "'"; })));
 }
 
-/// The first slice along `axis`, if all slices are equal. Otherwise undefined.
-Tensor repeated_slice(const Tensor& tensor, std::size_t axis) {
-  Ints shape = tensor.shape();
-  const std::int64_t count = std::exchange(shape[axis], 1);
-  const std::int64_t run = element_count(Ints(shape.begin() + std::ptrdiff_t(axis), shape.end()));
-  if (tensor.dtype() != float32) return {};
-  const auto values = tensor.span<const float>();
-  std::vector<float> slice;
-  for (std::int64_t start = 0; start < tensor.size(); start += count * run) {
-    const auto block = values.subspan(start, count * run);
-    if (!std::equal(block.begin() + run, block.end(), block.begin())) return {};
-    slice.insert(slice.end(), block.begin(), block.begin() + run);
+/// The initializers that `trainable` names, by either of their names.
+Names stored_names(const Names& trainable, const std::map<std::string, std::string>& names,
+                   const Floats& floats, const NameSet& shapes) {
+  Names stored;
+  for (const std::string& given : trainable) {
+    const auto renamed =
+        std::ranges::find_if(names, [&](auto& one) { return one.second == given; });
+    const std::string& name = stored.emplace_back(renamed == names.end() ? given : renamed->first);
+    if (!floats.contains(name)) fail("it has no float initializer '{}' to train", given);
+    if (shapes.contains(name)) fail("'{}' decides a shape, so it cannot be trained", given);
   }
-  return {shape, slice};
+  return stored;
 }
 
-/// PyTorch's newer exporter stores a class token once for each sample of a fixed batch, under the
-/// name of the op that it folded, or none. The copies must stay one weight.
-void unfold_expansions(Graph& graph) {
-  if (graph.inputs.empty() || !graph.inputs[0].shape || graph.inputs[0].shape->empty()) return;
-  const auto* batch = std::get_if<std::int64_t>(&graph.inputs[0].shape->front());
-  if (batch == nullptr || *batch < 2) return;
-  std::vector<Node> added;
-  for (Stored& stored : graph.initializers) {
-    const std::string name = stored.name;
-    const std::string_view op =
-        std::string_view(name).substr(0, name.find_last_not_of("_0123456789") + 1);
-    if (!is_float(stored.value)) continue;
-    const bool nameless = op == "val" && !is_uniform(stored.value);
-    if (!nameless && !is_one_of(op, {"expand", "repeat", "clone"})) continue;
-    const Ints shape = stored.value.shape();
-    const std::size_t axis = std::ranges::find(shape, *batch) - shape.begin();
-    const Tensor one = axis < shape.size() ? repeated_slice(stored.value, axis) : Tensor();
-    if (!one.defined() || std::ranges::count(graph.buffers, name) > 0) continue;
-    stored = {name + "#one", one};
-    added.push_back({"Constant", {}, {name + "#shape"}, {{"value_ints", shape}}});
-    added.push_back({"Expand", {stored.name, name + "#shape"}, {name}});
+Verdict verdict_of(const Stored& stored, const std::string& name, const Ruling& ruling,
+                   const Evidence& evidence, bool can_train) {
+  const bool trained = ruling.kind == Kind::weight;
+  Verdict verdict{name,        stored.name,   stored.value.shape(),
+                  ruling.kind, ruling.reason, ruling.doubtful};
+  if (can_train) verdict.flag = flag_for(name, trained);
+  if (trained && !evidence.guess.empty()) {
+    verdict.reason += ", and it trains " + evidence.guess;
+    verdict.doubtful = true;
+    if (!evidence.flag.empty()) verdict.flag = evidence.flag;
   }
-  graph.nodes.insert(graph.nodes.begin(), added.begin(), added.end());
+  return verdict;
+}
+
+Origin origin_of(const Initial& initial, const Ruling& ruling, const Evidence& evidence,
+                 unsigned roles) {
+  const Verdict& verdict = initial.verdict;
+  Origin origin{
+      .name = verdict.name,
+      .stored_name = evidence.former_name.empty() ? verdict.stored_name : evidence.former_name,
+      .witness = evidence.retired_name,
+      .tied = evidence.tied};
+  // An export of Oarlock's keeps a folded weight as it is, but under its module's name.
+  const bool may_be_transposed = evidence.note == Note::weight &&
+                                 (roles & role::right_factor) != 0 && verdict.shape.size() == 2;
+  const bool is_copy = verdict.stored_name.starts_with(evidence.copy_of + "#");
+  const bool was_parameter = is_copy && !is_folded(evidence.copy_of);
+  origin.is_folded = may_be_transposed || (verdict.name != verdict.stored_name && !was_parameter);
+  if (is_copy) origin.copy_of = evidence.copy_of;
+  if (verdict.kind == Kind::buffer || ruling.overrules_graph || evidence.restored) {
+    origin.first_value = initial.value.clone();
+  }
+  return origin;
 }
 
 }  // namespace
 
-std::vector<Initial> take_initializers(Graph& graph, const Names& trainable, const Names& tied,
-                                       Names& notes) {
-  lift_constant_nodes(graph);
-  unfold_expansions(graph);
-  separate_identities(graph);
-  separate_merged(graph, tied, notes);
-  const NameSet shapes = shape_values(graph.nodes);
-  const auto floats = floats_by_name(graph);
-  for (const std::string& name : trainable) {
-    if (!floats.contains(name)) fail("it has no float initializer '{}' to train", name);
-    if (shapes.contains(name)) fail("'{}' decides a shape, so it cannot be trained", name);
-  }
-  const Uses uses(graph);
+std::vector<Initial> take_initializers(File& file, const Names& trainable, Names& notes) {
+  Graph& graph = file.graph;
+  const Exporter exporter = exporter_of(file);
+  const TorchNotes none;
+  const TorchNotes& noted = file.torch_notes ? *file.torch_notes : none;
+  Findings findings;
+  take_marks(file.metadata, findings);
+  undo_export(graph, exporter, noted, trainable, findings, notes);
+
+  const Survey survey(graph, exporter);
+  const auto names = module_names(graph, exporter, survey.roles, findings);
+  const Names chosen = stored_names(trainable, names, float_initializers(graph), survey.shapes);
+  fix_padding_rows(graph, exporter, noted, chosen, findings);
+  if (exporter == Exporter::tensorflow) fix_second_biases(graph);
+
   std::vector<Initial> initials;
   for (const Stored& stored : std::exchange(graph.initializers, {})) {
-    Kind kind =
-        shapes.contains(stored.name) ? Kind::constant : kind_of(stored, uses.of(stored.name));
-    if (std::ranges::count(trainable, stored.name) > 0) kind = Kind::weight;
-    initials.push_back({stored.name, stored.value, kind});
+    Initial& initial = initials.emplace_back(Initial{stored.value, {stored.name, stored.name}});
+    if (!is_float(stored.value)) continue;
+    const Evidence& evidence = findings[stored.name];
+    Ruling ruling = survey.ruling(stored.name, stored.value, evidence);
+    if (std::ranges::count(chosen, stored.name) > 0) {
+      ruling = {Kind::weight, "it was named as trainable", false, ruling.overrules_graph};
+    }
+    // A constant has no part in any pattern or checkpoint, so it keeps the name that it has.
+    const bool is_renamed = names.contains(stored.name) && ruling.kind != Kind::constant;
+    initial.verdict = verdict_of(stored, is_renamed ? names.at(stored.name) : stored.name, ruling,
+                                 evidence, !survey.shapes.contains(stored.name));
+    initial.origin = origin_of(initial, ruling, evidence, survey.roles.of(stored.name));
   }
   return initials;
 }

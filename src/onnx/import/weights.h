@@ -1,9 +1,8 @@
 #pragma once
 
-#include <cstdint>
-#include <string>
 #include <vector>
 
+#include "nn/origin.h"
 #include "oarlock/onnx/load.h"
 #include "onnx/import/graph.h"
 
@@ -11,16 +10,14 @@ namespace oarlock::onnx {
 
 /// An initializer, and what training does with it.
 struct Initial {
-  using Kind = Verdict::Kind;
-  std::string name;
   Tensor value;
-  Kind kind = Kind::constant;
+  Verdict verdict;
+  Origin origin;
 };
 
 /// Takes the graph's initializers, and tells the weights from the rest, which an ONNX file does
-/// not. What an exporter stored once because it was equal comes apart again, unless it is known
-/// to be `tied`. That edits the nodes.
-std::vector<Initial> take_initializers(Graph& graph, const Names& trainable, const Names& tied,
-                                       Names& notes);
+/// not. It first undoes what the exporter did to the module's parameters, which edits the nodes.
+/// `notes` gets what had to be assumed.
+std::vector<Initial> take_initializers(File& file, const Names& trainable, Names& notes);
 
 }  // namespace oarlock::onnx

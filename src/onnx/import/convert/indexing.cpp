@@ -17,7 +17,17 @@ Variable from_start(const Variable& indices, const Dim& size) {
   return where(wide < 0, wide + size, wide);
 }
 
+/// The importer gives an embedding's Gather the row that gets no gradient.
+Variable gather_with_padding(const Op& op) {
+  const Variable ids = from_start(op.input(1), op.shape(0).at(op.axis(0)));
+  const Variable rows = gather(op.input(0), ids, 0);
+  Variable is_padding = equal(ids, op.integer("oarlock.padding_row"));
+  while (is_padding.rank() < rows.rank()) is_padding = unsqueeze(is_padding, {-1});
+  return where(is_padding, detach(rows), rows);
+}
+
 Results convert_gather(const Op& op) {
+  if (op.has("oarlock.padding_row")) return gather_with_padding(op);
   const std::int64_t axis = op.axis(op.integer("axis", 0));
   const Variable x = op.input(0);
   const std::optional<Known>& known = op.value(1).known;
