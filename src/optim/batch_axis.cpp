@@ -53,6 +53,11 @@ Dim BatchAxis::for_twice_the_batch(const Dim& size) const {
   });
 }
 
+bool BatchAxis::fits_into(const Dim& size) const {
+  if (is_free()) return scales(size);
+  return !size.is_known() || size.value() % std::max<std::int64_t>(size_.value(), 1) == 0;
+}
+
 bool BatchAxis::lies_along(ir::ValueId value, std::int64_t axis) const {
   return is_free() ? affects(graph_.type(value).shape[axis]) : axes_[value] == axis;
 }

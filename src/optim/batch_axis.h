@@ -26,6 +26,9 @@ class BatchAxis {
     return affects(size) && for_twice_the_batch(size) == size * 2;
   }
 
+  /// Whether an axis of this size can hold equally much of each sample.
+  bool fits_into(const Dim& size) const;
+
   /// Whether the samples lie along this axis of a value that has an entry for each.
   bool lies_along(ir::ValueId value, std::int64_t axis) const;
   /// Notes where `output` has the samples that `node` takes from `input`.

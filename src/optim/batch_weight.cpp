@@ -69,8 +69,9 @@ struct Form {
   /// Why the level is `other`. At another level, a factor that may be a count in disguise.
   Problem problem;
   /// The elements that were summed into each of its own: by the latest sum, and by all in a row.
-  Dim last_terms = 1;
+  std::optional<Dim> last_terms;
   Dim terms = 1;
+  bool last_sum_had_samples = false;
 
   bool plain(Level wanted) const { return level == wanted && !divided; }
   bool is_per_sample() const { return plain(Level::fixed) || plain(Level::samples); }
@@ -202,11 +203,19 @@ class Analysis {
   }
 
   bool works_across_samples(const Node& node) const {
-    if (!node.is(ops::kSoftmax) && !node.is(ops::kCumsum) && !node.is(ops::kTopK)) return false;
+    if (node.inputs.empty() || form(node.inputs[0]).level != Level::samples) return false;
     const ValueId x = node.inputs[0];
-    return form(x).level == Level::samples &&
-           batch_.lies_along(
-               x, node.is(ops::kSoftmax) ? graph_.type(x).rank() - 1 : node.attrs.integer("axis"));
+    const std::int64_t rank = graph_.type(x).rank();
+    if (node.is(ops::kSoftmax)) return batch_.lies_along(x, rank - 1);
+    if (node.is(ops::kCumsum) || node.is(ops::kTopK))
+      return batch_.lies_along(x, node.attrs.integer("axis"));
+    if (!node.is(ops::kSlice)) return false;
+    for (std::int64_t axis = 0; axis < rank; ++axis) {
+      const bool keeps_samples = node.attrs.ints("steps")[axis] > 0 &&
+                                 batch_.fits_into(graph_.type(node.output()).shape[axis]);
+      if (batch_.lies_along(x, axis) && !keeps_samples) return true;
+    }
+    return false;
   }
 
   Form form_of(const Node& node) const {
@@ -256,13 +265,15 @@ class Analysis {
   Form of_reduction(const Node& node) const {
     const ValueId x = node.inputs[0];
     Form result = node.is(ops::kSum) ? form(x) : of_any_function(node.inputs);
-    result.last_terms = 1;
+    Dim count = 1;
     for (const std::int64_t axis : node.attrs.ints("axes")) {
-      result.last_terms = result.last_terms * graph_.type(x).shape[axis];
+      count = count * graph_.type(x).shape[axis];
       if (result.level == Level::samples && batch_.lies_along(x, axis))
         result.level = node.is(ops::kSum) ? Level::total : Level::other;
     }
-    result.terms = result.terms * result.last_terms;
+    result.last_terms = count;
+    result.terms = result.terms * count;
+    result.last_sum_had_samples = result.level != form(x).level;
     return result;
   }
 
@@ -329,8 +340,7 @@ class Analysis {
     }
     if (form(first).plain(Level::fixed)) std::swap(first, second);
     if (!form(second).plain(Level::fixed)) return of_bilinear(first, second);
-    if (form(first).divided && batch_.size() != 1 && is_fixed_count(form(first), second))
-      return refusal(kMayBeBatchSize);
+    if (form(first).divided && is_fixed_count(form(first), second)) return refusal(kMayBeBatchSize);
     return scaled(form(first), second);
   }
 
@@ -343,6 +353,10 @@ class Analysis {
       return form(operand).level == Level::samples &&
              batch_.lies_along(operand, graph_.type(operand).rank() - axis_from_end);
     };
+    if (has_samples_along(x, 2) && has_samples_along(y, 1) &&
+        graph_.type(y).shape.back() == batch_.size()) {
+      return {};  // pairs of samples
+    }
     if (!has_samples_along(x, 1) && !has_samples_along(y, 2)) {
       // A factor before a layer is part of the network, not of the loss.
       result.problem = {};
@@ -355,15 +369,17 @@ class Analysis {
 
   Form of_quotient(ValueId top, ValueId bottom) const {
     Form result = form(top);
+    // The mean over another axis than the batch's hides no count of samples.
+    const bool is_row_mean =
+        result.last_terms && !result.last_sum_had_samples && equals(bottom, *result.last_terms);
     if (result.plain(Level::total) && is_fixed_count(result, bottom))
-      return with_count(result, bottom, true);
+      return is_row_mean ? refusal(kMayBeBatchSize) : with_count(result, bottom, true);
     if (const ValueId count = unguarded(bottom); is_count(count))
       return result.divided ? Form() : with_count(result, count, true);
     if (form(bottom).plain(Level::fixed)) {
-      // The mean over another axis than the batch's hides no count of samples.
-      const bool is_row_mean = result.level == Level::samples && equals(bottom, result.last_terms);
       if (!is_row_mean) return scaled(result, bottom);
-      result.terms = result.last_terms = 1;
+      result.terms = result.terms / max(*result.last_terms, 1);
+      result.last_terms.reset();
       return result;
     }
     return form(bottom).plain(Level::samples) ? of_bilinear(top, bottom) : Form();
@@ -383,9 +399,10 @@ class Analysis {
     if (result.level == Level::fixed || result.divided || sources_[factor].state) return result;
     const Shape& shape = graph_.type(factor).shape;
     if (elements(factor) != 1 && std::ranges::count(shape, batch_.size()) == 0) return result;
+    const bool is_sign = std::abs(number(factor).value_or(0)) == 1 && batch_.size() != 1;
     if (sources_[factor].fed) {
       result.problem = {kMayBeCount};
-    } else if (!batch_.is_free() && std::abs(number(factor).value_or(0)) != 1) {
+    } else if (!batch_.is_free() && !is_sign) {
       result.problem = {kMayBeBatchSize};
     }
     return result;
@@ -406,9 +423,9 @@ class Analysis {
 
   /// With a fixed batch size, only its value tells a mean's count from any other number.
   bool is_fixed_count(const Form& sum, ValueId value) const {
-    return !batch_.is_free() && sum.level == Level::total &&
-           (equals(value, batch_.size()) ||
-            (sum.last_terms != 1 && (equals(value, sum.last_terms) || equals(value, sum.terms))));
+    if (batch_.is_free() || sum.level != Level::total) return false;
+    return equals(value, batch_.size()) || (sum.terms != 1 && equals(value, sum.terms)) ||
+           (sum.last_sum_had_samples && equals(value, *sum.last_terms));
   }
 
   /// A denominator without its constant factors, and without what keeps it from being zero.
@@ -443,7 +460,7 @@ class Analysis {
   ValueId guarded_by_choice(const ir::ValueIds& in) const {
     const Node& test = *graph_.producer(in[0]);
     const auto compares_with_zero = [&](int side, ValueId count) {
-      return test.inputs[side] == count && number(test.inputs[1 - side]) == 0.0;
+      return number(test.inputs[1 - side]) == 0.0 && same_value(graph_, test.inputs[side], count);
     };
     if (test.is(ops::kEqual) && compares_with_zero(0, in[2])) return in[2];
     const bool keeps_nonzero = (test.is(ops::kNotEqual) && compares_with_zero(0, in[1])) ||

@@ -126,6 +126,7 @@ TEST(GradientMerge, TellsSumsFromMeansWithAFixedBatchSize) {
       {"mean of inner sums", [](V s, V) { return mean(sum(stack({s, s * s}, 1), {2})); }},
       {"sum", [](V s, V) { return -sum(square(s)); }},
       {"sum of row means", [](V s, V) { return sum(mean(square(s), {1})); }},
+      {"mean of column sums", [](V s, V) { return mean(sum(square(s), {0})); }},
       {"transposed", [](V s, V) { return sum(mean(swap_axes(square(s), 0, 1), {1})); }},
       {"stacked in front", [](V s, V) { return sum(square(mean(stack({s, s * s}), {0}))); }},
       {"size", [](V s, V) { return sum(square(s)) / s.dim(0); }},
@@ -147,9 +148,12 @@ TEST(GradientMerge, RefusesAFactorThatMayBeTheFixedBatchSize) {
       [](V s, V) { return sum(square(s)) / (2 * s.dim(0)); },
       [](V s, V) { return sum(square(s)) * (0.3 / static_cast<double>(s.dim(0).value())); },
       [](V s, V) { return sum(square(s) / s.dim(0)); },
-      [](V s, V y) { return matmul(masked(s, y), full({s.dim(0)}, 0.25)); },
       [](V s, V) { return mean(square(s)) * s.dim(0); }};
-  for (const Loss& loss : losses) EXPECT_TRUE(merge_refused(loss, 4, "fixed batch size"));
+  for (const Loss& loss : losses) {
+    for (const int batch : {1, 4}) EXPECT_TRUE(merge_refused(loss, batch, "fixed batch size"));
+  }
+  const Loss dot_product = [](V s, V y) { return matmul(masked(s, y), full({4}, 0.25)); };
+  EXPECT_TRUE(merge_refused(dot_product, 4, "fixed batch size"));
 }
 
 TEST(GradientMerge, RefusesALossThatDoesNotFollowFromItsParts) {
@@ -159,6 +163,8 @@ TEST(GradientMerge, RefusesALossThatDoesNotFollowFromItsParts) {
       {[](V s, V) { return sum(s) / sum(exp(s)); }, "mixes the samples"},
       {[](V s, V) { return mean(square(s - mean(s, {0}))); }, "mixes the samples"},
       {[](V s, V) { return mean(s * F::softmax(s, 0)); }, "softmax("},
+      {[](V s, V) { return sum(slice(s, 0, 1, {})); }, "slice("},
+      {[](V s, V) { return mean(s * flip(s, {0})); }, "slice("},
       {[](V s, V) { return mean(amax(s, {0})); }, "max("},
       {[](V s, V y) { return sum(masked(s, y)) / (valid(y) + 1); }, "mixes the samples"},
       {[](V s, V) { return sum(square(s)) + penalty(); }, "weight_decay"},
@@ -168,7 +174,7 @@ TEST(GradientMerge, RefusesALossThatDoesNotFollowFromItsParts) {
     for (const std::int64_t batch : {-1, 4}) EXPECT_TRUE(merge_refused(loss, batch, cause));
   }
   const Loss pairs = [](V s, V) { return sum(square(matmul(s, s, false, true))); };
-  EXPECT_TRUE(merge_refused(pairs, -1, "matmul("));
+  for (const int batch : {-1, 4}) EXPECT_TRUE(merge_refused(pairs, batch, "matmul("));
 
   const GradientMerge single(momentum(), 1);
   Training(single, pairs).run({0, 4});

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from onnx_files import model, node
 
 import oarlock as ol
-from onnx_files import model, node
 
 # The first sample has no length and no spread.
 X = np.array([[0, 0, 0], [1, -2, 4]], np.float32)
