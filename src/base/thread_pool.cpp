@@ -34,7 +34,7 @@ struct Polling {
 // The first covers the gap between two kernels, and the second that between two steps.
 constexpr Polling kForWork{microseconds(5), microseconds(1000)};
 // Tasks are of equal size, so a worker that has a core ends soon after the caller.
-constexpr Polling kForResult{microseconds(30), microseconds(1000)};
+constexpr Polling kForResult{microseconds(200), microseconds(1000)};
 
 void relax() {
 #if defined(__SSE2__)

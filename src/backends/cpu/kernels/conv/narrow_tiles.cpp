@@ -186,15 +186,14 @@ void add_gradient_tiles(const PixelRegion& region, const float* x, const float* 
 
 void convolve_simd(const PixelRegion& region, const float* source, const Diagonals& weights,
                    const float* bias, float* result) {
-  const auto tiles = weights.group_size > 2 ? convolve_tiles<kMostDiagonals> : convolve_tiles<2>;
-  tiles(region, source, weights, bias, result);
+  if (weights.group_size == 2) return convolve_tiles<2>(region, source, weights, bias, result);
+  convolve_tiles<kMostDiagonals>(region, source, weights, bias, result);
 }
 
 void add_gradient_simd(const PixelRegion& region, const float* x, const float* dy,
                        const Diagonals& sums) {
-  const auto tiles =
-      sums.group_size > 2 ? add_gradient_tiles<kMostDiagonals> : add_gradient_tiles<2>;
-  tiles(region, x, dy, sums);
+  if (sums.group_size == 2) return add_gradient_tiles<2>(region, x, dy, sums);
+  add_gradient_tiles<kMostDiagonals>(region, x, dy, sums);
 }
 
 }  // namespace
