@@ -322,3 +322,12 @@ void oarlock::distributed::barrier() {
   std::uint8_t nothing = 0;
   if (get_world_size() > 1) comm::processes().run({.data = &nothing, .count = 1, .dtype = uint8});
 }
+
+void oarlock::distributed::expect_ranks_agree(std::string_view bytes, std::string_view message) {
+  if (get_world_size() == 1) return;
+  const auto hash = static_cast<std::int64_t>(std::hash<std::string_view>()(bytes) >> 1U);
+  std::vector<std::int64_t> bounds = {hash, -hash};
+  comm::processes().run(
+      {.data = bounds.data(), .count = 2, .dtype = int64, .combine = Communicator::Combine::max});
+  if (bounds[0] != -bounds[1]) fail("{}", message);
+}

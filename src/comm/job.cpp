@@ -67,16 +67,20 @@ void Job::join() {
   transport_ = &load_transport();
   const bool ours = !transport_->initialized();
   if (ours) start_mpi();
-  if (transport().size() != process_count() || transport().rank() != process_rank()) {
+  const int size = transport().size();
+  if (launch().count.value_or(size) != size || transport().rank() != process_rank()) {
     fail(
-        "the launcher has started this process as rank {} of {}, but MPI sees rank {} of {}. Use "
-        "the mpirun of the MPI that Oarlock was built with, or give srun --mpi=pmix",
-        process_rank(), process_count(), transport().rank(), transport().size());
+        "the launcher has started this process as rank {}{}, but MPI sees rank {} of {}. Use the "
+        "mpirun of the MPI that Oarlock was built with, or give srun --mpi=pmix. If the processes "
+        "are to work each on its own, set OARLOCK_DISTRIBUTED=0",
+        process_rank(), launch().count ? fmt::format(" of {}", process_count()) : "",
+        transport().rank(), size);
   }
   const Patience patience;
   for (auto request = transport().connect(); !transport().done(request); patience.pause()) {
     patience.check(-1);
   }
+  size_ = size;
   process_id_ = getpid();
   // Unlike atexit, this tells an error from a good end.
   if (ours) on_exit([](int status, void* job) { static_cast<Job*>(job)->leave(status); }, this);
@@ -122,6 +126,11 @@ void Job::leave(int status) noexcept {
   } catch (const std::exception& error) {
     failure_ = error.what();
   }
+}
+
+int Job::size() const {
+  if (size_ == 0) throw Error(failure_.value());
+  return size_;
 }
 
 Transport& Job::transport() const {

@@ -30,6 +30,9 @@ class Job {
   /// Waits for the other processes, the first time.
   static Job& get();
 
+  /// The number of processes. An error if this one could not join them.
+  int size() const;
+
   /// Held around every other call, and around each use of the transport.
   std::unique_lock<std::mutex> lock() { return std::unique_lock(mutex_); }
   /// An error if the job has failed.
@@ -57,6 +60,8 @@ class Job {
 
   std::mutex mutex_;
   Transport* transport_ = nullptr;
+  /// 0 until it has joined.
+  int size_ = 0;
   int groups_ = 0;
   std::int64_t exchanges_ = 0;
   /// How many exchanges the rank before this one had made when it ended.

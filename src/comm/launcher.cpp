@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "comm/job.h"
 #include "oarlock/distributed.h"
 
 namespace oarlock {
@@ -14,22 +15,26 @@ namespace {
 
 constexpr double kDefaultTimeout = 600;
 
-struct Position {
-  int rank = 0;
-  int count = 1;
-};
+using comm::Launch;
 
+/// The names of a launcher's variables.
 struct Launcher {
   const char* rank;
   const char* count;
 };
 
-// Slurm comes last, since an mpirun inside an allocation inherits its variables. A batch script has
-// SLURM_NTASKS too, but only the tasks that srun starts have a step.
-constexpr std::array<Launcher, 3> kLaunchers = {{
+constexpr std::array<Launcher, 3> kMpiLaunchers = {{
     {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+    {"MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"},
     {"PMI_RANK", "PMI_SIZE"},
-    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
+}};
+// A batch script has SLURM_NTASKS too, but only the tasks that srun starts have a step.
+constexpr Launcher kSlurm = {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"};
+constexpr std::array<const char*, 3> kRanksWithoutCount = {"PMIX_RANK", "PMI_RANK", "PMI_ID"};
+// Those of torchrun, which Accelerate, DeepSpeed and Kubeflow set too, and those of Paddle.
+constexpr std::array<Launcher, 2> kOtherLaunchers = {{
+    {"RANK", "WORLD_SIZE"},
+    {"PADDLE_TRAINER_ID", "PADDLE_TRAINERS_NUM"},
 }};
 
 std::string_view variable(const char* name) {
@@ -48,23 +53,46 @@ Number number_in(const char* name) {
   return value;
 }
 
-Position read_position() {
+std::optional<Launch> launch_by(const Launcher& launcher) {
+  if (variable(launcher.rank).empty() || variable(launcher.count).empty()) return std::nullopt;
+  const int rank = number_in<int>(launcher.rank);
+  const int count = number_in<int>(launcher.count);
+  if (rank < 0 || rank >= count) {
+    fail("{} is {}, but {} is {}", launcher.rank, rank, launcher.count, count);
+  }
+  return Launch{rank, count};
+}
+
+/// Slurm comes last, since a launcher inside an allocation inherits its variables.
+Launch launch_for_mpi() {
+  for (const Launcher& launcher : kMpiLaunchers) {
+    if (const auto found = launch_by(launcher)) return *found;
+  }
+  const std::optional<Launch> step = launch_by(kSlurm);
+  if (step && variable("PMIX_NAMESPACE").starts_with("slurm.pmix")) return *step;
+  for (const char* name : kRanksWithoutCount) {
+    if (!variable(name).empty()) return {number_in<int>(name), std::nullopt};
+  }
+  return step.value_or(Launch{});
+}
+
+Launch read_launch() {
   if (!variable("OARLOCK_DISTRIBUTED").empty() && number_in<int>("OARLOCK_DISTRIBUTED") == 0) {
     return {};
   }
-  for (const Launcher& launcher : kLaunchers) {
-    if (variable(launcher.rank).empty() || variable(launcher.count).empty()) continue;
-    const Position found{number_in<int>(launcher.rank), number_in<int>(launcher.count)};
-    if (found.rank < 0 || found.rank >= found.count) {
-      fail("{} is {}, but {} is {}", launcher.rank, found.rank, launcher.count, found.count);
-    }
-    return found;
+  const Launch found = launch_for_mpi();
+  for (const Launcher& launcher : kOtherLaunchers) {
+    const Launch other = launch_by(launcher).value_or(Launch{});
+    // A script under mpirun may well copy its rank into these variables.
+    const bool copied = other.rank == found.rank && (!found.count || other.count == found.count);
+    if (other.count == 1 || copied) continue;
+    fail(
+        "{} and {} say that a launcher such as torchrun or paddle.distributed.launch has started "
+        "{} processes. Oarlock cannot join those, and each would train alone. Start them with "
+        "mpirun or srun, without these variables; or if they are to work each on its own, set "
+        "OARLOCK_DISTRIBUTED=0",
+        launcher.rank, launcher.count, other.count.value_or(1));
   }
-  return {};
-}
-
-const Position& position() {
-  static const Position found = read_position();
   return found;
 }
 
@@ -81,11 +109,20 @@ std::atomic<double>& chosen_timeout() {
 
 }  // namespace
 
-int comm::process_rank() { return position().rank; }
-int comm::process_count() { return position().count; }
+const Launch& comm::launch() {
+  static const Launch found = read_launch();
+  return found;
+}
 
-int distributed::get_rank() { return position().rank; }
-int distributed::get_world_size() { return position().count; }
+int comm::process_rank() { return launch().rank; }
+
+int comm::process_count() {
+  const std::optional<int> count = launch().count;
+  return count ? *count : Job::get().size();
+}
+
+int distributed::get_rank() { return comm::process_rank(); }
+int distributed::get_world_size() { return comm::process_count(); }
 
 double distributed::get_timeout() {
   static constexpr const char* kName = "OARLOCK_TIMEOUT";

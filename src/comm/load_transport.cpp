@@ -6,7 +6,6 @@
 
 #include "base/error.h"
 #include "base/joined.h"
-#include "comm/group.h"
 #include "comm/transport.h"
 
 namespace oarlock::comm {
@@ -50,11 +49,11 @@ Transport& load_transport() {
   }
   const std::string tried = joined(paths, [](const fs::path& path) { return path.string(); });
   fail(
-      "a launcher has started {} processes, but Oarlock's MPI plug-in is missing (looked for {}). "
+      "a launcher has started this process, but Oarlock's MPI plug-in is missing (looked for {}). "
       "Install MPI (on Debian or Ubuntu: apt-get install libopenmpi-dev) and build Oarlock again, "
       "or name the file in OARLOCK_MPI_PLUGIN. If the processes are to work each on its own, set "
       "OARLOCK_DISTRIBUTED=0",
-      process_count(), tried);
+      tried);
 }
 
 }  // namespace oarlock::comm

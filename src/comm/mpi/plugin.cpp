@@ -43,13 +43,21 @@ class Mpi final : public Transport {
   bool initialized() const override { return ask<int>(MPI_Initialized) != 0; }
   bool finalized() const override { return ask<int>(MPI_Finalized) != 0; }
   void initialize() override {
-    ask<int>(MPI_Init_thread, nullptr, nullptr, int{MPI_THREAD_SERIALIZED});
+    const int granted = ask<int>(MPI_Init_thread, nullptr, nullptr, int{MPI_THREAD_SERIALIZED});
+    if (granted >= MPI_THREAD_SERIALIZED) return;
+    throw std::runtime_error(
+        "this MPI does not grant MPI_THREAD_SERIALIZED, which Oarlock needs: use an MPI that was "
+        "built with support for threads");
   }
   void finalize() override { MPI_Finalize(); }
 
   int rank() const override { return ask<int>(MPI_Comm_rank, MPI_COMM_WORLD); }
   int size() const override { return ask<int>(MPI_Comm_size, MPI_COMM_WORLD); }
-  Request connect() override { return begin(MPI_Comm_idup, MPI_COMM_WORLD, &channel_); }
+  Request connect() override {
+    any_thread_may_call_ = ask<int>(MPI_Query_thread) >= MPI_THREAD_SERIALIZED;
+    check_thread();
+    return begin(MPI_Comm_idup, MPI_COMM_WORLD, &channel_);
+  }
 
   Request send(int peer, int tag, std::span<const std::byte> data) override {
     return begin(MPI_Isend, data.data(), static_cast<int>(data.size()), MPI_BYTE, peer, tag,
@@ -66,6 +74,7 @@ class Mpi final : public Transport {
   Request barrier() override { return begin(MPI_Ibarrier, channel()); }
 
   bool done(Request& request) override {
+    check_thread();
     Handle handle{};
     std::memcpy(handle.data(), &request.handle, sizeof(Handle));
     int complete = 0;
@@ -99,7 +108,16 @@ class Mpi final : public Transport {
     return ask<int>(MPI_Get_count, &status, MPI_BYTE);
   }
 
+  /// A program that has started MPI itself may have asked for less than we would.
+  void check_thread() const {
+    if (any_thread_may_call_ || ask<int>(MPI_Is_thread_main) != 0) return;
+    throw std::runtime_error(
+        "the program has started MPI for one thread only, but another needs it here: start it with "
+        "MPI_Init_thread and MPI_THREAD_SERIALIZED, or leave that to Oarlock");
+  }
+
   MPI_Comm channel() {
+    check_thread();
     // By default an error would end the process.
     if (!returns_errors_) check(MPI_Comm_set_errhandler(channel_, MPI_ERRORS_RETURN));
     returns_errors_ = true;
@@ -108,6 +126,7 @@ class Mpi final : public Transport {
 
   MPI_Comm channel_ = MPI_COMM_NULL;
   bool returns_errors_ = false;
+  bool any_thread_may_call_ = false;
 };
 
 }  // namespace
