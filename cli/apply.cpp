@@ -24,7 +24,8 @@ std::unique_ptr<Task> trained_task(const ModelFlags& flags) {
 
 std::string json_of(std::int64_t samples, const Logs& results) {
   std::string line = fmt::format(R"({{"samples": {})", samples);
-  for (const auto& [name, value] : results) line += fmt::format(R"(, "{}": {})", name, value);
+  for (const auto& [name, value] : for_json(results))
+    line += fmt::format(R"(, "{}": {})", name, value);
   return line + "}\n";
 }
 
@@ -64,9 +65,11 @@ void eval(const ApplyFlags& flags) {
 void predict(const ApplyFlags& flags) {
   const bool as_table = flags.out.ends_with(".csv");
   if (!as_table && !flags.out.ends_with(".npz")) throw UsageError("--out must end in .npz or .csv");
-  expect_apart(flags.out, {flags.data.path});
+  expect_apart(flags.out,
+               {flags.data.path, flags.model.name, flags.model.weights, flags.model.tokenizer});
   expect_room(flags.out);
   const std::unique_ptr<Task> task = trained_task(flags.model);
+  expect_apart(flags.out, task->external_data());
   const io::Data data = task->open_data(flags.data.path, flags.data, io::Split::test, false);
   task->make_model();
   if (!is_first_rank()) return;

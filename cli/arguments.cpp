@@ -1,6 +1,7 @@
 #include "arguments.h"
 
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <cmath>
 #include <filesystem>
 #include <regex>
@@ -9,6 +10,7 @@
 #include "commands.h"
 #include "console.h"
 #include "oarlock/build_strategy.h"
+#include "oarlock/distributed.h"
 #include "oarlock/version.h"
 #include "workloads.h"
 
@@ -98,12 +100,39 @@ void refuse_onnx_flags(const CLI::App& command, const ModelFlags& flags) {
   }
 }
 
+/// An empty value is most often a shell variable that was never set.
+void refuse_empty_values(const CLI::App& command) {
+  for (const CLI::Option* option : command.get_options()) {
+    if (option->get_expected_min() == 0 || std::ranges::count(option->results(), "") == 0) continue;
+    throw UsageError(option->get_name() + " was given an empty value");
+  }
+}
+
+/// Joins the launcher's job. Only rank 0 prints and writes, so a rank that was asked for anything
+/// else would end with status 0 and no output.
+void expect_same_call_on_all_ranks(const CLI::App& command) {
+  std::string call = command.get_name();
+  for (const CLI::Option* option : command.get_options()) {
+    const std::string name = option->get_name();
+    // Machines may differ in their cores and in where the data lies. A Model compares the samples.
+    const bool is_data = name == "--data" || name == "--eval-data";
+    if (name == "--threads" || (is_data && command.get_name() != "predict")) continue;
+    for (const std::string& value : option->results()) call += '\0' + name + '\0' + value;
+  }
+  distributed::expect_ranks_agree(
+      call,
+      "the ranks were given different commands, but they work as one, and only rank 0 writes. If "
+      "they are to work each on its own, set OARLOCK_DISTRIBUTED=0");
+}
+
 /// Ends the help with `examples`, and has `action` run once the flags have been read.
 void finish(CLI::App& command, const ModelFlags& model, const std::function<void()>& action,
             const std::string& examples) {
   command.footer("Examples:\n" + examples);
   command.callback([&command, &model, action] {
     refuse_onnx_flags(command, model);
+    refuse_empty_values(command);
+    expect_same_call_on_all_ranks(command);
     action();
   });
 }
@@ -268,7 +297,8 @@ void add_train(CLI::App& app, TrainFlags& flags) {
       ->check(positive());
   command.add_option("--epochs", flags.epochs, "Default: 1")->check(positive());
   command.add_flag("--no-shuffle", flags.no_shuffle, "Keep the samples in their order");
-  command.add_option("--seed", flags.seed, "For weights, dropout and shuffling. Default: 0")
+  command
+      .add_option("--seed", flags.seed, "For weights, dropout, shuffling and the split. Default: 0")
       ->check(not_negative());
   add_freeze(command, flags.freeze);
   add_what_trains(command, flags.model);
@@ -327,12 +357,23 @@ void add_inspect(CLI::App& app, InspectFlags& flags) {
   CLI::App& command =
       *app.add_subcommand("inspect", "Show what a model holds, and how it compiles");
   add_compile(command, flags.compile);
-  command.add_flag("--train", flags.train, "The training step, instead of prediction");
+  auto* train =
+      command.add_flag("--train", flags.train, "The training step, instead of prediction");
+  for (const char* name : {"--recompute", "--recompute-budget"})
+    command.get_option(name)->needs(train);
   command.add_option("--dot", flags.dot, "Write the optimised graph for Graphviz")
       ->type_name("FILE");
   add_json(command, flags.json);
   finish(
-      command, flags.compile.model, [&flags] { inspect(flags); },
+      command, flags.compile.model,
+      [&flags] {
+        // An ONNX file's list of initializers shows what is frozen.
+        if (flags.compile.freeze && !flags.train &&
+            find_workload(flags.compile.model.name) != nullptr) {
+          throw UsageError("--freeze has no effect on prediction: add --train");
+        }
+        inspect(flags);
+      },
       "  oarlock inspect encoder.onnx\n"
       "  oarlock inspect gpt --train --recompute-budget 64 --dot gpt.dot");
 }

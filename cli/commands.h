@@ -77,7 +77,8 @@ struct TrainFlags {
   int replicas = 1;
   std::int64_t epochs = 1;
   bool no_shuffle = false;
-  std::int64_t seed = 0;
+  /// By default 0, or that of the run that is resumed.
+  std::optional<std::int64_t> seed;
   std::optional<std::string> freeze;
   std::string checkpoint_dir;
   std::int64_t checkpoint_every = 0;

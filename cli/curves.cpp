@@ -28,7 +28,8 @@ void Curves::on_train_batch_end(std::int64_t, const Logs&) {
 }
 
 void Curves::on_eval_end(const Logs& logs) {
-  for (const auto& [name, value] : logs) add("eval " + name, value);
+  for (const auto& [name, value] : logs)
+    add(name == "acc" ? "eval accuracy" : "eval " + name, value);
 }
 
 StateDict Curves::state_dict() const {

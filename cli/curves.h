@@ -18,7 +18,7 @@ class Curves : public callbacks::Callback {
   void set_state_dict(const StateDict& values) override;
   std::string kind() const override { return "Curves"; }
 
-  /// By update: "train loss", "rate", and "eval <name>".
+  /// By update: "train loss", "rate", "eval loss" and "eval accuracy".
   Points series(const std::string& name) const;
 
  private:

@@ -43,9 +43,14 @@ inline std::int64_t weight_count(const nn::AnyLayer& network) {
 /// "loss 0.3121  accuracy 88.54%".
 inline std::string describe(const Logs& results) {
   std::string text = fmt::format("loss {:.4f}", results.at("loss"));
-  if (results.contains("accuracy"))
-    text += fmt::format("  accuracy {:.2f}%", 100 * results.at("accuracy"));
+  if (results.contains("acc")) text += fmt::format("  accuracy {:.2f}%", 100 * results.at("acc"));
   return text;
+}
+
+/// The command's JSON has each result under its name, and "acc" also written out, as "accuracy".
+inline Logs for_json(Logs results) {
+  if (results.contains("acc")) results["accuracy"] = results.at("acc");
+  return results;
 }
 
 }  // namespace oarlock::cli

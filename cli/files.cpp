@@ -14,6 +14,7 @@
 #include "commands.h"
 #include "console.h"
 #include "oarlock/error.h"
+#include "oarlock/files.h"
 
 namespace oarlock::cli {
 namespace {
@@ -97,16 +98,9 @@ void expect_writable(const std::string& path) {
 }
 
 void expect_apart(const std::string& output, const std::vector<std::string>& others) {
-  if (output.empty() || fs::is_other(status_of(output))) return;
-  std::error_code absent;
-  const fs::path target = fs::weakly_canonical(fs::absolute(output), absent);
-  for (const std::string& other : others) {
-    if (other.empty()) continue;
-    if (fs::equivalent(output, other, absent) ||
-        (!target.empty() && target == fs::weakly_canonical(fs::absolute(other), absent))) {
-      throw UsageError(
-          fmt::format("writing {} would replace {}, which this command also uses", output, other));
-    }
+  if (const auto other = replaced_input(output, others)) {
+    throw UsageError(
+        fmt::format("writing {} would replace {}, which this command also uses", output, *other));
   }
 }
 

@@ -15,7 +15,7 @@ void expect_room(const std::string& path, std::int64_t bytes = 1);
 /// Such a file, or else a device or a pipe.
 void expect_writable(const std::string& path);
 
-/// Refuses an output that is one of `others`, which it would destroy.
+/// Refuses an output that is one of `others`, or a data file in such a folder.
 void expect_apart(const std::string& output, const std::vector<std::string>& others);
 
 /// A file is replaced only once all of the text is on the disk.

@@ -38,7 +38,7 @@ void EpochLines::print(const std::string& evaluation) const {
 
 void Log::on(callbacks::Event event, std::int64_t index, const Logs& logs) {
   try {
-    JsonLog::on(event, index, logs);
+    JsonLog::on(event, index, event == callbacks::Event::eval_end ? for_json(logs) : logs);
   } catch (const Error& error) {
     if (event != callbacks::Event::train_end) throw;
     complain(error.what());
@@ -46,6 +46,7 @@ void Log::on(callbacks::Event event, std::int64_t index, const Logs& logs) {
 }
 
 void Ending::on_train_end(const Logs& logs) {
+  checkpointed_ = run().checkpointed;
   result_ = {
       .updates = run().updates, .interrupted = run().interrupted, .train = logs, .eval = eval_};
 }

@@ -33,16 +33,20 @@ class Log : public callbacks::JsonLog {
   void on(callbacks::Event event, std::int64_t index, const Logs& logs) override;
 };
 
-/// Keeps the result of a run that ends in order, though `fit` could not write its checkpoint.
+/// Keeps the result of a run that ends in order, also after a checkpoint or an evaluation has
+/// failed.
 class Ending : public callbacks::Callback {
  public:
   void on_eval_end(const Logs& logs) override { eval_ = logs; }
   void on_train_end(const Logs& logs) override;
   const std::optional<FitResult>& result() const { return result_; }
+  /// The checkpoint holds the weights as they are now.
+  bool checkpointed() const { return checkpointed_; }
 
  private:
   Logs eval_;
   std::optional<FitResult> result_;
+  bool checkpointed_ = false;
 };
 
 /// While it lives, Ctrl-C and SIGTERM have the model save and stop. A second one ends the process.

@@ -31,6 +31,11 @@ class OnnxTask : public Task {
     return data;
   }
 
+  std::vector<std::string> external_data() const override {
+    const auto& files = tuner_.original().files();
+    return {files.begin() + 1, files.end()};
+  }
+
   Model make_model() override { return Model(tuner_.network(), tuner_.inputs()); }
   PrepareOptions preparation() const override { return tuner_.preparation(); }
   std::int64_t batch_size() const override {

@@ -10,6 +10,7 @@
 #include "figures.h"
 #include "files.h"
 #include "oarlock/error.h"
+#include "oarlock/files.h"
 #include "report.h"
 
 namespace oarlock::cli {
@@ -31,6 +32,13 @@ bool saves_weights(const Task& task, const Model& model, const std::string& path
   return succeeds([&] { save(model.network()->state_dict(), path, task.checkpoint_metadata()); });
 }
 
+/// Without its folders, which a report that is passed on must not show.
+std::string last_name(const std::string& path) {
+  std::error_code error;
+  const std::filesystem::path whole = std::filesystem::absolute(path, error).lexically_normal();
+  return (whole.has_filename() ? whole : whole.parent_path()).filename();
+}
+
 /// A new, empty file; or "" if none can be made.
 std::string temporary_file() {
   std::error_code error;
@@ -48,7 +56,7 @@ bool write_model(const Task& task, const Model& model, const std::string& out) {
 }
 
 void rescue_weights(const Task& task, const Model& model, const std::string& out) {
-  std::string path = out + std::string(kWeightsEnding);
+  std::string path = path_for_unfinished(out + std::string(kWeightsEnding));
   if (!out.ends_with(".onnx") || !saves_weights(task, model, path)) {
     path = temporary_file();
     if (path.empty() || !saves_weights(task, model, path)) {
@@ -64,8 +72,12 @@ void write_report(const TrainFlags& flags, const CompileReport& step, const Curv
   std::string summary =
       fmt::format("{} updates. Training: {}.", result.updates, describe(result.train));
   if (!result.eval.empty()) summary += fmt::format(" Evaluation: {}.", describe(result.eval));
-  const std::string title = fmt::format("{} on {}", flags.model.name, flags.data.path);
-  succeeds([&] { write_text(flags.report, html_report(title, summary, curves, step)); });
+  const std::string title =
+      fmt::format("{} on {}", last_name(flags.model.name), last_name(flags.data.path));
+  const std::string path = result.interrupted ? path_for_unfinished(flags.report) : flags.report;
+  if (result.interrupted) summary = "Unfinished, after " + summary;
+  succeeds([&] { write_text(path, html_report(title, summary, curves, step)); });
+  if (path != flags.report) remark({"the report so far is " + path});
 }
 
 }  // namespace oarlock::cli

@@ -24,6 +24,8 @@ class Task {
   /// The loss, the metrics and the place.
   virtual PrepareOptions preparation() const = 0;
   virtual std::int64_t batch_size() const = 0;
+  /// Where the model's file keeps its weights, if not in itself.
+  virtual std::vector<std::string> external_data() const { return {}; }
 
   // These need `make_model` first.
   virtual void freeze(const std::string& pattern) const = 0;

@@ -1,7 +1,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
 #include <filesystem>
 #include <limits>
 
@@ -10,6 +9,7 @@
 #include "hooks.h"
 #include "oarlock/distributed.h"
 #include "oarlock/error.h"
+#include "oarlock/files.h"
 #include "options.h"
 #include "outputs.h"
 
@@ -18,29 +18,20 @@ namespace {
 
 struct Datasets {
   io::DatasetPtr train;
-  /// Null if there is nothing to evaluate on.
+  /// Null without data of its own to evaluate on.
   io::DatasetPtr eval;
-};
+  /// The samples that `--eval-split` takes from `train`.
+  std::int64_t held_out = 0;
 
-Datasets hold_out(const io::DatasetPtr& all, double share, std::uint64_t seed) {
-  const std::int64_t samples = all->size();
-  const std::int64_t held = std::llround(share * static_cast<double>(samples));
-  if (held == 0 || held == samples) {
-    throw Error(fmt::format("--eval-split {} of {} samples leaves none to {} on", share, samples,
-                            held == 0 ? "evaluate" : "train"));
-  }
-  // No epoch has this number, so the choice is unrelated to any epoch's order.
-  Ints order = io::permutation(samples, seed, -1);
-  const auto middle = order.begin() + held;
-  std::sort(middle, order.end());
-  return {std::make_shared<io::Subset>(all, Ints(middle, order.end())),
-          std::make_shared<io::Subset>(all, Ints(order.begin(), middle))};
-}
+  std::int64_t train_samples() const { return train->size() - held_out; }
+  std::int64_t eval_samples() const { return eval ? eval->size() : held_out; }
+};
 
 Datasets open_datasets(Task& task, const TrainFlags& flags) {
   const io::DatasetPtr train =
       task.open_data(flags.data.path, flags.data, io::Split::train, true).dataset;
-  if (flags.eval_split) return hold_out(train, *flags.eval_split, flags.seed);
+  if (flags.eval_split)
+    return {train, nullptr, io::held_out_count(train->size(), *flags.eval_split)};
   if (flags.eval_data.empty() && !io::has_test_split(flags.data.path)) return {train, nullptr};
   const std::string& path = flags.eval_data.empty() ? flags.data.path : flags.eval_data;
   return {train, task.open_data(path, flags.data, io::Split::test, true).dataset};
@@ -58,6 +49,20 @@ std::string checkpoint_file(const TrainFlags& flags) {
   return flags.checkpoint_dir.empty() ? "" : flags.checkpoint_dir + "/last.safetensors";
 }
 
+/// `--weights` may name a folder or an index, which stand for the files of weights there.
+std::vector<std::string> weight_files(const std::filesystem::path& weights) {
+  namespace fs = std::filesystem;
+  std::vector<std::string> files;
+  std::error_code no_folder;
+  const fs::path folder =
+      weights.extension() == ".json" ? fs::absolute(weights).parent_path() : weights;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, no_folder)) {
+    const std::string path = entry.path();
+    if (path.ends_with(".safetensors") || path.ends_with(".index.json")) files.push_back(path);
+  }
+  return files;
+}
+
 void check_outputs(const TrainFlags& flags) {
   if (!flags.out.empty() && !flags.out.ends_with(".onnx") && !flags.out.ends_with(".safetensors")) {
     throw UsageError("--out must end in .onnx or .safetensors");
@@ -69,12 +74,27 @@ void check_outputs(const TrainFlags& flags) {
   if (!model.tokenizer.empty()) used.push_back(model.tokenizer + "/tokenizer.json");
   expect_apart(flags.out, used);
   used.insert(used.end(), {flags.out, model_file(model), model.weights});
+  for (const std::string& file : weight_files(model.weights)) used.push_back(file);
   expect_apart(flags.log, used);
   used.push_back(flags.log);
   expect_apart(flags.report, used);
   expect_room(flags.out);
   expect_writable(flags.report);
   expect_writable(flags.log);
+}
+
+/// These files are known only once the model has been read.
+void spare_external_data(const TrainFlags& flags, const Task& task) {
+  for (const std::string& output : {flags.out, flags.log, flags.report, checkpoint_file(flags)}) {
+    expect_apart(output, task.external_data());
+  }
+}
+
+/// Naming the checkpoint as `--weights` too is the way to go on with data that has changed.
+bool allows_new_data(const TrainFlags& flags) {
+  std::error_code absent;
+  return flags.resume &&
+         std::filesystem::equivalent(flags.model.weights, checkpoint_file(flags), absent);
 }
 
 FitOptions fit_options(const TrainFlags& flags, const Task& task) {
@@ -87,7 +107,10 @@ FitOptions fit_options(const TrainFlags& flags, const Task& task) {
                      .checkpoint_dir = flags.checkpoint_dir,
                      .checkpoint_every = flags.checkpoint_every,
                      .resume = flags.resume,
-                     .metadata = task.checkpoint_metadata()};
+                     .metadata = task.checkpoint_metadata(),
+                     .allow_new_data = allows_new_data(flags),
+                     .eval_split = flags.eval_split,
+                     .seed = flags.seed};
   // Decoding images is the only reading that is slow enough to be worth a thread.
   if (io::data_kind(flags.data.path) == io::DataKind::images) options.num_workers = 1;
   if (!flags.log.empty()) options.callbacks.emplace_back(Log(flags.log));
@@ -98,7 +121,7 @@ FitOptions fit_options(const TrainFlags& flags, const Task& task) {
 CompileReport full_step(const Model& model, PrepareOptions prepared, const io::Dataset& data,
                         std::int64_t batch_size) {
   std::vector<InputSpec> specs;
-  for (const Tensor& field : data.batch(io::permutation(std::min(batch_size, data.size()), 0))) {
+  for (const Tensor& field : data.batch(io::permutation(batch_size, 0))) {
     specs.push_back({"", Shape(field.shape().begin(), field.shape().end()), field.dtype()});
   }
   const Model fixed(model.network(), {specs.begin(), specs.end() - 1}, {specs.back()});
@@ -118,11 +141,11 @@ Outcome fit(const Model& model, const Datasets& sets, FitOptions options) {
   options.callbacks.emplace_back(ending);
   try {
     return {model.fit(sets.train, sets.eval ? DataSource(sets.eval) : DataSource(), options),
-            !options.checkpoint_dir.empty()};
+            ending->checkpointed()};
   } catch (const Error& error) {
     if (!ending->result()) throw;
     complain(error.what());
-    return {*ending->result(), false};
+    return {*ending->result(), ending->checkpointed()};
   }
 }
 
@@ -130,13 +153,14 @@ void keep_weights(const TrainFlags& flags, const Task& task, const Model& model,
                   const Outcome& outcome) {
   const bool stopped = outcome.result.interrupted;
   const bool has_folder = !flags.checkpoint_dir.empty();
-  // An unfinished run replaces --out only if it was given no other place.
+  // An unfinished run writes a model only if it has no checkpoint, and never over another.
   const bool to_out = !flags.out.empty() && !(stopped && has_folder);
-  const bool kept = to_out ? write_model(task, model, flags.out) : outcome.checkpointed;
+  const std::string out = stopped ? path_for_unfinished(flags.out) : flags.out;
+  const bool kept = to_out ? write_model(task, model, out) : outcome.checkpointed;
   std::string whereabouts;
   if (kept) {
-    whereabouts = to_out ? "; the weights so far are in " + flags.out
-                         : "; --resume goes on from the checkpoint";
+    whereabouts =
+        to_out ? "; the weights so far are in " + out : "; --resume goes on from the checkpoint";
   } else if (to_out || has_folder) {
     rescue_weights(task, model, flags.out);
   } else {
@@ -150,8 +174,9 @@ void keep_weights(const TrainFlags& flags, const Task& task, const Model& model,
 
 void train(const TrainFlags& flags) {
   check_outputs(flags);
-  seed(flags.seed);
+  seed(flags.seed.value_or(0));
   const std::unique_ptr<Task> task = make_task(flags.model);
+  spare_external_data(flags, *task);
   const Datasets sets = open_datasets(*task, flags);
   const Model model = task->make_model();
   if (std::error_code left_to_fit; flags.resume && is_first_rank() &&
@@ -161,8 +186,9 @@ void train(const TrainFlags& flags) {
   if (flags.freeze) task->freeze(*flags.freeze);
   remark(task->doubts());
   PrepareOptions prepared = task->preparation();
-  prepared.optimizer = make_optimizer(flags.model.name, flags.optimizer,
-                                      total_updates(flags, sets.train->size(), task->batch_size()));
+  prepared.optimizer =
+      make_optimizer(flags.model.name, flags.optimizer,
+                     total_updates(flags, sets.train_samples(), task->batch_size()));
   prepared.amp_configs = amp_config(flags.amp);
   prepared.build_strategy = make_strategy(flags.strategy);
   prepared.replicas = flags.replicas;
@@ -174,11 +200,12 @@ void train(const TrainFlags& flags) {
   if (!flags.report.empty()) options.callbacks.emplace_back(curves);
   const StopOnSignal stop_on_signal(model);
   remark({fmt::format("{}: {} samples to train on, {} to evaluate on", flags.model.name,
-                      sets.train->size(), sets.eval ? sets.eval->size() : 0)});
+                      sets.train_samples(), sets.eval_samples())});
   const Outcome outcome = fit(model, sets, options);
   if (is_first_rank()) keep_weights(flags, *task, model, outcome);
   if (flags.report.empty() || outcome.result.updates == 0) return;
-  const CompileReport step = full_step(model, prepared, *sets.train, options.batch_size);
+  const CompileReport step =
+      full_step(model, prepared, *sets.train, std::min(options.batch_size, sets.train_samples()));
   if (is_first_rank()) write_report(flags, step, *curves, outcome.result);
 }
 

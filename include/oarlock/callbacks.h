@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "oarlock/state_dict.h"
 #include "oarlock/visibility.h"
@@ -33,12 +35,18 @@ struct Run {
   std::int64_t log_freq = 10;
   int verbose = 0;
   std::string save_dir;
+  /// In `fit`: the names that an evaluation's logs have.
+  std::vector<std::string> result_names;
+  /// For `on_train_begin` of a callback that saves models into a folder. It keeps other runs out of
+  /// the folder, and is an error if one is using it or has left models there.
+  std::function<void(const std::string& folder)> claim_folder;
   /// It continues from a checkpoint: `set_state_dict` follows `on_train_begin`.
   bool resumed = false;
 
   /// The epoch in progress, from 0.
   std::int64_t epoch = 0;
-  /// The optimizer's updates so far, those before a resume included.
+  /// The optimizer's updates so far, those before a resume included. In `evaluate`, those of the
+  /// run that trained the model.
   std::int64_t updates = 0;
   /// The samples of the latest batch.
   std::int64_t batch_size = 0;
@@ -49,8 +57,11 @@ struct Run {
     double learning_rate = 0;
   };
   std::optional<Update> update;
-  /// It is ending because of `Model::save_and_stop`.
+  /// It is ending unfinished: because of `Model::save_and_stop`, or because an evaluation or a
+  /// checkpoint has failed.
   bool interrupted = false;
+  /// `last.safetensors` holds all updates so far.
+  bool checkpointed = false;
 
   /// When the learning-rate schedule advances. A callback may set it.
   ScheduleUnit schedule = ScheduleUnit::update;
@@ -146,7 +157,7 @@ class ModelCheckpoint : public Callback {
 class LRScheduler : public Callback {
  public:
   explicit LRScheduler(ScheduleUnit unit = ScheduleUnit::update) : unit_(unit) {}
-  void on_train_begin(const Logs& /*logs*/) override { run().schedule = unit_; }
+  void on_train_begin(const Logs& logs) override;
   std::string kind() const override { return "LRScheduler"; }
 
  private:
@@ -247,7 +258,8 @@ class OARLOCK_HIDDEN LogFile;
 
 /// Writes {"event": "step", "step": 1, "loss": ..., "lr": ...} for each update, and
 /// {"event": "eval", "epoch": 1, "loss": ..., <metrics>} for each evaluation; both count from 1.
-/// A resumed run drops the lines that came after its checkpoint, and goes on from there.
+/// A resumed run drops the lines that came after its checkpoint, and goes on from there. A file
+/// that is not such a log, or that another process is logging to, is refused.
 class JsonLog : public Callback {
  public:
   explicit JsonLog(std::string path) : path_(std::move(path)) {}
@@ -271,8 +283,11 @@ class TensorBoard : public Callback {
 
  private:
   void open();
+  void write_scalars(const std::string& prefix, const Logs& logs);
   std::string log_dir_;
   std::shared_ptr<LogFile> file_;
+  /// The first step of a run that has yet to write anything.
+  std::optional<std::int64_t> first_step_;
 };
 
 }  // namespace callbacks

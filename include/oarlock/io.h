@@ -26,6 +26,9 @@ class Dataset {
   virtual Fields batch(const Ints& indices) const = 0;
   /// One sample, without that axis.
   virtual Fields sample(std::int64_t index) const;
+  /// Of everything that the samples are made from. Checkpoints and ranks recognise their data by
+  /// it; a data set without one is recognised only by its size and a few of its samples.
+  virtual std::optional<std::uint32_t> checksum() const { return std::nullopt; }
 };
 
 using DatasetPtr = std::shared_ptr<const Dataset>;
@@ -49,6 +52,7 @@ class TensorDataset : public Dataset {
   explicit TensorDataset(Fields fields);
   std::int64_t size() const override;
   Fields batch(const Ints& indices) const override;
+  std::optional<std::uint32_t> checksum() const override;
 
  private:
   Fields fields_;
@@ -60,6 +64,7 @@ class Subset : public Dataset {
   Subset(DatasetPtr dataset, Ints indices);
   std::int64_t size() const override;
   Fields batch(const Ints& indices) const override;
+  std::optional<std::uint32_t> checksum() const override;
 
  private:
   DatasetPtr dataset_;
@@ -68,6 +73,9 @@ class Subset : public Dataset {
 
 /// 0 to `count - 1` in an order that depends on the arguments alone, on every platform.
 Ints permutation(std::int64_t count, std::uint64_t seed, std::int64_t epoch = 0);
+
+/// How many of `samples` an `eval_split` of this share takes. An error if that is none or all.
+std::int64_t held_out_count(std::int64_t samples, double share);
 
 /// Chooses the samples of each batch, in place of `batch_size`, `shuffle` and `drop_last`.
 class BatchSampler {
@@ -158,6 +166,7 @@ class LabelledImages : public Dataset {
   LabelledImages(const Tensor& images, const Tensor& labels, const Normalization& scaling = {});
   std::int64_t size() const override { return rows_.size(); }
   Fields batch(const Ints& indices) const override;
+  std::optional<std::uint32_t> checksum() const override { return rows_.checksum(); }
 
   const Ints& image_shape() const { return image_shape_; }
   /// The largest label, plus one.
@@ -184,6 +193,7 @@ class ByteText : public Dataset {
   ByteText(const std::string& path, std::int64_t length);
   std::int64_t size() const override;
   Fields batch(const Ints& indices) const override;
+  std::optional<std::uint32_t> checksum() const override;
   std::int64_t length() const { return length_; }
 
  private:

@@ -67,6 +67,7 @@ struct DataSource {
   std::optional<io::DataLoader> loader;
 };
 
+/// An option that the others leave without effect is an error.
 struct FitOptions {
   std::int64_t batch_size = 1;
   std::int64_t epochs = 1;
@@ -89,14 +90,21 @@ struct FitOptions {
   std::optional<std::int64_t> num_iters{};
 
   /// Holds `last.safetensors`, which has all that it takes to resume. It is replaced after each
-  /// epoch. By default it is `save_dir`.
+  /// epoch. By default it is `save_dir`. A folder that another run uses or has filled is refused.
   std::string checkpoint_dir{};
   /// Replaces it after every so many updates, too.
   std::int64_t checkpoint_every = 0;
-  /// Continues from it, or starts afresh if there is none.
+  /// Continues from it, or starts afresh if there is none. Other training data is refused.
   bool resume = false;
   /// Goes into that file, for `read_checkpoint` to give back.
   Metadata metadata{};
+  /// Lets `resume` go on with training data that has changed.
+  bool allow_new_data = false;
+
+  /// Evaluates on this share of `train_data`, drawn at random, and trains on the rest.
+  std::optional<double> eval_split{};
+  /// Of that draw and of the order. By default the checkpoint's, or else the loader's.
+  std::optional<std::uint64_t> seed{};
 };
 
 struct FitResult {
@@ -187,7 +195,8 @@ class Model {
   /// Discards the programs, but no weight. `predict` and `summary` need no `prepare`.
   void prepare(const PrepareOptions& options = {}) const;
 
-  /// A loss that is not finite is an error, and the weights that gave it are never saved.
+  /// A loss that is not finite is an error, and weights that give one in training are never saved.
+  /// A network that is wholly in eval mode trains in training mode.
   FitResult fit(const DataSource& train_data, const DataSource& eval_data = {},
                 const FitOptions& options = {}) const;
   /// The loss and the metrics of the whole data set, whatever the batch size.

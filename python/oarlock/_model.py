@@ -149,12 +149,19 @@ class Model:
         checkpoint_dir: Path | None = None,
         checkpoint_every: int = 0,
         resume: bool | Path = False,
+        allow_new_data: bool = False,
+        eval_split: float | None = None,
     ) -> FitResult:
         """Trains on a data set or a DataLoader. A loss that is not finite is an error.
 
         `checkpoint_dir`, by default `save_dir`, holds `last.safetensors`: it is replaced after each
         epoch, and every `checkpoint_every` updates. `resume` is True or that folder; the run then
-        goes on with the bits of an unbroken one, or starts afresh if there is no checkpoint.
+        goes on with the bits of an unbroken one, or starts afresh if there is no checkpoint. It
+        refuses other training data, unless `allow_new_data` is set. Without `resume`, a folder that
+        holds another run is refused.
+
+        `eval_split` evaluates on that share of `train_data`, drawn at random, and trains on the
+        rest. An option that the others leave without effect is an error.
         """
         if isinstance(resume, str | os.PathLike):
             if checkpoint_dir is not None:

@@ -59,7 +59,7 @@ class Callback:
         self._default("train_begin", 0, logs)
 
     def on_train_end(self, logs: Logs | None = None) -> None:
-        """After `fit`. If that fails, this is called only when a checkpoint was the cause."""
+        """After `fit`. If that fails, only when a checkpoint or an evaluation was the cause."""
         self._default("train_end", 0, logs)
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:

@@ -23,6 +23,7 @@ template <class Options>
 Options run_options(const Fields& read) {
   Options options;
   read("verbose", options.verbose)("callbacks", options.callbacks);
+  read("batch_size", options.batch_size)("num_workers", options.num_workers);
   options.callbacks.push_back(signal_watcher());
   return options;
 }
@@ -48,6 +49,8 @@ nb::object fit(const Model& model, const DataSource& train_data, const DataSourc
                                                                      options.num_iters);
   read("accumulate_grad_batches", options.accumulate_grad_batches)("resume", options.resume);
   read("checkpoint_dir", options.checkpoint_dir)("checkpoint_every", options.checkpoint_every);
+  read("shuffle", options.shuffle)("drop_last", options.drop_last);
+  read("eval_split", options.eval_split)("allow_new_data", options.allow_new_data);
   const FitResult result = without_gil([&] { return model.fit(train_data, eval_data, options); });
   return to_tuple(result.updates, result.interrupted, to_python(result.train),
                   to_python(result.eval));

@@ -29,9 +29,7 @@ const ol::io::DatasetPtr& labelled(const oarlock_model& model, const oarlock_dat
   return samples;
 }
 
-double accuracy_in(const ol::Logs& logs) {
-  return logs.contains("accuracy") ? logs.at("accuracy") : NAN;
-}
+double accuracy_in(const ol::Logs& logs) { return logs.contains("acc") ? logs.at("acc") : NAN; }
 
 class Progress : public ol::callbacks::Callback {
  public:

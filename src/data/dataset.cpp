@@ -1,8 +1,10 @@
+#include <cmath>
 #include <cstring>
 
 #include "base/error.h"
 #include "base/ints.h"
 #include "data/batching.h"
+#include "data/checksum.h"
 #include "data/draws.h"
 #include "data/indices.h"
 #include "oarlock/io.h"
@@ -100,6 +102,12 @@ Fields TensorDataset::batch(const Ints& indices) const {
   return result;
 }
 
+std::optional<std::uint32_t> TensorDataset::checksum() const {
+  Checksum sum;
+  for (const Tensor& field : fields_) sum.add(field);
+  return sum.value();
+}
+
 Subset::Subset(DatasetPtr dataset, Ints indices)
     : dataset_(std::move(dataset)), indices_(std::move(indices)) {
   if (!dataset_) fail("a Subset needs a data set");
@@ -113,6 +121,22 @@ Fields Subset::batch(const Ints& indices) const {
   Ints chosen;
   for (const std::int64_t index : indices) chosen.push_back(indices_[index]);
   return dataset_->batch(chosen);
+}
+
+std::optional<std::uint32_t> Subset::checksum() const {
+  const std::optional<std::uint32_t> whole = dataset_->checksum();
+  if (!whole) return std::nullopt;
+  return Checksum().add(Ints{*whole}).add(indices_).value();
+}
+
+std::int64_t held_out_count(std::int64_t samples, double share) {
+  if (!(share > 0 && share < 1)) fail("eval_split must lie between 0 and 1, not {}", share);
+  const std::int64_t held = std::llround(share * static_cast<double>(samples));
+  if (held == 0 || held == samples) {
+    fail("an eval_split (--eval-split) of {} of {} samples leaves none to {} on", share, samples,
+         held == 0 ? "evaluate" : "train");
+  }
+  return held;
 }
 
 Ints permutation(std::int64_t count, std::uint64_t seed, std::int64_t epoch) {

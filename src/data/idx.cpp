@@ -136,6 +136,17 @@ bool has_idx_split(const std::string& folder, Split split) {
          !find_files(folder, split, "labels").empty();
 }
 
+std::vector<std::string> idx_files(const std::string& folder) {
+  std::vector<std::string> paths;
+  for (const Split split : {Split::train, Split::test}) {
+    for (const char* content : {"images", "labels"}) {
+      const std::vector<std::string> found = find_files(folder, split, content);
+      paths.insert(paths.end(), found.begin(), found.end());
+    }
+  }
+  return paths;
+}
+
 LabelledImages read_idx_folder(const std::string& folder, Split split,
                                const Normalization& scaling) {
   const std::string image_path = find_file(folder, split, "images");

@@ -20,6 +20,7 @@ class WithoutLabel : public Dataset {
   explicit WithoutLabel(DatasetPtr dataset) : dataset_(std::move(dataset)) {}
   std::int64_t size() const override { return dataset_->size(); }
   Fields batch(const Ints& indices) const override { return {dataset_->batch(indices).front()}; }
+  std::optional<std::uint32_t> checksum() const override { return dataset_->checksum(); }
 
  private:
   DatasetPtr dataset_;
@@ -35,6 +36,7 @@ class Relabelled : public Dataset {
     fields.back() = relabel_(fields.back());
     return fields;
   }
+  std::optional<std::uint32_t> checksum() const override { return dataset_->checksum(); }
 
  private:
   DatasetPtr dataset_;
@@ -122,7 +124,21 @@ void note_other_kind(const std::string& path, DataKind kind, const Schema& train
   }
 }
 
+void expect_options_apply(const std::string& path, DataKind kind, const DataOptions& options) {
+  if (kind != DataKind::arrays && !(options.label.empty() && options.inputs.empty())) {
+    fail("{} is no table or .npz, so it has no {}", path,
+         options.label.empty() ? "inputs to choose (--columns)" : "label to choose (--label)");
+  }
+  if (options.delimiter || options.decimal || options.header) {
+    fail("a delimiter, a decimal mark and a header apply to tables, but {} is none", path);
+  }
+  if (options.standardize && !options.schema) {
+    fail("only a table of numbers can be standardised, and {} is none", path);
+  }
+}
+
 Data open_other_than_table(const std::string& path, DataKind kind, const DataOptions& options) {
+  expect_options_apply(path, kind, options);
   if (options.text)
     fail("a tokenizer reads a column of a .csv or .tsv table, which {} is not", path);
   if (options.scaling && kind == DataKind::text) {

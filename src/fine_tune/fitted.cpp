@@ -87,6 +87,7 @@ class Fitted : public io::Dataset {
         transposes_(images != nullptr && wants_channels_last(inputs_.front().shape, *images)),
         unscales_(images != nullptr && inputs_.front().dtype == uint8) {}
   std::int64_t size() const override { return data_->size(); }
+  std::optional<std::uint32_t> checksum() const override { return data_->checksum(); }
 
   io::Fields batch(const Ints& indices) const override {
     io::Fields fields = data_->batch(indices);

@@ -52,7 +52,7 @@ std::string per_sample(Shape shape) {
 
 class ClassAccuracy : public metric::Accuracy {
  public:
-  explicit ClassAccuracy(const ClassAxis& hint) : Accuracy({1}, "accuracy"), hint_(hint) {}
+  explicit ClassAccuracy(const ClassAxis& hint) : hint_(hint) {}
 
   Variables compute(const Variables& outputs, const Variables& labels) const override {
     if (outputs.empty() || labels.empty()) fail("accuracy needs an output and a label");

@@ -27,6 +27,10 @@ optimizer::LearningRate scheduled(const OptimizerOptions& options, double rate) 
     const std::int64_t updates = std::max(options.updates, options.warmup) - options.warmup;
     after_warmup = decaying(options.schedule, rate, std::max<std::int64_t>(updates, 1));
     if (options.updates < 1) fail("a schedule needs the number of updates to spread over");
+    if (options.warmup >= options.updates) {
+      fail("a warm-up of {} leaves none of the run's {} updates to the schedule: shorten it",
+           options.warmup, options.updates);
+    }
   }
   if (options.warmup == 0) return after_warmup;
   // Starting from 0 would waste the first update.

@@ -27,6 +27,11 @@ double sign_for(const std::string& monitor, Mode mode) {
   fail("whether '{}' should rise or fall is unknown: give the mode min or max", monitor);
 }
 
+[[noreturn]] void refuse_unknown(const std::string& kind, const std::string& monitor,
+                                 const std::string& names) {
+  fail("{} is to follow '{}', but the evaluation gives only: {}", kind, monitor, names);
+}
+
 // Unlike fmt::print, this lets a run go on whose terminal has gone.
 void remark(const std::string& line) { std::fputs(line.c_str(), stderr); }
 
@@ -72,12 +77,20 @@ void ModelCheckpoint::on(Event event, std::int64_t index, const Logs& /*logs*/) 
   if (event == Event::train_begin && folder.empty()) {
     fail("ModelCheckpoint needs a save_dir: its own, or that of fit");
   }
+  if (event == Event::train_begin) run().claim_folder(folder);
   if (event == Event::train_begin && !run().resumed)
     train::expect_room_for(*model().network(), folder + "/final.safetensors");
   if (event == Event::epoch_end && index % save_freq_ == 0) {
     model().save(fmt::format("{}/{}", folder, index));
   }
   if (event == Event::train_end && !run().interrupted) model().save(folder + "/final");
+}
+
+void LRScheduler::on_train_begin(const Logs& /*logs*/) {
+  if (!model().optimizer().schedule()) {
+    fail("LRScheduler has no effect, since the optimizer's rate is a number and not a schedule");
+  }
+  run().schedule = unit_;
 }
 
 Monitor::Monitor(std::string monitor, Mode mode, double min_delta, std::optional<double> baseline)
@@ -89,16 +102,16 @@ Monitor::Monitor(std::string monitor, Mode mode, double min_delta, std::optional
 
 void Monitor::on_train_begin(const Logs& /*logs*/) {
   if (run().eval_steps == 0) fail("{} follows the evaluations, so fit needs eval_data", kind());
+  if (std::ranges::count(run().result_names, monitor_) == 0) {
+    refuse_unknown(kind(), monitor_, joined(run().result_names));
+  }
   best_ = baseline_;
   waited_ = 0;
 }
 
 bool Monitor::improved(const Logs& logs) {
   const auto found = logs.find(monitor_);
-  if (found == logs.end()) {
-    const std::string names = joined(logs, &Logs::value_type::first);
-    fail("{} is to follow '{}', but the evaluation gives only: {}", kind(), monitor_, names);
-  }
+  if (found == logs.end()) refuse_unknown(kind(), monitor_, joined(logs, &Logs::value_type::first));
   const bool better = sign_ * found->second < best_ - min_delta_;
   if (better) best_ = sign_ * found->second;
   waited_ = better ? 0 : waited_ + 1;
@@ -122,6 +135,7 @@ EarlyStopping::EarlyStopping(const EarlyStoppingOptions& options)
 
 void EarlyStopping::on_train_begin(const Logs& logs) {
   Monitor::on_train_begin(logs);
+  if (options_.save_best_model && !run().save_dir.empty()) run().claim_folder(run().save_dir);
   best_weights_.clear();
   stopped_epoch_.reset();
 }

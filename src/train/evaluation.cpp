@@ -13,53 +13,52 @@ void expect_positive(const char* what, std::int64_t value) {
   if (value < 1) fail("{} must be positive, not {}", what, value);
 }
 
-std::optional<Logs> evaluate(Session& session, const Feeder& feeder, Audience& audience,
+std::optional<Logs> evaluate(Session& session, const Feeder& feeder, CallbackList& list,
                              bool interruptible) {
-  audience.tell(Event::eval_begin);
+  list.notify(Event::eval_begin);
   session.take_state_from_first_rank();
   session.reset_metrics();
   LossTotal total;
   Logs logs;
   Epoch epoch = feeder.epoch(0);
-  for (std::int64_t step = 0; step < audience.run().eval_steps; ++step) {
+  for (std::int64_t step = 0; step < list.run().eval_steps; ++step) {
     if (interruptible && sum_over_ranks(session.interrupt_wanted ? 1 : 0) > 0) return std::nullopt;
     const Batch batch = session.split(epoch.next(), true);
-    audience.tell(Event::eval_batch_begin, step, logs);
-    audience.run().batch_size = 0;
+    list.notify(Event::eval_batch_begin, step, logs);
+    list.run().batch_size = 0;
     for (const auto& [losses, samples] : session.evaluate_on_all_ranks(batch)) {
       total.add(losses, samples);
-      audience.run().batch_size += samples;
+      list.run().batch_size += samples;
     }
     logs = session.metric_logs();
     if (!total.empty()) logs["loss"] = total.mean();
-    audience.tell(Event::eval_batch_end, step, logs);
+    list.notify(Event::eval_batch_end, step, logs);
   }
-  if (audience.run().epochs > 0 && !std::isfinite(total.mean())) {
+  if (list.run().epochs > 0 && !std::isfinite(total.mean())) {
     fail("the loss is {} in the evaluation after epoch {}. {}",
-         std::isnan(total.mean()) ? "NaN" : "infinite", audience.run().epoch + 1,
-         kDivergenceAdvice);
+         std::isnan(total.mean()) ? "NaN" : "infinite", list.run().epoch + 1, kDivergenceAdvice);
   }
-  audience.tell(Event::eval_end, 0, logs);
+  list.notify(Event::eval_end, 0, logs);
   return logs;
 }
 
 std::vector<std::vector<Tensor>> predict(Session& session, const Feeder& feeder,
-                                         Audience& audience) {
-  audience.tell(Event::predict_begin);
+                                         CallbackList& list) {
+  list.notify(Event::predict_begin);
   session.take_state_from_first_rank();
   std::vector<std::vector<Tensor>> outputs;
   Epoch epoch = feeder.epoch(0);
   for (std::int64_t step = 0; step < epoch.steps(); ++step) {
     const Batch batch = session.split(epoch.next(), false);
-    audience.tell(Event::predict_batch_begin, step);
+    list.notify(Event::predict_batch_begin, step);
     for (const std::vector<Tensor>& results : session.predict_on_all_ranks(batch)) {
       outputs.resize(results.size());
       for (std::size_t i = 0; i < results.size(); ++i) outputs[i].push_back(results[i]);
     }
-    audience.run().batch_size = sum_over_ranks(batch.samples());
-    audience.tell(Event::predict_batch_end, step);
+    list.run().batch_size = sum_over_ranks(batch.samples());
+    list.notify(Event::predict_batch_end, step);
   }
-  audience.tell(Event::predict_end);
+  list.notify(Event::predict_end);
   return outputs;
 }
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "train/audience.h"
+#include "train/callback_list.h"
 #include "train/session.h"
 
 /// The passes over data that do not train.
@@ -12,9 +12,9 @@ void expect_positive(const char* what, std::int64_t value);
 
 /// Goes over `run().eval_steps` steps. Nothing if it is `interruptible`, and `save_and_stop` has
 /// cut it short.
-std::optional<Logs> evaluate(Session& session, const Feeder& feeder, Audience& audience,
+std::optional<Logs> evaluate(Session& session, const Feeder& feeder, CallbackList& list,
                              bool interruptible = false);
 std::vector<std::vector<Tensor>> predict(Session& session, const Feeder& feeder,
-                                         Audience& audience);
+                                         CallbackList& list);
 
 }  // namespace oarlock::train

@@ -8,6 +8,7 @@
 #include "comm/group.h"
 #include "data/batching.h"
 #include "data/draws.h"
+#include "data/fingerprint.h"
 #include "train/ranks.h"
 
 namespace oarlock::train {
@@ -16,12 +17,6 @@ namespace {
 std::int64_t steps_for(std::int64_t batches, bool drop_last) {
   const std::int64_t ranks = comm::process_count();
   return batches / ranks + (batches % ranks != 0 && !drop_last ? 1 : 0);
-}
-
-io::DataLoader loader_of(const DataSource& data, const char* what,
-                         const io::LoaderOptions& options) {
-  if (!data.defined()) fail("{} is missing", what);
-  return data.loader ? *data.loader : io::DataLoader(data.dataset, options);
 }
 
 /// The batches that are left of an epoch, and the number of the first.
@@ -172,25 +167,46 @@ Share Epoch::next_of_common_sizes() {
   return share;
 }
 
-Feeder::Feeder(const DataSource& data, const char* what, const io::LoaderOptions& options)
-    : what_(what), loader_(loader_of(data, what, options)) {
-  const std::int64_t samples = loader_.dataset()->size();
-  expect_ranks_agree(
-      fmt::format("{} {} {}", what, samples, loader_.size()),
-      fmt::format("the ranks differ in {}, or in its batch size. Give each rank all of the data: "
-                  "a Model takes its own share",
-                  what));
-  set_seed(from_first_rank(static_cast<std::int64_t>(loader_.options().seed.value())));
+io::DataLoader loader_of(const DataSource& data, const char* what,
+                         const io::LoaderOptions& options) {
+  if (!data.defined()) fail("{} is missing", what);
+  return data.loader ? *data.loader : io::DataLoader(data.dataset, options);
+}
+
+io::DataLoader with_first_ranks_seed(const io::DataLoader& loader, std::uint64_t seed) {
+  io::LoaderOptions options = loader.options();
+  options.seed = from_first_rank(static_cast<std::int64_t>(seed));
+  return io::DataLoader(loader.dataset(), options);
+}
+
+Feeder::Feeder(const io::DataLoader& loader, const char* what)
+    : what_(what), loader_(with_first_ranks_seed(loader, loader.options().seed.value())) {
+  if (has_other_ranks()) expect_same_data_on_all_ranks();
   if (steps() == 0) {
-    fail("{} gives no batch: it has {} samples{}", what, samples,
+    fail("{} gives no batch: it has {} samples{}", what, loader_.dataset()->size(),
          loader_.options().drop_last ? ", and drop_last is on" : "");
   }
 }
 
-void Feeder::set_seed(std::uint64_t seed) {
-  io::LoaderOptions options = loader_.options();
-  options.seed = seed;
-  loader_ = io::DataLoader(loader_.dataset(), options);
+void Feeder::expect_same_data_on_all_ranks() const {
+  constexpr const char* kAdvice = "Give each rank all of the data: a Model takes its own share";
+  expect_ranks_agree(
+      fmt::format("{} {} {}", what_, loader_.dataset()->size(), loader_.size()),
+      fmt::format("the ranks differ in {}, or in its batch size. {}", what_, kAdvice));
+  std::vector<Ints> all;
+  for (const auto& theirs :
+       gather_from_ranks({Tensor({std::ssize(fingerprint())}, fingerprint())})) {
+    all.push_back(theirs.front().to_vector<std::int64_t>());
+  }
+  for (std::size_t rank = 1; rank < all.size(); ++rank) {
+    if (io::may_be_same_data(all.front(), all[rank])) continue;
+    fail("the ranks differ in {}: rank {} has other samples than rank 0. {}", what_, rank, kAdvice);
+  }
+}
+
+const Ints& Feeder::fingerprint() const {
+  if (fingerprint_.empty()) fingerprint_ = io::fingerprint(*loader_.dataset());
+  return fingerprint_;
 }
 
 std::int64_t Feeder::steps() const {

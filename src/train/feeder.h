@@ -35,24 +35,33 @@ class Epoch {
   std::int64_t step_ = 0;
 };
 
+/// The data's own loader, or one with these options. `what` names the data in an error.
+io::DataLoader loader_of(const DataSource& data, const char* what,
+                         const io::LoaderOptions& options);
+/// A loader like this one, with the seed that rank 0 gives here.
+io::DataLoader with_first_ranks_seed(const io::DataLoader& loader, std::uint64_t seed);
+
 /// Deals a loader's batches out to the ranks, one to each in every step. So N ranks see what one
 /// process would with N times the batch size, and each reads only its own samples.
 class Feeder {
  public:
-  /// With the data's own loader, or one with these options; in either case with rank 0's seed. An
-  /// error if it has no step.
-  Feeder(const DataSource& data, const char* what, const io::LoaderOptions& options);
+  /// It takes rank 0's seed. An error if it has no step, or if the ranks have different data.
+  Feeder(const io::DataLoader& loader, const char* what);
 
   const io::DataLoader& loader() const { return loader_; }
-  void set_seed(std::uint64_t seed);
+  /// Of the data set, as it was at the first call.
+  const Ints& fingerprint() const;
   std::int64_t steps() const;
 
   /// The samples before `first_sample`, in that epoch's order, are skipped without being read.
   Epoch epoch(std::int64_t epoch, std::int64_t first_sample = 0) const;
 
  private:
+  void expect_same_data_on_all_ranks() const;
+
   const char* what_;
   io::DataLoader loader_;
+  mutable Ints fingerprint_;
 };
 
 }  // namespace oarlock::train

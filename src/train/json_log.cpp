@@ -29,6 +29,8 @@ void JsonLog::on(Event event, std::int64_t /*index*/, const Logs& logs) {
   const bool alone = now.epochs == 0;
   if (event == (alone ? Event::eval_begin : Event::train_begin)) {
     file_ = std::make_shared<LogFile>(path_, now.resumed || alone);
+    file_->expect_start(R"({"event": )");
+    if (!alone) file_->lock();
   } else if (event == Event::train_batch_end && now.update) {
     file_->write(fmt::format(R"({{"event": "step", "step": {}{}{}}})"
                              "\n",

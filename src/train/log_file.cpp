@@ -6,30 +6,67 @@
 
 #include <cerrno>
 #include <filesystem>
+#include <fstream>
 #include <tuple>
+#include <utility>
 
 #include "base/error.h"
 
 namespace oarlock::callbacks {
+namespace {
+
+bool is_open_as(const struct stat& file, int stream) {
+  struct stat other{};
+  return fstat(stream, &other) == 0 && other.st_dev == file.st_dev && other.st_ino == file.st_ino;
+}
+
+}  // namespace
 
 LogFile::LogFile(std::string path, bool append) : path_(std::move(path)) {
   std::error_code reported_by_open;
   std::filesystem::create_directories(std::filesystem::path(path_).parent_path(), reported_by_open);
-  descriptor_ =
-      open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | (append ? 0 : O_TRUNC), 0666);
+  descriptor_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
   if (descriptor_ < 0) refuse(errno);
+  struct stat status{};
+  const auto is_stream = [&](int stream) {
+    return stream != descriptor_ && is_open_as(status, stream);
+  };
+  is_own_ = fstat(descriptor_, &status) == 0 && S_ISREG(status.st_mode) &&
+            !is_stream(STDOUT_FILENO) && !is_stream(STDERR_FILENO);
+  must_empty_ = is_own_ && !append;
 }
 
 LogFile::~LogFile() { close(descriptor_); }
 
+void LogFile::expect_start(std::string_view start) const {
+  if (!is_own_) return;
+  std::ifstream file(path_, std::ios::binary);
+  std::string found(start.size(), '\0');
+  (file >> std::ws).read(found.data(), std::ssize(found));
+  found.resize(file.gcount());
+  if (start.starts_with(found)) return;
+  fail("cannot write the log to {}: it would replace a file that is not a log", path_);
+}
+
+void LogFile::lock() const {
+  // Unlike flock, this never conflicts with an earlier callback of the same process.
+  struct flock whole{};
+  whole.l_type = F_WRLCK;
+  if (!is_own_ || fcntl(descriptor_, F_SETLK, &whole) == 0) return;
+  // A file system without locks still serves a lone run.
+  if (errno != EAGAIN && errno != EACCES) return;
+  fail("the log {} is in use by another run: give this one its own", path_);
+}
+
 void LogFile::write(std::string_view record) {
+  if (std::exchange(must_empty_, false) && ftruncate(descriptor_, 0) != 0) failure_ = errno;
   for (std::int64_t done = 0; failure_ == 0 && done < std::ssize(record);) {
     const ssize_t written = ::write(descriptor_, record.data() + done, record.size() - done);
     if (written >= 0) {
       done += written;
     } else if (errno != EINTR) {
       failure_ = errno;
-      if (done > 0) std::ignore = ftruncate(descriptor_, size() - done);
+      if (done > 0 && is_own_) std::ignore = ftruncate(descriptor_, size() - done);
     }
   }
 }
@@ -41,7 +78,7 @@ void LogFile::expect_complete() const {
 std::int64_t LogFile::size() const {
   struct stat status{};
   if (fstat(descriptor_, &status) != 0) refuse(errno);
-  return S_ISREG(status.st_mode) ? status.st_size : 0;
+  return is_own_ && !must_empty_ ? status.st_size : 0;
 }
 
 void LogFile::cut(std::int64_t bytes) const {

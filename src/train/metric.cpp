@@ -2,17 +2,20 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "base/error.h"
 #include "base/ints.h"
 #include "ir/builder.h"
 #include "oarlock/ops.h"
 #include "ops/movement.h"
+#include "train/class_axis.h"
 
 namespace oarlock::metric {
 namespace {
 
 constexpr std::int64_t kMostThresholds = 1 << 24;
+constexpr double kUnranked = 1 << 30;
 
 double share(double part, double whole) { return whole > 0 ? part / whole : 0; }
 
@@ -75,25 +78,29 @@ Variables Accuracy::compute(const Variables& outputs, const Variables& labels) c
   if (scores.rank() < 2 || (scores.rank() == 2 && scores.dim(1) == 1)) {
     ir::refuse("Accuracy", {scores, label}, "it needs a score for each of at least two classes");
   }
-  std::int64_t axis = scores.rank() - 1;
-  if (!fits_classes_at(scores, label, axis)) {
-    if (fits_classes_at(scores, label, 1)) {
-      axis = 1;
-    } else if (label.rank() == scores.rank()) {
-      label = argmax(ops::expand_to(label, scores.shape()), -1);
-    } else {
+  const std::optional<std::int64_t> told = train::class_axis_of_loss(scores);
+  const std::int64_t last = scores.rank() - 1;
+  const Ints candidates = {told.value_or(last), last, 1};
+  const auto fitting = std::ranges::find_if(
+      candidates, [&](std::int64_t axis) { return fits_classes_at(scores, label, axis); });
+  const std::int64_t axis = fitting != candidates.end() ? *fitting : candidates.front();
+  if (fitting == candidates.end()) {
+    if (label.rank() != scores.rank()) {
       ir::refuse("Accuracy", {scores, label}, "the labels need the scores' shape without classes");
     }
+    label = argmax(ops::expand_to(label, scores.shape()), axis);
   }
   if (label.rank() == scores.rank()) label = squeeze(label, {axis});
   scores = move_axis(scores, axis, -1);
   label = unsqueeze(cast(label, int64), {-1});
 
   const Variable own = take_along_axis(scores, maximum(label, 0), -1);
-  // Written so that a NaN is never right.
   const Variable behind = where(arange(scores.dim(-1)) < label, scores < own, scores <= own);
   const Variable above = sum(cast(logical_not(behind), float32), {-1}, true);
-  return {squeeze(where(label < 0, -1, cast(above, int64)), {-1})};
+  // Scores with a NaN among them have no order, so they are wrong for every k.
+  const Variable ordered = all(scores <= std::numeric_limits<double>::infinity(), {-1}, true);
+  const Variable rank = cast(where(ordered, above, kUnranked), int64);
+  return {squeeze(where(label < 0, -1, rank), {-1})};
 }
 
 void Accuracy::update(const std::vector<Tensor>& computed) {
@@ -137,6 +144,10 @@ void Binary::update(const std::vector<Tensor>& computed) {
     const double score = scores.at(pairs ? 2 * i + 1 : i);
     const double label = labels.at(i);
     if (label != 0 && label != 1) fail("'{}' needs labels of 0 or 1, not {}", name, label);
+    if (std::isnan(score)) {
+      fail("'{}' has a score that is NaN, which has no class: check the data and the weights",
+           name);
+    }
     if (!(score >= 0 && score <= 1)) {
       fail("'{}' needs probabilities, not {}: apply a sigmoid or a softmax to logits", name, score);
     }

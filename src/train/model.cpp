@@ -9,6 +9,7 @@
 #include "oarlock/onnx/load.h"
 #include "onnx/export/eval_graph.h"
 #include "train/evaluation.h"
+#include "train/option_checks.h"
 #include "train/ranks.h"
 #include "train/snapshot.h"
 
@@ -25,6 +26,14 @@ auto with_fresh_metrics(const Session& session, Action action) {
   auto result = action();
   if (session.fitting) session.set_metric_state(aside);
   return result;
+}
+
+template <class Options>
+train::Feeder feeder_of(const DataSource& data, const char* what, const Options& options) {
+  train::check_loading({&data}, options.batch_size, options.num_workers);
+  return {train::loader_of(data, what,
+                           {.batch_size = options.batch_size, .num_workers = options.num_workers}),
+          what};
 }
 
 BatchResult result_of(const Session& session, const train::LossValues& losses) {
@@ -99,28 +108,25 @@ void Model::prepare(const PrepareOptions& options) const {
 
 Logs Model::evaluate(const DataSource& eval_data, const EvaluateOptions& options) const {
   const Session::Entry entry(*session_);
-  const train::Feeder feeder(
-      eval_data, "eval_data",
-      {.batch_size = options.batch_size, .num_workers = options.num_workers});
+  const train::Feeder feeder = feeder_of(eval_data, "eval_data", options);
   const std::int64_t steps = std::min(feeder.steps(), options.num_iters.value_or(feeder.steps()));
   train::expect_positive("num_iters", steps);
-  train::Audience audience(options.callbacks, {.model = this,
+  train::CallbackList list(options.callbacks, {.model = this,
                                                .eval_steps = steps,
                                                .log_freq = options.log_freq,
-                                               .verbose = options.verbose});
+                                               .verbose = options.verbose,
+                                               .updates = session_->updates});
   return with_fresh_metrics(
-      *session_, [&] { return train::evaluate(*session_, feeder, audience).value_or(Logs()); });
+      *session_, [&] { return train::evaluate(*session_, feeder, list).value_or(Logs()); });
 }
 
 std::vector<std::vector<Tensor>> Model::predict(const DataSource& test_data,
                                                 const PredictOptions& options) const {
   const Session::Entry entry(*session_);
-  const train::Feeder feeder(
-      test_data, "test_data",
-      {.batch_size = options.batch_size, .num_workers = options.num_workers});
-  train::Audience audience(
+  const train::Feeder feeder = feeder_of(test_data, "test_data", options);
+  train::CallbackList list(
       options.callbacks, {.model = this, .eval_steps = feeder.steps(), .verbose = options.verbose});
-  std::vector<std::vector<Tensor>> outputs = train::predict(*session_, feeder, audience);
+  std::vector<std::vector<Tensor>> outputs = train::predict(*session_, feeder, list);
   if (options.stack_outputs) {
     for (std::vector<Tensor>& batches : outputs) batches = {stacked(batches)};
   }
@@ -157,6 +163,7 @@ void Model::save_and_stop() const noexcept { session_->interrupt_wanted = true; 
 void Model::save(const std::string& path, const ModelSaveOptions& options) const {
   const Session::Entry entry(*session_);
   if (!options.training) {
+    session_->check_health();
     if (train::is_first_rank()) export_network(session_->blueprint(), path, options.metadata);
     return;
   }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "base/error.h"
+#include "base/error_context.h"
 #include "ir/builder.h"
 #include "ir/edit.h"
 #include "ir/graph.h"
@@ -24,7 +24,12 @@ Variables loss_results(const Losses& losses, const Variables& outputs, const Var
   if (layers.size() == 1) {
     Variables arguments = outputs;
     arguments.insert(arguments.end(), labels.begin(), labels.end());
-    return layers.front()->call(arguments);
+    if (outputs.size() == 1) return layers.front()->call(arguments);
+    return with_context(
+        fmt::format("a single loss is given all {} outputs and then the {} label(s); for one loss "
+                    "on each output, give prepare a list",
+                    outputs.size(), labels.size()),
+        [&] { return layers.front()->call(arguments); });
   }
   if (!layers.empty() && (layers.size() > outputs.size() || layers.size() != labels.size())) {
     fail("{} losses need an output and a label each, but there are {} outputs and {} labels",
@@ -103,7 +108,32 @@ Stage build_without_training(const Blueprint& blueprint, Purpose purpose) {
   return stage;
 }
 
+void collect_modes(const nn::Layer& layer, std::vector<bool>& modes) {
+  modes.push_back(layer.training());
+  for (const auto& entry : layer.named_children()) collect_modes(*entry.second, modes);
+}
+
+bool is_wholly_in_eval_mode(const nn::Layer& layer) {
+  return !layer.training() && std::ranges::all_of(layer.named_children(), [](const auto& entry) {
+    return is_wholly_in_eval_mode(*entry.second);
+  });
+}
+
+Stage build_with_training(const Blueprint& blueprint) {
+  if (!is_wholly_in_eval_mode(*blueprint.network)) return build_forward(blueprint, Purpose::train);
+  const nn::EvalMode put_back(blueprint.network);
+  blueprint.network->train();
+  return build_forward(blueprint, Purpose::train);
+}
+
 }  // namespace
+
+std::vector<bool> training_modes(const nn::Layer& network) {
+  std::vector<bool> modes;
+  collect_modes(network, modes);
+  if (is_wholly_in_eval_mode(network)) modes.flip();
+  return modes;
+}
 
 NamedParameters Blueprint::named_state() const {
   NamedParameters state = network->named_state();
@@ -140,7 +170,7 @@ std::uint64_t draw_seed() {
 }
 
 Stage build_train(const Blueprint& blueprint, const optimizer::Optimizer& optimizer) {
-  Stage stage = build_forward(blueprint, Purpose::train);
+  Stage stage = build_with_training(blueprint);
   if (stage.losses.empty()) fail("training needs a loss: give one to prepare");
   const ProgramGuard guard(stage.program, blueprint.startup);
   Variable total = stage.losses.front().value;

@@ -58,6 +58,11 @@ struct Stage {
 /// The next seed that `oarlock::seed` has in store.
 std::uint64_t draw_seed();
 
+/// Whether each layer trains in training mode. That is its own mode, so a batch norm that was put
+/// in eval mode stays frozen; but as in Paddle, a network that is wholly in eval mode trains as a
+/// whole.
+std::vector<bool> training_modes(const nn::Layer& network);
+
 Stage build_train(const Blueprint& blueprint, const optimizer::Optimizer& optimizer);
 Stage build_eval(const Blueprint& blueprint);
 Stage build_test(const Blueprint& blueprint);

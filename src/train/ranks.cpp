@@ -125,13 +125,6 @@ std::vector<std::vector<Tensor>> gather_from_ranks(const std::vector<Tensor>& ow
   return all;
 }
 
-void expect_ranks_agree(std::string_view bytes, std::string_view message) {
-  if (!has_other_ranks()) return;
-  const auto hash = static_cast<std::int64_t>(std::hash<std::string_view>()(bytes) >> 1U);
-  const Ints bounds = max_over_ranks({hash, -hash});
-  if (bounds[0] != -bounds[1]) fail("{}", message);
-}
-
 void on_first_rank(FunctionRef<void()> action) {
   if (!has_other_ranks()) return action();
   Packet complaint;

@@ -7,6 +7,7 @@
 
 #include "base/function_ref.h"
 #include "oarlock/checkpoint.h"
+#include "oarlock/distributed.h"
 
 /// What a Model's processes agree on between steps. Apart from the first two, each of these waits
 /// for all ranks; with one process they cost nothing.
@@ -25,8 +26,7 @@ Tensor from_first_rank(const Tensor& own);
 /// Each rank's tensors, by rank. Their number and shapes may differ.
 std::vector<std::vector<Tensor>> gather_from_ranks(const std::vector<Tensor>& own);
 
-/// An error on every rank, with this message, unless all give the same bytes.
-void expect_ranks_agree(std::string_view bytes, std::string_view message);
+using distributed::expect_ranks_agree;
 
 /// Returns, or throws, on all ranks once the first has done this.
 void on_first_rank(FunctionRef<void()> action);

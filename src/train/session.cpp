@@ -77,6 +77,9 @@ void Session::prepare(const PrepareOptions& options) {
     fail("prepare: an optimizer needs a loss");
   }
   if (options.replicas < 1) fail("replicas must be positive, not {}", options.replicas);
+  if (options.replicas > 1 && !options.optimizer.defined()) {
+    fail("prepare: replicas only share training batches, so they need an optimizer");
+  }
   check_metric_names(options);
   executor_ = Executor(options.place);
   PrepareOptions prepared = options;
@@ -139,6 +142,8 @@ void Session::follow(const Batch& batch, bool labelled) {
 void Session::follow_freezing() {
   std::vector<bool> now;
   for (const auto& entry : blueprint_.named_state()) now.push_back(entry.second.attr().trainable);
+  const std::vector<bool> modes = training_modes(*blueprint_.network);
+  now.insert(now.end(), modes.begin(), modes.end());
   if (now == trainable_) return;
   trainable_ = std::move(now);
   for (const Use use : {kTrain, kMerge, kProbe}) programs_.at(use).reset();
@@ -283,6 +288,15 @@ void Session::check_health() {
     }
   }
   checked_ = true;
+}
+
+std::vector<std::string> Session::result_names() const {
+  std::vector<std::string> all = {"loss"};
+  for (const auto& metric : blueprint_.prepared.metrics) {
+    const std::vector<std::string> names = metric->names();
+    all.insert(all.end(), names.begin(), names.end());
+  }
+  return all;
 }
 
 void Session::reset_metrics() const {

@@ -10,6 +10,7 @@
 #include "train/feeder.h"
 #include "train/loss_total.h"
 #include "train/programs.h"
+#include "train/run_folders.h"
 
 namespace oarlock::train {
 
@@ -67,6 +68,8 @@ class Session {
   /// Under Reduce, or if the optimizer merges, all ranks must call it. Its state is then whole.
   void check_health();
 
+  /// "loss", and the names of the metrics.
+  std::vector<std::string> result_names() const;
   void reset_metrics() const;
   Logs metric_logs() const;
   StateDict metric_state() const;
@@ -87,6 +90,10 @@ class Session {
   bool fitting = false;
   /// Over all calls of `fit`, so that a second one shuffles in new ways.
   std::int64_t epochs_begun = 0;
+  /// Of the latest `fit`, or of the run that a loaded file came from.
+  std::int64_t updates = 0;
+  /// What its calls of `fit` have saved since the latest `load`.
+  FileTimes own_files;
   std::atomic<bool> stop_wanted{false};
   std::atomic<bool> interrupt_wanted{false};
 
@@ -124,7 +131,8 @@ class Session {
   Use trained_ = kTrain;
   /// The names of the slots that training changes.
   std::set<std::string> written_;
-  /// Which of the named state was trainable at the latest training step.
+  /// At the latest training step: which of the named state was trainable, and then which layers
+  /// were in training mode.
   std::vector<bool> trainable_;
   bool gradients_pending_ = false;
   bool checked_ = true;

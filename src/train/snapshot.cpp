@@ -20,6 +20,7 @@ constexpr const char* kScheduleKey = "@schedule.last_epoch";
 constexpr const char* kRateKey = "@rate.current";
 constexpr const char* kFirstRateKey = "@rate.first";
 constexpr const char* kSeedKey = "@random.seed";
+constexpr const char* kUpdatesKey = "@updates";
 
 std::map<std::string, ir::Cell*> run_counters(const Blueprint& blueprint) {
   return {{"@random.train_runs", blueprint.train_runs.get()},
@@ -125,6 +126,7 @@ StateDict snapshot(Session& session) {
       values[kFirstRateKey] = number_tensor(session.first_rate());
     }
   }
+  values[kUpdatesKey] = integer_tensor(session.updates);
   values[kSeedKey] = integer_tensor(static_cast<std::int64_t>(session.blueprint().seed));
   for (const auto& [key, cell] : run_counters(session.blueprint())) {
     values[key] = cell->get().defined() ? cell->get() : integer_tensor(0);
@@ -184,6 +186,8 @@ std::vector<std::string> restore(Session& session, const Checkpoint& file,
   session.waiting.reset();
   restore_settings(session, rest);
   restore_random(session, rest);
+  session.own_files.clear();
+  session.updates = rest.contains(kUpdatesKey) ? integer_at(rest, kUpdatesKey) : 0;
   if (ready) {
     restore_optimizer(session, rest, options.skip_mismatch);
   } else if (with_optimizer || !has_optimizer(session)) {

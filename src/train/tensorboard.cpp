@@ -89,22 +89,31 @@ void TensorBoard::open() {
   file_->expect_complete();
 }
 
+void TensorBoard::write_scalars(const std::string& prefix, const Logs& logs) {
+  // Tells readers to drop what an earlier run wrote after its checkpoint. It waits until now, since
+  // a run that is refused must not make them drop anything.
+  if (const auto step = std::exchange(first_step_, std::nullopt)) {
+    file_->write(
+        record(*step, sized(kEventSessionLog, field(kSessionStatus, varint(kSessionStart)))));
+  }
+  file_->write(scalars(run().updates, prefix, logs));
+}
+
 void TensorBoard::on(Event event, std::int64_t /*index*/, const Logs& logs) {
   if (!train::is_first_rank()) return;
   const Run& now = run();
   if (event == Event::train_begin) {
     open();
-    // Tells readers to drop what an earlier run wrote after its checkpoint.
-    file_->write(record(now.updates + 1,
-                        sized(kEventSessionLog, field(kSessionStatus, varint(kSessionStart)))));
+    first_step_ = now.updates + 1;
   } else if (event == Event::train_batch_end && now.update) {
     Logs values = logs;
     values["loss"] = now.update->loss;
     values["lr"] = now.update->learning_rate;
-    file_->write(scalars(now.updates, "train/", values));
+    write_scalars("train/", values);
   } else if (event == Event::eval_end) {
     if (!file_) open();
-    file_->write(scalars(now.updates, "eval/", logs));
+    if (now.epochs == 0) first_step_.reset();
+    write_scalars("eval/", logs);
     if (now.epochs == 0) file_->expect_complete();
   } else if (event == Event::train_end && file_) {
     std::exchange(file_, nullptr)->expect_complete();

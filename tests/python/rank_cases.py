@@ -80,7 +80,8 @@ class Watch(ol.callbacks.Callback):
 
 def fitted(model, train=None, eval_data=None, act=lambda *_: None, callbacks=(), **options):
     watch = Watch(act)
-    options = {"batch_size": BATCH, "epochs": 2, "verbose": 0} | options
+    batching = {} if isinstance(train, ol.io.DataLoader) else {"batch_size": BATCH}
+    options = batching | {"epochs": 2, "verbose": 0} | options
     result = model.fit(train or data(), eval_data, callbacks=[watch, *callbacks], **options)
     outcome = {"steps": watch.rows, "updates": result.updates, "interrupted": result.interrupted}
     means = {f"train {name}": value for name, value in result.train.items()}
@@ -284,6 +285,8 @@ def each_rank_reads_its_own_samples(_):
     read = []
     result = fitted(classifier(), Noting(data(), range(SAMPLES)), shuffle=False, epochs=1)
     own = [i for i in range(SAMPLES) if i // BATCH % RANKS == RANK]
+    # Ranks first compare 16 samples, and read them three times to see what is random.
+    read = read[3 * 16 :] if RANKS > 1 else read
     # A rank without a batch looks at one sample, for its shapes.
     assert read[: len(own)] == own
     assert len(read) <= len(own) + 1
@@ -422,6 +425,12 @@ def refusals(folder):
     batches = [[i] for i in range(8)][:: -1 if is_last else 1]
     return {
         "data": refusal(lambda: fitted(classifier(), data(SAMPLES + is_last))),
+        "values": refusal(lambda: fitted(classifier(), data(SAMPLES, int(is_last)))),
+        "shard": refusal(
+            lambda: fitted(classifier(), ol.io.Subset(data(), range(RANK, 24, RANKS)))
+        ),
+        "held out": refusal(lambda: classifier().evaluate(data(9, int(is_last)), verbose=0)),
+        "rate": refusal(lambda: fitted(classifier(optimizer=ol.optimizer.SGD(0.1 + is_last)))),
         "sampler": refusal(
             lambda: fitted(classifier(), ol.io.DataLoader(data(), batch_sampler=batches))
         ),

@@ -323,7 +323,7 @@ def test_the_tuner_in_python(cli, tmp_path, texts):
     with pytest.warns(ol.io.DataWarning):
         data = tuner.open_data(tmp_path / "texts.csv")
     model = tuner.model(ol.optimizer.Adam(0.1))
-    assert model.fit(data, data, batch_size=4, epochs=20, verbose=0).eval["accuracy"] == 1
+    assert model.fit(data, data, batch_size=4, epochs=20, verbose=0).eval["acc"] == 1
     assert_array_equal(tuner.network.state_dict()["places"], tiny.ENCODER["places"])
     assert tuner.describe()["schema"]["classes"] == data.classes == ["no", "yes"]
     logits = tuner.predict(tuner.texts(TEXTS))["states"]

@@ -178,6 +178,16 @@ def test_the_command_goes_on_with_the_recorded_losses(tmp_path, kind):
         assert_array_equal(curve[:, 0], np.arange(1, 10))
 
 
+def test_a_finished_run_keeps_its_accuracy_and_knows_the_size_of_its_data(tmp_path):
+    write_inputs(tmp_path)
+    shutil.copy(FILES / "lenet.safetensors", tmp_path / "last.safetensors")
+    line = f"train {COMMANDS['lenet']} --checkpoint-dir . --resume"
+    tiny.Command(tmp_path)(line)
+    accuracy = stored(FILES / "lenet.safetensors")["@run.train_logs.accuracy"]
+    assert f"accuracy {accuracy:.2%}" in (tmp_path / "r.html").read_text()
+    assert "22 samples, and not 11" in tiny.Command(tmp_path)(f"{line} --eval-split 0.5", status=1)
+
+
 @pytest.mark.parametrize(
     ("kind", "line"),
     [

@@ -102,6 +102,10 @@ def test_a_checkpoint_passes_between_rank_counts_and_strategies(jobs, root, chai
     ("mistake", "words"),
     [
         ("data", "the ranks differ in train_data"),
+        ("values", "other samples than rank 0"),
+        ("shard", "other samples than rank 0"),
+        ("held out", "the ranks differ in eval_data"),
+        ("rate", "the ranks differ in the learning rate"),
         ("sampler", "different batches"),
         ("file", "missing.safetensors"),
         ("network", "different networks"),
@@ -164,6 +168,7 @@ def test_the_command_trains_and_evaluates_on_ranks(tmp_path, rng):
     assert_allclose(logged(2), logged(1), rtol=2e-5)
 
 
+ONE_TASK = {"SLURM_STEP_NUM_TASKS": "1", "SLURM_PROCID": "0"}
 POSITION = "import oarlock.distributed as d; print(d.get_rank(), d.get_world_size()); d.barrier()"
 
 
@@ -174,6 +179,12 @@ POSITION = "import oarlock.distributed as d; print(d.get_rank(), d.get_world_siz
         ({"SLURM_STEP_NUM_TASKS": "1", "SLURM_PROCID": "0"}, "0 1"),
         ({"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "3", "OARLOCK_DISTRIBUTED": "0"}, "0 1"),
         ({"SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": "3"}, "3 4"),
+        (ONE_TASK | {"PMIX_RANK": "0", "PMIX_NAMESPACE": "slurm.pmix.7.0"}, "0 1"),
+        (ONE_TASK | {"PMIX_RANK": "0", "PMIX_NAMESPACE": "prterun-node-7@1"}, ""),
+        ({"PMI_RANK": "1"}, ""),
+        ({"PMI_RANK": "1", "PMI_SIZE": "2", "RANK": "1", "WORLD_SIZE": "2"}, "1 2"),
+        ({"RANK": "0", "WORLD_SIZE": "1"}, "0 1"),
+        ({"RANK": "1", "WORLD_SIZE": "2", "OARLOCK_DISTRIBUTED": "0"}, "0 1"),
     ],
 )
 def test_only_a_job_of_several_processes_needs_the_plugin(variables, printed, tmp_path):
@@ -184,6 +195,55 @@ def test_only_a_job_of_several_processes_needs_the_plugin(variables, printed, tm
         assert (done.returncode, done.stderr) == (0, "")
     else:
         assert f"plug-in is missing (looked for {missing})" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"RANK": "0", "WORLD_SIZE": "2"},
+        ONE_TASK | {"RANK": "1", "WORLD_SIZE": "8"},
+        {"PADDLE_TRAINER_ID": "1", "PADDLE_TRAINERS_NUM": "2"},
+    ],
+)
+def test_a_launcher_that_cannot_be_joined_is_refused(variables):
+    done = finished(sys.executable, "-c", POSITION, **variables)
+    assert done.stdout == ""
+    assert "each would train alone" in done.stderr
+
+
+def test_mpi_gives_the_count_where_pmix_alone_describes_the_job():
+    script = """
+import os, oarlock.distributed as d
+del os.environ["OMPI_COMM_WORLD_SIZE"]
+os.write(1, f"{d.get_rank()} {d.get_world_size()}\\n".encode())
+d.barrier()
+"""
+    done = mpirun(2, sys.executable, "-c", script)
+    assert done.returncode == 0, done.stderr
+    assert sorted(done.stdout.splitlines()) == ["0 2", "1 2"]
+
+
+def test_no_rank_of_the_command_ends_well_without_its_output(tmp_path):
+    command = [BUILD / "oarlock", "inspect", "mlp", "--dot"]
+    done = mpirun(1, *command, tmp_path / "a", ":", "-np", 1, *command, tmp_path / "b")
+    assert done.returncode != 0
+    assert "different commands" in done.stderr
+    step = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "1"}
+    done = finished(*command, tmp_path / "c", OARLOCK_MPI_PLUGIN=str(tmp_path / "absent"), **step)
+    assert (done.returncode, list(tmp_path.iterdir())) == (1, [])
+
+
+def test_mpi_that_was_started_for_one_thread_is_not_called_from_another():
+    script = f"""
+import ctypes, threading, oarlock.distributed as d
+mpi = ctypes.CDLL("{BUILD / "liboarlock_mpi.so"}")
+mpi.MPI_Init(None, None)
+thread = threading.Thread(target=d.barrier)
+thread.start()
+thread.join()
+mpi.MPI_Finalize()
+"""
+    assert "started MPI for one thread only" in mpirun(2, sys.executable, "-c", script).stderr
 
 
 def test_a_rank_that_never_joins_is_not_waited_for():
@@ -226,9 +286,11 @@ def test_a_run_resumes_inside_an_epoch_with_another_batch_size(tmp_path):
     model = ol.Model(nn.Embedding(3, 3))
     model.prepare(ol.optimizer.SGD(0.1), nn.CrossEntropyLoss())
     model.fit(data.loader(batch_size=2, shuffle=True), num_iters=2, resume=tmp_path, verbose=0)
+    # Each run first reads 16 samples three times, to recognise its data.
+    first, data.read = data.read[3 * 16 :], []
     result = model.fit(data.loader(batch_size=9, shuffle=True), resume=tmp_path, verbose=0)
     assert result.updates == 5
-    assert sorted(data.read) == list(range(31))
+    assert sorted(first + data.read[3 * 16 :]) == list(range(31))
 
 
 def test_a_models_replicas_divide_the_threads_of_its_place():

@@ -101,6 +101,7 @@ TEST_F(Resume, MoreIterationsTakeUpAnEpochThatWasCutShort) {
 TEST_F(Resume, ADivergedUpdateNeverReplacesTheCheckpoint) {
   // The first rate leaves finite weights whose loss overflows; the second, infinite weights.
   for (const double rate : {1e25, 3e38}) {
+    std::filesystem::remove(folder + "/last.safetensors");
     const Model model(nn::Linear(1, 1));
     model.prepare({.optimizer = optimizer::SGD(0.01), .loss = nn::MSELoss()});
     const io::TensorDataset set({Tensor::full({4, 1}, 1), Tensor::full({4, 1}, 100)});

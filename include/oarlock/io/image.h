@@ -36,6 +36,7 @@ class Transformed : public SampleDataset {
   Transformed(DatasetPtr dataset, Transform transform);
   std::int64_t size() const override { return dataset_->size(); }
   Fields sample(std::int64_t index) const override;
+  std::optional<std::uint32_t> checksum() const override { return dataset_->checksum(); }
 
  private:
   DatasetPtr dataset_;
@@ -59,6 +60,8 @@ class ImageFolder : public SampleDataset {
   explicit ImageFolder(const std::string& folder, ImageFolderOptions options = {});
   std::int64_t size() const override { return std::ssize(paths_); }
   Fields sample(std::int64_t index) const override;
+  /// Of each image's label and file size, so that no file has to be read.
+  std::optional<std::uint32_t> checksum() const override;
 
   const Ints& image_shape() const { return options_.image_shape; }
   const std::vector<std::string>& classes() const { return options_.classes; }

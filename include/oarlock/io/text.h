@@ -73,6 +73,7 @@ class Texts : public Dataset {
         TextOptions options);
   std::int64_t size() const override { return std::ssize(rows_); }
   Fields batch(const Ints& indices) const override;
+  std::optional<std::uint32_t> checksum() const override;
 
   /// The most ids that a sample has.
   std::int64_t longest() const { return longest_; }

@@ -1,5 +1,6 @@
 """Losses as layers. Each is called as `loss(input, label)`; `nn.functional` has the details."""
 
+from oarlock import _core
 from oarlock._types import Operand
 from oarlock._variable import Variable
 from oarlock.nn import functional as F
@@ -7,8 +8,13 @@ from oarlock.nn._layer import Lambda
 
 
 class LabelledLoss(Lambda):
-    def forward(self, input: Operand, label: Operand) -> Variable:
+    def forward(self, input: Operand, label: Operand, *others: Operand) -> Variable:
         """Adds the loss to the current program."""
+        if others:
+            raise _core.Error(
+                f"{type(self).__name__} takes one output and one label, not {2 + len(others)} "
+                "values: for a network with several outputs, give prepare a list of losses"
+            )
         loss: Variable = self._function(input, label)
         return loss
 

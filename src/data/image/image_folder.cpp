@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/ints.h"
 #include "base/printable.h"
+#include "data/checksum.h"
 #include "data/image/pixels.h"
 #include "data/indices.h"
 #include "data/input_file.h"
@@ -96,6 +97,12 @@ std::string image_split_folder(const std::string& folder, Split split) {
   return first_of({"val", "valid", "validation", "test", "testing"});
 }
 
+std::vector<std::string> image_files(const std::string& folder) {
+  Listing listing;
+  listing.add(folder);
+  return listing.images;
+}
+
 ImageFolder::ImageFolder(const std::string& folder, ImageFolderOptions options)
     : options_(std::move(options)) {
   Listing listing;
@@ -141,6 +148,15 @@ void ImageFolder::assign_labels(const std::string& folder, const std::vector<std
     }
     labels_.push_back(labels[name]);
   }
+}
+
+std::optional<std::uint32_t> ImageFolder::checksum() const {
+  Ints sizes;
+  for (const std::string& path : paths_) {
+    std::error_code reported_when_read;
+    sizes.push_back(static_cast<std::int64_t>(fs::file_size(path, reported_when_read)));
+  }
+  return Checksum().add(sizes).add(labels_).value();
 }
 
 Fields ImageFolder::sample(std::int64_t index) const {

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "data/checksum.h"
 #include "data/encoding.h"
 #include "data/indices.h"
 #include "data/input_file.h"
@@ -26,6 +27,10 @@ ByteText::ByteText(const std::string& path, std::int64_t length)
 }
 
 std::int64_t ByteText::size() const { return (std::ssize(bytes_) - 1) / length_; }
+
+std::optional<std::uint32_t> ByteText::checksum() const {
+  return Checksum().add_bytes(std::as_bytes(std::span(bytes_))).value();
+}
 
 Fields ByteText::batch(const Ints& indices) const {
   check_indices(indices, size());

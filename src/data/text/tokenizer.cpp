@@ -4,6 +4,7 @@
 
 #include "base/error_context.h"
 #include "base/function_ref.h"
+#include "data/checksum.h"
 #include "data/indices.h"
 #include "data/text/tokenizer_rules.h"
 
@@ -190,6 +191,13 @@ Texts::Texts(const std::vector<std::vector<std::string>>& columns, const Tensor&
   if (labels.defined() && labels_.emplace(Fields{labels}).size() != std::ssize(rows_)) {
     fail("there are {} texts but {} labels", rows_.size(), labels.shape().front());
   }
+}
+
+std::optional<std::uint32_t> Texts::checksum() const {
+  Checksum sum;
+  for (const Encoding& row : rows_) sum.add(row.ids);
+  if (labels_) sum.add(Ints{labels_->checksum().value_or(0)});
+  return sum.value();
 }
 
 Fields Texts::batch(const Ints& indices) const {

@@ -1,4 +1,4 @@
-#include "train/audience.h"
+#include "train/callback_list.h"
 
 #include <algorithm>
 #include <exception>
@@ -14,7 +14,8 @@ bool has_kind(const Callbacks& list, const std::string& kind) {
   return std::ranges::any_of(list, [&](const auto& item) { return item->kind() == kind; });
 }
 
-Audience::Audience(Callbacks list, const callbacks::Run& run) : list_(std::move(list)), run_(run) {
+CallbackList::CallbackList(Callbacks list, const callbacks::Run& run)
+    : list_(std::move(list)), run_(run) {
   if (run.verbose != 0 && !has_kind(list_, "ProgBarLogger")) {
     list_.insert(list_.begin(), callbacks::ProgBarLogger(run.log_freq, run.verbose));
   }
@@ -23,12 +24,12 @@ Audience::Audience(Callbacks list, const callbacks::Run& run) : list_(std::move(
     earlier_runs_.push_back(callbacks::Attachment::exchange(*callback, &run_));
 }
 
-Audience::~Audience() {
+CallbackList::~CallbackList() {
   for (std::size_t i = list_.size(); i-- > 0;)
     callbacks::Attachment::exchange(*list_[i], earlier_runs_[i]);
 }
 
-void Audience::tell(callbacks::Event event, std::int64_t index, const Logs& logs) const {
+void CallbackList::notify(callbacks::Event event, std::int64_t index, const Logs& logs) const {
   std::exception_ptr failure;
   for (const auto& callback : list_) {
     try {
@@ -42,7 +43,7 @@ void Audience::tell(callbacks::Event event, std::int64_t index, const Logs& logs
   if (failure) std::rethrow_exception(failure);
 }
 
-std::vector<std::string> Audience::prefixes() const {
+std::vector<std::string> CallbackList::prefixes() const {
   std::vector<std::string> result;
   result.reserve(list_.size());
   std::map<std::string, int> seen;
@@ -53,7 +54,7 @@ std::vector<std::string> Audience::prefixes() const {
   return result;
 }
 
-StateDict Audience::state_dict() const {
+StateDict CallbackList::state_dict() const {
   StateDict values;
   const std::vector<std::string> names = prefixes();
   for (std::size_t i = 0; i < list_.size(); ++i)
@@ -61,7 +62,7 @@ StateDict Audience::state_dict() const {
   return values;
 }
 
-void Audience::set_state_dict(const StateDict& values) const {
+void CallbackList::set_state_dict(const StateDict& values) const {
   const std::vector<std::string> names = prefixes();
   for (std::size_t i = 0; i < list_.size(); ++i) {
     const StateDict own = part_under(values, names[i]);

@@ -8,16 +8,16 @@
 namespace oarlock::train {
 
 /// The callbacks of one run, attached to it for as long as this lives.
-class Audience {
+class CallbackList {
  public:
   /// Adds the ProgBarLogger that `run.verbose` asks for.
-  Audience(Callbacks list, const callbacks::Run& run);
-  ~Audience();
-  Audience(const Audience&) = delete;
-  Audience& operator=(const Audience&) = delete;
+  CallbackList(Callbacks list, const callbacks::Run& run);
+  ~CallbackList();
+  CallbackList(const CallbackList&) = delete;
+  CallbackList& operator=(const CallbackList&) = delete;
 
   callbacks::Run& run() { return run_; }
-  void tell(callbacks::Event event, std::int64_t index = 0, const Logs& logs = {}) const;
+  void notify(callbacks::Event event, std::int64_t index = 0, const Logs& logs = {}) const;
 
   StateDict state_dict() const;
   void set_state_dict(const StateDict& values) const;
