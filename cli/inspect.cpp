@@ -8,6 +8,8 @@
 #include "figures.h"
 #include "files.h"
 #include "json.h"
+#include "oarlock/error.h"
+#include "oarlock/onnx/list_values.h"
 #include "options.h"
 #include "step.h"
 
@@ -91,6 +93,40 @@ void print_contents(const Json& contents) {
   print_list("values to cut at, with --output", contents["values"], "op");
 }
 
+/// If a part of the file cannot be imported, lists the values before that part.
+void print_working_cuts(const std::string& path, bool as_json) {
+  const std::vector<onnx::ListedValue> listed = onnx::list_values(path);
+  if (std::ranges::all_of(listed, &onnx::ListedValue::loads)) return;
+  Json values = Json::array();
+  for (const onnx::ListedValue& value : listed) {
+    if (!value.loads || (value.shape && !is_floating(value.dtype))) continue;
+    Json entry = {{"name", value.name}, {"op", value.op}};
+    if (value.shape) {
+      entry["dtype"] = to_string(value.dtype);
+      entry["shape"] = Json::array();
+      for (const Dim& size : *value.shape) {
+        entry["shape"].push_back(size.is_known() ? Json(size.value()) : Json(to_string(size)));
+      }
+    }
+    values.push_back(entry);
+  }
+  if (as_json) {
+    say(json_line({{"values", values}}));
+  } else {
+    print_list("values to cut at, with --output", values, "op");
+  }
+}
+
+Step make_step(const InspectFlags& flags) {
+  try {
+    return Step(flags.compile);
+  } catch (const Error&) {
+    const std::string path = model_file(flags.compile.model);
+    if (!path.empty()) print_working_cuts(path, flags.json);
+    throw;
+  }
+}
+
 }  // namespace
 
 void inspect(const InspectFlags& flags) {
@@ -99,7 +135,7 @@ void inspect(const InspectFlags& flags) {
   BuildStrategy strategy = make_strategy(flags.compile.strategy);
   strategy.debug_graphviz_path = flags.dot;
   const ModelFlags& model = flags.compile.model;
-  Step step(flags.compile);
+  Step step = make_step(flags);
   expect_apart(flags.dot, step.files());
   const Json contents = step.tuner() ? Json::parse(step.tuner()->describe()) : Json::object();
   if (!flags.json && step.tuner()) print_contents(contents);

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -355,3 +356,17 @@ def test_the_tuner_predicts_in_batches_of_the_size_that_the_model_fixes(tmp_path
     x = rng.normal(size=(6, 2)).astype("float32")
     wanted = np.exp(log_softmax(x.reshape(2, 3, 2), 1)).reshape(6, 2)
     assert_allclose(tuner.predict(ol.io.TensorDataset([x]))["y"], wanted, rtol=1e-5)
+
+
+def test_inspect_lists_the_cuts_of_a_file_that_is_refused(tmp_path):
+    nodes = [
+        node("Tanh", "x", "early"),
+        node("Unknown", "early", "late"),
+        node("Relu", "late", "y"),
+    ]
+    path = tiny.write_model(tmp_path / "m.onnx", {"x": ["N", 4]}, nodes, {})
+    words = [tiny.BUILD / "oarlock", "inspect", path, "--json"]
+    done = subprocess.run(words, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, "Unknown" in done.stderr) == (1, True)
+    early = {"name": "early", "op": "Tanh", "dtype": "float32", "shape": ["N", 4]}
+    assert json.loads(done.stdout) == {"values": [early]}
