@@ -247,7 +247,7 @@ void check_labels(const TunerState& tuner, io::Data& data) {
          data.classes, classes.value());
   }
   const std::vector<std::string>& names = data.schema.classes;
-  if (names.empty() || tuner.schema) return;
+  if (names.empty() || tuner.schema || names == tuner.class_labels) return;
   if (tuner.options.classes == 0 || std::ssize(names) < classes.value()) {
     data.notes.push_back(fmt::format("the first {} of the model's {} classes are taken to be {}",
                                      names.size(), classes.value(), io::listed(names)));

@@ -32,6 +32,11 @@ def as_array(value):
     return array.astype(np.float32) if plain else array
 
 
+def narrowed(value):
+    wide = isinstance(value, np.ndarray) and value.dtype == np.float64
+    return value.astype(np.float32) if wide else value
+
+
 @dataclass
 class External:
     """A float32 tensor whose data lies in another file."""
@@ -88,7 +93,12 @@ def value_info(name, declared):
 
 def graph(nodes, inputs=None, initializers=None, outputs="y"):
     declared = [value_info(name, kind) for name, kind in (inputs or {}).items()]
-    stored = [tensor(value, name) for name, value in (initializers or {}).items()]
+    # ONNX does not mix float types, and NumPy makes float64 unless it is told otherwise.
+    wide = any(isinstance(kind, tuple) and kind[1] == "float64" for kind in (inputs or {}).values())
+    stored = [
+        tensor(value if wide else narrowed(value), name)
+        for name, value in (initializers or {}).items()
+    ]
     # Wrong on purpose: what an output declares is only a hint.
     names = outputs.split() if isinstance(outputs, str) else outputs
     results = [value_info(name, [77]) for name in names]

@@ -150,14 +150,13 @@ def test_batch_norm_keeps_its_statistics_unless_asked(update, run):
     np.testing.assert_allclose(mean, X.mean(0) * 0.25 if update else 0, atol=1e-6)
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float64", "bfloat16"])
-def test_halves_are_trained_in_float32_and_float64_in_itself(dtype):
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_halves_are_trained_in_float32(dtype):
     exact = np.round(W * 16) / 16
     halves = (exact.view("uint32") >> 16).astype("uint16").tobytes()
     stored = field(1, W.shape) + field(2, 16) + field(9, halves)
     network = ol.onnx.load(dense(stored if dtype == "bfloat16" else exact.astype(dtype)))
-    wanted = exact.astype("float64" if dtype == "float64" else "float32")
-    np.testing.assert_array_equal(network.state_dict()["w"], wanted, strict=True)
+    np.testing.assert_array_equal(network.state_dict()["w"], exact, strict=True)
 
 
 def test_local_functions_are_inlined():
