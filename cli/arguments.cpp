@@ -165,7 +165,13 @@ CLI::Option* add_loss(CLI::App& command, ModelFlags& flags) {
 }
 
 void add_freeze(CLI::App& command, std::optional<std::string>& pattern) {
-  command.add_option("--freeze", pattern, "Keep what has a name that this matches whole")
+  const auto join = [&pattern](const std::vector<std::string>& patterns) {
+    for (const std::string& one : patterns) pattern = pattern ? *pattern + "|" + one : one;
+  };
+  command
+      .add_option_function<std::vector<std::string>>(
+          "--freeze", join, "Keep what has a name that this matches whole; may be repeated")
+      ->allow_extra_args(false)
       ->type_name("REGEX")
       ->check(regular_expression());
 }

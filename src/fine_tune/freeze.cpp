@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "fine_tune/state.h"
+#include "nn/origin.h"
 
 namespace oarlock::fine_tune {
 namespace {
@@ -36,7 +37,12 @@ void freeze(const nn::Layer& network, const std::string& pattern) {
   const nn::NamedLayers layers = network.named_sublayers();
   bool matched = false;
   for (const auto& [name, parameter] : state) {
-    if (!std::regex_match(name, expression)) continue;
+    const Origin* origin = origin_of(parameter);
+    const bool has_stored_name = origin != nullptr && name.ends_with(origin->name);
+    const std::string stored =
+        has_stored_name ? name.substr(0, name.size() - origin->name.size()) + origin->stored_name
+                        : name;
+    if (!std::regex_match(name, expression) && !std::regex_match(stored, expression)) continue;
     matched = true;
     parameter.attr().trainable = false;
     if (parameter.is_weight()) continue;
@@ -52,12 +58,15 @@ void Tuner::freeze(const std::string& pattern) const {
   const std::regex expression = parse_pattern(pattern);
   std::set<std::string> matched;
   bool statistics = false;
+  // A buffer could pass for a weight, so to freeze it anyway is no mistake.
+  bool buffers = false;
   for (const onnx::Verdict& verdict : original().verdicts()) {
     if (!std::regex_match(verdict.name, expression) &&
         !std::regex_match(verdict.stored_name, expression))
       continue;
     matched.insert(verdict.name);
     statistics = statistics || verdict.kind == onnx::Verdict::Kind::statistic;
+    buffers = buffers || verdict.kind == onnx::Verdict::Kind::buffer;
   }
   std::vector<Parameter> chosen;
   bool leaves_one = false;
@@ -69,7 +78,7 @@ void Tuner::freeze(const std::string& pattern) const {
     }
   }
   if (chosen.empty() && matched.empty()) refuse_unmatched(pattern, network()->named_state());
-  if (chosen.empty()) {
+  if (chosen.empty() && !buffers) {
     fail("cannot freeze: '{}' matches only what is not trained anyway, such as '{}'", pattern,
          *matched.begin());
   }

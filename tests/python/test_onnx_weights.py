@@ -88,6 +88,7 @@ def test_a_scale_that_is_the_whole_model_trains():
         ("", "block_0.w_0", [1], True, False),
         ("", "p2o.helper.constant.4", [3], False, False),
         ("skl2onnx", "Mu_Mulcst", [3], False, False),
+        ("skl2onnx", "Ma_MatMulcst", [3], True, False),
         ("skl2onnx", "coefficient1", [3], True, False),
         ("pytorch", "block.gamma", [], True, False),
         ("pytorch", "mask_token", [3], True, False),
@@ -331,10 +332,12 @@ def test_a_state_dict_under_the_initializers_names_loads():
 
 @pytest.mark.parametrize("pattern", [r"body\..*", "onnx::MatMul_1"])
 def test_freeze_takes_either_name(tmp_path, pattern):
-    write_inputs(tmp_path)(f"train {TRAIN} --epochs 1 --freeze {pattern} --out tuned.onnx")
+    oarlock = write_inputs(tmp_path)
+    oarlock(f"train {TRAIN} --epochs 1 --freeze window --out other.onnx")
+    oarlock(f"train {TRAIN} --epochs 1 --freeze {pattern} --freeze temperature --out tuned.onnx")
     before, after = (ol.onnx.load(tmp_path / f).state_dict() for f in ("model.onnx", "tuned.onnx"))
     moved = {name for name in before if (before[name] != after[name]).any()}
-    assert moved == {"head.weight", "temperature"}
+    assert moved == {"head.weight"}
 
 
 def test_the_flag_of_each_doubtful_verdict_changes_it(tmp_path):

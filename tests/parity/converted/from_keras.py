@@ -4,10 +4,22 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import onnx
 import tensorflow as tf
 from keras import layers
 
 from converted.case import CLASSES, RATE, ids, numbers, write_answers
+
+
+def _store_captured_means(path: Path, model: keras.Model) -> None:
+    """tf2onnx 1.17 leaves a Normalization's mean and variance among the graph's inputs."""
+    file = onnx.load(path)
+    for captured in file.graph.input[1:]:
+        if captured.name.endswith("/Sub/y:0"):
+            mean = np.array(model.get_layer(captured.name.split("/")[1]).mean)
+            file.graph.initializer.append(onnx.numpy_helper.from_array(mean, captured.name))
+    del file.graph.input[1:]
+    onnx.save(file, path)
 
 
 def _write(folder: Path, x: np.ndarray, *stack: layers.Layer) -> None:
@@ -21,6 +33,7 @@ def _write(folder: Path, x: np.ndarray, *stack: layers.Layer) -> None:
         weight.assign(weight + 0.1 * draw.standard_normal(weight.shape))
     model(x)
     model.export(folder / "model.onnx", format="onnx", verbose=False)
+    _store_captured_means(folder / "model.onnx", model)
 
     def step(batch: np.ndarray, labels: np.ndarray) -> float:
         with tf.GradientTape() as tape:

@@ -60,7 +60,9 @@ class Bert(nn.Module):
         self.body = transformers.BertForSequenceClassification(config)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.body(x, (x != 10).long(), x % 2).logits
+        # The fused attention takes the mask for lengths, so all padding must be at the end.
+        mask = torch.arange(5) < x[:, :1] % 4 + 2
+        return self.body(x, mask.long(), x % 2).logits
 
 
 def cnn(folder: Path) -> None:

@@ -71,7 +71,9 @@ Naming tensorflow_naming(const std::string& name) {
 
 /// Only the last estimator of a pipeline has what gradient descent would change.
 Naming sklearn_naming(const std::string& name) {
-  const bool is_learnt = has_part(name, "coef") || has_part(name, "intercept");
+  // A linear model in float64 is a MatMul, whose operand is named after the op.
+  const bool is_learnt =
+      has_part(name, "coef") || has_part(name, "intercept") || has_part(name, "MatMulcst");
   return is_learnt ? Naming::parameter : Naming::preprocessing;
 }
 

@@ -85,7 +85,11 @@ Answer named_parameter(const Candidate& c) {
 
 Answer named_constant(const Candidate& c) {
   const Naming said = naming(c);
-  if (said == Naming::preprocessing) return constant("it belongs to a preprocessing step");
+  if (said == Naming::preprocessing) {
+    // skl2onnx names some intercepts as it names the shift of a scaler.
+    if (c.exporter == Exporter::sklearn && has(c, role::after_product)) return {};
+    return constant("it belongs to a preprocessing step");
+  }
   if (said == Naming::buffer) {
     const bool would_train = is_array(c) && has(c, role::layer | role::operand) &&
                              !has(c, role::input_scaling) && !is_mask(c.value);
