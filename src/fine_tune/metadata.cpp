@@ -114,6 +114,10 @@ bool take_ending(const Checkpoint& weights, Options& options) {
   if (options.output.empty()) options.output = saved.output;
   if (options.pool.empty()) options.pool = saved.pool;
   if (options.classes == 0) options.classes = saved.classes;
+  // A graph with loops needs its length before it can be built.
+  if (!options.max_length && weights.metadata.contains("max_length")) {
+    options.max_length = count_at(weights.metadata, "max_length");
+  }
   if (saved.classes > 0 && std::tie(options.output, options.pool, options.classes) !=
                                std::tie(saved.output, saved.pool, saved.classes)) {
     fail("{} has a head of its own, so leave out the output, the pooling and the classes",

@@ -6,6 +6,7 @@
 #include "fine_tune/inputs.h"
 #include "oarlock/out_of_memory.h"
 #include "oarlock/program.h"
+#include "onnx/import/fixed_length.h"
 
 namespace oarlock::fine_tune {
 namespace {
@@ -14,9 +15,11 @@ using Names = std::vector<std::string>;
 
 onnx::Network load_outputs(const std::filesystem::path& path, const Options& options,
                            const Names& outputs) {
-  return onnx::load(path, {.outputs = outputs,
-                           .update_statistics = options.update_statistics,
-                           .trainable = options.trainable});
+  return onnx::load_with_length(path,
+                                {.outputs = outputs,
+                                 .update_statistics = options.update_statistics,
+                                 .trainable = options.trainable},
+                                options.max_length.value_or(0));
 }
 
 Names importable(const std::filesystem::path& path, const Options& options, Names outputs) {

@@ -40,10 +40,15 @@ TrainedValue trained_value(const Source& source, const Options& options) {
 void expect_effect(const Options& given, const TunerState& tuner) {
   const std::vector<onnx::Verdict>& verdicts = tuner.ending.verdicts;
   if (given.layout && given.weights.empty()) fail("a layout needs a file of weights");
-  if (tuner.options.max_length && !tuner.options.tokenizer) {
-    fail("a greatest length needs a tokenizer");
-  }
   const std::vector<InputSpec>& inputs = tuner.original.inputs();
+  const auto has_that_length = [&](const InputSpec& input) {
+    return !input.shape.empty() &&
+           std::count(input.shape.begin() + 1, input.shape.end(), Dim(*given.max_length)) > 0;
+  };
+  if (given.max_length && !tuner.options.tokenizer &&
+      std::ranges::none_of(inputs, has_that_length)) {
+    fail("a greatest length needs a tokenizer, or a model with loops over a free length");
+  }
   if (given.tokenizer && std::ranges::none_of(inputs, is_integer, &InputSpec::dtype)) {
     fail("a tokenizer gives ids, but the model takes no integers: leave out --tokenizer");
   }

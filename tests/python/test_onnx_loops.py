@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tiny_models as tiny
 from onnx_files import graph, model, node
 
 import oarlock as ol
@@ -81,6 +82,30 @@ def test_a_free_length_is_taken_from_each_call():
     assert "count of steps must be a fixed number" in network.notes[0]
     for x in (X, X[:, :2]):
         np.testing.assert_allclose(network(x), states(x=x), atol=1e-6)
+
+
+def test_the_command_trains_a_free_length_once_it_is_given(tmp_path):
+    loop = node("Loop", "n _ first", "y", body=COUNTED)
+    (tmp_path / "m.onnx").write_bytes(recurrence(loop, "T"))
+    np.savez(tmp_path / "d.npz", x=X, label=[0, 2])
+    cli = tiny.Command(tmp_path)
+    assert "--max-length N" in cli("train m.onnx --data d.npz", status=1)
+    cli("train m.onnx --data d.npz --max-length 4 --epochs 2 --out tuned.onnx")
+    cli("predict tuned.onnx --data d.npz --out p.npz")
+    (weight,) = ol.onnx.load(tmp_path / "tuned.onnx").state_dict().values()
+    assert np.abs(weight - W).max() > 0
+    np.testing.assert_allclose(np.load(tmp_path / "p.npz")["y"], states(weight)[-1], atol=1e-6)
+
+
+def test_a_loop_that_ends_on_data_is_refused_with_a_cut():
+    step = [node("Mul", "h h", "next"), node("ReduceMax", "next", "most", keepdims=0)]
+    step.append(node("Greater", "most least", "again"))
+    loop = node("Loop", "_ yes first", "y", body=body(step, "t go h", "again next"))
+    source = model(
+        [node("Tanh", "x", "first"), loop], {"x": ["N", 100]}, {"yes": True, "least": 0.1}
+    )
+    with pytest.raises(ol.Error, match=r"(?s)condition .* depends on data.*--output first,"):
+        ol.onnx.load(source)
 
 
 def test_a_scan_follows_its_axes_and_directions():

@@ -37,16 +37,20 @@ void add_subgraph_dependencies(const Node& node, const Graph& graph, Dependencie
 
 void add_dependencies(const Node& node, Dependencies& needs) {
   const Rule* rule = rule_for(node);
-  if (rule == nullptr) return;
+  Names outputs = node.outputs;
+  std::erase(outputs, "");
+  if (rule == nullptr || outputs.empty()) return;
   const std::vector<const Graph*> graphs = branches(node);
   for (const Graph* graph : graphs) add_subgraph_dependencies(node, *graph, needs);
+  // The first output stands for all, which keeps the list linear in the size of the node.
+  for (std::size_t i = 1; i < outputs.size() && graphs.empty(); ++i) {
+    needs.emplace(outputs[i], outputs.front());
+  }
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {
     if (among(rule->known, i)) {
       needs.emplace("", node.inputs[i]);
     } else if (!among(rule->type_only, i) && graphs.empty()) {
-      for (const std::string& output : node.outputs) {
-        if (!output.empty()) needs.emplace(output, node.inputs[i]);
-      }
+      needs.emplace(outputs.front(), node.inputs[i]);
     }
   }
 }

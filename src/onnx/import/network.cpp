@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "base/error_context.h"
 #include "ir/builder.h"
@@ -6,6 +7,7 @@
 #include "ir/slot.h"
 #include "oarlock/onnx/load.h"
 #include "oarlock/ops.h"
+#include "onnx/import/fixed_length.h"
 #include "onnx/import/free_batch.h"
 #include "onnx/import/interpret.h"
 #include "onnx/import/support.h"
@@ -28,6 +30,8 @@ struct Definition {
   std::vector<Verdict> verdicts;
   std::vector<std::filesystem::path> files;
   std::map<std::string, DType> half_types;
+  /// See `load_with_length`.
+  std::int64_t length = 0;
 
   // What follows from the above.
   std::vector<InputSpec> inputs;
@@ -187,6 +191,25 @@ void try_to_free_batch(Definition& network) {
   }
 }
 
+/// An input that is too large to be followed while the program is built is data, such as an image.
+/// A node that takes a shape from it is refused.
+bool may_decide_shapes(const InputSpec& input) {
+  double count = 1;
+  for (const Dim& size : input.shape) {
+    if (size.is_known() && size.value() >= 0) count *= static_cast<double>(size.value());
+  }
+  return count <= Known::kMostElements;
+}
+
+void fix_length(std::vector<ValueInfo>& inputs, std::int64_t length) {
+  for (ValueInfo& input : inputs) {
+    for (std::size_t axis = 1; input.shape && axis < input.shape->size(); ++axis) {
+      Size& size = (*input.shape)[axis];
+      if (std::holds_alternative<std::string>(size)) size = length;
+    }
+  }
+}
+
 /// Drops what the outputs do not need, and builds the graph once to find its faults early.
 Network finish(Definition network) {
   const NameSet needed = prune_nodes(network.nodes, network.outputs);
@@ -201,7 +224,9 @@ Network finish(Definition network) {
   network.notes = network.notes_on_weights;
   for (const ValueInfo& input : network.declared) {
     network.inputs.push_back(spec_of(input));
-    if (shapes.contains(input.name)) network.shape_inputs.push_back(input.name);
+    if (shapes.contains(input.name) && may_decide_shapes(network.inputs.back())) {
+      network.shape_inputs.push_back(input.name);
+    }
     if (!input.shape) network.notes.push_back("the input '" + input.name + "' declares no shape");
     can_build = can_build && input.shape && network.shape_inputs.empty();
   }
@@ -210,6 +235,11 @@ Network finish(Definition network) {
     if (can_build) build_on_trial(network);
     if (can_build && network.free_batch && fixed_batch(network) != 0) try_to_free_batch(network);
   } catch (const FreeSizeError& error) {
+    if (network.length > 0) {
+      fix_length(network.declared, std::exchange(network.length, 0));
+      network.inputs.clear();
+      return finish(std::move(network));
+    }
     network.batch_stays_because = error.what();
     network.notes.emplace_back(error.what());
   }
@@ -225,7 +255,7 @@ void fix_inputs(const std::map<std::string, Tensor>& values, Definition& network
   }
 }
 
-Network network_of(File file, const LoadOptions& options) {
+Network network_of(File file, const LoadOptions& options, std::int64_t length = 0) {
   Graph& graph = file.graph;
   Definition network{.outputs = options.outputs,
                      .mode = {.opset = file.opset,
@@ -233,7 +263,8 @@ Network network_of(File file, const LoadOptions& options) {
                               .from_pytorch = file.producer == "pytorch"},
                      .free_batch = options.free_batch,
                      .files = file.paths,
-                     .half_types = file.half_types};
+                     .half_types = file.half_types,
+                     .length = length};
   if (options.outputs.empty()) {
     for (const ValueInfo& output : graph.outputs) network.outputs.push_back(output.name);
   }
@@ -331,9 +362,14 @@ Variables Network::forward_all(const Variables& inputs) const {
 }
 
 Network load(const std::filesystem::path& path, const LoadOptions& options) {
+  return load_with_length(path, options, 0);
+}
+
+Network load_with_length(const std::filesystem::path& path, const LoadOptions& options,
+                         std::int64_t length) {
   File file = read_file(path);
   return with_context("cannot load '" + path.string() + "'", [&] {
-    return naming_a_cut([&] { return network_of(std::move(file), options); },
+    return naming_a_cut([&] { return network_of(std::move(file), options, length); },
                         [&] { return read_file(path); }, options);
   });
 }

@@ -26,7 +26,8 @@ const std::map<std::string_view, Rule>& all_rules() {
 
 [[noreturn]] void refuse_free_size(const Dim& size, std::string_view what) {
   throw FreeSizeError(
-      fmt::format("{} must be a fixed number, but is {}; give the network's inputs fixed sizes",
+      fmt::format("{} must be a fixed number, but is {}; give the network's inputs fixed sizes, as "
+                  "--max-length N does for the length of sequences",
                   what, to_string(size)));
 }
 

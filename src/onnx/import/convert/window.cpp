@@ -9,6 +9,7 @@
 #include "onnx/import/op.h"
 #include "ops/movement.h"
 #include "ops/norm.h"
+#include "ops/root.h"
 
 namespace oarlock::onnx {
 namespace {
@@ -305,16 +306,10 @@ Results convert_average_pool(const Op& op) {
   return average_pooled(op, window, op.input(0));
 }
 
-/// The gradient at a window of zeros is zero, and not NaN.
-Variable lp_root(const Variable& total, double p) {
-  const Variable is_zero = equal(total, 0);
-  return where(is_zero, 0, pow(where(is_zero, 1, total), 1 / p));
-}
-
 Results convert_lp_pool(const Op& op) {
   const auto p = static_cast<double>(op.integer("p", 2));
   const Window window(op, op.get<Ints>("kernel_shape"));
-  return lp_root(pool_by_slices(op, window, pow(abs(op.input(0)), p), 0, 0, add), p);
+  return ops::norm_root(pool_by_slices(op, window, pow(abs(op.input(0)), p), 0, 0, add), 1 / p);
 }
 
 Ints spatial_axes(const Op& op) {
@@ -335,7 +330,7 @@ Results convert_global_max_pool(const Op& op) {
 
 Results convert_global_lp_pool(const Op& op) {
   const auto p = static_cast<double>(op.integer("p", 2));
-  return lp_root(sum(pow(abs(op.input(0)), p), spatial_axes(op), true), p);
+  return ops::norm_root(sum(pow(abs(op.input(0)), p), spatial_axes(op), true), 1 / p);
 }
 
 Results convert_lrn(const Op& op) {
