@@ -103,7 +103,7 @@ def difference(got: Array, expected: Array, kind: int) -> str:
     if expected.dtype.kind != "f":
         same = got.dtype == expected.dtype and np.array_equal(got, expected)
         return "" if same else f"{got.dtype} {got.ravel()[:8]}, not {expected.ravel()[:8]}"
-    if got.dtype != np.float32:
+    if got.dtype != np.promote_types(expected.dtype, np.float32):
         return f"the dtype is {got.dtype}"
     with np.errstate(over="ignore"):
         got = got.astype(expected.dtype).astype(np.float64)
