@@ -3,6 +3,9 @@
 #include <malloc.h>
 #include <sys/resource.h>
 
+#include <array>
+#include <cstdlib>
+
 #include "base/available_memory.h"
 #include "base/memory.h"
 #include "oarlock/data_parallel.h"
@@ -90,7 +93,18 @@ TEST(TooLarge, ATensorOrAParameterIsAnError) {
                       {"64.0 TiB of state", "'table', float32[16777216, 1048576]"}));
 }
 
+/// glibc keeps up to seven freed blocks of each small size for the thread, and counts them as in
+/// use. A full cache adds the same to every measurement.
+void fill_allocator_cache() {
+  for (std::size_t size = 24; size <= 1032; size += 16) {
+    std::array<void* volatile, 16> blocks{};
+    for (auto& block : blocks) block = std::malloc(size);
+    for (auto& block : blocks) std::free(block);
+  }
+}
+
 std::int64_t heap_bytes() {
+  fill_allocator_cache();
   const struct mallinfo2 heap = mallinfo2();
   return static_cast<std::int64_t>(heap.uordblks + heap.hblkhd);
 }
