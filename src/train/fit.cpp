@@ -230,6 +230,8 @@ class Fit {
         with_current_names(part_under(file.tensors, kRunPart), run_.result_names);
     take_position(saved);
     expect_same_data(saved);
+    // A checkpoint beyond this call's last epoch is from a later stage of the same script.
+    if (finished() && at_.epoch <= run_.epochs) expect_same_recipe(part_under(saved, "recipe."));
     run_.checkpointed = true;
     if (!finished()) expect_checkpoint_writable();
     callbacks_.notify(Event::train_begin);
@@ -259,6 +261,27 @@ class Fit {
     }
   }
 
+  Logs recipe() const {
+    const auto is_trainable = [](const Parameter& weight) { return weight.attr().trainable; };
+    const auto trainable =
+        std::ranges::count_if(session_.blueprint().network->parameters(), is_trainable);
+    return {{"first_rate", session_.first_rate()},
+            {"accumulate_grad_batches", static_cast<double>(options_.accumulate_grad_batches)},
+            {"trainable_weights", static_cast<double>(trainable)}};
+  }
+
+  /// A finished run trains no further, so it would pass for the result of settings that it never
+  /// had.
+  void expect_same_recipe(const StateDict& saved) const {
+    for (const auto& [name, value] : recipe()) {
+      if (!saved.contains(name) || number_at(saved, name) == value) continue;
+      fail(
+          "the run in {} is finished, with {} = {}, so {} would have no effect: give a new run "
+          "another folder, or this one more epochs",
+          path_, name, number_at(saved, name), value);
+    }
+  }
+
   std::int64_t step_size() const {
     return data_.train().loader().options().batch_size * distributed::get_world_size();
   }
@@ -278,6 +301,7 @@ class Fit {
     StateDict saved = data_.state_dict();
     for (const auto& [key, member] : kPositionKeys) saved[key] = integer_tensor(at_.*member);
     saved["step_size"] = integer_tensor(step_size());
+    add_under(saved, "recipe.", as_state(recipe()));
     add_under(saved, "metrics.", session_.metric_state());
     add_under(saved, "callbacks.", callbacks_.state_dict());
     add_under(saved, "loss.", total_.state_dict());

@@ -312,10 +312,11 @@ def test_accuracy_takes_the_classes_where_the_loss_does(rng, loss, axis, one_hot
     assert accuracy(scores, given, loss) == np.mean(scores.argmax(axis) == labels)
 
 
-def test_scores_with_a_nan_are_wrong_for_every_k():
+def test_scores_with_a_nan_are_wrong_for_every_k(run):
     scores = np.float32([[9, np.nan, 0], [np.nan, 1, 0], [np.inf, 1, -np.inf], [3, 2, 1]])
     for k in (1, 2, 3):
         assert accuracy(scores, np.zeros(4, int), topk=k) == 0.5
+        assert run(ol.metric.accuracy(ol.to_tensor(scores), ol.zeros([4], "int64"), k)) == 0.5
 
 
 def test_the_accuracy_has_one_name(cli):
@@ -423,6 +424,16 @@ def test_the_command_resumes_with_its_seed_and_its_split(cli):
     assert "--eval-split" in cli(line.replace("0.25", "0.5"), status=1)
     cli(line)
     assert Path("parts.log").read_text() == Path("whole.log").read_text()
+
+
+@pytest.mark.parametrize("change", ["--lr 0.5", "--accumulate 2", "--freeze w1"])
+def test_a_finished_run_does_not_pass_for_one_with_other_settings(cli, change):
+    line = "train model.onnx --data d.npz --checkpoint-dir run --resume"
+    cli(line)
+    assert "would have no effect" in cli(f"{line} {change} --out m.onnx", status=1)
+    assert not Path("m.onnx").exists()
+    cli(f"{line} {change} --epochs 2")
+    cli(line)
 
 
 @pytest.mark.parametrize(
