@@ -106,4 +106,5 @@ def layer_norm_first(folder: Path) -> None:
 
 def conv3d(folder: Path) -> None:
     body = [layers.Conv3D(3, 2, activation="relu"), layers.MaxPooling3D(), layers.Flatten()]
-    _write(folder, numbers(5, 5, 5, 2), *body)
+    # TensorFlow's 3-D pooling sends the gradient to all within 1e-5 of the maximum: no two may be.
+    _write(folder, numbers(5, 5, 5, 3), *body)
