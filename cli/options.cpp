@@ -70,8 +70,12 @@ BuildStrategy make_strategy(const StrategyFlags& flags) {
   return strategy;
 }
 
-std::optional<amp::Config> amp_config(const AmpFlags& flags) {
+std::optional<amp::Config> amp_config(const AmpFlags& flags, const nn::Layer& network) {
   if (flags.level.empty()) return std::nullopt;
+  const std::vector<Parameter> weights = network.parameters();
+  if (!weights.empty() && std::ranges::count(weights, float32, &Parameter::dtype) == 0) {
+    throw Error("--amp has no effect, since the model computes in float64");
+  }
   return amp::Config{.level = amp::parse_level(flags.level), .dtype = parse_dtype(flags.dtype)};
 }
 

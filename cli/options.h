@@ -22,7 +22,7 @@ optimizer::Optimizer make_optimizer(const std::string& model, const OptimizerFla
                                     std::int64_t updates = 1);
 BuildStrategy make_strategy(const StrategyFlags& flags);
 /// Nothing without `--amp`.
-std::optional<amp::Config> amp_config(const AmpFlags& flags);
+std::optional<amp::Config> amp_config(const AmpFlags& flags, const nn::Layer& network);
 std::optional<io::Normalization> scaling_of(const DataFlags& flags);
 
 }  // namespace oarlock::cli

@@ -21,12 +21,13 @@ bool has_free_length(const InputSpec& input) {
 
 }  // namespace
 
-Step::Step(const CompileFlags& flags) : model_(flags.model), amp_(amp_config(flags.amp)) {
+Step::Step(const CompileFlags& flags) : model_(flags.model) {
   if (const Workload* workload = find_workload(model_.name)) {
     build_ready(*workload, flags);
   } else {
     build_loaded(flags);
   }
+  amp_ = amp_config(flags.amp, *network_);
 }
 
 void Step::build_ready(const Workload& workload, const CompileFlags& flags) {

@@ -189,7 +189,7 @@ void train(const TrainFlags& flags) {
   prepared.optimizer =
       make_optimizer(flags.model.name, flags.optimizer,
                      total_updates(flags, sets.train_samples(), task->batch_size()));
-  prepared.amp_configs = amp_config(flags.amp);
+  prepared.amp_configs = amp_config(flags.amp, *model.network());
   prepared.build_strategy = make_strategy(flags.strategy);
   prepared.replicas = flags.replicas;
   model.prepare(prepared);

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tiny_models as tiny
 from numpy.testing import assert_allclose, assert_array_equal
-from onnx_files import node
+from onnx_files import field, model, node
 from PIL import Image
 from tiny_models import cross_entropy, log_softmax, logits_of
 from wordpiece import TOKENS, tokenizer_json
@@ -370,3 +370,23 @@ def test_inspect_lists_the_cuts_of_a_file_that_is_refused(tmp_path):
     assert (done.returncode, "Unknown" in done.stderr) == (1, True)
     early = {"name": "early", "op": "Tanh", "dtype": "float32", "shape": ["N", 4]}
     assert json.loads(done.stdout) == {"values": [early]}
+
+
+def test_train_starts_with_the_doubtful_verdicts(cli, tmp_path, rows):
+    nodes = [node("Tanh", "x", "h"), node("Mul", "h temperature", "t")]
+    nodes += [node("Mul", "t filter_bank", "s"), node("MatMul", "s weight", "y")]
+    stored = tiny.draw(temperature=(), filter_bank=(4,), weight=(4, 3))
+    source = model(nodes, {"x": ["N", 4]}, stored) + field(2, "pytorch")
+    (tmp_path / "model.onnx").write_bytes(source)
+
+    def first_lines(*flags):
+        words = [tiny.BUILD / "oarlock", "train", "model.onnx", "--data", "data.npz", *flags]
+        done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, check=True)
+        return done.stderr[: done.stderr.index("model.onnx: 24 samples")].splitlines()
+
+    trained, kept = first_lines()
+    assert "--freeze temperature" in trained
+    assert "--trainable filter_bank" in kept
+    assert ol.fine_tune.Tuner(tmp_path / "model.onnx").doubts() == [trained, kept]
+    assert first_lines("--freeze", "temperature", "--trainable", "filter_bank") == []
+    assert "(doubtful: --trainable filter_bank)" in cli("inspect model.onnx")

@@ -54,6 +54,7 @@ def test_float64_keeps_its_precision_on_every_path(cli, tmp_path, clock):
         # Each error is -1, so the bias rises by 2 * 0.125, and the weight by that times mean(d).
         wanted = (clock - START) * 1.625 + START + 0.25
         assert_allclose(cli.predict(f"t.onnx --data {data}")["y"], wanted, rtol=0, atol=1e-6)
+    assert "no effect" in cli("train m.onnx --data d.npz --loss mse --amp O2", status=1)
 
 
 def test_large_ids_in_a_table_stay_exact_or_are_refused(cli, tmp_path):
