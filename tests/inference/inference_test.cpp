@@ -1,4 +1,5 @@
 #include "oarlock/inference.h"
+#include "ir/builder.h"
 
 #include <gtest/gtest.h>
 #include <unistd.h>
@@ -9,6 +10,7 @@
 #include "base/memory.h"
 #include "oarlock/nn.h"
 #include "oarlock/onnx/export.h"
+#include "ops/norm.h"
 #include "ops/trial.h"
 #include "support/checks.h"
 #include "support/simd_targets.h"
@@ -85,6 +87,24 @@ TEST(PackedKernels, MatchTheReferenceOnTheRowsOfProductsAndConvolutions) {
     ++tried;
   }
   EXPECT_GT(tried, 20);
+}
+
+TEST(FoldBatchNorm, UsesTheNormsOwnEpsilonAndStatistics) {
+  const Program program;
+  const ProgramGuard guard(program, Program());
+  const auto per_channel = [](unsigned seed) { return constant(random_tensor({4}, seed)); };
+  const Variable features =
+      F::conv(data("x", {2, 3, 5, 5}), constant(random_tensor({4, 3, 3, 3}, 1)), per_channel(2));
+  const Variable variance = constant(Tensor({4}, checks::Floats{0, 0.01F, 0.5, 2}));
+  const Variable y = ir::emit(ops::kBatchNorm,
+                              {features, per_channel(3), per_channel(4), per_channel(5), variance},
+                              {{"epsilon", 0.01}, {"momentum", 0.9}, {"training", Dim(0)}});
+  const Feed feed = {{"x", random_tensor({2, 3, 5, 5}, 6)}};
+  const CompiledProgram compiled(program, checks::checked_strategy());
+  compiled.with_inference_optimize({.threads = 1});
+  EXPECT_TRUE(checks::close(Executor().run(compiled, feed, {y})[0],
+                            Executor(ReferencePlace()).run(program, feed, {y})[0], 1e-5));
+  EXPECT_EQ(checks::pass_named(compiled.report(), "conv_bn_fuse_pass").rewrites, 1);
 }
 
 TEST(PackedKernels, AddTheShortcutAndClipInEveryAlgorithm) {

@@ -44,6 +44,15 @@ TEST(Activation, ValuesAndGradientsHoldAtZeroAndFarOut) {
   }
 }
 
+TEST(Activation, TinyGradientsKeepTheirPrecision) {
+  for (const double point : {-15.0, -40.0, -80.0}) {
+    const double tail = logistic(point);
+    expect_near(gradient_of(nn::Sigmoid(), floats({1}, {point})), {tail * (1 - tail)});
+    expect_near(gradient_of(nn::Softplus(), floats({1}, {point})), {tail});
+    expect_near(gradient_of(nn::LogSigmoid(), floats({1}, {-point})), {tail});
+  }
+}
+
 TEST(Activation, GluAndPreluWorkByChannel) {
   const Tensor x = floats({1, 2, 2}, {-1, 2, -3, 4});
   expect_near(value_of(nn::GLU(1), x), {-logistic(-3), 2 * logistic(4)});

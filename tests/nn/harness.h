@@ -29,11 +29,13 @@ inline Tensor wave(const Ints& shape) {
   return tensor;
 }
 
-/// Relative to values above 1, and absolute below.
+/// Relative to each value. A small one may be as far off as the largest, or as 1 if that is less.
 inline void expect_near(const Tensor& actual, const Numbers& expected, double tolerance = 2e-6) {
   ASSERT_EQ(actual.size(), std::ssize(expected));
+  double least = 0;
+  for (const double value : expected) least = std::max(least, std::min(std::abs(value), 1.0));
   for (std::int64_t i = 0; i < actual.size(); ++i) {
-    EXPECT_NEAR(actual.at(i), expected[i], tolerance * std::max(1.0, std::abs(expected[i])))
+    EXPECT_NEAR(actual.at(i), expected[i], tolerance * std::max(least, std::abs(expected[i])))
         << "at position " << i;
   }
 }

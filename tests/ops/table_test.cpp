@@ -4,7 +4,6 @@
 #include <cmath>
 #include <set>
 
-#include "backends/cpu/registry.h"
 #include "ir/graph.h"
 #include "oarlock/error.h"
 #include "ops/exchange.h"
@@ -97,9 +96,15 @@ double dot(const Tensor& a, const Tensor& b) {
   return total;
 }
 
+struct Sum {
+  double value = 0;
+  /// The sum of its terms' magnitudes, which bounds its rounding error.
+  double size = 0;
+};
+
 /// The differentiated sum, with one feed moved by `step` along `direction`.
-double sum_after_step(Trial trial, const Trial::Derivative& derivative, const std::string& name,
-                      const Tensor& direction, double step) {
+Sum sum_after_step(Trial trial, const Trial::Derivative& derivative, const std::string& name,
+                   const Tensor& direction, double step) {
   const Tensor moved = trial.feed[name] = trial.feed[name].clone();
   std::int64_t position = 0;
   for (double& value : moved.span<double>()) value += step * direction.at(position++);
@@ -107,9 +112,10 @@ double sum_after_step(Trial trial, const Trial::Derivative& derivative, const st
   Variables outputs;
   for (const Trial::Term& term : derivative.terms) outputs.push_back(term.output);
   const std::vector<Tensor> values = run_plainly(trial, outputs);
-  double total = 0;
+  Sum total;
   for (std::size_t i = 0; i < values.size(); ++i) {
-    total += dot(values[i], trial.feed[derivative.terms[i].weights]);
+    total.value += dot(values[i], trial.feed[derivative.terms[i].weights]);
+    for (std::int64_t j = 0; j < values[i].size(); ++j) total.size += std::abs(values[i].at(j));
   }
   return total;
 }
@@ -122,10 +128,12 @@ void expect_finite_differences(const Trial& trial, const Trial::Derivative& deri
     const std::string& name = trial.leaves[i].name;
     ASSERT_EQ(gradients[i].shape(), trial.feed.at(name).shape()) << name;
     const Tensor direction = Input{.shape = gradients[i].shape()}.values(float64, 1000 + i);
-    const double slope = (sum_after_step(trial, derivative, name, direction, kStep) -
-                          sum_after_step(trial, derivative, name, direction, -kStep)) /
-                         (2 * kStep);
-    EXPECT_NEAR(dot(gradients[i], direction), slope, 1e-6 * (1 + std::abs(slope))) << name;
+    const Sum after = sum_after_step(trial, derivative, name, direction, kStep);
+    const Sum before = sum_after_step(trial, derivative, name, direction, -kStep);
+    const double slope = (after.value - before.value) / (2 * kStep);
+    // A few roundings of the sum, over the step.
+    const double noise = std::min(1e-6, 1e-15 * (after.size + before.size) / kStep);
+    EXPECT_NEAR(dot(gradients[i], direction), slope, 1e-6 * std::abs(slope) + noise) << name;
   }
 }
 
@@ -177,9 +185,9 @@ TEST(OpTable, HasARowForEveryOp) {
   }
 }
 
-TEST(OpTable, TunedOpsDoNotFallBackOnFloat32) {
-  std::set<std::string, std::less<>> tuned;
-  std::map<std::string, std::string> fallbacks;
+TEST(OpTable, OnlyTheListedOpsFallBackOnFloat32) {
+  // Both backends run the same loop for these, so plain_loops_test.cpp holds their oracles.
+  const std::set<std::string> plain_loops = {"cumsum", "iota", "top_k"};
   for (const Case& source : all_cases()) {
     const auto is_float32 = [](const Input& input) { return input.dtype == float32; };
     if (source.is_large() || !std::ranges::all_of(source.inputs, is_float32)) continue;
@@ -187,18 +195,10 @@ TEST(OpTable, TunedOpsDoNotFallBackOnFloat32) {
     const ir::Graph& graph = ir::Access::graph(trial.program);
     const auto is_float64 = [](const ir::Value& value) { return value.type.dtype == float64; };
     if (std::ranges::any_of(graph.values, is_float64)) continue;
-    for (const ir::Node& node : graph.nodes) {
-      if (cpu::find_kernel(graph, node) != nullptr) tuned.emplace(node.op->name);
-    }
     for (const KernelReport& kernel : trial.compile({}).kernels) {
-      if (!kernel.fallback) tuned.insert(kernel.name);
-      if (kernel.fallback && kernel.value.find("float32[") != std::string::npos) {
-        fallbacks[kernel.name] = source.name;
-      }
+      EXPECT_TRUE(!kernel.fallback || plain_loops.contains(kernel.name))
+          << kernel.name << " runs as a plain loop in " << source.name << ": " << kernel.value;
     }
-  }
-  for (const auto& [op, source] : fallbacks) {
-    EXPECT_FALSE(tuned.contains(op)) << op << " runs as a plain loop in " << source;
   }
 }
 

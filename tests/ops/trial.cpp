@@ -60,15 +60,22 @@ bool is_differentiated(const Variable& output) {
   return is_floating(output.dtype()) && !output.stop_gradient();
 }
 
-/// The median magnitude of some elements. A sum that cancels is still as inexact as its terms,
-/// which are about 1 in size, so there is a floor.
+/// The median magnitude of some elements. A sum that cancels is still as inexact as its terms, for
+/// which the largest element stands in, up to a limit.
 double typical_size(const Tensor& tensor) {
   std::vector<double> sizes;
   for (std::int64_t i = 0; i < tensor.size(); i += tensor.size() / 100 + 1) {
     if (std::isfinite(tensor.at(i))) sizes.push_back(std::abs(tensor.at(i)));
   }
   std::ranges::sort(sizes);
-  return std::max(sizes.empty() ? 0 : sizes[sizes.size() / 2], 0.1);
+  constexpr double kLimit = 0.1;
+  double largest = 0;
+  for (std::int64_t i = 0; i < tensor.size() && largest < kLimit; ++i) {
+    if (std::isfinite(tensor.at(i))) largest = std::max(largest, std::abs(tensor.at(i)));
+  }
+  // Where every element cancels, as in the gradient of a softmax's sum, only rounding is left.
+  if (largest < 1e-5) return kLimit;
+  return std::max(sizes.empty() ? 0 : sizes[sizes.size() / 2], std::min(largest, kLimit));
 }
 
 template <class T>

@@ -49,6 +49,17 @@ TEST(Simplify, DropsNeutralOpsButNotOnesThatBroadcast) {
             "input scalar broadcast div fetch");
 }
 
+TEST(Simplify, KeepsANeutralNumberOnTheWrongSide) {
+  EXPECT_EQ(after(passes::simplify, R"(
+      %x = input() : float32[2]
+      %zero = scalar() {dtype="float32", value=0.0}
+      %one = scalar() {dtype="float32", value=1.0}
+      %a = sub(%zero, %x)
+      %b = div(%one, %a)
+      fetch(%b))"),
+            "input scalar scalar sub div fetch");
+}
+
 // The sum of two padded values of shapes [2, 3] and [4, 3], after join_pads.
 std::string joined(const std::string& first, const std::string& second) {
   return after(passes::join_pads, R"(

@@ -46,10 +46,15 @@ AssertionResult close(const Tensor& actual, const Tensor& expected, double toler
   if (AssertionResult typed = same_type(actual, expected); !typed) return typed;
   const std::vector<double> got = actual.converted(float64).to_vector<double>();
   const std::vector<double> wanted = expected.converted(float64).to_vector<double>();
-  double scale = 1;
-  for (const double value : wanted) scale = std::max(scale, std::abs(value));
+  double scale = 0;
+  for (const double value : wanted) {
+    if (std::isfinite(value)) scale = std::max(scale, std::abs(value));
+  }
+  // Where every element cancels, only the rounding of terms near 1 is left to compare.
+  constexpr double kRounding = 5e-7;
+  const double bound = scale < kRounding ? std::min(tolerance, kRounding) : tolerance * scale;
   for (std::size_t i = 0; i < got.size(); ++i) {
-    if (!(std::abs(got[i] - wanted[i]) <= tolerance * scale)) {
+    if (got[i] != wanted[i] && !(std::abs(got[i] - wanted[i]) <= bound)) {
       return AssertionFailure() << "element " << i << " is " << got[i] << ", not " << wanted[i];
     }
   }

@@ -20,7 +20,7 @@ Tensor random_tensor(const Ints& shape, unsigned seed, DType dtype = float32);
 /// int64, uniform in [0, bound).
 Tensor random_indices(const Ints& shape, std::int64_t bound, unsigned seed);
 
-/// Within `tolerance` times the largest magnitude of `expected`, or of 1.
+/// Within `tolerance` times the largest finite magnitude of `expected`.
 ::testing::AssertionResult close(const Tensor& actual, const Tensor& expected, double tolerance);
 ::testing::AssertionResult same_bits(const Tensor& actual, const Tensor& expected);
 

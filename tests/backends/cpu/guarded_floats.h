@@ -55,7 +55,7 @@ class GuardedFloats {
 /// Whether each value is within `tolerance` of the largest expected one.
 inline testing::AssertionResult all_near(const float* actual, const std::vector<double>& expected,
                                          double tolerance) {
-  double largest = 1;
+  double largest = 0;
   for (const double value : expected) largest = std::fmax(largest, std::fabs(value));
   for (const double& value : expected) {
     const auto i = &value - expected.data();
