@@ -369,6 +369,7 @@ class Analysis {
 
   Form of_quotient(ValueId top, ValueId bottom) const {
     Form result = form(top);
+    if (is_penalty_over_batch_size(top, bottom)) return refusal(kMayBeBatchSize);
     // The mean over another axis than the batch's hides no count of samples.
     const bool is_row_mean =
         result.last_terms && !result.last_sum_had_samples && equals(bottom, *result.last_terms);
@@ -383,6 +384,15 @@ class Analysis {
       return result;
     }
     return form(bottom).plain(Level::samples) ? of_bilinear(top, bottom) : Form();
+  }
+
+  /// The textbook's `sum(w * w) / (2 * batch)`, whose weight would shrink in a larger batch.
+  bool is_penalty_over_batch_size(ValueId top, ValueId bottom) const {
+    if (batch_.is_free() || !form(top).plain(Level::fixed) || !sources_[top].trained) return false;
+    // The mean of the squares divides by their own number.
+    if (elements(top) != 1 || (form(top).last_terms && equals(bottom, *form(top).last_terms)))
+      return false;
+    return equals(bottom, batch_.size()) || equals(bottom, batch_.size() * 2);
   }
 
   Form with_count(Form result, ValueId count, bool divided) const {

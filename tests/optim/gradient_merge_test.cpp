@@ -148,6 +148,7 @@ TEST(GradientMerge, RefusesAFactorThatMayBeTheFixedBatchSize) {
       [](V s, V) { return sum(square(s)) / (2 * s.dim(0)); },
       [](V s, V) { return sum(square(s)) * (0.3 / static_cast<double>(s.dim(0).value())); },
       [](V s, V) { return sum(square(s) / s.dim(0)); },
+      [](V s, V) { return mean(square(s)) + penalty() / (2 * s.dim(0)); },
       [](V s, V) { return mean(square(s)) * s.dim(0); }};
   for (const Loss& loss : losses) {
     for (const int batch : {1, 4}) EXPECT_TRUE(merge_refused(loss, batch, "fixed batch size"));
