@@ -113,7 +113,8 @@ def test_the_names_of_a_model(tmp_path, name):
     run(tmp_path, "train", file, *data, *saving, "--resume", "--epochs", "2")
     assert text + "w" in ol.load(tmp_path / "last.safetensors")
     tuned = json.loads(run(tmp_path, "inspect", "tuned.onnx", "--json"))
-    assert tuned["initializers"] == contents["initializers"]
+    for after, before in zip(tuned["initializers"], contents["initializers"], strict=True):
+        assert after | {"reason": ""} == before | {"reason": ""}
     page = Page(tmp_path / "r.html")
     assert visible(name.decode(errors="replace")) + ".onnx on data.npz" in page.text
     run(tmp_path, "train", write_model(tmp_path, b"plain"), *data, "--report", "plain.html")

@@ -63,7 +63,7 @@ def noted(nodes, stored, parameters, inputs=ROWS, **folded):
     return by("pytorch", nodes, stored, inputs) + field(7, more)
 
 
-@pytest.mark.parametrize("ops", ["Sub Mul", "Add Mul", "Mul Add", "Sub Div", "Mul Sub"])
+@pytest.mark.parametrize("ops", ["Sub Mul", "Add Mul", "Div Add", "Mul Add", "Sub Div", "Mul Sub"])
 def test_an_inputs_scaling_is_frozen_however_it_is_written(ops):
     first, second = ops.split()
     nodes = [node("Cast", "x", "f", to=1), node(first, "f a", "h"), node("Reshape", "h rows", "r")]
@@ -72,6 +72,34 @@ def test_an_inputs_scaling_is_frozen_however_it_is_written(ops):
     source = model(nodes, ROWS, stored)
     assert verdicts(source) == ({"w"}, {"a", "b"})
     assert verdicts(source, trainable="a") == ({"a", "w"}, {"b"})
+
+
+def test_an_input_is_scaled_after_its_logarithm_too_whatever_the_scale_is_called():
+    nodes = [node("Log", "x", "l"), node("Mul", "l rgb_weights", "h"), node("Sub", "top h", "z")]
+    stored = {"rgb_weights": floats(3), "top": floats(3, seed=2), "fc.weight": floats(3, 2)}
+    source = by("pytorch", [*nodes, node("MatMul", "z fc.weight", "y")], stored)
+    assert verdicts(source) == ({"fc.weight"}, {"rgb_weights", "top"})
+
+
+def test_the_scaling_of_an_output_is_frozen():
+    nodes = [node("MatMul", "x w", "p"), node("Add", "p b", "h"), node("Mul", "h s", "z")]
+    stored = {"w": floats(3, 2)} | {name: floats(2) for name in "bsm"}
+    source = model([*nodes, node("Add", "z m", "y")], ROWS, stored)
+    assert verdicts(source) == ({"w", "b"}, {"s", "m"})
+
+
+@pytest.mark.parametrize(("corner", "trained"), [(0, set()), (0.1, {"c.weight", "c.bias"})])
+def test_a_convolution_that_only_scales_the_colours_is_frozen(corner, trained):
+    kernel = np.float32([[2.1, 0, corner], [0, 2.2, 0], [0, 0, 2.3]]).reshape(3, 3, 1, 1)
+    nodes, stored = [node("Conv", "x c.weight c.bias", "y")], {"c.weight": kernel}
+    source = by("pytorch", nodes, stored | {"c.bias": floats(3)}, {"x": ["batch", 3, 2, 2]})
+    assert verdicts(source)[0] == trained
+
+
+def test_a_matrix_of_no_submodule_is_doubtful_and_one_that_only_sums_is_frozen():
+    nodes = [node("MatMul", "x onnx::MatMul_1", "h", "/MatMul"), node("MatMul", "h sums", "y")]
+    stored = {"onnx::MatMul_1": floats(3, 3), "sums": [[1.0, 0], [1, 0], [0, 1]]}
+    assert verdicts(by("pytorch", nodes, stored)) == ({"onnx::MatMul_1"}, set(stored))
 
 
 def test_a_scale_that_is_the_whole_model_trains():

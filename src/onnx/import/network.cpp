@@ -36,6 +36,10 @@ struct Definition {
   // What follows from the above.
   std::vector<InputSpec> inputs;
   Names shape_inputs;
+  /// The position of the node that computes each value.
+  std::map<std::string, std::size_t> producers;
+  /// The names of the verdicts, by those of their initializers.
+  std::map<std::string, std::string> own_names;
   bool is_freed = false;
   std::string batch_stays_because = "free_batch is off";
   Names notes;
@@ -218,6 +222,12 @@ Network finish(Definition network) {
                 [&](const auto& one) { return !needed.contains(one.stored_name); });
   const auto stored = stored_names(network);
   std::erase_if(network.state, [&](const auto& one) { return !stored.contains(one.first); });
+  for (const auto& [name, stored_name] : stored) network.own_names[stored_name] = name;
+  for (std::size_t i = 0; i < network.nodes.size(); ++i) {
+    for (const std::string& output : network.nodes[i].outputs) {
+      if (!output.empty()) network.producers[output] = i;
+    }
+  }
 
   const NameSet shapes = shape_values(network.nodes);
   bool can_build = true;
@@ -328,15 +338,14 @@ Names Network::value_names() const {
 }
 
 Network::Source Network::source_of(const std::string& value) const {
-  for (const Node& node : definition_->nodes) {
-    if (std::ranges::count(node.outputs, value) == 0) continue;
-    Source source{node.op, node.inputs};
-    for (const Verdict& verdict : verdicts()) {
-      std::ranges::replace(source.inputs, verdict.stored_name, verdict.name);
-    }
-    return source;
+  const Definition& network = *definition_;
+  if (!network.producers.contains(value)) return {};
+  const Node& node = network.nodes[network.producers.at(value)];
+  Source source{node.op, node.inputs};
+  for (std::string& name : source.inputs) {
+    if (network.own_names.contains(name)) name = network.own_names.at(name);
   }
-  return {};
+  return source;
 }
 
 Network Network::cut(const Names& outputs) const {

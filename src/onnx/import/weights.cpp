@@ -177,12 +177,19 @@ std::vector<Initial> take_initializers(File& file, const Names& trainable, Names
   fix_padding_rows(graph, exporter, noted, chosen, findings);
   if (exporter == Exporter::tensorflow) fix_second_biases(graph);
 
+  const bool has_scopes =
+      std::ranges::any_of(graph.nodes, [](const Node& node) { return node.name.starts_with('/'); });
   std::vector<Initial> initials;
   for (const Stored& stored : std::exchange(graph.initializers, {})) {
     Initial& initial = initials.emplace_back(Initial{stored.value, {stored.name, stored.name}});
     if (!is_float(stored.value)) continue;
     const Evidence& evidence = findings[stored.name];
     Ruling ruling = survey.ruling(stored.name, stored.value, evidence);
+    // What no submodule reads may have been folded from a buffer as well as from a parameter.
+    if (has_scopes && ruling.kind == Kind::weight && stored.name.starts_with("onnx::") &&
+        evidence.note == Note::none && !names.contains(stored.name)) {
+      ruling.doubtful = true;
+    }
     if (std::ranges::count(chosen, stored.name) > 0) {
       ruling = {Kind::weight, "it was named as trainable", false, ruling.overrules_graph};
     }

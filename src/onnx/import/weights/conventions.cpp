@@ -22,9 +22,16 @@ Names split(const std::string& text, const char* separators) {
   return parts;
 }
 
-bool is_parameter_word(const std::string& word) {
-  return is_one_of(word, {"weight", "weights", "bias", "biases", "gamma", "beta", "token", "tokens",
-                          "embed", "embedding", "embeddings"});
+/// As in `weight`, `bias_ih_l0`, `in_proj_weight` and `mask_token`, but not in `class_weights`.
+bool is_parameter_name(const Names& words) {
+  const auto is_own = [](const std::string& word) { return is_one_of(word, {"weight", "bias"}); };
+  const auto is_part = [](const std::string& word) {
+    return is_one_of(word, {"proj", "qkv", "position"});
+  };
+  return is_own(words.front()) ||
+         (std::ranges::any_of(words, is_own) && std::ranges::any_of(words, is_part)) ||
+         is_one_of(words.back(),
+                   {"gamma", "beta", "token", "tokens", "embed", "embedding", "embeddings"});
 }
 
 bool is_buffer_word(const std::string& word) {
@@ -48,12 +55,10 @@ Naming torch_naming(const std::string& name, Exporter exporter) {
   if (is_folded(name) || !std::ranges::all_of(name, is_in_key)) return Naming::nothing;
   const Names words = split(last_part(name), "_0123456789");
   if (words.empty()) return Naming::member;
-  // The last word counts most: a `mask_token` is a token.
-  if (is_parameter_word(words.back())) return Naming::parameter;
+  if (is_parameter_name(words)) return Naming::parameter;
   // The newer exporter names what it folds after the op, as in `add_4`.
   if (exporter == Exporter::torch_dynamo && !has_part(name, ".")) return Naming::nothing;
-  if (std::ranges::any_of(words, is_buffer_word)) return Naming::buffer;
-  return std::ranges::any_of(words, is_parameter_word) ? Naming::parameter : Naming::member;
+  return std::ranges::any_of(words, is_buffer_word) ? Naming::buffer : Naming::member;
 }
 
 /// A name is the path of an op in the traced graph, such as `model/dense/BiasAdd/ReadVariableOp:0`.

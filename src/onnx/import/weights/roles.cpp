@@ -31,6 +31,16 @@ bool is_binary(const Node& node, std::initializer_list<std::string_view> ops) {
   return node.inputs.size() == 2 && node.outputs.size() == 1 && is_one_of(node.op, ops);
 }
 
+bool is_arithmetic(const Node& node) { return is_binary(node, {"Add", "Sub", "Mul", "Div"}); }
+
+bool scales_colours(const Tensor& kernel) {
+  if (kernel.shape() != Ints{3, 3, 1, 1}) return false;
+  for (std::int64_t i = 0; i < kernel.size(); ++i) {
+    if ((kernel.at(i) != 0) != (i % 4 == 0)) return false;
+  }
+  return true;
+}
+
 bool has_no_gradient(const Node& node, std::size_t i) {
   const Rule* rule = rule_for(node);
   if (rule != nullptr && among(rule->known | rule->type_only, i)) return true;
@@ -72,7 +82,9 @@ Roles::Roles(const Graph& graph) {
   }
   for (const auto& [name, value] : float_initializers(graph)) {
     (value.size() > 1 ? signals_ : scalars_).insert(name);
+    if (scales_colours(value)) diagonals_.insert(name);
   }
+  for (const ValueInfo& output : graph.outputs) before_output_.insert(output.name);
   std::vector<const Node*> all;
   for_each_node(graph.nodes, [&](const Node& node) {
     all.push_back(&node);
@@ -88,6 +100,9 @@ Roles::Roles(const Graph& graph) {
   for (const Node* node : all) {
     const bool leads_to_layer = is_layer(*node) || is_product(*node) || !branches(*node).empty() ||
                                 any_among(node->outputs, before_layer_);
+    if ((only_moves(*node) || is_arithmetic(*node)) && any_among(node->outputs, before_output_)) {
+      before_output_.insert(node->inputs.begin(), node->inputs.end());
+    }
     for (std::size_t i = 0; i < node->inputs.size(); ++i) {
       if (node->inputs[i].empty()) continue;
       roles_[node->inputs[i]] |= role_at(*node, i);
@@ -127,11 +142,25 @@ void Roles::follow(const Node& node) {
   if (node.op.ends_with("Normalization") || divides_by_data) add_outputs(norms_, node);
   if (node.op == "Mul" && any_among(node.inputs, norms_)) add_outputs(scaled_norms_, node);
   follow_inputs(node);
+  follow_outputs(node);
+}
+
+void Roles::follow_outputs(const Node& node) {
+  const auto is_data = [&](const std::string& name) { return data_.contains(name); };
+  const bool has_stored_operand =
+      is_arithmetic(node) && std::ranges::count_if(node.inputs, is_data) == 1;
+  const bool adds_bias =
+      (is_product(node) && node.op != "Einsum" && node.inputs.size() > 2) ||
+      (has_stored_operand && node.op == "Add" && any_among(node.inputs, products_));
+  if (adds_bias || ((has_stored_operand || only_moves(node)) && any_among(node.inputs, biased_))) {
+    add_outputs(biased_, node);
+  }
 }
 
 void Roles::follow_inputs(const Node& node) {
   const bool passes_on = (rearranges(node) || node.domain == "ai.onnx.ml" ||
-                          is_one_of(node.op, {"Gather", "Clip", "Pad", "Resize"})) &&
+                          is_one_of(node.op, {"Gather", "Clip", "Pad", "Resize", "Log", "Exp",
+                                              "Sqrt", "Abs", "Neg", "Pow", "Max", "Min"})) &&
                          std::ranges::all_of(node.inputs, [&](const std::string& name) {
                            return name == node.inputs[0]
                                       ? samples_.contains(name)
@@ -139,8 +168,11 @@ void Roles::follow_inputs(const Node& node) {
                          });
   if (!passes_on && !scales_input(node, 0) && !scales_input(node, 1)) return;
   add_outputs(samples_, node);
-  const bool divides_by_array = is_binary(node, {"Div"}) && !scalars_.contains(node.inputs[1]);
-  if (divides_by_array || any_among(node.inputs, standardised_)) add_outputs(standardised_, node);
+  if (is_binary(node, {"Add", "Sub"}) || any_among(node.inputs, shifted_))
+    add_outputs(shifted_, node);
+  const bool completes = is_binary(node, {"Div"}) && shifted_.contains(node.inputs[0]) &&
+                         !scalars_.contains(node.inputs[1]);
+  if (completes || any_among(node.inputs, standardised_)) add_outputs(standardised_, node);
 }
 
 bool Roles::is_number(const std::string& name) const {
@@ -149,10 +181,10 @@ bool Roles::is_number(const std::string& name) const {
 
 /// As `mean` and `std` do in `(x - mean) / std`, and in the sums and products that it folds into.
 bool Roles::scales_input(const Node& node, std::size_t i) const {
-  if (!is_binary(node, {"Add", "Sub", "Mul", "Div"})) return false;
+  if (!is_arithmetic(node)) return false;
   const std::string& other = node.inputs[1 - i];
   if (!samples_.contains(other)) return false;
-  if (is_one_of(node.op, {"Sub", "Div"})) return i == 1;
+  if (i == 1 && is_one_of(node.op, {"Sub", "Div"})) return true;
   return !data_.contains(node.inputs[i]) && !standardised_.contains(other);
 }
 
@@ -173,8 +205,13 @@ unsigned Roles::details(const Node& node, std::size_t i) const {
   if (node.op == "Where" && node.inputs.size() == 3 && i > 0 && is_number(node.inputs[3 - i])) {
     return role::beside_number;
   }
+  if (node.op == "Conv" && i > 0 && diagonals_.contains(node.inputs[1]))
+    return role::colour_scaling;
   if (node.inputs.size() != 2) return 0;
   const std::string& other = node.inputs[1 - i];
+  if (is_arithmetic(node) && biased_.contains(other) && before_output_.contains(node.outputs[0])) {
+    return role::output_scaling;
+  }
   if (node.op == "Add" && products_.contains(other)) return role::after_product;
   if (node.op == "Add" && scaled_norms_.contains(other)) return role::after_norm;
   if ((node.op == "Mul" || is_product(node)) && probabilities_.contains(other)) {
@@ -198,7 +235,7 @@ unsigned Roles::role_at(const Node& node, std::size_t i) const {
   if (next == role::input_scaling && !any_among(node.inputs, data_)) return next;
   // Without a layer after it, a scale is the model itself, and does not prepare anything.
   if (i < 2 && scales_input(node, i) &&
-      (is_one_of(node.op, {"Sub", "Div"}) || before_layer_.contains(node.outputs[0]))) {
+      ((i == 1 && is_one_of(node.op, {"Sub", "Div"})) || before_layer_.contains(node.outputs[0]))) {
     return role::input_scaling;
   }
   if (is_first_state(node, i)) return role::first_state;

@@ -40,6 +40,10 @@ enum : unsigned {
   repeated = 1U << 12U,
   /// The second operand of a MatMul.
   right_factor = 1U << 13U,
+  /// It shifts or scales the result of a last layer that has a bias of its own.
+  output_scaling = 1U << 14U,
+  /// The weight or the bias of a convolution that only scales and shifts each colour.
+  colour_scaling = 1U << 15U,
 };
 }  // namespace role
 
@@ -52,6 +56,7 @@ class Roles {
  private:
   void follow(const Node& node);
   void follow_inputs(const Node& node);
+  void follow_outputs(const Node& node);
   bool is_number(const std::string& name) const;
   bool scales_input(const Node& node, std::size_t i) const;
   bool is_frequency(const Node& node, std::size_t i) const;
@@ -66,10 +71,18 @@ class Roles {
   NameSet data_;
   /// What follows from float inputs or stored arrays, and not just from ids, shapes and numbers.
   NameSet signals_;
-  /// The inputs, as long as they are only rearranged, shifted and scaled.
+  /// The inputs, as long as they are only rearranged, and changed number by number.
   NameSet samples_;
-  /// Those of them that have been divided by an array, after which a product is a learnt gain.
+  /// Those of them that have been shifted.
+  NameSet shifted_;
+  /// Those that have then been divided by an array, after which a product is a learnt gain.
   NameSet standardised_;
+  /// The results of a product and its bias, as long as they are only shifted and scaled.
+  NameSet biased_;
+  /// What is only shifted and scaled on its way to an output.
+  NameSet before_output_;
+  /// The kernels that only scale each of three channels.
+  NameSet diagonals_;
   NameSet scalars_;
   NameSet products_;
   NameSet norms_;

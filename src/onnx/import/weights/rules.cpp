@@ -1,6 +1,7 @@
 // ONNX does not say which values are weights. These rules decide, and the first that applies wins.
-// To train a constant does harm, while to freeze a weight only costs a little, so a value without
-// any sign of being a weight is not trained.
+// To train a constant does harm, while to freeze a weight only costs a little, so one sign of being
+// fixed is enough to freeze a value that its exporter does not vouch for. Only an array without any
+// such sign trains by default, since that is what nearly all parameters look like.
 
 #include "onnx/import/weights/rules.h"
 
@@ -65,6 +66,9 @@ Answer formula(const Candidate& c) {
   if (has(c, role::after_softmax) && is_evenly_spaced(c.value)) {
     return doubtful(buffer("it holds the evenly spaced bins that a softmax is averaged over"));
   }
+  if (has(c, role::colour_scaling)) {
+    return doubtful(buffer("its convolution only scales and shifts each colour"));
+  }
   if (has(c, role::layer)) return {};
   if (hides_scores(c.value)) return constant("it hides scores from a softmax");
   if (is_sinusoidal(c.value)) return constant("it holds sinusoidal positions");
@@ -124,6 +128,12 @@ Answer input_scaling(const Candidate& c) {
   return doubtful(constant(reason), naming(c) == Naming::member);
 }
 
+Answer output_scaling(const Candidate& c) {
+  if (c.roles != (role::operand | role::output_scaling) || !is_array(c)) return {};
+  if (is_mask(c.value) || is_uniform(c.value)) return {};
+  return doubtful(buffer("it shifts or scales an output, after the last layer's bias"));
+}
+
 Answer setting(const Candidate& c) {
   if (c.roles != role::setting) return {};
   return doubtful(constant("it is an exponent, a bound or a frequency"),
@@ -147,6 +157,10 @@ Answer made_up(const Candidate& c) {
 
 Answer layer(const Candidate& c) {
   if (!has(c, role::layer)) return {};
+  // An identity matrix is also a usual first value.
+  if (c.value.shape().size() == 2 && is_mask(c.value) && !is_transpose_of(c.value, c.value)) {
+    return doubtful(buffer("it is a matrix of zeros and ones, which selects or sums"));
+  }
   return weight("it is a layer's weight or bias");
 }
 
@@ -191,9 +205,9 @@ Answer array(const Candidate& c) {
   return doubtful(weight("it is an array that shows no sign of being fixed"));
 }
 
-constexpr std::array<Test, 11> kGraphRules = {formula, input_scaling, setting, first_state,
-                                              made_up, layer,         mask,    filler,
-                                              grid,    number,        array};
+constexpr std::array<Test, 12> kGraphRules = {formula,     input_scaling, output_scaling, setting,
+                                              first_state, made_up,       layer,          mask,
+                                              filler,      grid,          number,         array};
 
 Answer first_answer(const auto& rules, const Candidate& c) {
   for (const Test rule : rules) {
