@@ -305,7 +305,9 @@ io::Data Tuner::open_data(const std::string& path, io::DataOptions options) cons
     data.dataset->batch({0});  // refuses samples that do not fit
     if (labelled) check_labels(*state_, data);
   });
+  const bool names_classes = labelled && !state_->schema && state_->options.classes == 0;
   remember_reading(*state_, data.schema, labelled);
+  if (names_classes) note_outdated_metadata(*state_, data.notes);
   return data;
 }
 

@@ -104,17 +104,21 @@ std::string only_logits(const onnx::Network& graph, const std::string& probabili
 }
 
 std::optional<bool> has_channels_first(const onnx::Network& graph, std::string value) {
-  for (;;) {
+  while (!value.empty()) {
     const Source source = graph.source_of(value);
     if (source.op.starts_with("Conv") || source.op.ends_with("Pool") ||
         is_one_of(source.op, {"BatchNormalization", "InstanceNormalization", "Resize"})) {
       return true;
     }
     if (is_one_of(source.op, {"MatMul", "Gemm", "LayerNormalization"})) return false;
-    if (source.inputs.empty() || is_one_of(source.op, {"Transpose", "Reshape"})) return {};
+    // The first input of the last three is not their data.
+    if (source.inputs.empty() ||
+        is_one_of(source.op, {"Transpose", "Reshape", "Loop", "Scan", "If"}))
+      return {};
     const bool weight_first = weight_behind(graph, source.inputs[0]).defined();
     value = weight_first ? source.inputs.back() : source.inputs.front();
   }
+  return {};
 }
 
 Names outputs_apart_from(const onnx::Network& graph, const std::string& cut,

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <charconv>
+#include <regex>
 
 #include "base/error.h"
 #include "data/unicode.h"
@@ -49,11 +50,12 @@ Metadata reading_of(const TunerState& tuner) {
 
 /// Whether one of the file's own entries describes the classes, by its key.
 bool describes_classes(const std::string& key) {
-  const std::string folded = io::folded(key);
-  const auto is_in_key = [&](const char* word) { return mentions(key, word); };
-  return std::ranges::any_of(std::array{"class", "label", "categor", "synset", "target_names"},
-                             is_in_key) ||
-         folded == "names" || folded == "nc" || folded == "tags" || folded == "character";
+  static const std::regex keys(
+      "names|nc|character|(.*[^a-z])?(classes|labels|categories|synsets?|id2label|label2id|"
+      "to.(class|label)|(class|label|category|target).?(names|map|mapping|list|count|to.i.*|[0-9]+)"
+      ")");
+  constexpr std::size_t kLongest = 100;
+  return key.size() <= kLongest && std::regex_match(io::folded(key), keys);
 }
 
 /// Whether an entry of the file's metadata is untrue of the tuned model: it describes classes that
@@ -126,6 +128,20 @@ bool take_ending(const Checkpoint& weights, Options& options) {
   return saved.classes > 0;
 }
 
+bool holds_replaced_layer(const Checkpoint& weights, const TunerState& tuner) {
+  if (!written_by_tuner(weights) || !tuner.options.output.empty() || tuner.options.classes == 0 ||
+      weights.metadata.at("classes") == "0") {
+    return false;
+  }
+  return std::ranges::any_of(tuner.original.verdicts(), [&](const onnx::Verdict& one) {
+    const bool is_used =
+        std::ranges::count(tuner.ending.verdicts, one.name, &onnx::Verdict::name) > 0;
+    // A new head's weights may have the names of those that it replaces.
+    return !is_used && !one.name.starts_with("head") &&
+           (weights.tensors.contains(one.name) || weights.tensors.contains(one.stored_name));
+  });
+}
+
 Metadata checkpoint_metadata_of(const TunerState& tuner) {
   const Options& options = tuner.options;
   Metadata ours = reading_of(tuner);
@@ -138,6 +154,16 @@ Metadata checkpoint_metadata_of(const TunerState& tuner) {
 
 Metadata export_metadata(const std::string& loss, const io::Schema& schema) {
   return with_prefix({{"loss", loss}, {"schema", schema.to_text()}});
+}
+
+void note_outdated_metadata(const TunerState& tuner, std::vector<std::string>& notes) {
+  std::vector<std::string> keys;
+  for (const auto& [key, value] : tuner.original.metadata()) {
+    if (!key.starts_with(kPrefix) && is_outdated(key, value, tuner)) keys.push_back(key);
+  }
+  if (keys.empty()) return;
+  notes.push_back(fmt::format("an export will lack the metadata {}, which is about other classes",
+                              io::listed(keys)));
 }
 
 Metadata onnx_metadata_of(const TunerState& tuner) {

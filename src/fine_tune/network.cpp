@@ -1,8 +1,12 @@
 // The layer that a tuner gives out, which takes the tuner's metadata into a Model's files.
 
+#include <algorithm>
+
 #include "base/error.h"
+#include "fine_tune/last_layer.h"
 #include "fine_tune/metadata.h"
 #include "formats/described_network.h"
+#include "onnx/marks.h"
 
 namespace oarlock::fine_tune {
 namespace {
@@ -10,7 +14,12 @@ namespace {
 /// Whether the file's cut, pooling and head are the tuner's, but in other words.
 bool amounts_to_same_ending(const TunerState& tuner, const Metadata& file) {
   const Options& own = tuner.options;
-  if (own.classes > 0) return false;
+  if (own.classes > 0) {
+    // See `holds_replaced_layer`. If the file lacks that layer, its weights are refused.
+    return file.at("output").empty() && own.output == tuner.first_scores &&
+           before_activation(tuner.original, own.output) == own.output &&
+           file.at("pool") == own.pool && file.at("classes") == std::to_string(own.classes);
+  }
   if (file.at("classes") != "0") {
     // An export has that head in its graph.
     return own.output.empty() && own.pool.empty() &&
@@ -37,6 +46,13 @@ void expect_same_ending(const TunerState& tuner, const Metadata& file) {
   for (const std::string& key : keys) {
     if (file.at(key) == own.at(key)) continue;
     refuse(fmt::format("{} '{}', and not '{}'", key, file.at(key), own.at(key)));
+  }
+  for (const std::string& name : onnx::marked(file, "trainable")) {
+    const auto is_kept_fixed = [&](const onnx::Verdict& one) {
+      return (one.name == name || one.stored_name == name) &&
+             one.kind != onnx::Verdict::Kind::weight;
+    };
+    if (std::ranges::any_of(tuner.ending.verdicts, is_kept_fixed)) refuse("--trainable " + name);
   }
   if (!file.contains("tokenizer")) return;
   if (own.contains("tokenizer")) {
@@ -83,6 +99,10 @@ class TunedNetwork : public nn::Layer, public formats::DescribedNetwork {
   void load(const Checkpoint& file, FunctionRef<void()> load_weights) const override {
     if (!written_by_tuner(file)) return load_weights();
     expect_same_ending(*tuner_, file.metadata);
+    if (holds_replaced_layer(file, *tuner_)) {
+      fail("the checkpoint's head follows the model's output: add --output {}",
+           tuner_->first_scores);
+    }
     TunerState adopted = *tuner_;
     take_reading(file.metadata, false, adopted);
     if (const std::string other = difference(*tuner_, file.metadata); !other.empty()) {

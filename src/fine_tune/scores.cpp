@@ -17,6 +17,7 @@
 #include "oarlock/ops.h"
 #include "oarlock/out_of_memory.h"
 #include "ops/elementwise.h"
+#include "ops/movement.h"
 #include "ops/softmax.h"
 
 namespace oarlock::fine_tune {
@@ -93,6 +94,8 @@ class Tail {
   struct Origin {
     bool input = false;
     bool weight = false;
+    /// Its elements are those of softmaxes.
+    bool softmax = false;
   };
 
   Origin origin_of(const ir::Node& node) const {
@@ -101,16 +104,25 @@ class Tail {
       origin.input |= origins_[id].input;
       origin.weight |= origins_[id].weight;
     }
+    const auto is_softmax = [&](ir::ValueId id) { return origins_[id].softmax; };
+    const bool moves = node.op->has(ir::kView) || node.is(ir::kIdentity) || node.is(ops::kCast) ||
+                       node.is(ops::kConcat);
+    origin.softmax =
+        node.is(ops::kSoftmax) || (moves && std::ranges::all_of(node.inputs, is_softmax));
     return origin;
   }
 
-  /// An input, or an op such as a product or a convolution that combines data with a weight.
+  /// An input, or an op such as a product or a convolution that combines data with a weight. One
+  /// that takes a softmax may only mix or regroup its probabilities, so the trial runs it.
   bool is_layer(const ir::Node& node) const {
     const auto is_weight = [&](ir::ValueId id) {
       return origins_[id].weight && !origins_[id].input;
     };
+    const auto is_features = [&](ir::ValueId id) {
+      return origins_[id].input && !origins_[id].softmax;
+    };
     return node.is(ir::kInput) ||
-           (origins_[node.output()].input && !node.op->has(ir::kElementwise) &&
+           (!node.op->has(ir::kElementwise) && std::ranges::any_of(node.inputs, is_features) &&
             std::ranges::any_of(node.inputs, is_weight));
   }
 

@@ -55,8 +55,8 @@ std::string first_floats(const onnx::Network& graph) {
   return names[floats == outputs.end() ? 0 : floats - outputs.begin()];
 }
 
-Names own_labels(const onnx::Original& file) {
-  const Names labels = file.class_labels();
+Names own_labels(const onnx::Original& file, const std::string& scores) {
+  const Names labels = file.class_labels(scores);
   for (std::size_t i = 0; i < labels.size(); ++i) {
     if (labels[i] != std::to_string(i)) return labels;
   }
@@ -69,7 +69,7 @@ Source load_source(const std::filesystem::path& path, const Options& options) {
   const onnx::Original file(path);
   const auto source_of = [&](const onnx::Network& graph, const std::string& first_scores) {
     return Source{graph, file.output_names(), first_scores, file.nodes_beyond(graph),
-                  own_labels(file)};
+                  own_labels(file, options.output.empty() ? first_scores : options.output)};
   };
   const std::string declared = first_declared_scores(file);
   try {

@@ -113,7 +113,13 @@ Tuner::Tuner(const std::filesystem::path& model, const Options& options) {
   }
   labels_for(loss());
   tuner.ending = make_ending(original(), target, tuner.options, tuner.notes);
+  if (holds_replaced_layer(weights, tuner)) {
+    tuner.options.output = target.value;
+    tuner.notes = original().notes();
+    tuner.ending = make_ending(original(), target, tuner.options, tuner.notes);
+  }
   expect_effect(options, tuner);
+  if (new_head) note_outdated_metadata(tuner, tuner.notes);
   settle_outputs(source, tuner);
   if (!options.weights.empty()) take_weights(weights, tuner, saved_head);
 }

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import tiny_models as tiny
 from numpy.testing import assert_allclose, assert_array_equal
-from onnx_files import field, model, node
+from onnx_files import field, node
 from PIL import Image
 from tiny_models import cross_entropy, log_softmax, logits_of
 from wordpiece import TOKENS, tokenizer_json
@@ -376,8 +376,8 @@ def test_train_starts_with_the_doubtful_verdicts(cli, tmp_path, rows):
     nodes = [node("Tanh", "x", "h"), node("Mul", "h temperature", "t")]
     nodes += [node("Mul", "t filter_bank", "s"), node("MatMul", "s weight", "y")]
     stored = tiny.draw(temperature=(), filter_bank=(4,), weight=(4, 3))
-    source = model(nodes, {"x": ["N", 4]}, stored) + field(2, "pytorch")
-    (tmp_path / "model.onnx").write_bytes(source)
+    path = tiny.write_model(tmp_path / "model.onnx", {"x": ["N", 4]}, nodes, stored)
+    path.write_bytes(path.read_bytes() + field(2, "pytorch"))
 
     def first_lines(*flags):
         words = [tiny.BUILD / "oarlock", "train", "model.onnx", "--data", "data.npz", *flags]
@@ -390,3 +390,6 @@ def test_train_starts_with_the_doubtful_verdicts(cli, tmp_path, rows):
     assert ol.fine_tune.Tuner(tmp_path / "model.onnx").doubts() == [trained, kept]
     assert first_lines("--freeze", "temperature", "--trainable", "filter_bank") == []
     assert "(doubtful: --trainable filter_bank)" in cli("inspect model.onnx")
+    line = "train model.onnx --data data.npz --checkpoint-dir kept --resume"
+    cli(f"{line} --trainable filter_bank")
+    assert "trained with --trainable filter_bank" in cli(f"{line} --epochs 2", status=1)

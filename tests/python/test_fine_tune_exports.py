@@ -76,9 +76,7 @@ def labelled(tmp_path):
         node("ArgMax", "y", "best", axis=1, keepdims=0),
         node("Gather", "classes best", "label"),
     ]
-    # Field 7 of a tensor holds its int64 values.
-    classes = bytes([8, 3, 16, 7, 56, 2, 56, 1, 56, 0])
-    stored = {"w": W, "classes": classes}
+    stored = {"w": W, "classes": [2, 1, 0]}
     tiny.write_model(tmp_path / "m.onnx", {"x": ["N", 4]}, nodes, stored, "label y features")
     np.savez(tmp_path / "d.npz", x=X, label=np.arange(6) % 3)
     return np.tanh(X) @ W
@@ -89,6 +87,15 @@ def test_the_first_output_of_floats_is_trained_with_the_stored_labels(cli, label
     assert_allclose(losses, [tiny.cross_entropy(labelled, 2 - np.arange(6) % 3)], rtol=1e-5)
     assert_allclose(cli.json("eval t.onnx --data d.npz")["loss"], losses[0], rtol=1e-5)
     assert_array_equal(cli.predict("t.onnx --data d.npz")["label"], 2 - labelled.argmax(1))
+
+
+def test_the_labels_of_other_scores_are_not_taken(cli, tmp_path, labelled):
+    nodes = [node("MatMul", "x w", "y"), node("MatMul", "x v", "other")]
+    nodes += [node("ArgMax", "other", "best", axis=1), node("Gather", "classes best", "label")]
+    stored = {"w": W, "v": W * 2, "classes": [2, 1, 0]}
+    tiny.write_model(tmp_path / "m.onnx", {"x": ["N", 4]}, nodes, stored, "y label")
+    loss = cli.json("eval m.onnx --data d.npz")["loss"]
+    assert_allclose(loss, tiny.cross_entropy(X @ W, np.arange(6) % 3), rtol=1e-5)
 
 
 def test_a_new_head_keeps_the_outputs_that_stay_true(tmp_path, labelled):
@@ -125,7 +132,10 @@ def test_a_node_that_holds_a_trained_weight_is_not_copied(tmp_path):
     [("--classes 3", "abc", False), ("", "xyz", False), ("", "abc", True), ("", "012", True)],
 )
 def test_metadata_about_other_classes_is_dropped(cli, tmp_path, flags, labels, kept):
-    stays, names = {"license": "MIT", "imgsz": "4"}, {"names": "a, b, c", "id2label": "a b c"}
+    stays, names = (
+        {"license": "MIT", "model_class": "Linear", "label_smoothing": "0.1"},
+        {"names": "a, b, c", "id2label": "a b c"},
+    )
     source = model([node("MatMul", "x w", "y")], {"x": ["N", 4]}, {"w": W}, metadata=stays | names)
     (tmp_path / "m.onnx").write_bytes(source)
     (tmp_path / "d.csv").write_text("p,q,r,s,label\n" + "".join(f"1,2,3,4,{k}\n" for k in labels))

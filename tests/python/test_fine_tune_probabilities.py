@@ -13,7 +13,7 @@ from oarlock.fine_tune import Tuner
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(8, 4)).astype("float32")
 CONSTANTS = {"axis": [1], "first": [0], "second": [1], "one": 1.0, "half": 0.5, "least": 1e-7}
-CONSTANTS |= {"hundred": 100.0}
+CONSTANTS |= {"hundred": 100.0, "groups": [[1.0, 0.0], [0.0, 1.0], [0.0, 1.0]]}
 
 
 def log_sigmoid(z):
@@ -106,6 +106,29 @@ def test_probabilities_of_a_form_with_no_known_logarithm(tmp_path):
     w, labels = weights(0.5), (X[:, :3] > 0).astype("float32")
     tuner = tuner_of(tmp_path, "t=Tanh(z) s=Add(t,one) y=Mul(s,half)", w)
     expect_step(tuner, w, labels, lambda z: (np.logaddexp(0, 2 * z) - 2 * z * labels).mean())
+
+
+def test_probabilities_that_a_matrix_regroups(tmp_path):
+    w, labels = weights(1), np.arange(8) % 2
+    tuner = tuner_of(tmp_path, "p=Softmax(z) y=MatMul(p,groups)", w)
+
+    def loss_of(z):
+        return -np.log(np.exp(log_softmax(z)) @ CONSTANTS["groups"])[np.arange(8), labels].mean()
+
+    expect_step(tuner, w, labels, loss_of)
+
+
+def test_a_stored_head_that_follows_the_probabilities_stays_there(tmp_path):
+    ending, path = list(EXCLUSIVE)[1], tmp_path / "w.safetensors"
+    state = tuner_of(tmp_path, ending, weights(1), output="y", classes=4).network.state_dict()
+    keys = {"output": "", "pool": "", "classes": "4", "loss": "cross_entropy"}
+    ol.save(state, path, metadata=keys)
+    wanted = np.exp(log_softmax(X @ weights(1))) @ state["head.weight"] + state["head.bias"]
+    found = Tuner(tmp_path / "m.onnx", weights=path).predict(ol.io.TensorDataset([X]))["y"]
+    assert_allclose(found, wanted, atol=1e-6)
+    with pytest.raises(ol.Error, match="add --output y"):
+        Tuner(tmp_path / "m.onnx", classes=4).model().load(path)
+    Tuner(tmp_path / "m.onnx", output="y", classes=4).model().load(path)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,9 @@
 #include <onnx/onnx_pb.h>
 
 #include <algorithm>
+#include <cstring>
 #include <limits>
+#include <map>
 #include <ranges>
 #include <set>
 
@@ -25,7 +27,6 @@ namespace {
 
 using NameSet = std::set<std::string>;
 
-constexpr const char* kMachineLearning = "ai.onnx.ml";
 /// A larger initializer is a weight, and no table of labels.
 constexpr std::size_t kMostCopiedBytes = std::size_t{16} << 20U;
 
@@ -240,7 +241,32 @@ Names labels_in(const proto::TensorProto& table) {
   for (const std::string& label : table.string_data()) labels.push_back(as_utf8(label));
   for (const std::int64_t label : table.int64_data()) labels.push_back(std::to_string(label));
   for (const std::int32_t label : table.int32_data()) labels.push_back(std::to_string(label));
+  const auto add_raw = [&]<class T>(T label) {
+    for (std::size_t at = 0; at + sizeof label <= table.raw_data().size(); at += sizeof label) {
+      std::memcpy(&label, table.raw_data().data() + at, sizeof label);
+      labels.push_back(std::to_string(label));
+    }
+  };
+  if (table.data_type() == table.INT64) add_raw(std::int64_t{});
+  if (table.data_type() == table.INT32) add_raw(std::int32_t{});
   return labels;
+}
+
+using Producers = std::map<std::string, const proto::NodeProto*>;
+
+/// The value, and those between it and the last layers before it.
+NameSet since_last_layer(const Producers& producers, const std::string& value) {
+  NameSet found;
+  for (Names open = {value}; !open.empty();) {
+    const std::string name = open.back();
+    open.pop_back();
+    const auto producer = producers.find(name);
+    const std::string op = producer == producers.end() ? "" : producer->second->op_type();
+    if (name.empty() || op == "Constant" || op == "Shape" || !found.insert(name).second) continue;
+    if (op.empty() || op == "MatMul" || op == "Gemm" || op.starts_with("Conv")) continue;
+    open.insert(open.end(), producer->second->input().begin(), producer->second->input().end());
+  }
+  return found;
 }
 
 }  // namespace
@@ -273,19 +299,27 @@ bool Original::is_label(const std::string& output) const {
   });
 }
 
-Names Original::class_labels() const {
-  std::map<std::string, const proto::NodeProto*> producers;
-  for (const proto::NodeProto& node : message_->model.graph().node()) {
+Names Original::class_labels(const std::string& scores) const {
+  const auto& nodes = message_->model.graph().node();
+  Producers producers;
+  for (const proto::NodeProto& node : nodes) {
     for (const std::string& output : node.output()) producers[output] = &node;
-    // A label is looked up in a table, at the position of the best score.
-    const bool looks_up =
-        node.op_type() == "Gather" ||
-        (node.op_type() == "ArrayFeatureExtractor" && node.domain() == kMachineLearning);
+  }
+  const auto producer = [&](const std::string& name, const char* op) {
+    const auto found = producers.find(name);
+    return found != producers.end() && found->second->op_type() == op ? found->second : nullptr;
+  };
+  const NameSet own = since_last_layer(producers, scores);
+  const auto is_own = [&](const std::string& name) { return own.contains(name); };
+  // A label is looked up in a table, at the position of the best of these scores.
+  for (const proto::NodeProto& node : nodes) {
+    const bool looks_up = node.op_type() == "Gather" || node.op_type() == "ArrayFeatureExtractor";
     if (!looks_up || node.input_size() != 2) continue;
-    const proto::NodeProto* table = producers[node.input(0)];
-    const proto::NodeProto* position = producers[node.input(1)];
-    if (table == nullptr || position == nullptr || table->op_type() != "Constant" ||
-        table->attribute_size() != 1 || position->op_type() != "ArgMax") {
+    const proto::NodeProto* table = producer(node.input(0), "Constant");
+    const proto::NodeProto* best = producer(node.input(1), "ArgMax");
+    if (table == nullptr || best == nullptr || table->attribute_size() != 1 ||
+        best->input_size() != 1 || table->attribute(0).t().dims_size() != 1 ||
+        std::ranges::none_of(since_last_layer(producers, best->input(0)), is_own)) {
       continue;
     }
     if (Names labels = labels_in(table->attribute(0).t()); !labels.empty()) return labels;

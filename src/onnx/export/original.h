@@ -33,8 +33,8 @@ class Original {
   std::vector<std::string> output_names() const;
   /// Whether the file declares an output as integers, truths or strings.
   bool is_label(const std::string& output) const;
-  /// The label of each class, as scikit-learn's classifiers store them. Empty for other files.
-  std::vector<std::string> class_labels() const;
+  /// The label of each class of these scores, if the file looks one up, as scikit-learn's do.
+  std::vector<std::string> class_labels(const std::string& scores) const;
   /// The nodes that give the outputs which `imported` lacks, or has in another form.
   CopiedNodes nodes_beyond(const Network& imported) const;
 
