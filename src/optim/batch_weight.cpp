@@ -4,12 +4,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
 
 #include "ir/builder.h"
 #include "ir/edit.h"
 #include "ir/slot.h"
-#include "ops/activation.h"
 #include "ops/elementwise.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
@@ -25,9 +23,6 @@ using ir::Graph;
 using ir::kNone;
 using ir::Node;
 using ir::ValueId;
-
-/// The most that an epsilon adds to a denominator.
-constexpr double kLargestEpsilon = 1e-4;
 
 constexpr const char* kMixesSamples =
     "the loss must be a sum or a mean of one term for each sample along the first axis of the "
@@ -64,6 +59,8 @@ struct Form {
   bool divided = false;
   /// The counts that it was divided or multiplied by, which are taken to be in proportion.
   ir::ValueIds counts;
+  /// The numerator and the denominator of each division by a count.
+  std::vector<std::pair<ValueId, ValueId>> divisions;
   /// A total with a constant added, which no longer adds up over batches.
   bool shifted = false;
   /// Why the level is `other`. At another level, a factor that may be a count in disguise.
@@ -93,26 +90,6 @@ std::vector<const Node*> ancestors(const Graph& graph, ValueId value) {
   }
   std::ranges::reverse(found);
   return found;
-}
-
-/// Whether two values are computed in the same way, as the label counts of two heads are.
-bool same_value(const Graph& graph, ValueId first, ValueId second) {
-  std::set<std::pair<ValueId, ValueId>> seen;
-  std::vector<std::pair<ValueId, ValueId>> open = {{first, second}};
-  while (!open.empty()) {
-    const auto [a, b] = open.back();
-    open.pop_back();
-    if (a == b || !seen.emplace(a, b).second) continue;
-    if (a == kNone || b == kNone) return false;
-    const Node& x = *graph.producer(a);
-    const Node& y = *graph.producer(b);
-    if (x.op != y.op || x.attrs != y.attrs || x.slot != y.slot || x.outputs.size() != 1 ||
-        x.inputs.size() != y.inputs.size()) {
-      return false;
-    }
-    for (std::size_t i = 0; i < x.inputs.size(); ++i) open.emplace_back(x.inputs[i], y.inputs[i]);
-  }
-  return true;
 }
 
 class Analysis {
@@ -282,6 +259,10 @@ class Analysis {
     for (const ValueId operand : operands) {
       const Form& part = form(operand);
       for (const ValueId count : part.counts) add_count(result, count);
+      for (const auto& division : part.divisions) {
+        if (std::ranges::count(result.divisions, division) == 0)
+          result.divisions.push_back(division);
+      }
       result.shifted = result.shifted || part.shifted;
       if (result.problem.text == nullptr) result.problem = part.problem;
     }
@@ -335,7 +316,8 @@ class Analysis {
     if (first == second) return of_any_function({first});
     for (const auto& [x, factor] : {std::pair(first, second), std::pair(second, first)}) {
       // A mean times a count is a sum again.
-      if (form(x).divided && form(x).level != Level::fixed && is_count(unguarded(factor)))
+      if (form(x).divided && form(x).level != Level::fixed && is_count(unguarded(factor)) &&
+          !Denominator(graph_, factor).is_guarded())
         return with_count(form(x), unguarded(factor), false);
     }
     if (form(first).plain(Level::fixed)) std::swap(first, second);
@@ -375,8 +357,10 @@ class Analysis {
         result.last_terms && !result.last_sum_had_samples && equals(bottom, *result.last_terms);
     if (result.plain(Level::total) && is_fixed_count(result, bottom))
       return is_row_mean ? refusal(kMayBeBatchSize) : with_count(result, bottom, true);
-    if (const ValueId count = unguarded(bottom); is_count(count))
+    if (const ValueId count = unguarded(bottom); is_count(count)) {
+      result.divisions.emplace_back(top, bottom);
       return result.divided ? Form() : with_count(result, count, true);
+    }
     if (form(bottom).plain(Level::fixed)) {
       if (!is_row_mean) return scaled(result, bottom);
       result.terms = result.terms / max(*result.last_terms, 1);
@@ -438,51 +422,33 @@ class Analysis {
            (sum.last_sum_had_samples && equals(value, *sum.last_terms));
   }
 
-  /// A denominator without its constant factors, and without what keeps it from being zero.
-  ValueId unguarded(ValueId value) const {
-    for (ValueId inner = value; inner != kNone; inner = guarded_by(*graph_.producer(value))) {
-      value = inner;
-    }
-    return value;
-  }
-
-  ValueId guarded_by(const Node& node) const {
-    const ir::ValueIds& in = node.inputs;
-    if ((node.is(ops::kCast) && is_linear(node)) || node.is(ops::kReshape)) return in[0];
-    if (node.is(ops::kDetach)) return sources_[in[0]].trained ? kNone : in[0];
-    if (node.is(ops::kClip)) {
-      return node.attrs.number("low") <= 1 && std::isinf(node.attrs.number("high")) ? in[0] : kNone;
-    }
-    if (node.is(ops::kWhere)) return guarded_by_choice(in);
-    if (node.is(ops::kDiv)) return number(in[1]) ? in[0] : kNone;
-    for (const int side : {0, 1}) {
-      if (in.size() != 2 || !number(in[side])) continue;
-      const double constant = *number(in[side]);
-      if (node.is(ops::kMul) || (node.is(ops::kMaximum) && constant <= 1) ||
-          (node.is(ops::kAdd) && std::abs(constant) <= kLargestEpsilon)) {
-        return in[1 - side];
-      }
-    }
-    return kNone;
-  }
-
-  /// `where(count == 0, 1, count)`, or `where(count > 0, count, 1)`.
-  ValueId guarded_by_choice(const ir::ValueIds& in) const {
-    const Node& test = *graph_.producer(in[0]);
-    const auto compares_with_zero = [&](int side, ValueId count) {
-      return number(test.inputs[1 - side]) == 0.0 && same_value(graph_, test.inputs[side], count);
-    };
-    if (test.is(ops::kEqual) && compares_with_zero(0, in[2])) return in[2];
-    const bool keeps_nonzero = (test.is(ops::kNotEqual) && compares_with_zero(0, in[1])) ||
-                               (test.is(ops::kLess) && compares_with_zero(1, in[1]));
-    return keeps_nonzero ? in[1] : kNone;
-  }
+  ValueId unguarded(ValueId value) const { return Denominator(graph_, value).count(); }
 
   const Graph& graph_;
   BatchAxis batch_;
   std::vector<Form> forms_;
   std::vector<Sources> sources_;
 };
+
+/// Guards can be undone and applied to the whole count if one denominator divides all of the loss.
+void note_guards(Graph& graph, const Form& form, LossReduction& result) {
+  if (form.level != Level::total || form.divisions.empty()) return;
+  const ValueId first = form.divisions.front().second;
+  const auto is_first = [&](const auto& division) {
+    return same_value(graph, first, division.second);
+  };
+  if (form.divided && !form.shifted && form.counts.size() == 1 &&
+      std::ranges::all_of(form.divisions, is_first)) {
+    result.denominator = Denominator(graph, first);
+    return;
+  }
+  for (const auto& [top, bottom] : form.divisions) {
+    const Denominator denominator(graph, bottom);
+    if (!denominator.is_guarded()) continue;
+    result.guarded.push_back({ir::Access::variable(graph, top),
+                              ir::Access::variable(graph, denominator.count()), denominator});
+  }
+}
 
 /// The rule of `loss_reduction`. With `one_count`, the samples stand in for several counts.
 LossReduction read_reduction(const Variable& loss, bool one_count) {
@@ -495,6 +461,7 @@ LossReduction read_reduction(const Variable& loss, bool one_count) {
 
   LossReduction result{.is_mean = !form.plain(Level::total)};
   if (form.level == Level::total) result.counts = ir::Access::variables(graph, form.counts);
+  note_guards(graph, form, result);
   Problem problem = form.level == Level::other || !result.is_mean ? form.problem : Problem();
   if (form.divided && form.level < Level::total) problem = {kMixesSamples, graph.producer(value)};
   if (const Node* node = problem.node) {

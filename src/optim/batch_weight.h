@@ -2,10 +2,18 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "oarlock/variable.h"
+#include "optim/denominator.h"
 
 namespace oarlock::optimizer {
+
+struct Quotient {
+  Variable numerator;
+  Variable count;
+  Denominator denominator;
+};
 
 /// How the loss of one large batch follows from the losses of its parts.
 struct LossReduction {
@@ -14,6 +22,11 @@ struct LossReduction {
   /// What the loss divides by, such as its number of valid labels; at least one for a mean. If
   /// there are several, the rule holds only while they keep their ratios from part to part.
   Variables counts;
+  /// What the whole loss makes of its only count before it divides by it.
+  Denominator denominator;
+  /// Terms whose guards `denominator` does not cover. The rule holds only while each guard leaves
+  /// its count as it is, or its numerator is zero.
+  std::vector<Quotient> guarded;
   /// Why the rule is only an estimate, and what to do about it. Empty if it is exact.
   std::string problem;
 };

@@ -19,6 +19,8 @@ using ir::Access;
 constexpr const char* kNotExact = "gradient merge cannot give the update of one large batch";
 /// How far counts that were summed in float32 may be out of proportion by rounding alone.
 constexpr double kCountRounding = 1e-5;
+/// An epsilon that is a smaller share of its denominator than this is taken for no change.
+constexpr double kGuardShare = 2e-4;
 
 /// How one batch's gradients join those of its group. They are kept merged at all times, as a sum
 /// or as a running mean, so a group can end after any batch.
@@ -26,26 +28,36 @@ class Blend {
  public:
   /// For a sum.
   Blend() = default;
-  /// For a mean in which this batch has `weight`, and those before it have `earlier`.
-  Blend(const Variable& earlier, const Variable& weight)
+  /// For a mean. The loss of this batch has the denominator `own`, that of the batches before it
+  /// `earlier`, or 0 if there are none, and that of them all `whole`.
+  Blend(const Variable& earlier, const Variable& own, const Variable& whole)
       : is_first_(equal(earlier, 0)),
-        is_empty_(equal(weight, 0)),
-        share_(weight / (earlier + weight)) {}
+        is_empty_(equal(own, 0)),
+        shares_{{float64, {earlier / whole, own / whole}}} {}
 
   Variable operator()(const Variable& kept, const Variable& gradient) {
-    if (!share_.defined()) return kept + gradient;
-    Variable& share = shares_[kept.dtype()];
-    if (!share.defined()) share = cast(share_, kept.dtype());
+    if (shares_.empty()) return kept + gradient;
+    auto& [old_share, new_share] = shares_[kept.dtype()];
+    if (!old_share.defined()) {
+      old_share = cast(shares_[float64].first, kept.dtype());
+      new_share = cast(shares_[float64].second, kept.dtype());
+    }
     // A batch without valid labels may have a gradient of 0/0, which no factor would cancel.
-    return where(is_first_, gradient, where(is_empty_, kept, kept + share * (gradient - kept)));
+    return where(is_first_, gradient,
+                 where(is_empty_, kept, old_share * kept + new_share * gradient));
   }
 
  private:
   Variable is_first_;
   Variable is_empty_;
-  Variable share_;
-  std::map<DType, Variable> shares_;
+  std::map<DType, std::pair<Variable, Variable>> shares_;
 };
+
+/// Stops the step before it changes any state, if any of `faults` is true.
+void refuse_if(const Variable& faults, std::string_view cause) {
+  ir::emit_all(ops::kCheckIndices, {sum(faults)},
+               {{"bound", Dim(1)}, {"message", fmt::format("{}: {}", kNotExact, cause)}});
+}
 
 }  // namespace
 
@@ -80,8 +92,9 @@ class GradientMerge::Merger : public Wrapper {
       merged.condition = logical_and(merged.condition, update.condition);
     }
     if (reduction_.counts.size() > 1) check_proportions(update.gradients.front().parameter);
-    assign(where(ends, 0, count), count_);
+    for (const Quotient& term : reduction_.guarded) check_guard(term);
     Blend blend = next_blend(ends);
+    assign(where(ends, 0, count), count_);
     for (auto& [parameter, gradient] : merged.gradients) {
       const Parameter kept = accumulator(parameter);
       gradient = blend(kept.variable(), cast(gradient, kept.dtype()));
@@ -142,14 +155,23 @@ class GradientMerge::Merger : public Wrapper {
     const Variable now = counts();
     const Variable earlier = where(count_ > 0, kept.variable(), 0);
     const Variable expected = earlier * sum(now);
-    const Variable misfits = sum(abs(now * sum(earlier) - expected) > kCountRounding * expected);
-    const std::string message = fmt::format(
-        "{}: the terms of the loss have different counts, such as the valid labels and the "
-        "samples, whose ratio changed from one batch to the next. Divide the sum of each term by "
-        "one and the same count, or train on whole batches",
-        kNotExact);
-    ir::emit_all(ops::kCheckIndices, {misfits}, {{"bound", Dim(1)}, {"message", message}});
+    refuse_if(abs(now * sum(earlier) - expected) > kCountRounding * expected,
+              "the terms of the loss have different counts, such as the valid labels and the "
+              "samples, whose ratio changed from one batch to the next. Divide the sum of each "
+              "term by one and the same count, or train on whole batches");
     assign(earlier + now, kept);
+  }
+
+  void check_guard(const Quotient& term) const {
+    const Variable count = cast(ops::reshape_to(term.count, {}), float64);
+    const Variable divisor = term.denominator.of(count);
+    const Variable is_changed =
+        abs(divisor - term.denominator.unguarded(count)) > kGuardShare * abs(divisor);
+    const Variable is_merged = logical_or(count_ > 0, k_steps_ > 1);
+    refuse_if(logical_and(logical_and(is_changed, is_merged), any(term.numerator)),
+              "the count of a mean is below its minimum in this batch, and the loss has other "
+              "terms beside that mean. Divide all terms by one and the same count and use the "
+              "optimizer's weight_decay for a penalty, or train on whole batches");
   }
 
   void make_counters(const Parameter& neighbour) {
@@ -173,7 +195,9 @@ class GradientMerge::Merger : public Wrapper {
     const Variable earlier = total_weight_.variable();
     const Variable weight = sum(counts());
     assign(where(ends, 0, earlier + weight), total_weight_);
-    return {earlier, weight};
+    const Denominator& denominator = reduction_.denominator;
+    return {where(count_ > 0, denominator.of(earlier), 0), denominator.of(weight),
+            denominator.of(earlier + weight)};
   }
 
   /// It has storage of its own, so that one write reaches every scope.

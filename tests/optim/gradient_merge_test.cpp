@@ -182,6 +182,22 @@ TEST(GradientMerge, RefusesALossThatDoesNotFollowFromItsParts) {
   EXPECT_TRUE(refused([&] { single.set_k_steps(2); }, {"one large batch"}));
 }
 
+TEST(GradientMerge, ABatchWhoseCountIsBelowItsMinimumStillCounts) {
+  using V = const Variable&;
+  // As in a detector, the samples without a label have a loss too.
+  for (const double weight : {1.0, 0.2, 0.0}) {
+    const Loss loss = [=](V s, V y) { return sum(square(s)) / clip(weight * valid(y), 1, {}); };
+    for (const Ints& cuts : {kCuts, Ints{0, 1, 2, 12}, Ints{0, 7, 9, 12}})
+      expect_one_large_batch(loss, cuts);
+  }
+  expect_one_large_batch([](V s, V y) { return sum(square(s)) / maximum(valid(y), 5); });
+
+  const Loss penalised = [](V s, V y) { return sum(square(s)) / maximum(valid(y), 1) + penalty(); };
+  expect_one_large_batch(penalised, {0, 6, 12});
+  const Training parts(GradientMerge(momentum(), 2), penalised);
+  EXPECT_TRUE(refused([&] { parts.run({3, 4}); }, {"one large batch", "below its minimum"}));
+}
+
 TEST(GradientMerge, DifferentCountsMustStayInProportion) {
   const Loss loss = [](const Variable& s, const Variable& y) {
     return F::cross_entropy(s, y) + mean(square(s));
