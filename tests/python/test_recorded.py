@@ -43,7 +43,7 @@ def test_script(path):
     check(run_script(ol, path), {"printed": np.array(RECORDED["scripts"][path.name])})
 
 
-ANSWER = {"loss": np.array(900.0), "gradient": np.array([1e-6, -2e-6])}
+ANSWER = {"loss": np.array(900.0), "gradient": np.array([1e-6, -2e-6]), "zero": np.zeros(1)}
 
 
 @pytest.mark.parametrize(
@@ -51,6 +51,7 @@ ANSWER = {"loss": np.array(900.0), "gradient": np.array([1e-6, -2e-6])}
     [
         {"loss": np.array(np.inf)},
         {"loss": np.array(np.nan)},
+        {"zero": np.array([5e-5])},
         {"gradient": ANSWER["gradient"] * 1.001},
         {"gradient": ANSWER["gradient"][::-1]},
         {"gradient": ANSWER["gradient"][None]},

@@ -15,12 +15,13 @@ def scales(answer):
     """The size of each array, against which its errors are measured.
 
     One that cancels to zero, as the gradient of attention's key bias does, is as inexact as its
-    terms. The largest of the other arrays stands in for those.
+    terms. The largest of the other arrays stands in for those, up to 1.
     """
     sizes = {key: float(np.abs(x.astype(np.float64)).max(initial=0)) for key, x in answer.items()}
     assert np.isfinite(list(sizes.values())).all(), "the answer is not finite"
     largest = max((sizes[key] for key, x in answer.items() if x.dtype.kind == "f"), default=0.0)
-    return {key: size if size > VANISHED * largest else largest for key, size in sizes.items()}
+    terms = min(largest, 1.0)
+    return {key: size if size > VANISHED * largest else terms for key, size in sizes.items()}
 
 
 def check(results, answer):
