@@ -133,12 +133,21 @@ void set_up_arrays(const std::string& path, const TunerState& tuner, io::DataOpt
   options.as_images |= options.scaling && inputs.front().shape.size() > 2;
 }
 
+/// As a model of a data frame does: an input for each column, under the column's name.
+bool takes_columns(const std::vector<InputSpec>& inputs) {
+  const auto is_column = [](const InputSpec& input) {
+    return input.shape.size() == 2 && input.shape[1] == 1;
+  };
+  return inputs.size() > 1 && std::ranges::all_of(inputs, is_column);
+}
+
 void expect_kind(const std::string& path, DataKind kind, const std::vector<InputSpec>& inputs,
                  bool tokenized) {
   if (inputs.empty()) fail("the model has no inputs");
   const bool takes_ids = inputs[0].shape.size() == 2 && is_integer(inputs[0].dtype);
   const bool takes_text = takes_ids && (inputs.size() > 1 || !fixed_size(inputs[0].shape[1]));
   if (kind == DataKind::arrays || tokenized) return;
+  if (kind == DataKind::table && takes_columns(inputs)) return;
   if (kind == DataKind::table && takes_text) {
     fail("the model takes token ids, so {} needs its tokenizer (--tokenizer tokenizer.json)", path);
   }
@@ -242,6 +251,11 @@ void check_labels(const TunerState& tuner, io::Data& data) {
   if (tuner.options.loss != "cross_entropy") return;
   const Dim classes = classes_of(tuner, data);
   if (!classes.is_known()) return;
+  if (classes == 1) {
+    fail(
+        "the model gives one number, so it has no classes to choose from: use --loss mse to "
+        "predict amounts, --loss bce for two classes, or a new head (--classes)");
+  }
   if (data.classes > classes.value()) {
     fail("the labels have {0} classes, but the model has {1}: give it a new head (--classes {0})",
          data.classes, classes.value());
@@ -270,6 +284,10 @@ io::Data Tuner::open_data(const std::string& path, io::DataOptions options) cons
   if (state_->options.tokenizer && kind != DataKind::arrays) options.text = text_options(*state_);
   expect_kind(path, kind, inputs(), options.text.has_value());
   apply_schema(*state_, kind, options);
+  const bool by_column = kind == DataKind::table && !options.text && takes_columns(inputs());
+  if (by_column && options.inputs.empty()) options.inputs = names_of(inputs());
+  if (by_column && options.schema && options.schema->columns.empty())
+    options.schema->columns = options.inputs;
   std::vector<std::string> notes;
   if (kind == DataKind::arrays) set_up_arrays(path, *state_, options, notes);
   if (kind == DataKind::text && !options.text) {
@@ -290,6 +308,7 @@ io::Data Tuner::open_data(const std::string& path, io::DataOptions options) cons
     data = io::open_data(path, options);
   }
   for (const std::string& note : notes) data.notes.push_back(path + ": " + note);
+  if (by_column) data.dataset = split_into_columns(data.dataset);
   with_context(path, [&] {
     const std::size_t arrays = data.dataset->sample(0).size() - (labelled ? 1 : 0);
     if (arrays != inputs().size()) {

@@ -104,7 +104,35 @@ class Fitted : public io::Dataset {
   bool unscales_;
 };
 
+class Columns : public io::Dataset {
+ public:
+  explicit Columns(io::DatasetPtr table) : table_(std::move(table)) {}
+  std::int64_t size() const override { return table_->size(); }
+  std::optional<std::uint32_t> checksum() const override { return table_->checksum(); }
+
+  io::Fields batch(const Ints& indices) const override {
+    const io::Fields whole = table_->batch(indices);
+    const Tensor& rows = whole.front();
+    const std::int64_t width = rows.shape()[1];
+    io::Fields fields;
+    for (std::int64_t column = 0; column < width; ++column) {
+      std::vector<double> values;
+      for (std::int64_t at = column; at < rows.size(); at += width) values.push_back(rows.at(at));
+      fields.emplace_back(Ints{rows.shape()[0], 1}, values);
+    }
+    fields.insert(fields.end(), whole.begin() + 1, whole.end());
+    return fields;
+  }
+
+ private:
+  io::DatasetPtr table_;
+};
+
 }  // namespace
+
+io::DatasetPtr split_into_columns(io::DatasetPtr table) {
+  return std::make_shared<Columns>(std::move(table));
+}
 
 io::DatasetPtr fitted_to(const std::vector<InputSpec>& inputs, io::DatasetPtr data,
                          const io::Schema* images) {

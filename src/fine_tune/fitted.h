@@ -12,4 +12,7 @@ namespace oarlock::fine_tune {
 io::DatasetPtr fitted_to(const std::vector<InputSpec>& inputs, io::DatasetPtr data,
                          const io::Schema* images = nullptr);
 
+/// With a field [N, 1] for each column of a table's first field.
+io::DatasetPtr split_into_columns(io::DatasetPtr table);
+
 }  // namespace oarlock::fine_tune

@@ -175,3 +175,13 @@ def test_scores_that_are_nan_have_no_class(cli, tmp_path, labelled):
     cli("predict model.onnx --data nan.npz --out p.csv")
     cells = [line.split(",")[0].strip('"') for line in (tmp_path / "p.csv").read_text().split()[1:]]
     assert cells == ["" if i == 4 else str(k) for i, k in enumerate(tiny.logits_of(X).argmax(1))]
+
+
+def test_each_input_of_one_number_takes_the_column_of_its_name(cli, tmp_path):
+    nodes = [node("Concat", "age height", "x", axis=1), node("MatMul", "x w", "y")]
+    inputs = {"age": ["N", 1], "height": ["N", 1]}
+    tiny.write_model(tmp_path / "m.onnx", inputs, nodes, {"w": [[1.0], [10.0]]})
+    (tmp_path / "d.csv").write_text("height,label,age\n1,12,2\n3,36,4\n")
+    assert "--loss mse" in cli("train m.onnx --data d.csv", status=1)
+    assert cli.losses("m.onnx --data d.csv --loss mse --lr 0 --out t.onnx") == [2]
+    assert cli.predict("t.onnx --data d.csv")["y"].tolist() == [[12], [34]]
