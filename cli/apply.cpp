@@ -46,6 +46,19 @@ std::vector<std::string> class_column(const Task::Classes& classes, const Tensor
   return column;
 }
 
+void remark_on_nan(const std::string& name, const Tensor& output) {
+  if (!is_floating(output.dtype()) || output.shape().empty() || output.size() == 0) return;
+  const std::int64_t width = output.size() / output.shape().front();
+  Ints rows;
+  for (std::int64_t at = 0; at < output.size(); ++at) {
+    if (std::isnan(output.at(at)) && (rows.empty() || rows.back() != at / width))
+      rows.push_back(at / width);
+  }
+  if (rows.empty()) return;
+  remark({fmt::format("'{}' has NaN for {} of {} samples, first for sample {} (counting from 0)",
+                      name, rows.size(), output.shape().front(), rows.front())});
+}
+
 }  // namespace
 
 void eval(const ApplyFlags& flags) {
@@ -74,6 +87,7 @@ void predict(const ApplyFlags& flags) {
   task->make_model();
   if (!is_first_rank()) return;
   const io::NamedTensors outputs = task->predict(*data.dataset);
+  remark_on_nan(outputs.front().first, outputs.front().second);
   if (!as_table) return io::write_npz(flags.out, outputs);
 
   std::vector<io::CsvColumn> columns;

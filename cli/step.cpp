@@ -19,6 +19,17 @@ bool has_free_length(const InputSpec& input) {
   return input.shape.size() > 1 && std::any_of(input.shape.begin() + 1, input.shape.end(), is_free);
 }
 
+/// A loop over the steps of a sequence builds only with their number, which `--length` then gives.
+fine_tune::Tuner open_with_length(ModelFlags& model, std::optional<std::int64_t> length) {
+  try {
+    return open_tuner(model);
+  } catch (const Error&) {
+    if (!length) throw;
+  }
+  model.max_length = length;
+  return open_tuner(model);
+}
+
 }  // namespace
 
 Step::Step(const CompileFlags& flags) : model_(flags.model) {
@@ -45,14 +56,14 @@ void Step::build_ready(const Workload& workload, const CompileFlags& flags) {
 }
 
 void Step::build_loaded(const CompileFlags& flags) {
-  const fine_tune::Tuner& tuner = tuner_.emplace(open_tuner(model_));
+  const fine_tune::Tuner& tuner = tuner_.emplace(open_with_length(model_, flags.length));
   network_ = tuner.network();
   if (flags.freeze) tuner.freeze(*flags.freeze);
   batch_size_ = batch_size_for(tuner, model_, kUsualBatchSize);
   std::optional<std::int64_t> length = flags.length;
   if (std::ranges::any_of(tuner.inputs(), has_free_length)) {
     if (!length) length = tuner.usable_length(kUsualLength);
-  } else if (length) {
+  } else if (length && !model_.max_length) {
     throw Error(fmt::format("--length: {} has no free size but its batch's", model_.name));
   }
   // Only a small one, so that a batch too large for the memory can still be planned.

@@ -187,7 +187,8 @@ Cut cut_for_head(const onnx::Network& graph, const TrainedValue& target, const O
   if (options.output.empty()) {
     const Scores& scores = target.scores;
     cut.value = before_activation(graph, target.value);
-    if (cut.value == target.value && scores.scale != Scores::Scale::logits) {
+    if (cut.value == target.value &&
+        (scores.exclusive || scores.scale == Scores::Scale::probabilities)) {
       const std::string logits = only_logits(graph, target.value);
       if (logits.empty() && scores.exclusive) {
         fail(

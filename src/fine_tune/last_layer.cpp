@@ -26,6 +26,18 @@ bool rearranges(const std::string& op) {
   return is_one_of(op, {"Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose"});
 }
 
+/// The ops that a softmax or a sigmoid is written out with.
+bool is_in_activations(const std::string& op) {
+  return rearranges(op) ||
+         is_one_of(op, {"Identity", "Cast", "Constant", "Concat", "Slice", "Gather", "Expand",
+                        "ZipMap"}) ||
+         is_one_of(op, {"Softmax", "LogSoftmax", "Sigmoid", "HardSigmoid", "Tanh", "Exp", "Log"}) ||
+         is_one_of(
+             op, {"Add", "Sub", "Mul", "Div", "Neg", "Reciprocal", "Abs", "Clip", "Max", "Min"}) ||
+         is_one_of(op, {"ReduceSum", "ReduceMax", "ReduceL1", "ReduceLogSumExp", "Normalizer",
+                        "LpNormalization"});
+}
+
 /// The weight that the value is, perhaps transposed. Undefined for any other value.
 Parameter weight_behind(const onnx::Network& graph, std::string value) {
   while (!graph.parameter(value).defined()) {
@@ -94,7 +106,7 @@ std::string only_logits(const onnx::Network& graph, const std::string& probabili
     const Source source = graph.source_of(value);
     if (source.op == "Shape") continue;
     if (source.op == "Identity" || source.op == "Cast" || input_of_linear(graph, value).empty()) {
-      if (source.op.starts_with("Conv") || is_one_of(source.op, {"MatMul", "Gemm"})) return "";
+      if (!source.op.empty() && !is_in_activations(source.op)) return "";
       open.insert(open.end(), source.inputs.begin(), source.inputs.end());
     } else {
       layers.push_back(value);

@@ -26,8 +26,8 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 /// How far rounding may take a probability beyond 0 or 1.
 constexpr double kRounding = 1e-4;
-/// How much a fixed sum may vary. Clipping each of many classes away from 0 adds up.
-constexpr double kSumTolerance = 0.02;
+/// How far a sum may be from 1. Clipping each of many classes away from 0 adds up.
+constexpr double kClipping = 0.02;
 
 /// The ops between a graph's last layers and one of its values.
 class Tail {
@@ -151,8 +151,10 @@ struct Range {
     low = std::fmin(low, x);
     high = std::fmax(high, x);
   }
+  /// Any sum of many normalised features is nearly fixed, so only one near 1 may vary at all.
   bool is_fixed() const {
-    return low <= high && std::isfinite(high) && high - low <= kSumTolerance * low;
+    if (low > high || !std::isfinite(high)) return false;
+    return high - low <= kRounding * low || (low >= 1 - kClipping && high <= 1 + kClipping);
   }
 };
 
@@ -186,7 +188,9 @@ class Tally {
       scores.exclusive = true;
       if (axis > 0) scores.class_axis = axis;
     }
-    if (!scores.exclusive && elements_.high > 1 + kRounding) return {};
+    // Only the shares of a row, such as percentages, may exceed 1.
+    const bool are_shares = scale == Scores::Scale::probabilities && scores.class_axis;
+    if (!are_shares && elements_.high > 1 + kRounding) return {};
     return scores;
   }
 

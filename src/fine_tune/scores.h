@@ -26,7 +26,7 @@ struct Scores {
 ///
 /// - never negative, and with a fixed sum: the probabilities of exclusive classes;
 /// - otherwise always within [0, 1]: independent probabilities;
-/// - one of these after `exp`: their logarithms.
+/// - never positive, and one of these after `exp`: their logarithms.
 Scores scores_of(const Variable& output);
 
 }  // namespace oarlock::fine_tune

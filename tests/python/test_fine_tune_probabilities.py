@@ -160,3 +160,17 @@ def test_an_activation_that_is_written_out_is_applied_once_and_goes_with_its_lay
     assert sorted(head) == ["head.bias", "head.weight"]
     wanted = np.exp(log_softmax(X @ head["head.weight"] + head["head.bias"]))
     assert_allclose(tuner.predict(data)["y"], wanted, atol=1e-6)
+
+
+@pytest.mark.parametrize("last", ["Identity", "Relu", "Abs", "Softplus", "Sigmoid"])
+def test_many_normalised_features_are_no_class_probabilities(tmp_path, last):
+    """Their sums, and those of their exponentials, are nearly the same for any input."""
+    nodes = [node("MatMul", "x w", "z"), node("MeanVarianceNormalization", "z", "n", axes=[2])]
+    nodes += [node(last, "n", "f"), node("Mul", "f one", "y")]
+    stored = tiny.draw(w=(4, 4096)) | {"one": 1.0}
+    path = tiny.write_model(tmp_path / "m.onnx", {"x": ["N", "T", 4]}, nodes, stored)
+    assert Tuner(path).describe()["loss"] == ("bce" if last == "Sigmoid" else "cross_entropy")
+    assert "w" in Tuner(path, pool="mean", classes=2).network.state_dict()
+    if last != "Sigmoid":
+        x = X[:, None]
+        assert_allclose(Tuner(path).network(x), ol.onnx.load(path)(x), atol=1e-6)
