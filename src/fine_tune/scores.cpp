@@ -16,6 +16,7 @@
 #include "oarlock/executor.h"
 #include "oarlock/ops.h"
 #include "oarlock/out_of_memory.h"
+#include "ops/activation.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
 #include "ops/softmax.h"
@@ -53,6 +54,15 @@ class Tail {
     return std::ranges::all_of(nodes_, [&](const ir::Node* node) {
       if (is_layer(*node) || !origins_[node->output()].input) return true;
       return node->op->has(ir::kView) || node->is(ir::kIdentity) || node->is(ops::kAdd);
+    });
+  }
+
+  /// Whether an op squeezes numbers into a range. Unit vectors lie within one without that.
+  bool squashes() const {
+    return std::ranges::any_of(nodes_, [](const ir::Node* node) {
+      if (node->is(ops::kClip)) return std::isfinite(node->attrs.number("high"));
+      return node->is(ops::kSigmoid) || node->is(ops::kSoftmax) || node->is(ops::kExp) ||
+             node->is(ops::kTanh) || node->is(ops::kErf) || node->is(ops::kMinimum);
     });
   }
 
@@ -270,7 +280,8 @@ Scores scores_of(const Variable& output) {
   // Convolutions and poolings may need a certain length.
   for (const std::int64_t length : {2, 32, 224, 512}) {
     try {
-      if (const std::optional<Scores> scores = try_out(tail, length)) return *scores;
+      const std::optional<Scores> scores = try_out(tail, length);
+      if (scores) return scores->exclusive || tail.squashes() ? *scores : Scores{};
     } catch (const InternalError&) {
       throw;
     } catch (const OutOfMemory&) {

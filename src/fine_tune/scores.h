@@ -25,7 +25,7 @@ struct Scores {
 /// follow the last layers on random numbers, small and huge, and judges by the results:
 ///
 /// - never negative, and with a fixed sum: the probabilities of exclusive classes;
-/// - otherwise always within [0, 1]: independent probabilities;
+/// - otherwise always within [0, 1], after an exponential or a clip: independent probabilities;
 /// - never positive, and one of these after `exp`: their logarithms.
 Scores scores_of(const Variable& output);
 

@@ -137,6 +137,10 @@ def test_a_stored_head_that_follows_the_probabilities_stays_there(tmp_path):
         ("y=Relu(z)", lambda z: np.maximum(z, 0)),
         ("r=Relu(z) y=Div(r,hundred)", lambda z: np.maximum(z, 0) / 100),
         ("y=Tanh(z)", np.tanh),
+        (
+            "a=Abs(z) n=ReduceL2(a,axis) y=Div(a,n)",
+            lambda z: abs(z) / np.linalg.norm(z, axis=1, keepdims=True),
+        ),
         ("p=Sigmoid(z) y=Mul(p,z)", lambda z: z * np.exp(log_sigmoid(z))),
         ("s=Mul(z,z) y=Neg(s)", lambda z: -(z**2)),
     ],
