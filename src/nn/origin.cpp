@@ -70,6 +70,10 @@ StateDict under_own_names(const NamedParameters& state, const StateDict& values,
     const auto own = keys.find(key.substr(start, end - start));
     renamed[own == keys.end() ? key : key.substr(0, start) + own->second + key.substr(end)] = value;
   }
+  for_each_origin(state, [&](const Origin& origin, const std::string& key, const std::string&) {
+    if (origin.normalised != nullptr && renamed.contains(key))
+      renamed[key] = origin.normalised(renamed[key]);
+  });
   return renamed;
 }
 

@@ -24,6 +24,8 @@ struct Origin {
   bool is_folded = false;
   /// Only for one that a checkpoint may lack, since it may have been taken for a constant.
   Tensor first_value;
+  /// Puts a loaded value into the form that the graph needs, if not every form will do.
+  Tensor (*normalised)(const Tensor&) = nullptr;
 };
 
 /// A parameter for the slot, which remembers its origin.

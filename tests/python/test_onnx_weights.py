@@ -113,6 +113,8 @@ def test_a_scale_that_is_the_whole_model_trains():
         ("tf2onnx", "model/tf.math.multiply/Mul/y:0", [3], False, False),
         ("tf2onnx", "ConstantFolding/model/normalization_1/truediv_recip:0", [3], False, False),
         ("tf2onnx", "model/layer_normalization/mul/ReadVariableOp:0", [3], True, False),
+        ("tf2onnx", "model/bn/batchnorm/mul:0", [3], True, False),
+        ("tf2onnx", "model/group_normalization/Cast:0", [], False, False),
         ("", "block_0.w_0", [1], True, False),
         ("", "p2o.helper.constant.4", [3], False, False),
         ("skl2onnx", "Mu_Mulcst", [3], False, False),
@@ -250,6 +252,60 @@ def test_a_keras_lstm_has_one_bias(producer, share):
     first, second = gradients(network, floats(4, 2, 3))["B"].reshape(2, 8)
     assert first.all()
     assert_allclose(second, share * first)
+
+
+def test_two_biases_that_were_both_trained_load_into_a_keras_lstm():
+    stored = {"W": floats(1, 8, 3), "R": floats(1, 8, 2), "B": np.zeros((1, 16), "float32")}
+    nodes, x = [node("LSTM", "x W R B", "_ y", hidden_size=2)], floats(4, 2, 3)
+    keras, plain = (ol.onnx.load(by(p, nodes, stored, {"x": ["T", 2, 3]})) for p in ("tf2onnx", ""))
+    for network in (keras, plain):
+        network.set_state_dict(stored | {"B": floats(1, 16)})
+    assert_allclose(keras(x), plain(x), atol=1e-6)
+
+
+def test_a_keras_batch_norm_on_the_input_trains_under_its_layers_name():
+    nodes = [node("Add", "x const_fold_opt__7", "h", "model/bn/batchnorm/add_1")]
+    stored = {"const_fold_opt__7": floats(3), "w": floats(3, 2)}
+    source = by("tf2onnx", [*nodes, node("MatMul", "h w", "y")], stored)
+    assert verdicts(source) == ({"model/bn/batchnorm/folded", "w"}, set())
+
+
+def test_the_ones_that_paddle2onnx_makes_up_for_a_norm_are_no_weights():
+    values = {"helper.constant.1": ONES, "norm_0.b_0": ZEROS}
+    nodes = [node("Constant", "", name, value=value) for name, value in values.items()]
+    nodes.append(node("LayerNormalization", "x helper.constant.1 norm_0.b_0", "y"))
+    assert verdicts(model(nodes, ROWS)) == ({"norm_0.b_0"}, set())
+
+
+def test_a_noted_constant_of_one_number_does_not_train_for_having_two_readers():
+    nodes = [called("add", "%x, %fill", "Add", "x val_1", "h")]
+    nodes.append(called("add", "%h, %fill_1", "Add", "h val_1", "y"))
+    source = noted(nodes, {"val_1": np.full((1, 3), 4, "float32")}, "w", val_1="fill")
+    assert verdicts(source) == (set(), set())
+
+
+def test_a_tied_table_has_the_name_of_the_module_that_uses_it_first():
+    lookup = called("embedding", "%p_head.weight, %x", "Gather", "head.weight x", "y")
+    lookup += field(9, entry("pkg.torch.onnx.name_scopes", "['', 'tokens', 'embedding']"))
+    stored, inputs = {"head.weight": floats(3, 2)}, {"x": (["batch"], "int64")}
+    network = ol.onnx.load(noted([lookup], stored, "tokens.weight head.weight", inputs))
+    (verdict,) = network.verdicts
+    assert (verdict.name, verdict.stored_name, network.notes) == (
+        "tokens.weight",
+        "head.weight",
+        [],
+    )
+
+
+def test_the_biases_that_onnx_runtime_merged_come_apart():
+    nodes = [
+        node("Add", "x a.bias", "h", "/a/Add"),
+        node("MatMul", "h onnx::MatMul_1", "p", "/b/MatMul"),
+    ]
+    nodes.append(node("Add", "p a.bias", "y", "/b/Add"))
+    source = by("pytorch", nodes, {"a.bias": ZEROS, "onnx::MatMul_1": floats(3, 3)})
+    optimised = source + field(8, field(1, "com.microsoft.nchwc") + field(2, 1))
+    assert verdicts(optimised)[0] == {"a.bias", "b.weight", "b.bias"}
 
 
 def test_the_equal_biases_of_new_keras_layers_come_apart():

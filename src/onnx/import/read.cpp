@@ -84,7 +84,7 @@ class Reader {
     if (file_.opset == 0 && model.opset_import_size() > 0) assume_opset();
     expand_nodes(file_);
     hoist_from_subgraphs(file_);
-    file_.torch_notes = std::make_shared<const TorchNotes>(read_torch_notes(model.graph()));
+    file_.torch_notes = std::make_shared<const TorchNotes>(read_torch_notes(model));
     file_.paths = external_.paths();
     return std::move(file_);
   }

@@ -27,8 +27,10 @@ class Survey {
   Survey(const Graph& graph, Exporter exporter)
       : roles(graph), shapes(shape_values(graph.nodes)), exporter_(exporter) {}
 
-  Ruling ruling(const std::string& name, const Tensor& value, const Evidence& evidence) const {
-    return judge({name, value, exporter_, evidence, roles.of(name), shapes.contains(name)});
+  Ruling ruling(const std::string& name, const Tensor& value, const Evidence& evidence,
+                const std::string& better_name = "") const {
+    return judge({better_name.empty() ? name : better_name, value, exporter_, evidence,
+                  roles.of(name), shapes.contains(name)});
   }
 
   const Roles roles;
@@ -46,8 +48,9 @@ void take_marks(Metadata& metadata, Findings& findings) {
   }
 }
 
-/// Statistics are never tied. Weights are merged by PyTorch's newer exporter and by tf2onnx.
-std::map<std::string, int> separate_equal_values(Graph& graph, Exporter exporter,
+/// Statistics are never tied. Weights are merged by PyTorch's newer exporter, by tf2onnx, and by
+/// ONNX Runtime's optimiser, which removes the Identity nodes that kept them apart.
+std::map<std::string, int> separate_equal_values(Graph& graph, Exporter exporter, bool is_optimised,
                                                  const NameSet& tied, Findings& findings) {
   const Survey survey(graph, exporter);
   const Floats floats = float_initializers(graph);
@@ -61,8 +64,8 @@ std::map<std::string, int> separate_equal_values(Graph& graph, Exporter exporter
       return kind != Kind::constant || evidence.note == Note::parameter;
     }
     // A shared layer with one unit has a bias that is uniform although it is trained.
-    return exporter == Exporter::tensorflow && kind == Kind::weight && branches(node).empty() &&
-           (value.size() > 1 || value.at(0) == 0);
+    return (exporter == Exporter::tensorflow || is_optimised) && kind == Kind::weight &&
+           branches(node).empty() && (value.size() > 1 || value.at(0) == 0);
   };
   return separate_merged(graph, needs_own, findings);
 }
@@ -87,7 +90,7 @@ void undo_export(Graph& graph, Exporter exporter, const TorchNotes& noted, const
   unfold_expansions(graph, noted.buffers, findings);
   separate_identities(graph, findings);
   note_initializers(graph, noted, findings);
-  const auto merged = separate_equal_values(graph, exporter, tied, findings);
+  const auto merged = separate_equal_values(graph, exporter, noted.is_optimised, tied, findings);
   // What is noted of a merged value need not hold for its first reader.
   for (const auto& [name, count] : merged) findings[name].note = Note::none;
   note_readers(graph, noted, findings);
@@ -151,8 +154,9 @@ Origin origin_of(const Initial& initial, const Ruling& ruling, const Evidence& e
   const bool may_be_transposed = evidence.note == Note::weight &&
                                  (roles & role::right_factor) != 0 && verdict.shape.size() == 2;
   const bool is_copy = verdict.stored_name.starts_with(evidence.copy_of + "#");
-  const bool was_parameter = is_copy && !is_folded(evidence.copy_of);
+  const bool was_parameter = (is_copy || evidence.is_alias) && !is_folded(verdict.stored_name);
   origin.is_folded = may_be_transposed || (verdict.name != verdict.stored_name && !was_parameter);
+  if (evidence.has_one_bias) origin.normalised = summed_biases;
   if (is_copy) origin.copy_of = evidence.copy_of;
   if (verdict.kind == Kind::buffer || ruling.overrules_graph || evidence.restored) {
     origin.first_value = initial.value.clone();
@@ -175,7 +179,7 @@ std::vector<Initial> take_initializers(File& file, const Names& trainable, Names
   const auto names = module_names(graph, exporter, survey.roles, findings);
   const Names chosen = stored_names(trainable, names, float_initializers(graph), survey.shapes);
   fix_padding_rows(graph, exporter, noted, chosen, findings);
-  if (exporter == Exporter::tensorflow) fix_second_biases(graph);
+  if (exporter == Exporter::tensorflow) fix_second_biases(graph, findings);
 
   const bool has_scopes =
       std::ranges::any_of(graph.nodes, [](const Node& node) { return node.name.starts_with('/'); });
@@ -184,7 +188,10 @@ std::vector<Initial> take_initializers(File& file, const Names& trainable, Names
     Initial& initial = initials.emplace_back(Initial{stored.value, {stored.name, stored.name}});
     if (!is_float(stored.value)) continue;
     const Evidence& evidence = findings[stored.name];
-    Ruling ruling = survey.ruling(stored.name, stored.value, evidence);
+    // Keras's conventions are about layers, which only the new name shows.
+    const bool has_layer = exporter == Exporter::tensorflow && names.contains(stored.name);
+    Ruling ruling =
+        survey.ruling(stored.name, stored.value, evidence, has_layer ? names.at(stored.name) : "");
     // What no submodule reads may have been folded from a buffer as well as from a parameter.
     if (has_scopes && ruling.kind == Kind::weight && stored.name.starts_with("onnx::") &&
         evidence.note == Note::none && !names.contains(stored.name)) {

@@ -143,10 +143,14 @@ void note_readers(const Graph& graph, const TorchNotes& notes, Findings& finding
   if (notes.parameters.empty()) return;
   for (const auto& [name, readings] : readings_of(graph, notes, findings)) {
     Evidence& evidence = findings[name];
-    const auto named = std::ranges::find_if(readings, [](const auto& one) { return one > ""; });
+    // A noted buffer that is not split stays one, unless every reader says otherwise.
+    const auto is_named = [](const auto& one) { return one > ""; };
+    if (evidence.note == Note::buffer && !std::ranges::all_of(readings, is_named)) continue;
+    const auto named = std::ranges::find_if(readings, is_named);
     if (named != readings.end()) {
       evidence.note = Note::parameter;
-      evidence.parameter = **named;
+      evidence.is_alias = notes.aliases.contains(**named);
+      evidence.parameter = evidence.is_alias ? notes.aliases.at(**named) : **named;
     } else if (std::ranges::all_of(readings, [](const auto& one) { return one == ""; })) {
       evidence.note = notes.buffers.contains(name) ? Note::buffer : Note::no_parameter;
       evidence.parameter.clear();
@@ -211,6 +215,7 @@ Names lost_parameters(const Graph& graph, const TorchNotes& notes) {
   for (const auto& [output, call] : notes.calls) {
     for (const std::string& name : call.parameters) lost.erase(name);
   }
+  for (const auto& [name, alias] : notes.aliases) lost.erase(alias);
   for (const Stored& stored : graph.initializers) lost.erase(stored.name);
   for (const auto& [name, sources] : notes.sources) {
     for (const std::string& source : sources) {

@@ -70,8 +70,10 @@ Naming tensorflow_naming(const std::string& name) {
   if (path.size() < 2) return Naming::nothing;
   if (std::any_of(path.begin(), path.end() - 1, is_preprocessing)) return Naming::preprocessing;
   if (has_part(name, "/ReadVariableOp")) return Naming::parameter;
-  return is_one_of(unnumbered(path.back()), {"x", "y", "Const"}) ? Naming::literal
-                                                                 : Naming::nothing;
+  if (is_one_of(unnumbered(path.back()), {"x", "y", "Const"})) return Naming::literal;
+  const bool learns = is_one_of(unnumbered(unnumbered(path[path.size() - 2])),
+                                {"batchnorm", "group_normalization", "p_re_lu"});
+  return learns ? Naming::layer_part : Naming::nothing;
 }
 
 /// Only the last estimator of a pipeline has what gradient descent would change.
@@ -103,7 +105,7 @@ Naming naming_of(const std::string& name, Exporter exporter) {
   // paddle2onnx names no producer, and neither Paddle's names nor TensorFlow's can be mistaken.
   if (is_paddle_parameter(name)) return Naming::parameter;
   if (is_paddle_literal(name)) return Naming::literal;
-  if (name.ends_with(":0")) return tensorflow_naming(name);
+  if (name.ends_with(":0") || exporter == Exporter::tensorflow) return tensorflow_naming(name);
   if (exporter == Exporter::sklearn) return sklearn_naming(name);
   const bool is_torch = exporter == Exporter::torch_script || exporter == Exporter::torch_dynamo;
   return is_torch ? torch_naming(name, exporter) : Naming::nothing;

@@ -14,6 +14,8 @@ enum class Naming : std::uint8_t {
   nothing,
   /// A framework's own name for a parameter.
   parameter,
+  /// It was computed in a Keras layer, whose arrays all come from its weights.
+  layer_part,
   /// The member of a PyTorch module, which may be a parameter or a buffer.
   member,
   /// Such a member, called as buffers usually are.

@@ -30,6 +30,10 @@ struct Evidence {
   Note note = Note::none;
   /// Its name in the module, if the notes give that.
   std::string parameter;
+  /// It goes by another of its names there, which its initializer does not have.
+  bool is_alias = false;
+  /// It is a recurrent layer's two biases, of which only the first counts.
+  bool has_one_bias = false;
   /// The initializer that the file stores in its place, since the two are equal.
   std::string copy_of;
   /// If `return_names` renamed it: its name before, and the one that is no longer in use.

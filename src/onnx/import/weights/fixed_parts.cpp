@@ -48,7 +48,17 @@ void fix_padding_rows(Graph& graph, Exporter exporter, const TorchNotes& notes,
   }
 }
 
-void fix_second_biases(Graph& graph) {
+Tensor summed_biases(const Tensor& biases) {
+  if (!is_float(biases) || biases.shape().size() != 2) return biases;
+  const std::int64_t width = biases.shape()[1];
+  std::vector<double> sums;
+  for (std::int64_t i = 0; i < biases.size(); ++i) {
+    sums.push_back(i % width < width / 2 ? biases.at(i) + biases.at(i + width / 2) : 0);
+  }
+  return Tensor(biases.shape(), sums).converted(biases.dtype());
+}
+
+void fix_second_biases(Graph& graph, Findings& findings) {
   const Floats floats = float_initializers(graph);
   NameSet used = names_in_use(graph);
   std::vector<Node> added;
@@ -59,6 +69,7 @@ void fix_second_biases(Graph& graph) {
     const std::string biases = node.inputs[3];
     const Tensor kept = first_bias_only(floats.at(biases));
     if (!kept.defined()) continue;
+    findings[biases].has_one_bias = true;
     const std::string mask = claim_name(biases + "#mask", used);
     node.inputs[3] = claim_name(biases + "#first", used);
     added.push_back({"Constant", {}, {mask}, {{"value", kept}}});

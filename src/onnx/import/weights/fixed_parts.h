@@ -13,6 +13,9 @@ void fix_padding_rows(Graph& graph, Exporter exporter, const TorchNotes& notes,
 
 /// Keras's recurrent layers mostly have one bias where ONNX's add two, so tf2onnx makes up zeros
 /// for the second. If they trained, the sum would take steps twice as long.
-void fix_second_biases(Graph& graph);
+void fix_second_biases(Graph& graph, Findings& findings);
+
+/// For such biases from a checkpoint in which both were trained: the same sums, in the first alone.
+Tensor summed_biases(const Tensor& biases);
 
 }  // namespace oarlock::onnx

@@ -52,10 +52,11 @@ std::string torch_name(const std::string& stored, const Reader& reader, const st
 
 /// Keras's weights have their layer's path in their names, except those that tf2onnx rearranged.
 std::string keras_name(const Reader& reader, const std::string& bias, unsigned roles) {
-  if ((roles & role::layer) == 0 || reader.input != 1) return "";
+  const bool is_kernel = (roles & role::layer) != 0 && reader.input == 1;
   for (const std::string& path : {reader.node->name, bias}) {
     const std::size_t slash = path.rfind('/');
-    if (slash != std::string::npos) return path.substr(0, slash) + "/kernel";
+    if (slash != std::string::npos)
+      return path.substr(0, slash + 1) + (is_kernel ? "kernel" : "folded");
   }
   return "";
 }
@@ -73,17 +74,24 @@ std::map<std::string, std::string> module_names(const Graph& graph, Exporter exp
       if (is_first && floats.contains(node.inputs[i])) in_order.push_back(node.inputs[i]);
     }
   });
+  // The name of a value that was merged with others says nothing about any one of its readers.
+  NameSet merged;
+  for (const auto& [name, evidence] : findings) {
+    if (name.starts_with(evidence.copy_of + "#")) merged.insert({name, evidence.copy_of});
+  }
   NameSet used = names_in_use(graph);
   std::map<std::string, std::string> names;
   for (const std::string& stored : in_order) {
     const Evidence evidence = findings.contains(stored) ? findings.at(stored) : Evidence();
     if (evidence.note != Note::none && evidence.note != Note::parameter) continue;
     const Reader& reader = readers.at(stored);
-    const std::string bias = bias_beside(reader, readers, floats);
+    std::string bias = bias_beside(reader, readers, floats);
+    if (merged.contains(bias)) bias.clear();
+    const bool is_copy = merged.contains(stored) && !evidence.copy_of.empty();
     std::string name = evidence.parameter;
     if (exporter == Exporter::tensorflow && stored.starts_with("const_fold_opt__")) {
       name = keras_name(reader, bias, roles.of(stored));
-    } else if (name.empty() && is_folded(stored)) {
+    } else if (name.empty() && (is_folded(stored) || is_copy)) {
       name = torch_name(stored, reader, bias, roles.of(stored));
     }
     if (name.empty() || name == stored || stored.starts_with(name + "#")) continue;

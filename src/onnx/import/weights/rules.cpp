@@ -81,6 +81,8 @@ Answer noted_parameter(const Candidate& c) {
 }
 
 Answer named_parameter(const Candidate& c) {
+  if (naming(c) == Naming::layer_part && is_array(c))
+    return weight("it belongs to a layer that learns");
   if (naming(c) != Naming::parameter) return {};
   // GPT-2 calls its causal mask `attn.bias`.
   if (c.value.shape().size() > 1 && !has(c, role::layer) && is_mask(c.value)) return {};
@@ -102,7 +104,7 @@ Answer named_constant(const Candidate& c) {
   if (said != Naming::literal) return {};
   // A converter that has lost the names of its variables stores the weights as literals too.
   const bool names_are_lost = c.evidence.lifted || c.exporter == Exporter::tensorflow;
-  if (names_are_lost && is_array(c) && has(c, role::layer | role::table)) return {};
+  if (names_are_lost && !is_uniform(c.value) && has(c, role::layer | role::table)) return {};
   if (c.evidence.lifted && c.exporter == Exporter::torch_script) return {};
   return constant("it is a literal in the model's code");
 }
@@ -232,8 +234,10 @@ Ruling judge(const Candidate& c) {
   // What could pass for a weight is saved with the weights, so that a checkpoint in which it was
   // trained loads too. A noted buffer cannot, unless the exporter may have merged a weight into it.
   const bool is_noted = c.evidence.note == Note::buffer || c.evidence.note == Note::no_parameter;
+  const bool may_be_merged =
+      is_uniform(c.value) && (c.evidence.note == Note::no_parameter || c.value.shape().size() == 1);
   if (said->kind == Kind::constant && by_graph.kind != Kind::constant &&
-      (!is_noted || is_uniform(c.value))) {
+      (!is_noted || may_be_merged)) {
     said->kind = Kind::buffer;
   }
   return *said;

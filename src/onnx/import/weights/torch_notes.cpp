@@ -89,11 +89,39 @@ void read_sources(const std::string& name, const std::string& folded, TorchNotes
   if (sources.empty() && !related) notes.buffers.insert(name);
 }
 
+/// The last but one of a note such as: ['', 'model', 'model.embed_tokens', 'embedding']
+std::string calling_module(const proto::NodeProto& node) {
+  const std::string scopes = note(node, kNodeMetadata, "pkg.torch.onnx.name_scopes");
+  const std::string outer = scopes.substr(0, scopes.rfind("', '"));
+  return outer.substr(outer.rfind('\'') + 1);
+}
+
+void read_aliases(const proto::GraphProto& graph, TorchNotes& notes) {
+  NameSet unused = notes.parameters;
+  for (const auto& [output, call] : notes.calls) {
+    for (const std::string& name : call.parameters) unused.erase(name);
+  }
+  NameSet seen;
+  for (const proto::NodeProto& node : graph.node()) {
+    if (node.output_size() == 0 || !notes.calls.contains(node.output(0))) continue;
+    for (const std::string& name : notes.calls.at(node.output(0)).parameters) {
+      if (!seen.insert(name).second) continue;
+      const std::string alias = calling_module(node) + "." + name.substr(name.rfind('.') + 1);
+      if (unused.contains(alias)) notes.aliases[name] = alias;
+    }
+  }
+}
+
 }  // namespace
 
-TorchNotes read_torch_notes(const proto::GraphProto& graph) {
+TorchNotes read_torch_notes(const proto::ModelProto& model) {
+  const proto::GraphProto& graph = model.graph();
   const Signature signature = read_signature(graph);
   TorchNotes notes;
+  // It imports every domain that it knows, whether or not it uses them.
+  for (const auto& opset : model.opset_import()) {
+    notes.is_optimised = notes.is_optimised || opset.domain() == "com.microsoft.nchwc";
+  }
   if (signature.parameters.empty()) return notes;
   for (const auto& [traced, name] : signature.parameters) {
     notes.parameters.insert(name);
@@ -112,6 +140,7 @@ TorchNotes read_torch_notes(const proto::GraphProto& graph) {
     if (kind == "BUFFER" || kind == "CONSTANT_TENSOR") notes.buffers.insert(info.name());
     if (!folded.empty()) read_sources(info.name(), folded, notes);
   }
+  read_aliases(graph, notes);
   return notes;
 }
 

@@ -7,7 +7,7 @@
 #include "onnx/import/graph.h"
 
 namespace onnx {
-class GraphProto;
+class ModelProto;
 }  // namespace onnx
 
 namespace oarlock::onnx {
@@ -24,7 +24,7 @@ struct TorchCall {
   std::optional<std::int64_t> padding_row;
 };
 
-/// What PyTorch's newer exporter notes of the module. Empty for any other file.
+/// What PyTorch's newer exporter notes of the module.
 struct TorchNotes {
   NameSet parameters;
   /// By the node's first output.
@@ -33,8 +33,13 @@ struct TorchNotes {
   std::map<std::string, Names> sources;
   /// The initializers that are buffers, or were folded from no parameter.
   NameSet buffers;
+  /// A tied parameter has one name in every call. This is its name in the first module that uses
+  /// it.
+  std::map<std::string, std::string> aliases;
+  /// ONNX Runtime's optimiser has rewritten the file, from whichever exporter.
+  bool is_optimised = false;
 };
 
-TorchNotes read_torch_notes(const ::onnx::GraphProto& graph);
+TorchNotes read_torch_notes(const ::onnx::ModelProto& model);
 
 }  // namespace oarlock::onnx
