@@ -111,6 +111,54 @@ RotaryEmbedding x[1,2,3,4] w[5,2] w[5,2] n[1,3] interleaved=1 rotary_embedding_d
 BlackmanWindow,HammingWindow,HannWindow 4 periodic=0
 DFT x[B,4,1] 6 1 onesided=1
 STFT x[1,8,1] 2 w[4] 4
+Erfc,GlobalLpPool x[B,2,3]
+Add x[B,3,2] w[3] broadcast=1 axis=1 opset=6
+Conv,ConvTranspose x[B,2,3,2,2] w[2,2,2,1,2] w[2] strides=(2,1,1) pads=(1,0,0,0,0,0)
+AveragePool,MaxPool x[B,1,3,3,3] kernel_shape=(2,2,2) pads=(1,0,0,0,1,0)
+LSTM x[2,B,2] w[1,4,2] w[1,4,1] _ _ _ _ w[1,3] clip=0.5 input_forget=1
+ai.onnx.ml.ArrayFeatureExtractor x[B,3] (2,0)
+ai.onnx.ml.Binarizer x[B,3] threshold=0.5
+ai.onnx.ml.FeatureVectorizer x[B,3] x[B,1] inputdimensions=(2,2)
+ai.onnx.ml.Imputer x[B,2] imputed_value_floats=(0.5,1.5) replaced_value_float=0.0
+ai.onnx.ml.LabelEncoder n[B] keys_int64s=(0,1) values_floats=(0.5,1.5)
+ai.onnx.ml.LinearClassifier x[B,1] coefficients=(-0.5,0.5) classlabels_ints=(3,5) outputs=2
+ai.onnx.ml.LinearRegressor x[B,2] coefficients=(0.5,1.5) intercepts=(0.5) targets=1
+ai.onnx.ml.Normalizer x[B,3] norm=MAX
+ai.onnx.ml.ZipMap x[B,3] classlabels_int64s=(0,1,2)
+ai.onnx.ml.OneHotEncoder n[B] cats_int64s=(0,1) zeros=1
+ai.onnx.ml.Scaler x[B,2] offset=(0.5,1.5) scale=(2.0)
+com.microsoft.Attention x[B,3,2] w[2,6] w[6] n[B] num_heads=2 unidirectional=1 outputs=2
+com.microsoft.BiasGelu,com.microsoft.FastGelu x[B,3] w[3]
+com.microsoft.EmbedLayerNormalization n[B,2] _ w[5,2] w[3,2] _ w[2] w[2] n[B,2] outputs=3
+com.microsoft.FusedConv x[B,1,3,3] w[2,1,2,2] w[2] activation=Clip activation_params=(0.0,6.0)
+com.microsoft.FusedGemm x[B,3] w[3,2] w[2] activation=LeakyRelu activation_alpha=0.5
+com.microsoft.FusedMatMul,com.microsoft.TransposeMatMul x[B,2,3] w[2,3] transB=1 alpha=0.5
+com.microsoft.Gelu,com.microsoft.QuickGelu x[B,3]
+com.microsoft.MultiHeadAttention x[B,2,4] x[B,3,4] x[B,3,4] w[12] n[B,3] num_heads=2
+com.microsoft.RotaryEmbedding x[B,2,4] (1) w[5,1] w[5,1] interleaved=1
+com.microsoft.SkipLayerNormalization x[B,2,3] x[B,2,3] w[3] w[3] w[3] outputs=4
+com.microsoft.SkipSimplifiedLayerNormalization x[B,2,3] x[B,2,3] w[3] w[3]
+SimplifiedLayerNormalization x[B,3] w[3] axis=-1
+)";
+
+// A Loop that carries a state through a weight of its own, and a Scan over its steps.
+constexpr const char* kLoopModel = R"(
+  opset_import { version: 18 }
+  graph {
+    input { name: "x" type { tensor_type { elem_type: 1 shape { dim { dim_value: 2 } } } } }
+    output { name: "y" }
+    initializer { name: "n" data_type: 7 int64_data: 3 }
+    node { op_type: "Loop" input: ["n", "", "x"] output: ["last", "steps"]
+      attribute { name: "body" g { input [{ name: "t" }, { name: "go" }, { name: "h" }]
+        output [{ name: "go" }, { name: "next" }, { name: "next" }]
+        initializer { name: "w" data_type: 1 dims: [2, 2] float_data: [0.5, 1, -1, 2] }
+        node { op_type: "MatMul" input: ["h", "w"] output: "next" } } } }
+    node { op_type: "Scan" input: ["last", "steps"] output: ["total", "y"]
+      attribute { name: "num_scan_inputs" i: 1 }
+      attribute { name: "scan_input_directions" ints: 1 }
+      attribute { name: "body" g { input [{ name: "h" }, { name: "step" }]
+        output [{ name: "next" }, { name: "next" }]
+        node { op_type: "Add" input: ["h", "step"] output: "next" } } } } }
 )";
 
 // What the lines above cannot say: branches, functions, and weights in another file.
@@ -158,7 +206,9 @@ bool is_real(const std::string& word) { return word.find('.') != std::string::np
 
 void set_attribute(proto::AttributeProto& attribute, const std::string& value) {
   if (value.front() == '(') {
-    for (const std::string& item : items_of(value)) attribute.add_ints(std::stoll(item));
+    for (const std::string& item : items_of(value)) {
+      is_real(value) ? attribute.add_floats(std::stof(item)) : attribute.add_ints(std::stoll(item));
+    }
   } else if (std::isdigit(value.back()) == 0) {
     attribute.set_s(value);
   } else if (is_real(value)) {
@@ -211,7 +261,9 @@ std::string operand(proto::GraphProto& graph, const std::string& word) {
 void add_node(proto::ModelProto& model, const Words& words) {
   proto::GraphProto& graph = *model.mutable_graph();
   proto::NodeProto& node = *graph.add_node();
-  node.set_op_type(words[0]);
+  const std::size_t dot = words[0].rfind('.');
+  node.set_op_type(words[0].substr(dot + 1));
+  if (dot != std::string::npos) node.set_domain(words[0].substr(0, dot));
   int outputs = 1;
   for (std::size_t i = 1; i < words.size(); ++i) {
     const Words sides = split(words[i], '=');
@@ -257,8 +309,16 @@ Files onnx_seeds() {
       files.push_back(onnx_of_line(op + line.substr(space)));
     }
   }
+  files.push_back(onnx_of_text(kLoopModel));
   files.push_back(onnx_of_text(kNestedModel));
   return files;
+}
+
+std::string last_op_of(const std::string& bytes) {
+  proto::ModelProto model;
+  expect(model.ParseFromString(bytes) && model.graph().node_size() > 0, "this is no model");
+  const proto::NodeProto& node = *model.graph().node().rbegin();
+  return node.domain().empty() ? node.op_type() : node.domain() + "." + node.op_type();
 }
 
 Variables call_on_feeds(const onnx::Network& network) {

@@ -11,6 +11,9 @@ std::string onnx_of_text(const std::string& text);
 
 /// Small models, which between them have every op that can be imported.
 Files onnx_seeds();
+/// The op of a model's last node, with its domain. A network shows neither that domain nor an op
+/// that was written out as others.
+std::string last_op_of(const std::string& bytes);
 
 /// Calls the network on feeds in the current program.
 Variables call_on_feeds(const onnx::Network& network);

@@ -59,6 +59,7 @@ TEST(Fuzz, TheOnnxSeedsHaveEveryOpAndRun) {
     const onnx::Network network = onnx::load(write_scratch(kOnnx.file_name, seed));
     for (const std::string& value : network.value_names())
       unseen.erase(network.source_of(value).op);
+    unseen.erase(last_op_of(seed));
     EXPECT_NO_THROW(plan_and_run(network)) << testing::PrintToString(seed);
   }
   EXPECT_EQ(unseen, decltype(unseen)());
@@ -104,7 +105,7 @@ TEST(Fuzz, AValueOfAForeignTypeIsRefusedWhereverItIsRead) {
     initializer { name: "c" data_type: 9 int32_data: 1 }
     node { op_type: "If" input: "c" output: "y" attribute { name: "then_branch" g {
       output { name: "q" } initializer { name: "q" data_type: 3 int32_data: 1 } } } } })");
-  EXPECT_TRUE(refuses(kOnnx, model, "'q' has a type that is not supported"));
+  EXPECT_TRUE(refuses(kOnnx, model, "a value that is int8, in 'q'"));
 }
 
 TEST(Fuzz, ProgramTextDoesNotEndEarly) {

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx_files import model, node
+from onnx_files import field, model, node
 
 import oarlock as ol
 
@@ -102,6 +102,14 @@ def test_an_optimised_transformer_layer_keeps_its_values_and_weights():
     total = m / (1 + np.exp(-1.702 * m)) + e + stored["shift"]
     expected = normalized(total) * stored["g1"] + stored["b1"]
     np.testing.assert_allclose(network(ids, mask), expected, atol=1e-5)
+
+
+def test_a_constant_that_tf2onnx_left_among_the_inputs_is_pointed_out():
+    mean = "net/normalization/Sub/y:0"
+    source = model([node("Sub", f"x {mean}", "y")], ROWS | {mean: [1, 3]}) + field(2, "tf2onnx")
+    (note,) = ol.onnx.load(source).notes
+    assert mean in note and "--saved-model" in note
+    assert ol.onnx.load(source, fixed_inputs={mean: W[:1]}).notes == []
 
 
 def after_a_layer(*nodes):

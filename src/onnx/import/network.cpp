@@ -265,6 +265,23 @@ void fix_inputs(const std::map<std::string, Tensor>& values, Definition& network
   }
 }
 
+/// From a Keras 3 model, tf2onnx may leave a constant such as a Normalization's mean among the
+/// inputs, without its value. It has a fixed shape, and the name of a tensor inside a layer.
+void note_lost_constants(Definition& network) {
+  for (const ValueInfo& input : network.declared) {
+    const bool is_inner = input.name.find('/') != std::string::npos && input.name.ends_with(":0");
+    const auto is_fixed = [](const Size& size) { return size.index() == 0; };
+    if (&input == &network.declared.front() || !is_inner || !input.shape ||
+        !std::ranges::all_of(*input.shape, is_fixed)) {
+      continue;
+    }
+    network.notes_on_weights.push_back(fmt::format(
+        "the input '{}' looks like a constant whose value tf2onnx left out: export a SavedModel, "
+        "and convert that with `python -m tf2onnx.convert --saved-model`",
+        input.name));
+  }
+}
+
 Network network_of(File file, const LoadOptions& options, std::int64_t length = 0) {
   Graph& graph = file.graph;
   Definition network{.outputs = options.outputs,
@@ -303,6 +320,7 @@ Network network_of(File file, const LoadOptions& options, std::int64_t length = 
   network.declared = std::move(graph.inputs);
   network.nodes = std::move(graph.nodes);
   fix_inputs(options.fixed_inputs, network);
+  if (file.producer == "tf2onnx") note_lost_constants(network);
   return finish(std::move(network));
 }
 
