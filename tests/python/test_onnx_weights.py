@@ -115,6 +115,8 @@ def test_a_scale_that_is_the_whole_model_trains():
         ("tf2onnx", "model/layer_normalization/mul/ReadVariableOp:0", [3], True, False),
         ("tf2onnx", "model/bn/batchnorm/mul:0", [3], True, False),
         ("tf2onnx", "model/group_normalization/Cast:0", [], False, False),
+        ("tf2onnx", "model/embedding_2/GatherV2:0", [3], True, False),
+        ("pytorch", "onnx::Mul_7", [1, 1, 1, 3], False, True),
         ("", "block_0.w_0", [1], True, False),
         ("", "p2o.helper.constant.4", [3], False, False),
         ("skl2onnx", "Mu_Mulcst", [3], False, False),
@@ -284,6 +286,18 @@ def test_a_noted_constant_of_one_number_does_not_train_for_having_two_readers():
     assert verdicts(source) == (set(), set())
 
 
+@pytest.mark.parametrize(
+    ("shape", "other", "trained"),
+    [([3], "w", {"p#folded", "w"}), ([], "w", {"w"}), ([3], "p", {"p"})],
+)
+def test_a_function_of_a_parameter_trains_only_as_an_array_in_its_place(shape, other, trained):
+    nodes = [called("mul", f"%x, %p_{other}", "Mul", f"x {other}", "h")]
+    nodes.append(called("mul", "%h, %sigmoid", "Mul", "h sigmoid", "y"))
+    stored = {other: floats(3), "sigmoid": floats(*shape, seed=2)}
+    found, (doubt,) = verdicts(noted(nodes, stored, "p w", sigmoid="p"))
+    assert (found, doubt) == (trained, "p#folded" if shape else "sigmoid")
+
+
 def test_a_tied_table_has_the_name_of_the_module_that_uses_it_first():
     lookup = called("embedding", "%p_head.weight, %x", "Gather", "head.weight x", "y")
     lookup += field(9, entry("pkg.torch.onnx.name_scopes", "['', 'tokens', 'embedding']"))
@@ -305,7 +319,11 @@ def test_the_biases_that_onnx_runtime_merged_come_apart():
     nodes.append(node("Add", "p a.bias", "y", "/b/Add"))
     source = by("pytorch", nodes, {"a.bias": ZEROS, "onnx::MatMul_1": floats(3, 3)})
     optimised = source + field(8, field(1, "com.microsoft.nchwc") + field(2, 1))
-    assert verdicts(optimised)[0] == {"a.bias", "b.weight", "b.bias"}
+    assert verdicts(optimised) == ({"a.bias", "b.weight", "b.bias"}, set())
+    twice = by(
+        "pytorch", [node("MatMul", "x w", "h"), node("MatMul", "h w", "y")], {"w": floats(3, 3)}
+    )
+    assert verdicts(twice + field(8, field(1, "com.microsoft.nchwc")))[1] == {"w"}
 
 
 def test_the_equal_biases_of_new_keras_layers_come_apart():

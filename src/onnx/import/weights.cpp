@@ -81,6 +81,22 @@ void drop_replaced(Graph& graph, const Findings& findings) {
   std::erase_if(graph.initializers, [&](const Stored& one) { return replaced.contains(one.name); });
 }
 
+/// After ONNX Runtime's optimiser, the copies of a layer look like calls of one.
+void doubt_shared_values(const Graph& graph, Findings& findings) {
+  std::map<std::string, int> readers;
+  for (const Node& node : graph.nodes) {
+    if (node.op == "Shape") continue;
+    for (const std::string& name : node.inputs) ++readers[name];
+  }
+  for (const auto& [name, value] : float_initializers(graph)) {
+    if (readers[name] < 2) continue;
+    findings[name].guess = fmt::format(
+        "as one weight in {} places, which the optimiser may have merged (tune the file before "
+        "optimising it)",
+        readers[name]);
+  }
+}
+
 /// Leaves one initializer for each parameter of the module, as far as the file shows them.
 void undo_export(Graph& graph, Exporter exporter, const TorchNotes& noted, const Names& trainable,
                  Findings& findings, Names& notes) {
@@ -95,6 +111,7 @@ void undo_export(Graph& graph, Exporter exporter, const TorchNotes& noted, const
   for (const auto& [name, count] : merged) findings[name].note = Note::none;
   note_readers(graph, noted, findings);
   return_names(graph, findings);
+  if (noted.is_optimised) doubt_shared_values(graph, findings);
   drop_replaced(graph, findings);
   restore_zero_biases(graph, noted, findings);
 

@@ -112,6 +112,19 @@ bool may_have_only_its_shape(const Tensor& value) {
          (value.size() > 1 && is_uniform(value));
 }
 
+/// Whether a folded value is more than a parameter with its numbers in other places. The exporter
+/// names it after the last op that it folded, or `val_...` inside of a call.
+bool is_expression(const std::string& name, const Names& sources) {
+  // A fusion names its result after a parameter, and so with a dot.
+  if (sources.empty() || std::ranges::count(sources, name) > 0 || last_part(name) != name)
+    return false;
+  const std::string op = unnumbered(name.substr(0, name.find('#')));
+  return sources.size() > 1 ||
+         !is_one_of(op, {"val", "t", "transpose", "permute", "view", "reshape", "flatten",
+                         "squeeze", "unsqueeze", "expand", "repeat", "clone", "slice", "select",
+                         "getitem", "embedding", "index", "_to_copy", "type_as"});
+}
+
 /// How many results each place of a product or a convolution has, or 0 if its weight is unusual.
 std::int64_t output_width(const Node& node, const Ints& weight) {
   if (weight.size() < 2) return 0;
@@ -141,7 +154,8 @@ void note_initializers(const Graph& graph, const TorchNotes& notes, Findings& fi
 
 void note_readers(const Graph& graph, const TorchNotes& notes, Findings& findings) {
   if (notes.parameters.empty()) return;
-  for (const auto& [name, readings] : readings_of(graph, notes, findings)) {
+  const Readings all = readings_of(graph, notes, findings);
+  for (const auto& [name, readings] : all) {
     Evidence& evidence = findings[name];
     // A noted buffer that is not split stays one, unless every reader says otherwise.
     const auto is_named = [](const auto& one) { return one > ""; };
@@ -154,6 +168,11 @@ void note_readers(const Graph& graph, const TorchNotes& notes, Findings& finding
     } else if (std::ranges::all_of(readings, [](const auto& one) { return one == ""; })) {
       evidence.note = notes.buffers.contains(name) ? Note::buffer : Note::no_parameter;
       evidence.parameter.clear();
+    } else if (const Names sources = sources_of(name, notes, findings);
+               evidence.note == Note::parameter && is_expression(name, sources)) {
+      const auto is_read = [&](const std::string& source) { return all.contains(source); };
+      evidence.note = std::ranges::any_of(sources, is_read) ? Note::second_form : Note::expression;
+      evidence.parameter += "#folded";
     }
   }
 }

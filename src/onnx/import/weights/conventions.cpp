@@ -36,11 +36,11 @@ bool is_parameter_name(const Names& words) {
 
 bool is_buffer_word(const std::string& word) {
   return is_one_of(word,
-                   {"mean",    "means",  "std",     "stds",     "var",    "variance", "eps",
-                    "epsilon", "mask",   "anchor",  "anchors",  "stride", "strides",  "grid",
-                    "filt",    "filter", "filters", "bank",     "fb",     "mel",      "window",
-                    "basis",   "dct",    "dft",     "freq",     "freqs",  "cache",    "cached",
-                    "running", "fixed",  "const",   "constant", "buffer"});
+                   {"mean",    "means",   "std",    "stds",    "var",      "variance", "eps",
+                    "epsilon", "mask",    "anchor", "anchors", "stride",   "strides",  "grid",
+                    "coords",  "filt",    "filter", "filters", "bank",     "fb",       "mel",
+                    "window",  "basis",   "dct",    "dft",     "freq",     "freqs",    "cache",
+                    "cached",  "running", "fixed",  "const",   "constant", "buffer"});
 }
 
 /// Both exporters keep the keys of the module's `state_dict`, which has buffers too.
@@ -56,9 +56,10 @@ Naming torch_naming(const std::string& name, Exporter exporter) {
   const Names words = split(last_part(name), "_0123456789");
   if (words.empty()) return Naming::member;
   if (is_parameter_name(words)) return Naming::parameter;
+  if (std::ranges::any_of(words, is_buffer_word)) return Naming::buffer;
   // The newer exporter names what it folds after the op, as in `add_4`.
-  if (exporter == Exporter::torch_dynamo && !has_part(name, ".")) return Naming::nothing;
-  return std::ranges::any_of(words, is_buffer_word) ? Naming::buffer : Naming::member;
+  const bool may_be_folded = exporter == Exporter::torch_dynamo && !has_part(name, ".");
+  return may_be_folded ? Naming::nothing : Naming::member;
 }
 
 /// A name is the path of an op in the traced graph, such as `model/dense/BiasAdd/ReadVariableOp:0`.
@@ -72,7 +73,7 @@ Naming tensorflow_naming(const std::string& name) {
   if (has_part(name, "/ReadVariableOp")) return Naming::parameter;
   if (is_one_of(unnumbered(path.back()), {"x", "y", "Const"})) return Naming::literal;
   const bool learns = is_one_of(unnumbered(unnumbered(path[path.size() - 2])),
-                                {"batchnorm", "group_normalization", "p_re_lu"});
+                                {"batchnorm", "group_normalization", "p_re_lu", "embedding"});
   return learns ? Naming::layer_part : Naming::nothing;
 }
 

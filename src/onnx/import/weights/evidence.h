@@ -22,6 +22,10 @@ enum class Note : std::uint8_t {
   state,
   /// In those of PyTorch's newer exporter.
   parameter,
+  /// Computed from parameters, as `exp(log_scale)` is.
+  expression,
+  /// The same, from one that the graph also reads as it is.
+  second_form,
   buffer,
   no_parameter,
 };

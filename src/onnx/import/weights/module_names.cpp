@@ -83,7 +83,7 @@ std::map<std::string, std::string> module_names(const Graph& graph, Exporter exp
   std::map<std::string, std::string> names;
   for (const std::string& stored : in_order) {
     const Evidence evidence = findings.contains(stored) ? findings.at(stored) : Evidence();
-    if (evidence.note != Note::none && evidence.note != Note::parameter) continue;
+    if (evidence.note != Note::none && evidence.parameter.empty()) continue;
     const Reader& reader = readers.at(stored);
     std::string bias = bias_beside(reader, readers, floats);
     if (merged.contains(bias)) bias.clear();

@@ -80,6 +80,14 @@ Answer noted_parameter(const Candidate& c) {
   return weight("PyTorch notes it as a parameter, or as folded from one");
 }
 
+/// To train such a value freely is not to train the parameters: a sigmoid could leave (0, 1).
+Answer noted_expression(const Candidate& c) {
+  if (c.evidence.note != Note::expression && c.evidence.note != Note::second_form) return {};
+  const char* reason = "the exporter computed it from parameters, which optimize=False would keep";
+  const bool stands_alone = is_array(c) && c.evidence.note == Note::expression;
+  return doubtful(stands_alone ? weight(reason) : constant(reason));
+}
+
 Answer named_parameter(const Candidate& c) {
   if (naming(c) == Naming::layer_part && is_array(c))
     return weight("it belongs to a layer that learns");
@@ -117,9 +125,9 @@ Answer named_number(const Candidate& c) {
   return doubtful(weight("it is a number that its module holds, which is most often learnt"));
 }
 
-constexpr std::array<Test, 7> kExporterRules = {oarlock_marks,   noted_constant,  formula,
-                                                noted_parameter, named_parameter, named_constant,
-                                                named_number};
+constexpr std::array<Test, 8> kExporterRules = {oarlock_marks,   noted_constant,   formula,
+                                                noted_parameter, noted_expression, named_parameter,
+                                                named_constant,  named_number};
 
 // Then, its role in the graph.
 
@@ -204,6 +212,10 @@ Answer array(const Candidate& c) {
   if (has(c, role::after_product)) return weight("it is added to a product, as a bias is");
   if (has(c, role::after_norm)) return weight("it scales or shifts the result of a norm");
   if (has(c, role::table)) return weight("it is a table whose rows are looked up");
+  if (c.name.starts_with("onnx::") && c.value.shape().size() > 3) {
+    return doubtful(
+        buffer("it was folded to an image's axes, as frozen batch norms and anchors are"));
+  }
   return doubtful(weight("it is an array that shows no sign of being fixed"));
 }
 
