@@ -7,6 +7,7 @@
 #include "console.h"
 #include "figures.h"
 #include "files.h"
+#include "hooks.h"
 #include "oarlock/error.h"
 #include "task.h"
 
@@ -24,7 +25,7 @@ std::unique_ptr<Task> trained_task(const ModelFlags& flags) {
 
 std::string json_of(std::int64_t samples, const Logs& results) {
   std::string line = fmt::format(R"({{"samples": {})", samples);
-  for (const auto& [name, value] : for_json(results))
+  for (const auto& [name, value] : as_printed(results))
     line += fmt::format(R"(, "{}": {})", name, value);
   return line + "}\n";
 }
@@ -66,7 +67,8 @@ void eval(const ApplyFlags& flags) {
   const io::Data data = task->open_data(flags.data.path, flags.data, io::Split::test, true);
   const Model model = task->make_model();
   model.prepare(task->preparation());
-  const Logs results = model.evaluate(data.dataset, {.batch_size = task->batch_size()});
+  const Logs results =
+      model.evaluate(data.dataset, {.batch_size = task->batch_size(), .callbacks = {Progress()}});
   if (!std::isfinite(results.at("loss")))
     throw Error("the loss is not finite; check the data and the weights");
   if (!is_first_rank()) return;

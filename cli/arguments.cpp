@@ -218,8 +218,13 @@ void add_saving(CLI::App& command, TrainFlags& flags) {
   command.add_option("--checkpoint-every", flags.checkpoint_every, "And after this many updates")
       ->check(positive())
       ->needs(folder);
-  command.add_flag("--resume", flags.resume, "Go on from the checkpoint, if there is one")
-      ->needs(folder);
+  auto* resume =
+      command.add_flag("--resume", flags.resume, "Go on from the checkpoint, if there is one")
+          ->needs(folder);
+  command
+      .add_flag("--allow-new-data", flags.allow_new_data,
+                "Resume although the training data has changed")
+      ->needs(resume);
   command.add_option("--log", flags.log, "Write a JSON line for each update and evaluation")
       ->type_name("FILE");
   command.add_option("--report", flags.report, "Write an HTML page of the run")->type_name("FILE");

@@ -94,6 +94,7 @@ void bench(const BenchFlags& flags) {
   seed(0);
   Runner runner(flags.compile);
   expect_apart(flags.trace, runner.step().files());
+  expect_same_kind(flags.trace, "a trace", {}, R"({"traceEvents")");
   const double first_step = runner.timed_step();
   const CompileReport report = runner.report();
   runner.timed_step();

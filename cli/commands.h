@@ -83,6 +83,7 @@ struct TrainFlags {
   std::string checkpoint_dir;
   std::int64_t checkpoint_every = 0;
   bool resume = false;
+  bool allow_new_data = false;
   std::string log;
   std::string report;
   std::string out;

@@ -9,6 +9,7 @@
 
 #include "json.h"
 #include "oarlock/distributed.h"
+#include "oarlock/error.h"
 
 namespace oarlock::cli {
 namespace {
@@ -23,7 +24,14 @@ void print_lines(const std::string& text) {
 
 }  // namespace
 
-bool is_first_rank() { return distributed::get_rank() == 0; }
+bool is_first_rank() {
+  try {
+    return distributed::get_rank() == 0;
+  } catch (const Error&) {
+    // Under a launcher that cannot be joined, the process is alone. Only training refuses that.
+    return true;
+  }
+}
 
 bool say(const std::string& text) {
   if (std::ferror(stdout) != 0) return false;

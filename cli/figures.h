@@ -47,9 +47,9 @@ inline std::string describe(const Logs& results) {
   return text;
 }
 
-/// The command's JSON has each result under its name, and "acc" also written out, as "accuracy".
-inline Logs for_json(Logs results) {
-  if (results.contains("acc")) results["accuracy"] = results.at("acc");
+/// In all that the command prints, as text or as JSON, the library's "acc" is "accuracy".
+inline Logs as_printed(Logs results) {
+  if (const auto entry = results.extract("acc")) results["accuracy"] = entry.mapped();
   return results;
 }
 

@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cstdio>
 #include <filesystem>
+#include <fstream>
 #include <memory>
 #include <system_error>
 
@@ -102,6 +103,27 @@ void expect_apart(const std::string& output, const std::vector<std::string>& oth
     throw UsageError(
         fmt::format("writing {} would replace {}, which this command also uses", output, *other));
   }
+}
+
+void expect_same_kind(const std::string& output, const std::string& kind,
+                      const std::vector<std::string>& endings, const std::string& beginning) {
+  // These stand for a stream, which may well have been redirected to a file with other text.
+  if (output.starts_with("/dev/std") || output.starts_with("/dev/fd/")) return;
+  const std::string found = beginning_of(output, beginning.size());
+  if (found.empty() || found == beginning ||
+      std::ranges::count(endings, fs::path(output).extension().string()) > 0) {
+    return;
+  }
+  throw UsageError(
+      fmt::format("writing {} would replace a file that is not {}: name another", output, kind));
+}
+
+std::string beginning_of(const std::string& path, std::size_t bytes) {
+  if (!fs::is_regular_file(status_of(path))) return "";
+  std::string text(bytes, '\0');
+  std::ifstream file(path, std::ios::binary);
+  text.resize(file.read(text.data(), std::ssize(text)).gcount());
+  return text;
 }
 
 void write_text(const std::string& path, const std::string& text) { Output(path).commit(text); }

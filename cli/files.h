@@ -18,6 +18,13 @@ void expect_writable(const std::string& path);
 /// Refuses an output that is one of `others`, or a data file in such a folder.
 void expect_apart(const std::string& output, const std::vector<std::string>& others);
 
+/// Refuses an output that would replace a file which is not `kind`: one that has neither one of the
+/// `endings` nor the `beginning`, and is not empty.
+void expect_same_kind(const std::string& output, const std::string& kind,
+                      const std::vector<std::string>& endings, const std::string& beginning);
+/// At most so many bytes. Empty unless it is an ordinary file.
+std::string beginning_of(const std::string& path, std::size_t bytes);
+
 /// A file is replaced only once all of the text is on the disk.
 void write_text(const std::string& path, const std::string& text);
 

@@ -2,6 +2,8 @@
 
 #include <atomic>
 #include <csignal>
+#include <ctime>
+#include <utility>
 
 #include "console.h"
 #include "oarlock/error.h"
@@ -11,11 +13,33 @@ namespace {
 
 std::atomic<const Model*> model_to_stop;
 
+/// In seconds of the monotonic clock, or below 0.
+std::atomic<double> first_signal_at;
+
+/// A wrapper such as `timeout` passes a signal on that the process has got already, and a closing
+/// terminal sends several. So only a later Ctrl-C or SIGTERM is a second one.
+void save_and_stop(int signal) {
+  constexpr double kEchoSeconds = 1;
+  timespec time{};
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  const double now = static_cast<double>(time.tv_sec) + 1e-9 * static_cast<double>(time.tv_nsec);
+  double first = -1;
+  if (first_signal_at.compare_exchange_strong(first, now))
+    return model_to_stop.load()->save_and_stop();
+  if (signal == SIGHUP || now - first < kEchoSeconds) return;
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
 void handle_signals(void (*handler)(int)) {
   struct sigaction action{};
   action.sa_handler = handler;
-  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  action.sa_flags = SA_RESTART;
   for (const int signal : {SIGINT, SIGTERM}) sigaction(signal, &action, nullptr);
+  struct sigaction hangup{};
+  sigaction(SIGHUP, nullptr, &hangup);
+  // Under nohup it stays ignored.
+  if (hangup.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);
 }
 
 }  // namespace
@@ -36,9 +60,26 @@ void EpochLines::print(const std::string& evaluation) const {
   if (!heard && !leaves_files_) model().stop_training();
 }
 
+void Resumption::on_train_begin(const Logs&) {
+  first_updates_ = run().updates;
+  if (run().resumed) remark({fmt::format("resuming after {} updates", first_updates_)});
+}
+
+void Resumption::on_train_end(const Logs&) {
+  if (run().resumed && !run().interrupted && run().updates == first_updates_)
+    remark({"the run had nothing left to train; with more --epochs it trains on"});
+}
+
+void ScheduleAlignment::on_train_batch_begin(std::int64_t step, const Logs&) {
+  if (std::exchange(aligned_, true)) return;
+  const auto updates_for = [&](std::int64_t batches) { return (batches - 1) / accumulate_ + 1; };
+  model().optimizer().schedule()->step((run().epoch + 1) * updates_for(run().steps) -
+                                       updates_for(run().steps - step));
+}
+
 void Log::on(callbacks::Event event, std::int64_t index, const Logs& logs) {
   try {
-    JsonLog::on(event, index, event == callbacks::Event::eval_end ? for_json(logs) : logs);
+    JsonLog::on(event, index, as_printed(logs));
   } catch (const Error& error) {
     if (event != callbacks::Event::train_end) throw;
     complain(error.what());
@@ -53,9 +94,11 @@ void Ending::on_train_end(const Logs& logs) {
 
 StopOnSignal::StopOnSignal(const Model& model) {
   model_to_stop = &model;
-  handle_signals([](int) { model_to_stop.load()->save_and_stop(); });
+  first_signal_at = -1;
+  handle_signals(save_and_stop);
 }
 
-StopOnSignal::~StopOnSignal() { handle_signals(SIG_DFL); }
+// A signal's echo must not take the place of the exit status.
+StopOnSignal::~StopOnSignal() { handle_signals(first_signal_at < 0 ? SIG_DFL : SIG_IGN); }
 
 }  // namespace oarlock::cli

@@ -26,6 +26,37 @@ class EpochLines : public callbacks::Callback {
   std::string training_;
 };
 
+/// The progress, on standard error.
+class Progress : public callbacks::ProgBarLogger {
+ public:
+  void on(callbacks::Event event, std::int64_t index, const Logs& logs) override {
+    ProgBarLogger::on(event, index, as_printed(logs));
+  }
+};
+
+/// Says where a resumed run stands.
+class Resumption : public callbacks::Callback {
+ public:
+  void on_train_begin(const Logs& logs) override;
+  void on_train_end(const Logs& logs) override;
+
+ private:
+  std::int64_t first_updates_ = 0;
+};
+
+/// For a schedule that is spread over the whole run. A run that resumes with another number of
+/// updates to the epoch would pass the schedule's end or never reach it, so this moves the schedule
+/// to the share of the run that is done.
+class ScheduleAlignment : public callbacks::Callback {
+ public:
+  explicit ScheduleAlignment(std::int64_t accumulate) : accumulate_(accumulate) {}
+  void on_train_batch_begin(std::int64_t step, const Logs& logs) override;
+
+ private:
+  std::int64_t accumulate_;
+  bool aligned_ = false;
+};
+
 /// A log that breaks off is a complaint, and not an error of `fit`.
 class Log : public callbacks::JsonLog {
  public:
@@ -49,7 +80,8 @@ class Ending : public callbacks::Callback {
   bool checkpointed_ = false;
 };
 
-/// While it lives, Ctrl-C and SIGTERM have the model save and stop. A second one ends the process.
+/// While it lives, Ctrl-C, SIGTERM and SIGHUP have the model save and stop. A second Ctrl-C or
+/// SIGTERM, a second or more later, ends the process.
 class StopOnSignal {
  public:
   explicit StopOnSignal(const Model& model);

@@ -137,6 +137,7 @@ void inspect(const InspectFlags& flags) {
   const ModelFlags& model = flags.compile.model;
   Step step = make_step(flags);
   expect_apart(flags.dot, step.files());
+  expect_same_kind(flags.dot, "a graph", {".dot", ".gv"}, "digraph");
   const Json contents = step.tuner() ? Json::parse(step.tuner()->describe()) : Json::object();
   if (!flags.json && step.tuner()) print_contents(contents);
 

@@ -17,6 +17,7 @@ namespace oarlock::cli {
 namespace {
 
 constexpr std::string_view kWeightsEnding = ".safetensors";
+constexpr std::string_view kUnfinished = "Unfinished, after ";
 
 bool succeeds(const std::function<void()>& write) {
   try {
@@ -37,6 +38,20 @@ std::string last_name(const std::string& path) {
   std::error_code error;
   const std::filesystem::path whole = std::filesystem::absolute(path, error).lexically_normal();
   return (whole.has_filename() ? whole : whole.parent_path()).filename();
+}
+
+/// A run that can be resumed may stop many times, and each of its reports has all of the one
+/// before.
+std::string path_for_unfinished_report(const TrainFlags& flags) {
+  constexpr std::size_t kHeadBytes = 4096;
+  std::filesystem::path spare = flags.report;
+  spare.replace_extension(".unfinished" + spare.extension().string());
+  for (const std::string& path : {flags.report, spare.string()}) {
+    const bool is_unfinished =
+        beginning_of(path, kHeadBytes).find(kUnfinished) != std::string::npos;
+    if (is_unfinished && !flags.checkpoint_dir.empty()) return path;
+  }
+  return path_for_unfinished(flags.report);
 }
 
 /// A new, empty file; or "" if none can be made.
@@ -74,8 +89,8 @@ void write_report(const TrainFlags& flags, const CompileReport& step, const Curv
   if (!result.eval.empty()) summary += fmt::format(" Evaluation: {}.", describe(result.eval));
   const std::string title =
       fmt::format("{} on {}", last_name(flags.model.name), last_name(flags.data.path));
-  const std::string path = result.interrupted ? path_for_unfinished(flags.report) : flags.report;
-  if (result.interrupted) summary = "Unfinished, after " + summary;
+  const std::string path = result.interrupted ? path_for_unfinished_report(flags) : flags.report;
+  if (result.interrupted) summary.insert(0, kUnfinished);
   succeeds([&] { write_text(path, html_report(title, summary, curves, step)); });
   if (path != flags.report) remark({"the report so far is " + path});
 }

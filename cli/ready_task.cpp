@@ -107,8 +107,9 @@ class ReadyTask : public Task {
             : schema_.value().difference(io::Schema::from_text(stored.at("schema")));
     if (other.empty()) return;
     throw Error(fmt::format(
-        "{0} and this run differ in their {1}: repeat its flags, or with --weights {0} the data "
-        "is read as it was in training",
+        "{0} and this run differ in their {1}, so the data or the flags have changed. Give a new "
+        "run another folder. To go on with changed data, read as it was in training, add "
+        "--weights {0} --allow-new-data",
         checkpoint, other));
   }
 

@@ -63,6 +63,27 @@ std::vector<std::string> weight_files(const std::filesystem::path& weights) {
   return files;
 }
 
+/// One whole file of weights may be tuned in place, but not one shard of several.
+void expect_no_shard_at(const std::filesystem::path& out, const std::string& weights) {
+  for (const std::filesystem::path index : weight_files(weights)) {
+    if (index.extension() != ".json") continue;
+    const std::string text = beginning_of(index, std::filesystem::file_size(index));
+    if (text.find('"' + out.filename().string() + '"') == std::string::npos) continue;
+    expect_apart(out, {index.parent_path() / out.filename()});
+  }
+}
+
+/// Weights alone must not replace all that another run needs to resume.
+void expect_no_checkpoint_at(const std::filesystem::path& out) {
+  std::error_code absent;
+  if (out.filename() != "last.safetensors" || !std::filesystem::is_regular_file(out, absent) ||
+      !read_checkpoint(out).tensors.contains("@run.epoch")) {
+    return;
+  }
+  throw UsageError(fmt::format(
+      "writing {} would replace the checkpoint of a run: name another file", out.string()));
+}
+
 void check_outputs(const TrainFlags& flags) {
   if (!flags.out.empty() && !flags.out.ends_with(".onnx") && !flags.out.ends_with(".safetensors")) {
     throw UsageError("--out must end in .onnx or .safetensors");
@@ -78,6 +99,9 @@ void check_outputs(const TrainFlags& flags) {
   expect_apart(flags.log, used);
   used.push_back(flags.log);
   expect_apart(flags.report, used);
+  expect_no_shard_at(flags.out, model.weights);
+  expect_no_checkpoint_at(flags.out);
+  expect_same_kind(flags.report, "a report", {".html", ".htm"}, "<!doctype html>");
   expect_room(flags.out);
   expect_writable(flags.report);
   expect_writable(flags.log);
@@ -90,11 +114,11 @@ void spare_external_data(const TrainFlags& flags, const Task& task) {
   }
 }
 
-/// Naming the checkpoint as `--weights` too is the way to go on with data that has changed.
-bool allows_new_data(const TrainFlags& flags) {
-  std::error_code absent;
-  return flags.resume &&
-         std::filesystem::equivalent(flags.model.weights, checkpoint_file(flags), absent);
+void freeze(const Task& task, const Model& model, const std::string& pattern) {
+  task.freeze(pattern);
+  const auto is_trainable = [](const Parameter& weight) { return weight.attr().trainable; };
+  if (std::ranges::any_of(model.network()->parameters(), is_trainable)) return;
+  throw Error(fmt::format("--freeze {} leaves no weight to train: narrow the pattern", pattern));
 }
 
 FitOptions fit_options(const TrainFlags& flags, const Task& task) {
@@ -102,17 +126,19 @@ FitOptions fit_options(const TrainFlags& flags, const Task& task) {
   FitOptions options{.batch_size = task.batch_size(),
                      .epochs = flags.epochs,
                      .shuffle = !flags.no_shuffle,
-                     .callbacks = {EpochLines(leaves_files)},
+                     .callbacks = {Progress(), EpochLines(leaves_files), Resumption()},
                      .accumulate_grad_batches = flags.accumulate,
                      .checkpoint_dir = flags.checkpoint_dir,
                      .checkpoint_every = flags.checkpoint_every,
                      .resume = flags.resume,
                      .metadata = task.checkpoint_metadata(),
-                     .allow_new_data = allows_new_data(flags),
+                     .allow_new_data = flags.allow_new_data,
                      .eval_split = flags.eval_split,
                      .seed = flags.seed};
   // Decoding images is the only reading that is slow enough to be worth a thread.
   if (io::data_kind(flags.data.path) == io::DataKind::images) options.num_workers = 1;
+  if (flags.optimizer.schedule != "constant")
+    options.callbacks.emplace_back(ScheduleAlignment(flags.accumulate));
   if (!flags.log.empty()) options.callbacks.emplace_back(Log(flags.log));
   return options;
 }
@@ -142,7 +168,7 @@ Outcome fit(const Model& model, const Datasets& sets, FitOptions options) {
   try {
     return {model.fit(sets.train, sets.eval ? DataSource(sets.eval) : DataSource(), options),
             ending->checkpointed()};
-  } catch (const Error& error) {
+  } catch (const std::exception& error) {
     if (!ending->result()) throw;
     complain(error.what());
     return {*ending->result(), ending->checkpointed()};
@@ -183,7 +209,7 @@ void train(const TrainFlags& flags) {
                                    std::filesystem::exists(checkpoint_file(flags), left_to_fit)) {
     task->expect_resumable(checkpoint_file(flags));
   }
-  if (flags.freeze) task->freeze(*flags.freeze);
+  if (flags.freeze) freeze(*task, model, *flags.freeze);
   remark(task->doubts());
   PrepareOptions prepared = task->preparation();
   prepared.optimizer =

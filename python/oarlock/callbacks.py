@@ -59,7 +59,11 @@ class Callback:
         self._default("train_begin", 0, logs)
 
     def on_train_end(self, logs: Logs | None = None) -> None:
-        """After `fit`. If that fails, only when a checkpoint or an evaluation was the cause."""
+        """After `fit`. If that fails, only where the weights are sound, and never after Ctrl-C.
+
+        That is when a checkpoint or an evaluation fails, or in a single process when a training
+        sample cannot be read after the first update.
+        """
         self._default("train_end", 0, logs)
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:

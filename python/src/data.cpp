@@ -5,7 +5,9 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/interrupt.h"
 #include "data/draws.h"
+#include "data/fingerprint.h"
 #include "module.h"
 #include "oarlock/io.h"
 #include "without_gil.h"
@@ -63,8 +65,16 @@ std::int64_t length_of(nb::handle object) {
   return static_cast<std::int64_t>(nb::len(object));
 }
 
+/// As in Python, whatever `except Exception` lets pass.
+bool is_python_interrupt(const std::exception& error) {
+  const auto* raised = dynamic_cast<const nb::python_error*>(&error);
+  if (raised == nullptr) return false;
+  const WithGil locked;
+  return !raised->matches(PyExc_Exception);
+}
+
 /// Over an `oarlock.io.loader._Source`.
-class PythonDataset : public io::SampleDataset {
+class PythonDataset : public io::SampleDataset, public io::Rewindable {
  public:
   explicit PythonDataset(nb::handle source) : source_(shared(source)) {}
 
@@ -84,6 +94,20 @@ class PythonDataset : public io::SampleDataset {
       samples.append(member("dataset")[nb::int_(index)]);
     }
     return from<io::Fields>(member("collate")(samples));
+  }
+
+  std::optional<std::uint32_t> checksum() const override {
+    const WithGil locked;
+    const nb::object sum = member("checksum")();
+    if (sum.is_none()) return std::nullopt;
+    return static_cast<std::uint32_t>(from<std::int64_t>(sum));
+  }
+
+  void rewind_after(FunctionRef<void()> read) const override {
+    const WithGil locked;
+    const nb::object rewind = member("remember_generators")();
+    read();
+    rewind();
   }
 
  private:
@@ -161,10 +185,16 @@ io::DataLoader new_loader(nb::handle source, nb::handle sampler, nb::handle dict
 
 void bind_data(const Module& module) {
   pthread_atfork(nullptr, nullptr, [] { threads_in_python = 0; });
+  set_interrupt_test(is_python_interrupt);
   module.def("let_workers_finish", let_workers_finish);
   module.def("tensor_dataset", tensor_dataset);
   module.def("dataset_size", [](nb::handle dataset) {
     return unwrap<io::DatasetPtr>(dataset, "a data set")->size();
+  });
+  module.def("dataset_checksum", [](nb::handle handle) {
+    const auto dataset = unwrap<io::DatasetPtr>(handle, "a data set");
+    const std::optional<std::uint32_t> sum = without_gil([&] { return dataset->checksum(); });
+    return sum ? to_python(std::int64_t{*sum}) : nb::none();
   });
   module.def("dataset_sample", [](nb::handle handle, std::int64_t index) {
     const auto dataset = unwrap<io::DatasetPtr>(handle, "a data set");

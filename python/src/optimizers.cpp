@@ -60,6 +60,9 @@ Options common_options(const Fields& read) {
   Options options;
   read("groups", options.parameters.groups)("weight_decay", options.weight_decay);
   read("grad_clip", options.grad_clip);
+  nb::handle ready_clip;
+  read("ready_clip", ready_clip);
+  if (!ready_clip.is_none()) options.grad_clip = unwrap<nn::GradientClip>(ready_clip, "a clip");
   return options;
 }
 

@@ -3,7 +3,6 @@
 #include "base/error.h"
 #include "module.h"
 #include "oarlock/data_parallel.h"
-#include "oarlock/distributed.h"
 #include "oarlock/out_of_memory.h"
 #include "without_gil.h"
 
@@ -57,8 +56,8 @@ static nb::object fields_of(const BuildStrategy& strategy) {
   nb::dict fields;
   for_each_field(strategy,
                  [&](const char* name, const auto& field) { fields[name] = to_python(field); });
-  fields["num_trainers"] = strategy.num_trainers.value_or(distributed::get_world_size());
-  fields["trainer_id"] = strategy.trainer_id.value_or(distributed::get_rank());
+  fields["num_trainers"] = strategy.num_trainers ? to_python(*strategy.num_trainers) : nb::none();
+  fields["trainer_id"] = strategy.trainer_id ? to_python(*strategy.trainer_id) : nb::none();
   fields["reduce_strategy"] = static_cast<int>(strategy.reduce_strategy);
   fields["gradient_scale_strategy"] = static_cast<int>(strategy.gradient_scale_strategy);
   return fields;

@@ -324,7 +324,7 @@ void oarlock::distributed::barrier() {
 }
 
 void oarlock::distributed::expect_ranks_agree(std::string_view bytes, std::string_view message) {
-  if (get_world_size() == 1) return;
+  if (comm::process_count() == 1) return;
   const auto hash = static_cast<std::int64_t>(std::hash<std::string_view>()(bytes) >> 1U);
   std::vector<std::int64_t> bounds = {hash, -hash};
   comm::processes().run(

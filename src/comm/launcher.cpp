@@ -76,11 +76,7 @@ Launch launch_for_mpi() {
   return step.value_or(Launch{});
 }
 
-Launch read_launch() {
-  if (!variable("OARLOCK_DISTRIBUTED").empty() && number_in<int>("OARLOCK_DISTRIBUTED") == 0) {
-    return {};
-  }
-  const Launch found = launch_for_mpi();
+void expect_no_other_launcher(const Launch& found) {
   for (const Launcher& launcher : kOtherLaunchers) {
     const Launch other = launch_by(launcher).value_or(Launch{});
     // A script under mpirun may well copy its rank into these variables.
@@ -92,6 +88,20 @@ Launch read_launch() {
         "mpirun or srun, without these variables; or if they are to work each on its own, set "
         "OARLOCK_DISTRIBUTED=0",
         launcher.rank, launcher.count, other.count.value_or(1));
+  }
+}
+
+Launch read_launch() {
+  if (!variable("OARLOCK_DISTRIBUTED").empty() && number_in<int>("OARLOCK_DISTRIBUTED") == 0) {
+    return {};
+  }
+  Launch found = launch_for_mpi();
+  try {
+    expect_no_other_launcher(found);
+  } catch (const Error& error) {
+    // Several processes would claim each of MPI's ranks.
+    if (found.count != 1) throw;
+    found.refusal = error.what();
   }
   return found;
 }
@@ -114,6 +124,10 @@ const Launch& comm::launch() {
   return found;
 }
 
+void comm::expect_joinable_launcher() {
+  if (!launch().refusal.empty()) fail("{}", launch().refusal);
+}
+
 int comm::process_rank() { return launch().rank; }
 
 int comm::process_count() {
@@ -121,8 +135,15 @@ int comm::process_count() {
   return count ? *count : Job::get().size();
 }
 
-int distributed::get_rank() { return comm::process_rank(); }
-int distributed::get_world_size() { return comm::process_count(); }
+int distributed::get_rank() {
+  comm::expect_joinable_launcher();
+  return comm::process_rank();
+}
+
+int distributed::get_world_size() {
+  comm::expect_joinable_launcher();
+  return comm::process_count();
+}
 
 double distributed::get_timeout() {
   static constexpr const char* kName = "OARLOCK_TIMEOUT";

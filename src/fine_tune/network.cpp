@@ -1,12 +1,14 @@
 // The layer that a tuner gives out, which takes the tuner's metadata into a Model's files.
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.h"
 #include "fine_tune/last_layer.h"
 #include "fine_tune/metadata.h"
 #include "formats/described_network.h"
 #include "onnx/marks.h"
+#include "train/base_weights.h"
 
 namespace oarlock::fine_tune {
 namespace {
@@ -107,13 +109,27 @@ class TunedNetwork : public nn::Layer, public formats::DescribedNetwork {
     take_reading(file.metadata, false, adopted);
     if (const std::string other = difference(*tuner_, file.metadata); !other.empty()) {
       fail(
-          "the checkpoint and the data that is already open differ in their {}: load the "
+          "the checkpoint and the data that is already open differ in their {}, so the data has "
+          "changed, or the options that read it. Give a new run another folder; or load the "
           "checkpoint first (--weights), and the data is read as it was in training",
           other);
     }
     load_weights();
     tuner_->options = adopted.options;
     tuner_->schema = adopted.schema;
+  }
+
+  std::map<std::string, std::uint32_t> base_checksums() const override {
+    if (!tuner_->base_checksums) {
+      // A new head is left out, since it depends on the seed.
+      std::set<std::string> imported;
+      for (const auto& entry : tuner_->original.named_state()) imported.insert(entry.second.name());
+      NamedParameters state = named_state();
+      std::erase_if(state,
+                    [&](const auto& entry) { return !imported.contains(entry.second.name()); });
+      tuner_->base_checksums = train::checksums_of(state);
+    }
+    return *tuner_->base_checksums;
   }
 
   void export_onnx(const std::filesystem::path& path, const Metadata& more) const override {

@@ -25,6 +25,9 @@ struct TunerState {
   /// Those of data without labels that was opened before there was one.
   std::vector<io::Schema> unlabelled;
 
+  /// See `formats::DescribedNetwork`.
+  std::optional<std::map<std::string, std::uint32_t>> base_checksums;
+
   /// What `usable_length` has found: the model runs on the one, and not on the other.
   std::int64_t good_length = 0;
   std::optional<std::int64_t> bad_length;

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
+#include <map>
 #include <vector>
 
 #include "base/error.h"
@@ -23,6 +25,9 @@ class DescribedNetwork {
   virtual Metadata onnx_description() const = 0;
   /// Refuses the file's description, or else calls `load_weights` and adopts it.
   virtual void load(const Checkpoint& file, FunctionRef<void()> load_weights) const = 0;
+  /// By name, the checksums of the values that came from the model's files. They are taken at the
+  /// first call, so that must come before any training.
+  virtual std::map<std::string, std::uint32_t> base_checksums() const = 0;
   /// With the ending that the loss stands in for.
   virtual void export_onnx(const std::filesystem::path& path, const Metadata& more) const = 0;
 };

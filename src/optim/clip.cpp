@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "oarlock/ops.h"
+#include "optim/ready_clip.h"
 
 namespace oarlock::nn {
 namespace {
@@ -39,18 +40,21 @@ GradientClip clip_each(std::function<Variable(const Variable&)> change) {
 GradientClip ClipGradByValue(double max, std::optional<double> min) {
   const double low = min.value_or(-max);
   if (!(low <= max)) fail("ClipGradByValue: min ({}) must not be above max ({})", low, max);
-  return clip_each([=](const Variable& gradient) { return clip(gradient, low, max); });
+  return ReadyClip{fmt::format("values from {} to {}", low, max),
+                   clip_each([=](const Variable& gradient) { return clip(gradient, low, max); })};
 }
 
 GradientClip ClipGradByNorm(double clip_norm) {
   check_norm(clip_norm);
-  return clip_each(
-      [=](const Variable& gradient) { return clip_jointly({gradient}, clip_norm)[0]; });
+  return ReadyClip{fmt::format("norm {}", clip_norm), clip_each([=](const Variable& gradient) {
+                     return clip_jointly({gradient}, clip_norm)[0];
+                   })};
 }
 
 GradientClip ClipGradByGlobalNorm(double clip_norm) {
   check_norm(clip_norm);
-  return [=](const Variables& gradients) { return clip_jointly(gradients, clip_norm); };
+  return ReadyClip{fmt::format("global norm {}", clip_norm),
+                   [=](const Variables& gradients) { return clip_jointly(gradients, clip_norm); }};
 }
 
 }  // namespace oarlock::nn

@@ -6,12 +6,14 @@
 
 #include "autodiff/backpropagate.h"
 #include "base/error.h"
+#include "base/joined.h"
 #include "ir/builder.h"
 #include "ir/graph.h"
 #include "ir/slot.h"
 #include "nn/state.h"
 #include "oarlock/ops.h"
 #include "optim/rate.h"
+#include "optim/ready_clip.h"
 #include "optim/recipe.h"
 #include "optim/wrapper.h"
 
@@ -123,6 +125,9 @@ struct Optimizer::State {
 
   void add_group(const ParameterGroup& group, std::vector<Parameter>& list);
   Settings settings_of(const Parameter& parameter) const;
+  /// What joins the gradient, and what shrinks the weight directly.
+  Regularizer penalty_of(const Parameter& parameter) const;
+  double decay_of(const Parameter& parameter) const;
   const NamedParameters& moments_of(const Parameter& parameter);
   void update(const ParameterGradient& entry, const Variable& condition, Rates& rates);
 };
@@ -147,6 +152,16 @@ Settings Optimizer::State::settings_of(const Parameter& parameter) const {
   return found == settings.end() ? Settings{.weight_decay = recipe.weight_decay} : found->second;
 }
 
+Regularizer Optimizer::State::penalty_of(const Parameter& parameter) const {
+  return parameter.attr().regularizer.value_or(
+      recipe.decoupled ? Regularizer{} : settings_of(parameter).weight_decay);
+}
+
+double Optimizer::State::decay_of(const Parameter& parameter) const {
+  const bool decays = recipe.decoupled && (!recipe.decays || recipe.decays(parameter.name()));
+  return decays ? settings_of(parameter).weight_decay.l2 : 0;
+}
+
 const NamedParameters& Optimizer::State::moments_of(const Parameter& parameter) {
   const DType dtype = parameter.dtype();
   const auto found = moments.find(parameter.name());
@@ -165,12 +180,9 @@ void Optimizer::State::update(const ParameterGradient& entry, const Variable& co
                               Rates& rates) {
   const Parameter& parameter = entry.parameter;
   const Settings own = settings_of(parameter);
-  const Regularizer penalty =
-      parameter.attr().regularizer.value_or(recipe.decoupled ? Regularizer{} : own.weight_decay);
+  const Regularizer penalty = penalty_of(parameter);
   ir::Attrs attrs = recipe.attrs.with({"l2", penalty.l2});
-  if (recipe.decoupled && (!recipe.decays || recipe.decays(parameter.name()))) {
-    attrs.set({"decay", own.weight_decay.l2});
-  }
+  if (recipe.decoupled) attrs.set({"decay", decay_of(parameter)});
 
   Variables inputs = {
       rates.scaled(own.rate_scale * parameter.attr().learning_rate, parameter.dtype()),
@@ -184,6 +196,34 @@ void Optimizer::State::update(const ParameterGradient& entry, const Variable& co
   if (condition.defined()) inputs.push_back(condition);
   const Variables outputs = ir::emit_all(*recipe.op, inputs, attrs);
   for (std::size_t i = 0; i < targets.size(); ++i) assign(outputs[i], targets[i]);
+}
+
+std::map<std::string, std::string> Recipe::describe(const Optimizer& optimizer,
+                                                    const std::vector<Parameter>& weights) {
+  const Optimizer::State& state = optimizer.state();
+  std::map<std::string, int> decays;
+  std::map<std::string, int> scales;
+  for (const Parameter& weight : weights) {
+    if (state.parameters && !state.settings.contains(weight.name())) continue;
+    const Regularizer penalty = state.penalty_of(weight);
+    ++decays[fmt::format("{}{}", penalty.l2 + state.decay_of(weight),
+                         penalty.l1 == 0 ? "" : fmt::format(" and L1 {}", penalty.l1))];
+    ++scales[fmt::format("{}", state.settings_of(weight).rate_scale * weight.attr().learning_rate)];
+  }
+  const auto listed = [](const std::map<std::string, int>& counts) {
+    return joined(counts, [&](const auto& entry) {
+      return counts.size() == 1 ? entry.first
+                                : fmt::format("{} for {} weights", entry.first, entry.second);
+    });
+  };
+  const nn::GradientClip& clip = state.recipe.clip;
+  const auto* ready = clip.target<nn::ReadyClip>();
+  return {{"optimizer", state.recipe.description},
+          {"weight decay", listed(decays)},
+          {"rate multiplier", listed(scales)},
+          {"clipping", ready != nullptr ? ready->description
+                       : clip           ? "a function"
+                                        : "none"}};
 }
 
 NamedParameters Optimizer::named_state() const {

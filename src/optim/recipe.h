@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -11,6 +12,8 @@ namespace oarlock::optimizer {
 
 /// All that tells one optimizer from another.
 struct Recipe {
+  /// With the settings that only its kind has, as in "Momentum(0.9)". Checkpoints store it.
+  std::string description;
   /// An op of ops/update.h, and its attributes. Each parameter then sets its weight decay.
   const ir::OpDef* op = nullptr;
   ir::Attrs attrs;
@@ -28,6 +31,10 @@ struct Recipe {
   nn::GradientClip clip;
 
   Optimizer optimizer() const { return Optimizer(*this); }
+
+  /// What the optimizer does to these weights apart from its rate, as texts by name.
+  static std::map<std::string, std::string> describe(const Optimizer& optimizer,
+                                                     const std::vector<Parameter>& weights);
 };
 
 }  // namespace oarlock::optimizer

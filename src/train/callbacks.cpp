@@ -1,9 +1,12 @@
 #include "oarlock/callbacks.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <cstdio>
+#include <filesystem>
 #include <limits>
+#include <optional>
 #include <utility>
 
 #include "base/error.h"
@@ -17,6 +20,7 @@ namespace oarlock::callbacks {
 namespace {
 
 constexpr const char* kBestWeights = "best_weights.";
+constexpr const char* kBestResult = "best.";
 
 /// What makes a better result a smaller one.
 double sign_for(const std::string& monitor, Mode mode) {
@@ -34,6 +38,37 @@ double sign_for(const std::string& monitor, Mode mode) {
 
 // Unlike fmt::print, this lets a run go on whose terminal has gone.
 void remark(const std::string& line) { std::fputs(line.c_str(), stderr); }
+
+/// The result for which the model in `file` was saved as the best.
+std::optional<double> best_result_in(const std::string& file, const std::string& monitor) {
+  if (std::error_code absent; !std::filesystem::is_regular_file(file, absent)) return std::nullopt;
+  const Metadata stored = read_checkpoint(file).metadata;
+  const auto found = stored.find(kBestResult + monitor);
+  if (found == stored.end()) return std::nullopt;
+  const std::string& text = found->second;
+  double result = 0;
+  const bool is_number =
+      std::from_chars(text.data(), text.data() + text.size(), result).ec == std::errc();
+  return is_number ? std::optional(result) : std::nullopt;
+}
+
+/// The first evaluation of a second `fit` is that call's best, however bad it is, so the result has
+/// to beat the file's too.
+void save_if_best(const Model& model, const std::string& file, const EarlyStoppingOptions& options,
+                  double result) {
+  std::optional<double> stored;
+  train::on_first_rank([&] { stored = best_result_in(file, options.monitor); });
+  const double sign = sign_for(options.monitor, options.mode);
+  const bool stays = stored && sign * *stored < sign * result;
+  if (train::from_first_rank(stays ? 1 : 0) == 0) {
+    return model.save(file,
+                      {.metadata = {{kBestResult + options.monitor, fmt::format("{}", result)}}});
+  }
+  if (stays && options.verbose) {
+    remark(fmt::format("{} stays: an earlier fit reached a {} of {:.6g}\n", file, options.monitor,
+                       *stored));
+  }
+}
 
 void expect_not_negative(const char* what, double value) {
   if (!(value >= 0)) fail("{} cannot be {}", what, value);
@@ -148,7 +183,8 @@ void EarlyStopping::on_eval_end(const Logs& logs) {
       for (auto& item : best_weights_) item.second = item.second.clone();
     }
     if (options_.save_best_model && !run().save_dir.empty()) {
-      model().save(run().save_dir + "/best_model");
+      save_if_best(model(), fmt::format("{}/{}", run().save_dir, train::kBestModelName), options_,
+                   best());
     }
   } else if (waited() >= options_.patience) {
     stopped_epoch_ = run().epoch;

@@ -179,8 +179,10 @@ io::DataLoader with_first_ranks_seed(const io::DataLoader& loader, std::uint64_t
   return io::DataLoader(loader.dataset(), options);
 }
 
-Feeder::Feeder(const io::DataLoader& loader, const char* what)
-    : what_(what), loader_(with_first_ranks_seed(loader, loader.options().seed.value())) {
+Feeder::Feeder(const io::DataLoader& loader, const char* what, io::DatasetPtr whole)
+    : what_(what),
+      loader_(with_first_ranks_seed(loader, loader.options().seed.value())),
+      whole_(whole ? std::move(whole) : loader.dataset()) {
   if (has_other_ranks()) expect_same_data_on_all_ranks();
   if (steps() == 0) {
     fail("{} gives no batch: it has {} samples{}", what, loader_.dataset()->size(),
@@ -205,12 +207,17 @@ void Feeder::expect_same_data_on_all_ranks() const {
 }
 
 const Ints& Feeder::fingerprint() const {
-  if (fingerprint_.empty()) fingerprint_ = io::fingerprint(*loader_.dataset());
+  if (fingerprint_.empty()) fingerprint_ = io::fingerprint(*whole_);
   return fingerprint_;
 }
 
 std::int64_t Feeder::steps() const {
   return steps_for(loader_.size(), loader_.options().drop_last);
+}
+
+std::int64_t Feeder::steps_left(std::int64_t epoch, std::int64_t first_sample) const {
+  return steps_for(std::ssize(rest_of(loader_, epoch, first_sample).batches),
+                   loader_.options().drop_last);
 }
 
 Epoch Feeder::epoch(std::int64_t epoch, std::int64_t first_sample) const {

@@ -46,12 +46,15 @@ io::DataLoader with_first_ranks_seed(const io::DataLoader& loader, std::uint64_t
 class Feeder {
  public:
   /// It takes rank 0's seed. An error if it has no step, or if the ranks have different data.
-  Feeder(const io::DataLoader& loader, const char* what);
+  /// `whole` is the data set that the loader's was split from, if it was.
+  Feeder(const io::DataLoader& loader, const char* what, io::DatasetPtr whole = {});
 
   const io::DataLoader& loader() const { return loader_; }
-  /// Of the data set, as it was at the first call.
+  /// Of the whole data set, as it was at the first call.
   const Ints& fingerprint() const;
   std::int64_t steps() const;
+  /// Those that `epoch` would give.
+  std::int64_t steps_left(std::int64_t epoch, std::int64_t first_sample) const;
 
   /// The samples before `first_sample`, in that epoch's order, are skipped without being read.
   Epoch epoch(std::int64_t epoch, std::int64_t first_sample = 0) const;
@@ -61,6 +64,7 @@ class Feeder {
 
   const char* what_;
   io::DataLoader loader_;
+  io::DatasetPtr whole_;
   mutable Ints fingerprint_;
 };
 

@@ -5,6 +5,10 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/interrupt.h"
+#include "comm/launcher.h"
+#include "data/checksum.h"
+#include "data/fingerprint.h"
 #include "formats/described_network.h"
 #include "oarlock/distributed.h"
 #include "train/evaluation.h"
@@ -12,6 +16,7 @@
 #include "train/option_checks.h"
 #include "train/ranks.h"
 #include "train/run_folders.h"
+#include "train/run_record.h"
 #include "train/snapshot.h"
 #include "train/state_parts.h"
 
@@ -56,6 +61,11 @@ std::string checkpoint_folder(const FitOptions& options) {
     fail("cannot write checkpoints into '{}': it is a file, so name its folder", folder);
   }
   return folder;
+}
+
+std::filesystem::path current_folder() {
+  std::error_code was_deleted;
+  return std::filesystem::current_path(was_deleted);
 }
 
 /// Ranks that differed in these would wait for each other, or drift apart in their weights.
@@ -108,6 +118,23 @@ class NotSaved : public Error {
   using Error::Error;
 };
 
+/// Another run has taken a folder of this one's, so not even the callbacks may save.
+class FolderLost : public Error {
+ public:
+  using Error::Error;
+};
+
+std::int64_t checksum_of_weights(const Session& session) {
+  return joint_checksum(checksums_of(session.blueprint().network->named_state()));
+}
+
+/// A model that was given other weights, as for the next fold, starts a run of its own.
+void disown_files_if_weights_were_set(Session& session) {
+  if (session.weights_left && *session.weights_left != checksum_of_weights(session))
+    session.own_files.clear();
+  session.weights_left.reset();
+}
+
 class Fit {
  public:
   Fit(const Model& model, Session& session, const DataSource& train_data,
@@ -119,6 +146,7 @@ class Fit {
         folders_(session.own_files),
         checkpoint_(open_folder()),
         data_(train_data, eval_data, options, saved_run()),
+        record_(session, options, data_.train().loader()),
         callbacks_(with_saving(options), {.model = &model,
                                           .steps = data_.train().steps(),
                                           .eval_steps = data_.eval() ? data_.eval()->steps() : 0,
@@ -128,11 +156,8 @@ class Fit {
                                           .result_names = session.result_names(),
                                           .resumed = checkpoint_.has_value()}) {
     formats::expect_free_keys(session.blueprint().network, options.metadata);
-    run_.claim_folder = [this](const std::string& folder) {
-      folders_.lock(folder);
-      if (!run_.resumed) folders_.expect_no_models(folder, options_.resume);
-    };
-    run_.epochs = options.num_iters ? (*options.num_iters - 1) / run_.steps + 1 : options.epochs;
+    run_.claim_folder = [this](const std::string& folder) { claim(folder); };
+    plan_length();
     at_.first_epoch = session.epochs_begun;
     session.drop_gradients();
     session.stop_wanted = false;
@@ -150,15 +175,22 @@ class Fit {
 
   FitResult run() {
     begin();
+    set_aside_incomparable_best();
     folders_.adopt();
     session_.updates = at_.updates;
+    session_.run_id = run_id_;
     agree_on_stop();
     try {
       while (!finished() && train_epoch() && close_epoch()) {
       }
+      expect_folders_held();
     } catch (const NotSaved&) {
       failure_ = std::current_exception();
       run_.interrupted = !finished();
+    } catch (const FolderLost&) {
+      failure_ = std::current_exception();
+      run_.interrupted = true;
+      run_.checkpointed = false;
     }
     session_.check_health();
     session_.latest.reset();
@@ -168,7 +200,10 @@ class Fit {
       // Of a checkpoint and a log on the same full disk, the checkpoint is the one to tell of.
       if (!failure_) throw;
     }
+    if (!folders_.empty() || !session_.own_files.empty())
+      session_.weights_left = checksum_of_weights(session_);
     if (failure_) std::rethrow_exception(failure_);
+    if (has_written_ && !run_.interrupted && is_first_rank()) drop_kept(path_);
     result_.updates = at_.updates;
     result_.interrupted = run_.interrupted;
     return result_;
@@ -178,6 +213,32 @@ class Fit {
   // A run that was stopped inside an epoch has yet to close that epoch.
   bool finished() const { return at_.epoch >= run_.epochs || (stopped() && at_.sample == 0); }
   bool stopped() const { return at_.stopped != 0; }
+
+  std::int64_t steps_done() const { return at_.epoch * run_.steps + at_.batch; }
+
+  void plan_length() {
+    // After a change of the batch size, the position does not tell how many batches were trained.
+    if (options_.num_iters) {
+      last_step_ = *options_.num_iters - (batches_ - steps_done());
+    }
+    run_.epochs =
+        last_step_ ? std::max<std::int64_t>(*last_step_ - 1, 0) / run_.steps + 1 : options_.epochs;
+  }
+
+  /// How many steps this call would have the present epoch take.
+  std::int64_t end_of_epoch() const {
+    return last_step_ ? std::min(run_.steps, *last_step_ - at_.epoch * run_.steps) : run_.steps;
+  }
+
+  bool trains_on() const {
+    return !stopped() && !finished() && (at_.epoch + 1 < run_.epochs || at_.batch < end_of_epoch());
+  }
+
+  /// The run has gone past this call's end, as it has when a script of several stages runs again.
+  bool is_earlier_stage() const {
+    if (options_.num_iters) return batches_ > *options_.num_iters;
+    return at_.epoch > run_.epochs || (at_.epoch == run_.epochs && at_.sample > 0);
+  }
 
   /// If any rank has asked to stop or save, all ranks do so from here on, so that none waits alone
   /// in a collective.
@@ -205,8 +266,18 @@ class Fit {
     }
     Checkpoint file = read_on_first_rank(path_);
     if (part_under(file.tensors, kRunPart).empty()) {
-      fail("cannot resume from {}: fit did not write it", path_);
+      fail(
+          "cannot resume from {}: fit did not write it. Give this run another folder; to start "
+          "from the file's weights, load it (--weights)",
+          path_);
     }
+    on_first_rank([&] {
+      if (!session_.trained_apart || !folders_.is_own(path_)) return;
+      fail(
+          "this model has been trained further since it wrote {}, and resuming would undo that. "
+          "To go on from its present weights, leave out resume; to go back, load the file first",
+          path_);
+    });
     return file;
   }
 
@@ -214,10 +285,59 @@ class Fit {
     return checkpoint_ ? part_under(checkpoint_->tensors, kRunPart) : StateDict();
   }
 
+  void claim(const std::string& folder) {
+    folders_.lock(folder);
+    if (run_.resumed) return folders_.expect_own_models(folder, run_id_, at_.epoch);
+    folders_.expect_no_models(folder, options_.resume);
+  }
+
+  void expect_folders_held() {
+    // A callback or another thread may have changed the current folder.
+    if (current_folder() != first_folder_) {
+      for (std::string* path : {&path_, &run_.save_dir}) {
+        if (!path->empty()) *path = first_folder_ / *path;
+      }
+    }
+    try {
+      folders_.renew_locks(run_id_);
+    } catch (const Error& error) {
+      throw FolderLost(error.what());
+    }
+  }
+
+  /// An earlier call's `best_model` is the one to beat, unless it was chosen on other data.
+  void set_aside_incomparable_best() const {
+    if (options_.save_dir.empty() || !data_.eval() ||
+        !has_kind(options_.callbacks, "EarlyStopping"))
+      return;
+    Ints now = data_.eval()->fingerprint();
+    now.insert(now.begin(), data_.eval()->loader().dataset()->size());
+    const Ints before = std::exchange(session_.best_model_data, now);
+    on_first_rank([&] {
+      const std::filesystem::path best = std::filesystem::path(options_.save_dir) / kBestModelName;
+      if (run_.resumed || !folders_.is_own(best) || io::may_be_same_data(before, now)) return;
+      std::filesystem::rename(best, best.parent_path() / "earlier_best_model.safetensors");
+    });
+  }
+
+  /// A run's id follows from what it is given and from its first loss, so that a run which is
+  /// repeated writes the same bytes.
+  void identify_by(double first_loss) {
+    io::Checksum sum;
+    sum.add(Ints{run_id_, static_cast<std::int64_t>(session_.blueprint().seed)});
+    session_.run_id = run_id_ = 1 + std::int64_t{sum.add(number_tensor(first_loss)).value()};
+  }
+
   void begin() {
     // Now, since the data set's state may change as the run goes on.
     if (!path_.empty()) data_.train().fingerprint();
-    if (!checkpoint_) return callbacks_.notify(Event::train_begin);
+    if (!checkpoint_) {
+      callbacks_.notify(Event::train_begin);
+      // A model that goes on among its own files stays the same run.
+      has_id_ = !session_.own_files.empty();
+      run_id_ = has_id_ ? session_.run_id : record_.checksum();
+      return;
+    }
     const Checkpoint file = std::move(*checkpoint_);
     checkpoint_.reset();
     const auto* described = formats::as_described(session_.blueprint().network);
@@ -228,10 +348,14 @@ class Fit {
   void resume_from(const Checkpoint& file) {
     const StateDict saved =
         with_current_names(part_under(file.tensors, kRunPart), run_.result_names);
+    // First, since a position inside an epoch means nothing in other data.
+    const std::string other_data = data_.compare_with(saved, path_);
     take_position(saved);
-    expect_same_data(saved);
-    // A checkpoint beyond this call's last epoch is from a later stage of the same script.
-    if (finished() && at_.epoch <= run_.epochs) expect_same_recipe(part_under(saved, "recipe."));
+    expect_new_data_to_count(other_data);
+    record_.take_up(file, path_);
+    expect_settings_to_count(saved);
+    run_id_ = run_id_in(file.tensors);
+    has_id_ = at_.updates > 0;
     run_.checkpointed = true;
     if (!finished()) expect_checkpoint_writable();
     callbacks_.notify(Event::train_begin);
@@ -246,51 +370,44 @@ class Fit {
     result_.eval = as_logs(part_under(saved, "eval_logs."));
   }
 
-  void expect_same_data(const StateDict& saved) const {
-    const std::string difference = data_.compare_with(saved, path_);
+  void expect_new_data_to_count(const std::string& difference) const {
     if (difference.empty()) return;
     if (!options_.allow_new_data) {
       fail(
           "cannot resume from {0}: it was trained on other data ({1}). Give a new run another "
-          "folder. To go on with this data instead, set allow_new_data (--weights {0})",
+          "folder. To go on with this data instead, set allow_new_data (--allow-new-data)",
           path_, difference);
     }
-    if (finished()) {
+    if (!trains_on()) {
       fail("the run in {} is finished, so it would not train on the new data: give it more epochs",
            path_);
     }
   }
 
-  Logs recipe() const {
-    const auto is_trainable = [](const Parameter& weight) { return weight.attr().trainable; };
-    const auto trainable =
-        std::ranges::count_if(session_.blueprint().network->parameters(), is_trainable);
-    return {{"first_rate", session_.first_rate()},
-            {"accumulate_grad_batches", static_cast<double>(options_.accumulate_grad_batches)},
-            {"trainable_weights", static_cast<double>(trainable)}};
-  }
-
-  /// A finished run trains no further, so it would pass for the result of settings that it never
-  /// had.
-  void expect_same_recipe(const StateDict& saved) const {
-    for (const auto& [name, value] : recipe()) {
-      if (!saved.contains(name) || number_at(saved, name) == value) continue;
-      fail(
-          "the run in {} is finished, with {} = {}, so {} would have no effect: give a new run "
-          "another folder, or this one more epochs",
-          path_, name, number_at(saved, name), value);
-    }
-  }
-
-  std::int64_t step_size() const {
-    return data_.train().loader().options().batch_size * distributed::get_world_size();
+  /// A run that trains on does so with this call's settings. One that does not would pass for the
+  /// result of settings that it never had.
+  void expect_settings_to_count(const StateDict& saved) const {
+    if (trains_on()) return;
+    const std::string difference = record_.difference(saved, is_earlier_stage());
+    if (difference.empty()) return;
+    fail(
+        "the run in {} has nothing left to train, and {}, so the change would have no effect: give "
+        "a "
+        "new run another folder{}",
+        path_, difference, stopped() ? "" : ", or this one more epochs");
   }
 
   void take_position(const StateDict& saved) {
     for (const auto& [key, member] : kPositionKeys) at_.*member = integer_at(saved, key);
-    renumber_steps_ =
-        at_.sample > 0 && at_.closed == 0 && integer_at(saved, "step_size") != step_size();
-    if (at_.closed != 0) at_.batch = run_.steps;
+    if (!data_.other_order(saved).empty()) at_.sample = at_.batch = 0;
+    // The epoch may have been begun with another batch size, or another number of ranks.
+    if (at_.sample > 0) {
+      at_.batch =
+          run_.steps -
+          (at_.closed != 0 ? 0 : data_.train().steps_left(at_.first_epoch + at_.epoch, at_.sample));
+    }
+    batches_ = saved.contains("batches") ? integer_at(saved, "batches") : steps_done();
+    plan_length();
     session_.epochs_begun = at_.first_epoch + at_.epoch;
     run_.epoch = at_.epoch;
     run_.updates = at_.updates;
@@ -300,8 +417,9 @@ class Fit {
     if (path_.empty()) return;
     StateDict saved = data_.state_dict();
     for (const auto& [key, member] : kPositionKeys) saved[key] = integer_tensor(at_.*member);
-    saved["step_size"] = integer_tensor(step_size());
-    add_under(saved, "recipe.", as_state(recipe()));
+    saved["finished"] = integer_tensor(trains_on() ? 0 : 1);
+    saved["batches"] = integer_tensor(batches_);
+    saved.merge(record_.state_dict());
     add_under(saved, "metrics.", session_.metric_state());
     add_under(saved, "callbacks.", callbacks_.state_dict());
     add_under(saved, "loss.", total_.state_dict());
@@ -311,8 +429,10 @@ class Fit {
     add_under(all, kRunPart, saved);
     // Any rank may have found that training has diverged.
     distributed::barrier();
+    expect_folders_held();
     try {
       on_first_rank([&] {
+        if (!has_written_) keep_if_finished(path_);
         save(all, path_,
              formats::with_description(session_.blueprint().network, options_.metadata));
       });
@@ -320,6 +440,8 @@ class Fit {
       throw NotSaved(error.what());
     }
     run_.checkpointed = true;
+    has_written_ = true;
+    session_.trained_apart = false;
   }
 
   bool interrupt() {
@@ -334,7 +456,7 @@ class Fit {
     if (schedule && run_.schedule == unit) schedule->step();
   }
 
-  /// False if it was interrupted.
+  /// False if it was interrupted, or has failed.
   bool train_epoch() {
     run_.epoch = at_.epoch;
     if (at_.closed != 0) return true;
@@ -346,14 +468,12 @@ class Fit {
       agree_on_stop();
     }
     session_.epochs_begun = at_.first_epoch + at_.epoch + 1;
-    const std::int64_t end =
-        options_.num_iters ? std::min(run_.steps, *options_.num_iters - at_.epoch * run_.steps)
-                           : run_.steps;
+    const std::int64_t end = end_of_epoch();
     Epoch epoch = data_.train().epoch(at_.first_epoch + at_.epoch, at_.sample);
-    if (std::exchange(renumber_steps_, false)) at_.batch = run_.steps - epoch.steps();
     if (at_.sample > 0 && must_interrupt_) return interrupt();
     while (at_.batch < end && !stopped()) {
-      train_group(epoch, std::min(options_.accumulate_grad_batches, end - at_.batch));
+      if (!train_group(epoch, std::min(options_.accumulate_grad_batches, end - at_.batch)))
+        return false;
       agree_on_stop();
       if (must_interrupt_) return interrupt();
       if (options_.checkpoint_every > 0 && at_.updates % options_.checkpoint_every == 0) {
@@ -363,11 +483,36 @@ class Fit {
     return true;
   }
 
-  void train_group(Epoch& epoch, std::int64_t count) {
+  std::string divergence_advice() const {
+    std::string advice = kDivergenceAdvice;
+    if (path_.empty() || !(run_.resumed || has_written_)) return advice;
+    advice += ". The checkpoint may have diverged too, so give the next run another folder";
+    if (std::error_code absent; std::filesystem::exists(kept_beside(path_), absent))
+      advice += fmt::format("; the run as it last finished is in {}", kept_beside(path_).string());
+    return advice;
+  }
+
+  /// Nothing if a sample cannot be read, which must not cost the training so far. Ranks cannot
+  /// agree to save, since the others are in their step by then.
+  std::optional<Share> read_share(Epoch& epoch, bool begins_group) {
+    try {
+      return epoch.next_of_common_sizes();
+    } catch (const std::exception& error) {
+      if (is_interrupt(error) || has_other_ranks() || at_.updates == 0) throw;
+      failure_ = std::current_exception();
+    }
+    run_.interrupted = true;
+    if (begins_group && !run_.checkpointed) write_checkpoint();
+    return std::nullopt;
+  }
+
+  /// False if the run ends here.
+  bool train_group(Epoch& epoch, std::int64_t count) {
     LossTotal group;
     for (std::int64_t i = 1; i <= count; ++i) {
-      const Share share = epoch.next_of_common_sizes();
-      Batch batch = session_.split(share, true);
+      const std::optional<Share> share = read_share(epoch, i == 1);
+      if (!share) return false;
+      Batch batch = session_.split(*share, true);
       run_.update.reset();
       run_.checkpointed = false;
       callbacks_.notify(Event::train_batch_begin, at_.batch);
@@ -377,9 +522,12 @@ class Fit {
       if (!std::isfinite(loss)) {
         fail("the loss is {} at step {} (epoch {}, batch {}). {}",
              std::isnan(loss) ? "NaN" : "infinite", at_.updates + 1, at_.epoch + 1, at_.batch + 1,
-             kDivergenceAdvice);
+             divergence_advice());
       }
-      at_.sample += share.samples_of_step;
+      if (!std::exchange(has_id_, true)) identify_by(loss);
+      if (path_.empty()) session_.trained_apart = true;
+      ++batches_;
+      at_.sample += share->samples_of_step;
       run_.batch_size = sum_over_ranks(batch.samples());
       session_.latest = std::move(batch);
       group.add(losses, run_.batch_size);
@@ -395,6 +543,7 @@ class Fit {
       logs["loss"] = loss;
       callbacks_.notify(Event::train_batch_end, at_.batch++, logs);
     }
+    return true;
   }
 
   /// False if the run ends here. An epoch that was cut short is saved as it stands, before its
@@ -404,6 +553,7 @@ class Fit {
     if (!whole) write_checkpoint();
     if (at_.closed == 0) {
       if (whole) advance_schedule(ScheduleUnit::epoch);
+      expect_folders_held();
       callbacks_.notify(Event::epoch_end, at_.epoch, result_.train);
       at_.closed = 1;
     }
@@ -429,7 +579,8 @@ class Fit {
     std::optional<Logs> logs;
     try {
       logs = evaluate(session_, feeder, callbacks_, whole);
-    } catch (const Error&) {
+    } catch (const std::exception& error) {
+      if (is_interrupt(error)) throw;
       failure_ = std::current_exception();
       run_.interrupted = true;
       return false;
@@ -441,20 +592,28 @@ class Fit {
 
   Session& session_;
   const FitOptions& options_;
+  std::filesystem::path first_folder_ = current_folder();
   std::string folder_;
   std::string path_;
   RunFolders folders_;
   /// The one to resume, until the run has begun.
   std::optional<Checkpoint> checkpoint_;
   FitData data_;
+  RunRecord record_;
   CallbackList callbacks_;
   callbacks::Run& run_ = callbacks_.run();
   Position at_;
-  /// The epoch was begun with another batch size, or another number of ranks.
-  bool renumber_steps_ = false;
+  /// Those that the run has trained, at whatever size.
+  std::int64_t batches_ = 0;
+  /// Where `num_iters` ends the run, in steps of the present size since epoch 0.
+  std::optional<std::int64_t> last_step_;
+  std::int64_t run_id_ = 0;
+  bool has_id_ = false;
+  /// This call has replaced the checkpoint.
+  bool has_written_ = false;
   bool must_interrupt_ = false;
-  /// Of a checkpoint or an evaluation. The weights are sound, so the run ends in order before this
-  /// is thrown, and its callbacks may yet save the model.
+  /// Of a checkpoint, a sample or an evaluation. The weights are sound, so the run ends in order
+  /// before this is thrown, and its callbacks may yet save the model.
   std::exception_ptr failure_;
   LossTotal total_;
   FitResult result_;
@@ -467,9 +626,11 @@ FitResult Model::fit(const DataSource& train_data, const DataSource& eval_data,
                      const FitOptions& options) const {
   const train::Session::Entry entry(*session_);
   if (session_->fitting) fail("a callback cannot call fit");
+  comm::expect_joinable_launcher();
   const double rate = session_->optimizer().get_lr();
   train::check_options(options, train_data, eval_data);
   train::expect_same_plan_on_all_ranks(options, eval_data.defined(), rate);
+  train::disown_files_if_weights_were_set(*session_);
   return train::Fit(*this, *session_, train_data, eval_data, options).run();
 }
 

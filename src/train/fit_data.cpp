@@ -34,7 +34,9 @@ std::string split_text(double share) { return share == 0 ? "none" : fmt::format(
 
 FitData::FitData(const DataSource& train_data, const DataSource& eval_data,
                  const FitOptions& options, const StateDict& saved)
-    : eval_split_(options.eval_split.value_or(0)), wanted_seed_(options.seed) {
+    : eval_split_(options.eval_split.value_or(0)),
+      allow_new_data_(options.allow_new_data),
+      wanted_seed_(options.seed) {
   const io::DataLoader given = loader_of(train_data, "train_data",
                                          {.batch_size = options.batch_size,
                                           .shuffle = options.shuffle,
@@ -45,8 +47,8 @@ FitData::FitData(const DataSource& train_data, const DataSource& eval_data,
   const io::DataLoader loader = with_first_ranks_seed(given, seed);
   if (options.eval_split) {
     const auto [kept, held_out] = split(loader, *options.eval_split);
-    train_.emplace(kept, "train_data");
-    eval_.emplace(held_out, "eval_data");
+    train_.emplace(kept, "train_data", loader.dataset());
+    eval_.emplace(held_out, "eval_data", loader.dataset());
     return;
   }
   train_.emplace(loader, "train_data");
@@ -63,14 +65,28 @@ std::map<std::string, std::int64_t> FitData::ordering() const {
           {"shuffle", loader.options().shuffle ? 1 : 0}};
 }
 
+std::int64_t FitData::held_out() const {
+  return eval_split_ != 0 && eval_ ? eval_->loader().dataset()->size() : 0;
+}
+
 StateDict FitData::state_dict() const {
   const Ints& fingerprint = train().fingerprint();
   const auto seed = static_cast<std::int64_t>(train().loader().options().seed.value());
   StateDict values = {{"data_seed", integer_tensor(seed)},
                       {"data_fingerprint", Tensor({std::ssize(fingerprint)}, fingerprint)},
-                      {"eval_split", number_tensor(eval_split_)}};
+                      {"eval_split", number_tensor(eval_split_)},
+                      {"held_out", integer_tensor(held_out())}};
   for (const auto& [key, value] : ordering()) values[key] = integer_tensor(value);
   return values;
+}
+
+std::string FitData::other_order(const StateDict& saved) const {
+  if (integer_at(saved, "sample") == 0 || integer_at(saved, "closed") != 0) return "";
+  for (const auto& [key, value] : ordering()) {
+    if (integer_at(saved, key) == value) continue;
+    return fmt::format("{} = {}, but now that is {}", key, integer_at(saved, key), value);
+  }
+  return "";
 }
 
 std::string FitData::compare_with(const StateDict& saved, const std::string& path) const {
@@ -88,14 +104,26 @@ std::string FitData::compare_with(const StateDict& saved, const std::string& pat
         "it, or give a new run another folder",
         path, split_text(number_at(saved, "eval_split")), split_text(eval_split_));
   }
-  for (const auto& [key, value] : ordering()) {
-    if (integer_at(saved, "sample") == 0 || integer_at(saved, key) == value) continue;
-    fail("cannot resume from {}: it stands inside an epoch with {} = {}, but now that is {}", path,
-         key, integer_at(saved, key), value);
+  if (const std::string other = other_order(saved); !other.empty() && !allow_new_data_) {
+    fail(
+        "cannot resume from {}: it stands inside an epoch with {}. Give a new run another folder. "
+        "To begin that epoch again with this data instead, set allow_new_data (--allow-new-data)",
+        path, other);
   }
   const std::int64_t samples = train().loader().dataset()->size();
-  if (integer_at(saved, "samples") != samples) {
-    return fmt::format("{} samples, and not {}", integer_at(saved, "samples"), samples);
+  const bool resized = integer_at(saved, "samples") != samples ||
+                       (saved.contains("held_out") && integer_at(saved, "held_out") != held_out());
+  if (resized && eval_split_ != 0 && saved.contains("eval_split")) {
+    fail(
+        "cannot resume from {}: it was trained on other data, of another size, so eval_split would "
+        "hold out samples that it has trained on. Give a new run another folder; it may start from "
+        "that file (--weights), with eval_data (--eval-data) in place of the split",
+        path);
+  }
+  if (resized) {
+    return fmt::format(
+        "{} samples, and not {}{}", integer_at(saved, "samples"), samples,
+        saved.contains("eval_split") ? "" : "; repeat its --eval-split, or the lack of one");
   }
   if (!saved.contains("data_fingerprint")) return "";
   const Ints before = saved.at("data_fingerprint").converted(int64).to_vector<std::int64_t>();

@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/printable.h"
+#include "data/checksum.h"
 #include "oarlock/callbacks.h"
 #include "train/log_file.h"
 #include "train/ranks.h"
@@ -19,6 +20,10 @@ std::string json_field(const std::string& name, double value) {
   }
   return std::isfinite(value) ? fmt::format(R"(, "{}": {})", key, value)
                               : fmt::format(R"(, "{}": null)", key);
+}
+
+std::int64_t checksum_of(const std::string& line) {
+  return io::Checksum().add_bytes(std::as_bytes(std::span(line))).value();
 }
 
 }  // namespace
@@ -48,11 +53,18 @@ void JsonLog::on(Event event, std::int64_t /*index*/, const Logs& logs) {
 }
 
 StateDict JsonLog::state_dict() const {
-  return {{"bytes", train::integer_tensor(file_ ? file_->size() : 0)}};
+  return {{"bytes", train::integer_tensor(file_ ? file_->size() : 0)},
+          {"first_line", train::integer_tensor(checksum_of(file_ ? file_->first_line() : ""))}};
 }
 
 void JsonLog::set_state_dict(const StateDict& values) {
-  if (file_) file_->cut(train::integer_at(values, "bytes"));
+  if (!file_) return;
+  const std::int64_t bytes = train::integer_at(values, "bytes");
+  if (bytes > 0 && file_->size() > 0 && values.contains("first_line") &&
+      train::integer_at(values, "first_line") != checksum_of(file_->first_line())) {
+    fail("{} is the log of another run: name this run's own, or a new file", path_);
+  }
+  file_->cut(bytes);
 }
 
 }  // namespace oarlock::callbacks

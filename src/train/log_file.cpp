@@ -34,6 +34,8 @@ LogFile::LogFile(std::string path, bool append) : path_(std::move(path)) {
   is_own_ = fstat(descriptor_, &status) == 0 && S_ISREG(status.st_mode) &&
             !is_stream(STDOUT_FILENO) && !is_stream(STDERR_FILENO);
   must_empty_ = is_own_ && !append;
+  // Now, since closing any descriptor of the file would release its lock.
+  if (is_own_ && append) std::getline(std::ifstream(path_, std::ios::binary), first_line_);
 }
 
 LogFile::~LogFile() { close(descriptor_); }
@@ -60,6 +62,7 @@ void LogFile::lock() const {
 
 void LogFile::write(std::string_view record) {
   if (std::exchange(must_empty_, false) && ftruncate(descriptor_, 0) != 0) failure_ = errno;
+  if (is_own_ && first_line_.empty()) first_line_ = record.substr(0, record.find('\n'));
   for (std::int64_t done = 0; failure_ == 0 && done < std::ssize(record);) {
     const ssize_t written = ::write(descriptor_, record.data() + done, record.size() - done);
     if (written >= 0) {
@@ -81,7 +84,8 @@ std::int64_t LogFile::size() const {
   return is_own_ && !must_empty_ ? status.st_size : 0;
 }
 
-void LogFile::cut(std::int64_t bytes) const {
+void LogFile::cut(std::int64_t bytes) {
+  if (bytes == 0) first_line_.clear();
   if (bytes < size() && ftruncate(descriptor_, bytes) != 0) refuse(errno);
 }
 

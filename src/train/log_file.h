@@ -28,12 +28,15 @@ class LogFile {
   void expect_complete() const;
   /// 0 for a pipe, a device or a standard stream.
   std::int64_t size() const;
+  /// Tells one run's log from another's. Empty where `size` is 0.
+  const std::string& first_line() const { return first_line_; }
   /// Drops what lies beyond `bytes`.
-  void cut(std::int64_t bytes) const;
+  void cut(std::int64_t bytes);
 
  private:
   [[noreturn]] void refuse(int error) const;
   std::string path_;
+  std::string first_line_;
   int descriptor_ = -1;
   /// It is an ordinary file that only the log writes to, and not a pipe, a device or a standard
   /// stream that the shell has sent to a file.

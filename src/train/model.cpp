@@ -141,6 +141,7 @@ BatchResult Model::train_batch(const std::vector<Tensor>& inputs, const std::vec
   session_->reset_metrics();
   BatchResult result = result_of(*session_, session_->train({inputs, labels}, update));
   if (update && schedule) schedule->step();
+  if (update) session_->trained_apart = true;
   return result;
 }
 
@@ -181,9 +182,14 @@ std::vector<std::string> Model::load(const std::string& path,
   const Checkpoint file = train::read_on_first_rank(file_to_load(path));
   // Weights that need not fit are a start for other training, with a description of its own.
   const auto* described = options.skip_mismatch ? nullptr : formats::as_described(network());
-  if (described == nullptr) return train::restore(*session_, file, options);
-  described->load(file, [&] { train::restore(*session_, file, options); });
-  return {};
+  std::vector<std::string> skipped;
+  const auto restore = [&] { skipped = train::restore(*session_, file, options); };
+  described == nullptr ? restore() : described->load(file, restore);
+  NamedParameters loaded = network()->named_state();
+  std::erase_if(loaded,
+                [&](const auto& item) { return std::ranges::count(skipped, item.first) > 0; });
+  for (const auto& [name, checksum] : train::checksums_of(loaded)) session_->base[name] = checksum;
+  return skipped;
 }
 
 CompileReport Model::train_report() const {

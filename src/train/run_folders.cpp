@@ -5,12 +5,17 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <charconv>
 #include <chrono>
+#include <optional>
 #include <thread>
 
 #include "base/error.h"
 #include "train/ranks.h"
+#include "train/snapshot.h"
+#include "train/state_parts.h"
 
 namespace oarlock::train {
 namespace {
@@ -28,11 +33,19 @@ fs::path real_path(const std::string& folder) {
                               reported_by_first_write);
 }
 
+/// Of a model that is saved under its epoch's number.
+std::optional<std::int64_t> epoch_of(const fs::path& file) {
+  const std::string stem = file.stem();
+  std::int64_t epoch = 0;
+  const auto [end, error] = std::from_chars(stem.data(), stem.data() + stem.size(), epoch);
+  if (error != std::errc() || end != stem.data() + stem.size() || epoch < 0) return std::nullopt;
+  return epoch;
+}
+
 bool is_saved_by_runs(const fs::path& file) {
   const std::string stem = file.stem();
-  const bool is_epoch = stem.find_first_not_of("0123456789") == std::string::npos;
   return file.extension() == ".safetensors" &&
-         (is_epoch || stem == "last" || stem == "final" || stem == "best_model");
+         (epoch_of(file) || stem == "last" || stem == "final" || stem == "best_model");
 }
 
 FileTimes saved_files(const fs::path& folder) {
@@ -45,7 +58,44 @@ FileTimes saved_files(const fs::path& folder) {
   return files;
 }
 
+/// 0 also for a file that is missing or damaged.
+std::int64_t run_id_of(const fs::path& file) {
+  try {
+    return run_id_in(read_checkpoint(file).tensors);
+  } catch (const Error&) {
+    return 0;
+  }
+}
+
+[[noreturn]] void refuse_models(const std::string& folder, const std::string& example) {
+  fail(
+      "the folder '{}' holds models of an earlier run, such as {}, which this one would "
+      "replace. Choose another folder, or delete them",
+      folder, example);
+}
+
 }  // namespace
+
+fs::path kept_beside(const fs::path& checkpoint) {
+  return checkpoint.parent_path() / "last_finished.safetensors";
+}
+
+void keep_if_finished(const fs::path& checkpoint) {
+  std::error_code error;
+  if (!fs::is_regular_file(checkpoint, error)) return;
+  const StateDict run = part_under(read_checkpoint(checkpoint).tensors, kRunPart);
+  // The earliest checkpoints do not say.
+  if (run.contains("finished") && integer_at(run, "finished") == 0) return;
+  drop_kept(checkpoint);
+  fs::create_hard_link(fs::canonical(checkpoint, error), kept_beside(checkpoint), error);
+  if (error && !fs::copy_file(checkpoint, kept_beside(checkpoint), error))
+    fail("cannot write {}: {}", kept_beside(checkpoint).string(), error.message());
+}
+
+void drop_kept(const fs::path& checkpoint) {
+  std::error_code does_no_harm;
+  fs::remove(kept_beside(checkpoint), does_no_harm);
+}
 
 /// The system releases it when the process ends, so a killed run never blocks the next one. It is
 /// on a file, because NFS does not show other machines a lock on a folder.
@@ -54,7 +104,7 @@ class RunFolders::Lock {
   explicit Lock(const fs::path& folder) : path_(folder / ".oarlock.lock") {}
   ~Lock() {
     if (descriptor_ < 0) return;
-    unlink(path_.c_str());
+    if (!is_lost()) unlink(path_.c_str());
     close(descriptor_);
   }
   Lock(const Lock&) = delete;
@@ -76,6 +126,9 @@ class RunFolders::Lock {
     }
   }
 
+  /// Its file, or the whole folder, has been deleted or moved.
+  bool is_lost() const { return descriptor_ >= 0 && !is_still_named(descriptor_); }
+
  private:
   /// The run before may have removed the file between our opening and our locking it.
   bool is_still_named(int descriptor) const {
@@ -93,8 +146,9 @@ RunFolders::RunFolders(FileTimes& own) : own_(own) {}
 
 RunFolders::~RunFolders() {
   if (!adopted_) return;
-  for (const auto& entry : locks_) {
-    for (const auto& [file, time] : saved_files(entry.first)) own_[file] = time;
+  for (const auto& [folder, lock] : locks_) {
+    if (lock->is_lost()) continue;
+    for (const auto& [file, time] : saved_files(folder)) own_[file] = time;
   }
 }
 
@@ -138,12 +192,46 @@ void RunFolders::expect_no_models(const std::string& folder, bool restarting) co
     for (const auto& entry : files_of_other_runs(folder)) {
       const std::string name = entry.first.filename();
       if (name == kCheckpointName || (restarting && name == "0.safetensors")) continue;
-      fail(
-          "the folder '{}' holds models of an earlier run, such as {}, which this one would "
-          "replace. Choose another folder, or delete them",
-          folder, name);
+      refuse_models(folder, name);
     }
   });
+}
+
+void RunFolders::expect_own_models(const std::string& folder, std::int64_t run_id,
+                                   std::int64_t epoch) const {
+  on_first_rank([&] {
+    const fs::path checkpoint = real_path(folder) / kCheckpointName;
+    for (const auto& entry : files_of_other_runs(folder)) {
+      const fs::path& file = entry.first;
+      if (file == checkpoint || epoch_of(file).value_or(epoch) < epoch) continue;
+      const std::int64_t writer = run_id_of(file);
+      if (writer == run_id || (writer == 0 && run_id_of(checkpoint) == run_id)) continue;
+      refuse_models(folder, file.filename());
+    }
+  });
+}
+
+void RunFolders::renew_locks(std::int64_t run_id) {
+  on_first_rank([&] {
+    for (auto& [folder, lock] : locks_) {
+      if (!lock->is_lost()) continue;
+      std::error_code reported_by_next_write;
+      fs::create_directories(folder, reported_by_next_write);
+      auto again = std::make_unique<Lock>(folder);
+      const auto is_this_runs = [&](const auto& file) { return run_id_of(file.first) == run_id; };
+      if (!again->acquire() || !std::ranges::all_of(saved_files(folder), is_this_runs)) {
+        fail("another run has taken the folder '{}', so this one saves no more there",
+             folder.string());
+      }
+      lock = std::move(again);
+    }
+  });
+}
+
+bool RunFolders::is_own(const fs::path& file) const {
+  const fs::path real = real_path(file.parent_path()) / file.filename();
+  std::error_code absent;
+  return own_.contains(real) && own_.at(real) == fs::last_write_time(real, absent);
 }
 
 }  // namespace oarlock::train

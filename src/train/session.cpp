@@ -7,6 +7,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "comm/launcher.h"
+#include "formats/described_network.h"
 #include "ir/graph.h"
 #include "oarlock/data_parallel.h"
 #include "runtime/memory_need.h"
@@ -89,6 +91,8 @@ void Session::prepare(const PrepareOptions& options) {
   }
   blueprint_.prepared = prepared;
   first_rate_ = options.optimizer.defined() ? options.optimizer.get_lr() : 0;
+  const auto* described = formats::as_described(blueprint_.network);
+  if (described != nullptr && options.optimizer.defined()) base.merge(described->base_checksums());
   has_optimizer_state_ = false;
   trainable_.clear();
   drop_gradients();
@@ -233,6 +237,7 @@ LossValues Session::measure(Use use, const std::vector<Tensor>& results) {
 }
 
 LossValues Session::train(const Batch& batch, bool update) {
+  comm::expect_joinable_launcher();
   follow(batch, true);
   settle_with_ranks();
   if (!gradients_pending_) follow_freezing();
@@ -242,6 +247,7 @@ LossValues Session::train(const Batch& batch, bool update) {
     merge_->set_k_steps(update ? 1 : std::numeric_limits<std::int32_t>::max());
   }
   trained_ = use;
+  weights_left.reset();
   checked_ = false;
   // Should the step be refused, what is pending stays so.
   gradients_pending_ = gradients_pending_ || !update;

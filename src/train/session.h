@@ -7,6 +7,7 @@
 #include <set>
 
 #include "oarlock/optimizer/gradient_merge.h"
+#include "train/base_weights.h"
 #include "train/feeder.h"
 #include "train/loss_total.h"
 #include "train/programs.h"
@@ -94,6 +95,16 @@ class Session {
   std::int64_t updates = 0;
   /// What its calls of `fit` have saved since the latest `load`.
   FileTimes own_files;
+  /// The weights' joint checksum when the latest `fit` ended, unless they have been trained since.
+  std::optional<std::int64_t> weights_left;
+  /// The run that trained the weights, which each saved file names. 0 if that is unknown.
+  std::int64_t run_id = 0;
+  WeightChecksums base;
+  /// It has been trained by `train_batch`, or by a `fit` without a checkpoint, since it last wrote
+  /// or read one.
+  bool trained_apart = false;
+  /// Of the data on which its `best_model` was chosen.
+  Ints best_model_data;
   std::atomic<bool> stop_wanted{false};
   std::atomic<bool> interrupt_wanted{false};
 

@@ -21,6 +21,7 @@ constexpr const char* kRateKey = "@rate.current";
 constexpr const char* kFirstRateKey = "@rate.first";
 constexpr const char* kSeedKey = "@random.seed";
 constexpr const char* kUpdatesKey = "@updates";
+constexpr const char* kRunIdKey = "@run_id";
 
 std::map<std::string, ir::Cell*> run_counters(const Blueprint& blueprint) {
   return {{"@random.train_runs", blueprint.train_runs.get()},
@@ -90,6 +91,10 @@ void restore_random(Session& session, const StateDict& values) {
 
 }  // namespace
 
+std::int64_t run_id_in(const StateDict& file) {
+  return file.contains(kRunIdKey) ? integer_at(file, kRunIdKey) : 0;
+}
+
 Tensor stored_value(const Parameter& parameter) {
   return runtime::Access::table(global_scope())->bind(*ir::Access::slot(parameter))->get();
 }
@@ -127,6 +132,7 @@ StateDict snapshot(Session& session) {
     }
   }
   values[kUpdatesKey] = integer_tensor(session.updates);
+  values[kRunIdKey] = integer_tensor(session.run_id);
   values[kSeedKey] = integer_tensor(static_cast<std::int64_t>(session.blueprint().seed));
   for (const auto& [key, cell] : run_counters(session.blueprint())) {
     values[key] = cell->get().defined() ? cell->get() : integer_tensor(0);
@@ -187,6 +193,8 @@ std::vector<std::string> restore(Session& session, const Checkpoint& file,
   restore_settings(session, rest);
   restore_random(session, rest);
   session.own_files.clear();
+  session.run_id = run_id_in(file.tensors);
+  session.trained_apart = false;
   session.updates = rest.contains(kUpdatesKey) ? integer_at(rest, kUpdatesKey) : 0;
   if (ready) {
     restore_optimizer(session, rest, options.skip_mismatch);

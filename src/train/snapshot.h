@@ -9,6 +9,9 @@ namespace oarlock::train {
 /// Where `fit` keeps its position.
 inline constexpr const char* kRunPart = "@run.";
 
+/// The run that trained what a file holds. 0 if the file does not say.
+std::int64_t run_id_in(const StateDict& file);
+
 /// The tensor itself, which the next step changes. Undefined if there is no value.
 Tensor stored_value(const Parameter& parameter);
 /// Those tensors, after giving a first value to what has none.

@@ -285,8 +285,8 @@ def each_rank_reads_its_own_samples(_):
     read = []
     result = fitted(classifier(), Noting(data(), range(SAMPLES)), shuffle=False, epochs=1)
     own = [i for i in range(SAMPLES) if i // BATCH % RANKS == RANK]
-    # Ranks first compare 16 samples, and read them three times to see what is random.
-    read = read[3 * 16 :] if RANKS > 1 else read
+    # Ranks first compare their samples, and read them three times to see what is random.
+    read = read[3 * SAMPLES :] if RANKS > 1 else read
     # A rank without a batch looks at one sample, for its shapes.
     assert read[: len(own)] == own
     assert len(read) <= len(own) + 1

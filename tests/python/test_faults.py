@@ -101,10 +101,15 @@ def test_a_place_that_cannot_be_written_is_found_before_training(site, flag, pat
 
 @pytest.mark.parametrize(
     ("flags", "room"),
-    [("--out old.onnx", 100), ("--checkpoint-dir .", 100), ("--log old", 0), ("--report old", 0)],
+    [
+        ("--out old.onnx", 100),
+        ("--checkpoint-dir .", 100),
+        ("--log old", 0),
+        ("--report old.html", 0),
+    ],
 )
 def test_a_full_disk_is_found_before_training(site, flags, room):
-    for name in ("old", "old.onnx", "last.safetensors"):
+    for name in ("old", "old.html", "old.onnx", "last.safetensors"):
         (site / name).write_bytes(OLD)
     before = site.files()
     assert site.run(f"{TRAIN} {flags}", "cannot write", "too large", limits=disk_of(room)) == ""
@@ -122,7 +127,7 @@ def test_a_full_disk_is_found_before_training(site, flags, room):
 )
 def test_a_disk_that_fills_up_leaves_the_old_file(site, line):
     name = line.split()[-1]
-    (site / name).write_bytes(OLD)
+    (site / name).write_bytes(b'{"traceEvents": []}' if "--trace" in line else OLD)
     before = site.files()
     site.run(line, "cannot write", name, "too large", limits=disk_of(100))
     assert site.files() == before

@@ -66,7 +66,7 @@ def test_a_changed_table_resumes_with_the_checkpoints_schema(cli, model):
     assert "differ in their classes" in cli(f"{line} --epochs 2", status=1)
     write_table("t.csv", ROWS + 1)
     assert "--weights" in cli(f"{line} --epochs 2", status=1)
-    cli(f"{line} --epochs 2 --weights run/last.safetensors")
+    cli(f"{line} --epochs 2 --weights run/last.safetensors --allow-new-data")
     tensors, metadata = ol.read_checkpoint("run/last.safetensors")
     assert (tensors["@run.epoch"], metadata["schema"]) == (2, schema)
 

@@ -72,7 +72,7 @@ def test_loading_a_checkpoint_settles_how_data_is_read(tmp_path, table):
 
     late = Tuner(tmp_path / "model.onnx")
     late.open_data(tmp_path / "t.csv")
-    with pytest.raises(ol.Error, match="differ in their scaling: load the checkpoint first"):
+    with pytest.raises(ol.Error, match=r"differ in their scaling, .* load the checkpoint first"):
         late.model().load(tmp_path / "final")
 
 

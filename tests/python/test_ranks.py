@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rank_cases
+import tiny_models as tiny
 from numpy.testing import assert_allclose, assert_array_equal
 
 import oarlock as ol
@@ -211,6 +212,73 @@ def test_a_launcher_that_cannot_be_joined_is_refused(variables):
     assert "each would train alone" in done.stderr
 
 
+@pytest.mark.parametrize(
+    "variables", [{"RANK": "1", "WORLD_SIZE": "2"}, {"RANK": "x", "WORLD_SIZE": "2"}]
+)
+def test_under_such_a_launcher_only_training_is_refused(variables, tmp_path):
+    script = f"""
+import numpy as np, oarlock as ol
+x = np.ones((2, 4), "float32")
+data = ol.io.TensorDataset([x, x])
+model = ol.Model(ol.nn.Linear(4, 4))
+model.prepare(ol.optimizer.SGD(), ol.nn.MSELoss())
+model.evaluate(data, verbose=0)
+model.save("{tmp_path}/m", training=False)
+for train in (
+    lambda: model.fit(data, save_dir="{tmp_path}/run"),
+    lambda: model.train_batch([x], [x]),
+    lambda: ol.static.CompiledProgram(ol.static.Program()).with_data_parallel(),
+):
+    try:
+        train()
+    except ol.Error as error:
+        print("RANK" in str(error))
+"""
+    done = finished(sys.executable, "-c", script, **variables)
+    assert done.stdout.split() == ["True"] * 3, done.stderr
+    np.savez(tmp_path / "d.npz", x=np.ones((2, 4), "float32"), label=[0, 1])
+    words = [tmp_path / "m.onnx", "--data", tmp_path / "d.npz", "--out"]
+    for command, out in [("predict", "out.npz"), ("train", "tuned.onnx")]:
+        done = finished(BUILD / "oarlock", command, *words, tmp_path / out, **variables)
+        assert done.returncode == (command == "train"), done.stderr
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["d.npz", "m.onnx", "out.npz"]
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [{"PMIX_RANK": "1"}, {"RANK": "1", "WORLD_SIZE": "2"}, {"PMI_RANK": "3", "PMI_SIZE": "2"}],
+)
+def test_importing_and_predicting_ask_no_launcher(variables, tmp_path):
+    script = f"""
+import numpy as np, oarlock as ol
+ol.static.BuildStrategy()
+predictor = ol.inference.create_predictor(ol.inference.Config("{tiny.classifier(tmp_path)}"))
+print(predictor.run([np.ones((2, 4), "float32")])[0].shape)
+"""
+    plugin = str(tmp_path / "absent")
+    done = finished(sys.executable, "-c", script, OARLOCK_MPI_PLUGIN=plugin, **variables)
+    assert done.stdout == "(2, 3)\n", done.stderr
+
+
+def test_a_strategy_gives_the_launchers_numbers():
+    script = (
+        "import oarlock; s = oarlock.static.BuildStrategy(); print(s.trainer_id, s.num_trainers)"
+    )
+    assert finished(sys.executable, "-c", script, PMI_RANK="1", PMI_SIZE="3").stdout == "1 3\n"
+
+
+def test_an_mpi_that_grants_only_one_thread_is_refused(tmp_path):
+    if not (BUILD / "liboarlock_mpi.so").exists():
+        pytest.skip("it needs MPI")
+    source = tmp_path / "single.c"
+    source.write_text("int MPI_Init_thread(void* c, void* v, int r, int* got) { return *got = 0; }")
+    subprocess.run(["cc", "-shared", "-fPIC", source, "-o", tmp_path / "single.so"], check=True)
+    variables = {"PMI_RANK": "0", "PMI_SIZE": "2", "LD_PRELOAD": str(tmp_path / "single.so")}
+    done = finished(sys.executable, "-c", POSITION, **variables)
+    assert done.returncode == 1
+    assert "does not grant MPI_THREAD_SERIALIZED" in done.stderr
+
+
 def test_mpi_gives_the_count_where_pmix_alone_describes_the_job():
     script = """
 import os, oarlock.distributed as d
@@ -286,11 +354,11 @@ def test_a_run_resumes_inside_an_epoch_with_another_batch_size(tmp_path):
     model = ol.Model(nn.Embedding(3, 3))
     model.prepare(ol.optimizer.SGD(0.1), nn.CrossEntropyLoss())
     model.fit(data.loader(batch_size=2, shuffle=True), num_iters=2, resume=tmp_path, verbose=0)
-    # Each run first reads 16 samples three times, to recognise its data.
-    first, data.read = data.read[3 * 16 :], []
+    # Each run first reads its samples three times, to recognise its data.
+    first, data.read = data.read[3 * 31 :], []
     result = model.fit(data.loader(batch_size=9, shuffle=True), resume=tmp_path, verbose=0)
     assert result.updates == 5
-    assert sorted(first + data.read[3 * 16 :]) == list(range(31))
+    assert sorted(first + data.read[3 * 31 :]) == list(range(31))
 
 
 def test_a_models_replicas_divide_the_threads_of_its_place():

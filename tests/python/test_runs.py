@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import struct
@@ -15,59 +16,16 @@ import tiny_models as tiny
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx_files import External, node
 from PIL import Image
+from tiny_runs import AfterAnEpoch, Rows, X, Y, classifier, command_in, data, files, fit
 
 import oarlock as ol
 from oarlock import callbacks, nn
-
-X = np.random.default_rng(0).normal(size=(40, 4)).astype("float32")
-Y = X[:, :3].argmax(1)
 
 
 @pytest.fixture(autouse=True)
 def cli(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    np.savez("d.npz", x=X, label=Y)
-    tiny.classifier(tmp_path)
-    return tiny.Command(tmp_path)
-
-
-def files():
-    return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
-
-
-def data(x=X, y=Y):
-    return ol.io.TensorDataset([x, y])
-
-
-def classifier(network=None):
-    model = ol.Model(nn.Linear(4, 3) if network is None else network)
-    model.predict_batch([X])  # gives the weights their first values
-    model.prepare(ol.optimizer.SGD(0.1), nn.CrossEntropyLoss(), ol.metric.Accuracy())
-    return model
-
-
-def fit(train=None, eval_data=None, model=None, **options):
-    options = {"batch_size": 8, "verbose": 0} | options
-    return (model or classifier()).fit(train or data(), eval_data, **options)
-
-
-class Rows(ol.io.Dataset):
-    def __init__(self, row):
-        self.row = row
-
-    def __len__(self):
-        return len(X)
-
-    def __getitem__(self, index):
-        return self.row(index)
-
-
-class AfterAnEpoch(callbacks.Callback):
-    def __init__(self, act):
-        self.act = act
-
-    def on_epoch_end(self, epoch, logs):
-        self.act()
+    return command_in(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -122,6 +80,77 @@ def test_an_epoch_is_saved_before_its_evaluation_fails():
     assert_array_equal(resumed.network.weight.numpy(), whole.network.weight.numpy())
 
 
+@pytest.mark.parametrize(("error", "ends"), [(ValueError, 1), (KeyboardInterrupt, 0)])
+def test_a_failed_evaluation_ends_the_run_in_order_but_ctrl_c_ends_it_at_once(error, ends):
+    class Ending(callbacks.Callback):
+        calls = 0
+
+        def on_train_end(self, logs):
+            self.calls += 1
+
+    def row(_):
+        raise error
+
+    ending = Ending()
+    with pytest.raises(error):
+        fit(eval_data=Rows(row), callbacks=ending)
+    assert ending.calls == ends
+
+
+def test_a_second_fit_replaces_the_best_model_only_by_a_better_one():
+    model = classifier()
+
+    def best_after(rate, eval_data):
+        model.prepare(ol.optimizer.SGD(rate), nn.CrossEntropyLoss())
+        stopping = callbacks.EarlyStopping("loss", verbose=0)
+        fit(eval_data=eval_data, model=model, save_dir="run", callbacks=stopping)
+        return Path("run/best_model.safetensors").read_bytes()
+
+    first, better = best_after(0.1, data()), best_after(0.1, data())
+    assert better != first
+    assert best_after(1e4, data()) == better
+    # Results on other data cannot be compared, so both are kept.
+    assert best_after(0.1, data(y=(Y + 1) % 3)) != better
+    assert Path("run/earlier_best_model.safetensors").read_bytes() == better
+
+
+def test_a_run_whose_folder_is_deleted_locks_it_again_or_leaves_it_to_another():
+    fit(save_dir="run", epochs=2, callbacks=AfterAnEpoch(lambda: shutil.rmtree("run")))
+    assert ol.load("run/last.safetensors")["@run.epoch"] == 2
+    others = {}
+
+    def take_over():
+        shutil.rmtree("taken")
+        fit(save_dir="taken")
+        others.update(files())
+
+    class InsideAnEpoch(callbacks.Callback):
+        def on_train_batch_end(self, step, logs):
+            if step == 1:
+                take_over()
+
+    with pytest.raises(ol.Error, match="another run has taken the folder"):
+        fit(save_dir="taken", callbacks=InsideAnEpoch())
+    assert files() == others
+
+
+def test_a_model_that_is_given_other_weights_starts_another_run():
+    model = classifier()
+    first = model.network.state_dict()
+    fit(model=model, save_dir="run")
+    model.network.set_state_dict(first)
+    with pytest.raises(ol.Error, match="of an earlier run"):
+        fit(model=model, save_dir="run")
+
+
+def test_a_run_keeps_its_folder_when_the_current_one_changes(tmp_path):
+    Path("elsewhere").mkdir()
+    fit(save_dir="run", epochs=2, callbacks=AfterAnEpoch(lambda: os.chdir(tmp_path / "elsewhere")))
+    assert ol.load(tmp_path / "run/last.safetensors")["@run.epoch"] == 2
+    assert ol.load(tmp_path / "run/final.safetensors")["@updates"] == 10
+    assert not (tmp_path / "elsewhere/run/last.safetensors").exists()
+
+
 def test_diverged_weights_are_not_exported():
     model = ol.Model(nn.Linear(4, 1))
     model.prepare(ol.optimizer.SGD(3e38), nn.MSELoss())
@@ -129,72 +158,6 @@ def test_diverged_weights_are_not_exported():
     with pytest.raises(ol.Error, match="diverged"):
         model.save("m", training=False)
     assert not Path("m.onnx").exists()
-
-
-def one_label_changed():
-    # The few samples that are read to recognise any data set do not include this one.
-    return data(y=np.where(np.arange(40) == 1, (Y + 1) % 3, Y))
-
-
-@pytest.mark.parametrize(
-    ("first", "second"),
-    [
-        (data, lambda: data(X[1:], Y[1:])),
-        (data, one_label_changed),
-        (data, lambda: data(X[::-1].copy(), Y[::-1].copy())),
-        (lambda: Rows(lambda i: (X[i], Y[i])), lambda: Rows(lambda i: (-X[i], Y[i]))),
-        (lambda: ol.io.Subset(data(), range(30)), lambda: ol.io.Subset(data(), range(10, 40))),
-    ],
-)
-def test_resuming_refuses_other_data_unless_it_is_allowed(first, second):
-    fit(first(), resume="run")
-    before = files()
-    with pytest.raises(ol.Error, match="trained on other data"):
-        fit(second(), resume="run", epochs=2)
-    with pytest.raises(ol.Error, match="would not train on the new data"):
-        fit(second(), resume="run", allow_new_data=True)
-    assert files() == before
-    fit(second(), resume="run", epochs=2, allow_new_data=True)
-    fit(second(), resume="run", epochs=3)
-    assert ol.load("run/last.safetensors")["@run.epoch"] == 3
-
-
-def test_random_augmentation_is_the_same_data_but_its_labels_still_count(rng):
-    def noisy(labels):
-        return Rows(lambda i: (X[i] + rng.normal(size=4).astype("float32"), labels[i]))
-
-    fit(noisy(Y), resume="run")
-    assert fit(noisy(Y), resume="run", epochs=2).updates == 10
-    with pytest.raises(ol.Error, match="trained on other data"):
-        fit(noisy((Y + 1) % 3), resume="run", epochs=3)
-
-
-def test_a_resumed_run_holds_out_the_same_samples():
-    class Seen(ol.metric.Metric):
-        def name(self):
-            return "seen"
-
-        def reset(self):
-            passes.append(set())
-
-        def update(self, outputs, ids):
-            passes[-1].update(ids.ravel().tolist())
-
-        def accumulate(self):
-            return 0
-
-    passes = []
-    numbered = data(y=np.arange(40, dtype="float32")[:, None])
-    for epochs in (1, 2):
-        ol.seed(epochs)
-        model = ol.Model(nn.Linear(4, 1))
-        model.prepare(ol.optimizer.SGD(0), nn.MSELoss(), Seen())
-        fit(numbered, model=model, eval_split=0.25, epochs=epochs, resume="run")
-    trained, held_out, *again = filter(None, passes)
-    assert (len(held_out), trained ^ held_out) == (10, set(range(40)))
-    assert again == [trained, held_out]
-    with pytest.raises(ol.Error, match=r"is 0\.25, but this run's is none"):
-        fit(numbered, model=model, resume="run")
 
 
 @pytest.mark.parametrize("name", ["d.npz", "model.onnx", "link"])
@@ -319,16 +282,21 @@ def test_scores_with_a_nan_are_wrong_for_every_k(run):
         assert run(ol.metric.accuracy(ol.to_tensor(scores), ol.zeros([4], "int64"), k)) == 0.5
 
 
-def test_the_accuracy_has_one_name(cli):
+def test_the_accuracy_has_one_name_in_the_library_and_one_in_the_command(cli):
     tuner = ol.fine_tune.Tuner("model.onnx")
     opened = tuner.open_data("d.npz")
     stopping = callbacks.EarlyStopping("acc", verbose=0)
     result = fit(opened, opened, tuner.model(ol.optimizer.SGD(0)), callbacks=stopping)
-    cli("train model.onnx --data d.npz --eval-data d.npz --lr 0 --log log")
+    shown = ""
+    for line in ("train model.onnx --eval-data d.npz --lr 0 --log log", "eval model.onnx"):
+        words = [tiny.BUILD / "oarlock", *line.split(), "--data", "d.npz", "--threads", "1"]
+        done = subprocess.run(words, capture_output=True, text=True, check=True)
+        shown += done.stdout + done.stderr
     logged = json.loads(Path("log").read_text().splitlines()[-1])
     printed = cli.json("eval model.onnx --data d.npz")
     expected = np.mean(tiny.logits_of(X).argmax(1) == Y)
-    assert result.eval["acc"] == logged["acc"] == printed["acc"] == expected
+    assert result.eval["acc"] == logged["accuracy"] == printed["accuracy"] == expected
+    assert set(re.findall(r"\bacc\w*", f"{shown} {logged} {printed}")) == {"accuracy"}
 
 
 def test_one_loss_for_two_outputs_names_the_cause():
@@ -365,6 +333,46 @@ def test_ctrl_c_replaces_no_finished_file(cli):
         assert before.items() <= files().items()
         assert "Unfinished" in Path(f"r.{spare}.html").read_text()
         cli(f"eval m.{spare}.onnx --data d.npz")
+
+
+def test_a_signal_that_a_wrapper_repeats_still_saves():
+    process = start_endless("--out m.onnx")
+    for _ in range(20):
+        process.send_signal(signal.SIGTERM)
+        time.sleep(0.0001)
+    assert "the weights so far are in m.onnx" in process.communicate()[1]
+    assert process.returncode == 1
+
+
+def test_a_hangup_saves_and_a_run_keeps_one_unfinished_report(cli):
+    for _ in range(2):
+        process = start_endless("--checkpoint-dir run --resume --report r.html")
+        process.send_signal(signal.SIGHUP)
+        told = process.communicate()[1]
+        assert "--resume goes on" in told
+    assert "resuming after" in told
+    assert [path.name for path in Path().glob("*.html")] == ["r.html"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "train mlp --data d.npz --out run/last.safetensors",
+        "train mlp --data d.npz --report model.onnx",
+        "bench mlp --trace model.onnx",
+        "inspect mlp --dot model.onnx",
+        "train mlp --data d.npz --weights sharded --out sharded/1.safetensors",
+    ],
+)
+def test_no_output_replaces_a_file_of_another_kind(cli, line):
+    cli("train mlp --data d.npz --checkpoint-dir run")
+    ol.save({"w": X}, "sharded/1.safetensors")
+    Path("sharded/model.safetensors.index.json").write_text(
+        '{"weight_map": {"w": "1.safetensors"}}'
+    )
+    before = files()
+    assert "would replace" in cli(line, status=2)
+    assert files() == before
 
 
 def test_a_live_run_keeps_its_folder_and_its_log_and_a_killed_one_does_not(cli):
@@ -415,27 +423,6 @@ def test_a_bad_evaluation_sample_costs_neither_the_training_nor_an_earlier_model
     cli(line.replace("photos", "moved") + " --epochs 2")
 
 
-def test_the_command_resumes_with_its_seed_and_its_split(cli):
-    line = "train model.onnx --data d.npz --batch-size 8 --eval-split 0.25 --resume"
-    cli(f"{line} --checkpoint-dir whole --log whole.log --seed 5 --epochs 2")
-    cli(f"{line} --checkpoint-dir parts --log parts.log --seed 5")
-    line += " --checkpoint-dir parts --log parts.log --epochs 2"
-    assert "has the seed 5, and not 6" in cli(f"{line} --seed 6", status=1)
-    assert "--eval-split" in cli(line.replace("0.25", "0.5"), status=1)
-    cli(line)
-    assert Path("parts.log").read_text() == Path("whole.log").read_text()
-
-
-@pytest.mark.parametrize("change", ["--lr 0.5", "--accumulate 2", "--freeze w1"])
-def test_a_finished_run_does_not_pass_for_one_with_other_settings(cli, change):
-    line = "train model.onnx --data d.npz --checkpoint-dir run --resume"
-    cli(line)
-    assert "would have no effect" in cli(f"{line} {change} --out m.onnx", status=1)
-    assert not Path("m.onnx").exists()
-    cli(f"{line} {change} --epochs 2")
-    cli(line)
-
-
 @pytest.mark.parametrize(
     "line",
     [
@@ -469,7 +456,7 @@ def test_no_output_replaces_a_file_that_is_read_indirectly(cli, rng, line):
         ("train mlp --data photos --label kind", 1, "no label to choose"),
         ("train mlp --data photos --columns a", 1, "no inputs to choose"),
         ("train mlp --data d.npz --warmup 5 --schedule cosine", 1, "to the schedule"),
-        ("train mlp --data d.npz --freeze .*", 1, "nothing to optimize"),
+        ("train mlp --data d.npz --freeze .*", 1, "--freeze .* leaves no weight"),
         ("inspect mlp --recompute", 2, "--train"),
         ("inspect mlp --freeze .*bias", 2, "--train"),
     ],

@@ -1,6 +1,7 @@
 """Samples that can be read in any order."""
 
 import operator
+import zlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,6 +24,22 @@ class Dataset:
     def __len__(self) -> int:
         raise NotImplementedError(f"{type(self).__name__} must define __len__")
 
+    def checksum(self) -> int | None:
+        """32 bits that change with anything that the samples are made from.
+
+        Checkpoints and ranks recognise their data by it. Without one, they compare only the size
+        and up to 256 samples.
+        """
+        return None
+
+
+def checksum_of(dataset: object) -> int | None:
+    """That of a `Dataset`. Any other sequence of samples has none."""
+    # A subclass may use the name for a value of its own.
+    return (
+        dataset.checksum() if isinstance(dataset, Dataset) and callable(dataset.checksum) else None
+    )
+
 
 class NativeDataset(Dataset):
     """A data set of the library's own, whose batches are made without the GIL."""
@@ -36,6 +53,9 @@ class NativeDataset(Dataset):
 
     def __len__(self) -> int:
         return _core.dataset_size(self._handle)
+
+    def checksum(self) -> int | None:
+        return _core.dataset_checksum(self._handle)
 
 
 class TensorDataset(NativeDataset):
@@ -61,6 +81,10 @@ class Subset(Dataset):
     def __len__(self) -> int:
         return len(self.indices)
 
+    def checksum(self) -> int | None:
+        indices = np.asarray(self.indices, dtype="<i8")
+        return zlib.crc32(indices.tobytes(), checksum_of(self.dataset) or 0)
+
 
 class Transformed(Dataset):
     """Another data set, with `transform` applied to the first field of each sample."""
@@ -77,6 +101,9 @@ class Transformed(Dataset):
 
     def __len__(self) -> int:
         return len(self.dataset)
+
+    def checksum(self) -> int | None:
+        return checksum_of(self.dataset)
 
 
 def sample_rng() -> np.random.Generator:

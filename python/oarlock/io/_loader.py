@@ -9,7 +9,8 @@ from oarlock import _core
 from oarlock._arguments import only
 from oarlock._bridge import to_default_float
 from oarlock._types import Array
-from oarlock.io._dataset import Dataset, NativeDataset
+from oarlock.io._dataset import Dataset, NativeDataset, checksum_of
+from oarlock.io._generators import remember_generators
 
 atexit.register(_core.let_workers_finish)
 
@@ -34,6 +35,12 @@ class _Source:
 
     def __len__(self) -> int:
         return len(self.dataset)
+
+    def checksum(self) -> int | None:
+        return checksum_of(self.dataset)
+
+    def remember_generators(self) -> Callable[[], None]:
+        return remember_generators(self.dataset, self.collate_fn)
 
     def sample(self, index: int) -> list[Any]:
         return self._flatten(self.dataset[index])

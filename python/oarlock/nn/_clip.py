@@ -30,3 +30,8 @@ class ClipGradByGlobalNorm(_Clip):
 
     def __init__(self, clip_norm: float) -> None:
         self._handle = _core.clip_by_global_norm(clip_norm)
+
+
+def is_ready_made(clip: object) -> bool:
+    """Whether the library can apply it by itself, and so describe it in a checkpoint."""
+    return isinstance(clip, _Clip) and type(clip).__call__ is _Clip.__call__

@@ -12,6 +12,7 @@ from oarlock import _core
 from oarlock._arguments import only, refuse_attribute
 from oarlock._types import Array, ArrayLike
 from oarlock._variable import Parameter, Variable
+from oarlock.nn._clip import is_ready_made
 from oarlock.optimizer.lr import LRScheduler
 from oarlock.regularizer import WeightDecayRegularizer
 from oarlock.static._backward import Chosen, look_up
@@ -59,6 +60,7 @@ class Optimizer:
             "groups": _groups(parameters),
             "weight_decay": weight_decay,
             "grad_clip": grad_clip,
+            "ready_clip": grad_clip if is_ready_made(grad_clip) else None,
         }
         self._handle = make(learning_rate, options)
         # The library holds the functions among these only weakly.

@@ -1,17 +1,28 @@
 """What the compiler may do."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from enum import IntEnum
-from typing import Any, Self
+from typing import Any, Self, cast
 
 from oarlock import _core
 from oarlock.static._program import Program
 
 _DEFAULTS = _core.default_strategy()
+_LAUNCHER_SWITCHES = ("num_trainers", "trainer_id")
 _PASS_ATTRS = ("nranks", "use_cuda", "mem_opt_skip_vars")
+
+
+class _FromLauncher:
+    """A switch that asks the launcher only when it is read, since that may start MPI or fail."""
+
+    def __init__(self, ask: Callable[[], int]) -> None:
+        self._ask = ask
+
+    def __get__(self, strategy: object, owner: type | None = None) -> Any:
+        return self if strategy is None else self._ask()
 
 
 class BuildStrategy:
@@ -63,13 +74,14 @@ class BuildStrategy:
     gradient_scale_strategy: GradientScaleStrategy
     fuse_all_reduce_ops: bool
     sync_batch_norm: bool
-    num_trainers: int
-    trainer_id: int
+    num_trainers = cast("int", _FromLauncher(_core.get_world_size))
+    trainer_id = cast("int", _FromLauncher(_core.get_rank))
     trainers_endpoints: list[str]
 
     def __init__(self, **switches: bool | int | str | list[str]) -> None:
         for name, value in (_DEFAULTS | switches).items():
-            setattr(self, name, value)
+            if value is not None or name not in _LAUNCHER_SWITCHES:
+                setattr(self, name, value)
 
     @classmethod
     def none(cls) -> Self:
@@ -84,7 +96,7 @@ class BuildStrategy:
             raise AttributeError(f"BuildStrategy has no switch '{name}'{hint}")
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
-        expected = type(_DEFAULTS[name])
+        expected = int if name in _LAUNCHER_SWITCHES else type(_DEFAULTS[name])
         if not isinstance(value, expected):
             raise TypeError(f"BuildStrategy.{name} must be {expected.__name__}, not {value!r}")
         convert: dict[str, Any] = {

@@ -34,6 +34,7 @@ void check_replica_count(std::int64_t count) {
 }
 
 void check_trainers(const BuildStrategy& strategy) {
+  comm::expect_joinable_launcher();
   const std::int64_t endpoints = std::ssize(strategy.trainers_endpoints);
   const std::int64_t trainers = strategy.num_trainers.value_or(comm::process_count());
   const std::int64_t id = strategy.trainer_id.value_or(comm::process_rank());

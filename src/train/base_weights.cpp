@@ -1,0 +1,31 @@
+#include "train/base_weights.h"
+
+#include <algorithm>
+
+#include "data/checksum.h"
+#include "train/snapshot.h"
+
+namespace oarlock::train {
+
+WeightChecksums checksums_of(const NamedParameters& state) {
+  WeightChecksums checksums;
+  for (const auto& [name, value] : stored_values(state))
+    checksums[name] = io::Checksum().add(value).value();
+  return checksums;
+}
+
+std::int64_t joint_checksum(const WeightChecksums& checksums) {
+  Ints values;
+  for (const auto& entry : checksums) values.push_back(entry.second);
+  std::ranges::sort(values);
+  return io::Checksum().add(values).value();
+}
+
+bool holds_all(const StateDict& values, const WeightChecksums& checksums) {
+  return std::ranges::all_of(checksums, [&](const auto& entry) {
+    const auto found = values.find(entry.first);
+    return found != values.end() && io::Checksum().add(found->second).value() == entry.second;
+  });
+}
+
+}  // namespace oarlock::train
