@@ -57,6 +57,8 @@ struct Problem {
 struct Form {
   Level level = Level::other;
   bool divided = false;
+  /// It also has the batch's size as a factor, as `mask / mean(mask)` has, until a mean cancels it.
+  bool times_size = false;
   /// The counts that it was divided or multiplied by, which are taken to be in proportion.
   ir::ValueIds counts;
   /// The numerator and the denominator of each division by a count.
@@ -263,6 +265,7 @@ class Analysis {
         if (std::ranges::count(result.divisions, division) == 0)
           result.divisions.push_back(division);
       }
+      result.times_size = result.times_size || part.times_size;
       result.shifted = result.shifted || part.shifted;
       if (result.problem.text == nullptr) result.problem = part.problem;
     }
@@ -282,7 +285,7 @@ class Analysis {
     for (const ValueId term : terms) {
       const Form& part = form(term);
       if (!is_fixed(term)) {
-        if (part.level != result.level) return {};
+        if (part.level != result.level || part.times_size != result.times_size) return {};
         if (part.divided != result.divided)
           return refusal(part.level == Level::total ? kSumBesideMean : kMixesSamples);
       } else if (!result.plain(Level::samples) && number(term) != 0.0) {
@@ -352,9 +355,15 @@ class Analysis {
   Form of_quotient(ValueId top, ValueId bottom) const {
     Form result = form(top);
     if (is_penalty_over_batch_size(top, bottom)) return refusal(kMayBeBatchSize);
+    if (const ValueId count = averaged_count(bottom); count != kNone) return over_mean(top, count);
     // The mean over another axis than the batch's hides no count of samples.
     const bool is_row_mean =
         result.last_terms && !result.last_sum_had_samples && equals(bottom, *result.last_terms);
+    if (result.times_size && !result.shifted && !is_row_mean &&
+        (is_fixed_count(result, bottom) || (is_size(bottom) && is_count(bottom)))) {
+      result.times_size = false;
+      return result;
+    }
     if (result.plain(Level::total) && is_fixed_count(result, bottom))
       return is_row_mean ? refusal(kMayBeBatchSize) : with_count(result, bottom, true);
     if (const ValueId count = unguarded(bottom); is_count(count)) {
@@ -368,6 +377,30 @@ class Analysis {
       return result;
     }
     return form(bottom).plain(Level::samples) ? of_bilinear(top, bottom) : Form();
+  }
+
+  bool is_size(ValueId value) const { return graph_.producer(value)->is(ops::kScalar); }
+
+  bool is_over_size(const Form& mean) const {
+    return mean.divided && !mean.times_size && !mean.shifted && mean.counts.size() == 1 &&
+           is_size(mean.counts.front());
+  }
+
+  /// The `sum(mask)` in `mean(mask)`, or kNone.
+  ValueId averaged_count(ValueId value) const {
+    const Node& node = *graph_.producer(value);
+    const bool is_mean = node.is(ops::kDiv) && is_over_size(form(value));
+    return is_mean && is_count(node.inputs[0]) ? node.inputs[0] : kNone;
+  }
+
+  /// To divide by the mean of a mask is to divide by its count, and multiply by the batch's size.
+  Form over_mean(ValueId top, ValueId count) const {
+    Form result = form(top);
+    if (result.divided ? !is_over_size(result) : !result.counts.empty()) return {};
+    result.times_size = !result.divided;
+    result.counts.clear();
+    result.divisions = {{top, count}};
+    return with_count(result, count, true);
   }
 
   /// The textbook's `sum(w * w) / (2 * batch)`, whose weight would shrink in a larger batch.
@@ -463,7 +496,8 @@ LossReduction read_reduction(const Variable& loss, bool one_count) {
   if (form.level == Level::total) result.counts = ir::Access::variables(graph, form.counts);
   note_guards(graph, form, result);
   Problem problem = form.level == Level::other || !result.is_mean ? form.problem : Problem();
-  if (form.divided && form.level < Level::total) problem = {kMixesSamples, graph.producer(value)};
+  if (form.times_size || (form.divided && form.level < Level::total))
+    problem = {kMixesSamples, graph.producer(value)};
   if (const Node* node = problem.node) {
     result.problem =
         ir::complaint(node->op->name, graph.types(node->inputs), problem.text, node->where);

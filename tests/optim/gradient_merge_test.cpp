@@ -182,6 +182,19 @@ TEST(GradientMerge, RefusesALossThatDoesNotFollowFromItsParts) {
   EXPECT_TRUE(refused([&] { single.set_k_steps(2); }, {"one large batch"}));
 }
 
+TEST(GradientMerge, TheBatchSizeCancelsBetweenAMeanAndTheMeanOfItsMask) {
+  using V = const Variable&;
+  const auto share = [](V y) { return mean(cast(y >= 0, float32)); };
+  const std::vector<Loss> losses = {[=](V s, V y) { return mean(masked(s, y)) / share(y); },
+                                    [=](V s, V y) { return mean(masked(s, y) / share(y)); }};
+  for (const Loss& loss : losses) {
+    expect_one_large_batch(loss);
+    expect_one_large_batch(loss, {0, 4, 8, 12}, true);
+  }
+  const Loss uncancelled = [=](V s, V y) { return sum(masked(s, y)) / share(y); };
+  EXPECT_TRUE(merge_refused(uncancelled, -1, "div("));
+}
+
 TEST(GradientMerge, ABatchWhoseCountIsBelowItsMinimumStillCounts) {
   using V = const Variable&;
   // As in a detector, the samples without a label have a loss too.
