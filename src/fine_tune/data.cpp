@@ -141,6 +141,11 @@ bool takes_columns(const std::vector<InputSpec>& inputs) {
   return inputs.size() > 1 && std::ranges::all_of(inputs, is_column);
 }
 
+void set_up_columns(const std::vector<InputSpec>& inputs, io::DataOptions& options) {
+  if (options.inputs.empty()) options.inputs = names_of(inputs);
+  if (options.schema && options.schema->columns.empty()) options.schema->columns = options.inputs;
+}
+
 void expect_kind(const std::string& path, DataKind kind, const std::vector<InputSpec>& inputs,
                  bool tokenized) {
   if (inputs.empty()) fail("the model has no inputs");
@@ -233,6 +238,20 @@ bool has_stored_labels(const TunerState& tuner, const io::Data& data) {
   return !data.schema.classes.empty() || !io::displaced_numbers(tuner.class_labels).empty();
 }
 
+/// The data's schema with the model's own classes, if its labels must be read again by those.
+std::optional<io::Schema> in_model_classes(const TunerState& tuner, DataKind kind,
+                                           const io::Data& data) {
+  io::Schema schema = data.schema;
+  if (has_stored_labels(tuner, data)) {
+    schema.classes = tuner.class_labels;
+  } else if (kind == DataKind::images && folders_number_classes(tuner, data)) {
+    schema.classes.clear();
+  } else {
+    return {};
+  }
+  return schema;
+}
+
 /// A checkpoint that is loaded later must agree with the data that is open.
 void remember_reading(TunerState& tuner, io::Schema schema, bool labelled) {
   tuner.has_read_data = true;
@@ -285,9 +304,7 @@ io::Data Tuner::open_data(const std::string& path, io::DataOptions options) cons
   expect_kind(path, kind, inputs(), options.text.has_value());
   apply_schema(*state_, kind, options);
   const bool by_column = kind == DataKind::table && !options.text && takes_columns(inputs());
-  if (by_column && options.inputs.empty()) options.inputs = names_of(inputs());
-  if (by_column && options.schema && options.schema->columns.empty())
-    options.schema->columns = options.inputs;
+  if (by_column) set_up_columns(inputs(), options);
   std::vector<std::string> notes;
   if (kind == DataKind::arrays) set_up_arrays(path, *state_, options, notes);
   if (kind == DataKind::text && !options.text) {
@@ -297,15 +314,9 @@ io::Data Tuner::open_data(const std::string& path, io::DataOptions options) cons
 
   io::Data data = io::open_data(path, options);
   if (adjust(*this, kind, data, options, notes)) data = io::open_data(path, options);
-  if (labelled && !options.schema && has_stored_labels(*state_, data)) {
-    options.schema = data.schema;
-    options.schema->classes = state_->class_labels;
-    data = io::open_data(path, options);
-  } else if (kind == DataKind::images && labelled && !options.schema &&
-             with_context(path, [&] { return folders_number_classes(*state_, data); })) {
-    options.schema = data.schema;
-    options.schema->classes.clear();
-    data = io::open_data(path, options);
+  if (labelled && !options.schema) {
+    options.schema = with_context(path, [&] { return in_model_classes(*state_, kind, data); });
+    if (options.schema) data = io::open_data(path, options);
   }
   for (const std::string& note : notes) data.notes.push_back(path + ": " + note);
   if (by_column) data.dataset = split_into_columns(data.dataset);
