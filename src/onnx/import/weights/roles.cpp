@@ -97,17 +97,20 @@ Roles::Roles(const Graph& graph) {
   });
   for (const Node* node : all) follow(*node);
   std::ranges::reverse(all);
-  for (const Node* node : all) {
-    const bool leads_to_layer = is_layer(*node) || is_product(*node) || !branches(*node).empty() ||
-                                any_among(node->outputs, before_layer_);
-    if ((only_moves(*node) || is_arithmetic(*node)) && any_among(node->outputs, before_output_)) {
-      before_output_.insert(node->inputs.begin(), node->inputs.end());
-    }
-    for (std::size_t i = 0; i < node->inputs.size(); ++i) {
-      if (node->inputs[i].empty()) continue;
-      roles_[node->inputs[i]] |= role_at(*node, i);
-      if (leads_to_layer) before_layer_.insert(node->inputs[i]);
-    }
+  for (const Node* node : all) assign_roles(*node);
+}
+
+/// The roles of the node's results must be known.
+void Roles::assign_roles(const Node& node) {
+  const bool leads_to_layer = is_layer(node) || is_product(node) || !branches(node).empty() ||
+                              any_among(node.outputs, before_layer_);
+  if ((only_moves(node) || is_arithmetic(node)) && any_among(node.outputs, before_output_)) {
+    before_output_.insert(node.inputs.begin(), node.inputs.end());
+  }
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    if (node.inputs[i].empty()) continue;
+    roles_[node.inputs[i]] |= role_at(node, i);
+    if (leads_to_layer) before_layer_.insert(node.inputs[i]);
   }
 }
 

@@ -57,6 +57,7 @@ class Roles {
   void follow(const Node& node);
   void follow_inputs(const Node& node);
   void follow_outputs(const Node& node);
+  void assign_roles(const Node& node);
   bool is_number(const std::string& name) const;
   bool scales_input(const Node& node, std::size_t i) const;
   bool is_frequency(const Node& node, std::size_t i) const;
