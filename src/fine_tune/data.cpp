@@ -287,6 +287,23 @@ void check_labels(const TunerState& tuner, io::Data& data) {
   }
 }
 
+/// Gives the data the shapes and dtypes of the inputs, or refuses it.
+void fit_to_inputs(const Tuner& tuner, DataKind kind, bool labelled, io::Data& data) {
+  const std::vector<InputSpec>& inputs = tuner.inputs();
+  const std::size_t arrays = data.dataset->sample(0).size() - (labelled ? 1 : 0);
+  if (arrays != inputs.size()) {
+    fail("the model takes {}, but there are {} inputs", io::listed(names_of(inputs)), arrays);
+  }
+  const bool images = kind != DataKind::table && !data.schema.image_shape.empty();
+  data.dataset = fitted_to(inputs, data.dataset, images ? &data.schema : nullptr);
+  if (const auto fixed = tuner.fixed_batch_size();
+      fixed && *fixed > 0 && data.dataset->size() % *fixed != 0) {
+    fail("the model takes only batches of {}, which {} samples do not fill", *fixed,
+         data.dataset->size());
+  }
+  data.dataset->batch({0});  // refuses samples that do not fit
+}
+
 }  // namespace
 
 std::optional<std::int64_t> Tuner::fixed_batch_size() const {
@@ -321,18 +338,7 @@ io::Data Tuner::open_data(const std::string& path, io::DataOptions options) cons
   for (const std::string& note : notes) data.notes.push_back(path + ": " + note);
   if (by_column) data.dataset = split_into_columns(data.dataset);
   with_context(path, [&] {
-    const std::size_t arrays = data.dataset->sample(0).size() - (labelled ? 1 : 0);
-    if (arrays != inputs().size()) {
-      fail("the model takes {}, but there are {} inputs", io::listed(names_of(inputs())), arrays);
-    }
-    const bool images = kind != DataKind::table && !data.schema.image_shape.empty();
-    data.dataset = fitted_to(inputs(), data.dataset, images ? &data.schema : nullptr);
-    if (const auto fixed = fixed_batch_size();
-        fixed && *fixed > 0 && data.dataset->size() % *fixed != 0) {
-      fail("the model takes only batches of {}, which {} samples do not fill", *fixed,
-           data.dataset->size());
-    }
-    data.dataset->batch({0});  // refuses samples that do not fit
+    fit_to_inputs(*this, kind, labelled, data);
     if (labelled) check_labels(*state_, data);
   });
   const bool names_classes = labelled && !state_->schema && state_->options.classes == 0;
