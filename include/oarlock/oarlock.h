@@ -26,5 +26,6 @@
 #include "oarlock/optimizer/gradient_merge.h"
 #include "oarlock/out_of_memory.h"
 #include "oarlock/program.h"
+#include "oarlock/threads.h"
 #include "oarlock/unique_name.h"
 #include "oarlock/version.h"

@@ -1,4 +1,4 @@
-#include "base/default_threads.h"
+#include "oarlock/threads.h"
 
 #include <cstdlib>
 #include <sstream>

@@ -1,6 +1,6 @@
 #include "c_api/handles.h"
 
-#include "base/default_threads.h"
+#include "oarlock/threads.h"
 
 namespace oarlock::c_api {
 

@@ -4,9 +4,9 @@
 #include <mutex>
 #include <utility>
 
-#include "base/default_threads.h"
 #include "base/error.h"
 #include "c_api/handles.h"
+#include "oarlock/threads.h"
 
 namespace ol = oarlock;
 using namespace oarlock::c_api;

@@ -2,11 +2,11 @@
 
 #include "oarlock/visibility.h"
 
-// The C library is linked against the shared one, so this is exported. It is no part of the API.
 OARLOCK_API_BEGIN
 namespace oarlock {
 
-/// While it lives, `default_thread_count` gives `threads` on this thread. 0 changes nothing.
+/// While it lives, work that this thread starts without a thread count of its own takes `threads`,
+/// in place of OMP_NUM_THREADS or the usable cores. 0 changes nothing.
 class DefaultThreadsGuard {
  public:
   explicit DefaultThreadsGuard(int threads);
