@@ -14,6 +14,7 @@
 #include "train/evaluation.h"
 #include "train/fit_data.h"
 #include "train/option_checks.h"
+#include "train/position.h"
 #include "train/ranks.h"
 #include "train/run_folders.h"
 #include "train/run_record.h"
@@ -26,31 +27,6 @@ namespace {
 
 using callbacks::Event;
 using callbacks::ScheduleUnit;
-
-/// Where a run stands. It is saved only between groups of batches, so no gradient is pending.
-struct Position {
-  std::int64_t epoch = 0;
-  /// The epoch's samples that are done, which mean the same to any number of ranks; and its steps.
-  std::int64_t sample = 0;
-  std::int64_t batch = 0;
-  std::int64_t updates = 0;
-  /// 1 once `on_epoch_end` has been called for this epoch.
-  std::int64_t closed = 0;
-  /// 1 once a callback has ended the run.
-  std::int64_t stopped = 0;
-  /// What the loader is told for epoch 0.
-  std::int64_t first_epoch = 0;
-};
-
-constexpr std::array<std::pair<const char*, std::int64_t Position::*>, 7> kPositionKeys = {{
-    {"epoch", &Position::epoch},
-    {"sample", &Position::sample},
-    {"batch", &Position::batch},
-    {"updates", &Position::updates},
-    {"closed", &Position::closed},
-    {"stopped", &Position::stopped},
-    {"first_epoch", &Position::first_epoch},
-}};
 
 /// Empty if the run keeps no checkpoint.
 std::string checkpoint_folder(const FitOptions& options) {
@@ -157,7 +133,7 @@ class Fit {
                                           .resumed = checkpoint_.has_value()}) {
     formats::expect_free_keys(session.blueprint().network, options.metadata);
     run_.claim_folder = [this](const std::string& folder) { claim(folder); };
-    plan_length();
+    run_.epochs = at_.epochs();
     at_.first_epoch = session.epochs_begun;
     session.drop_gradients();
     session.stop_wanted = false;
@@ -181,12 +157,12 @@ class Fit {
     session_.run_id = run_id_;
     agree_on_stop();
     try {
-      while (!finished() && train_epoch() && close_epoch()) {
+      while (!at_.finished() && train_epoch() && close_epoch()) {
       }
       expect_folders_held();
     } catch (const NotSaved&) {
       failure_ = std::current_exception();
-      run_.interrupted = !finished();
+      run_.interrupted = !at_.finished();
     } catch (const FolderLost&) {
       failure_ = std::current_exception();
       run_.interrupted = true;
@@ -210,36 +186,6 @@ class Fit {
   }
 
  private:
-  // A run that was stopped inside an epoch has yet to close that epoch.
-  bool finished() const { return at_.epoch >= run_.epochs || (stopped() && at_.sample == 0); }
-  bool stopped() const { return at_.stopped != 0; }
-
-  std::int64_t steps_done() const { return at_.epoch * run_.steps + at_.batch; }
-
-  void plan_length() {
-    // After a change of the batch size, the position does not tell how many batches were trained.
-    if (options_.num_iters) {
-      last_step_ = *options_.num_iters - (batches_ - steps_done());
-    }
-    run_.epochs =
-        last_step_ ? std::max<std::int64_t>(*last_step_ - 1, 0) / run_.steps + 1 : options_.epochs;
-  }
-
-  /// How many steps this call would have the present epoch take.
-  std::int64_t end_of_epoch() const {
-    return last_step_ ? std::min(run_.steps, *last_step_ - at_.epoch * run_.steps) : run_.steps;
-  }
-
-  bool trains_on() const {
-    return !stopped() && !finished() && (at_.epoch + 1 < run_.epochs || at_.batch < end_of_epoch());
-  }
-
-  /// The run has gone past this call's end, as it has when a script of several stages runs again.
-  bool is_earlier_stage() const {
-    if (options_.num_iters) return batches_ > *options_.num_iters;
-    return at_.epoch > run_.epochs || (at_.epoch == run_.epochs && at_.sample > 0);
-  }
-
   /// If any rank has asked to stop or save, all ranks do so from here on, so that none waits alone
   /// in a collective.
   void agree_on_stop() {
@@ -357,9 +303,9 @@ class Fit {
     run_id_ = run_id_in(file.tensors);
     has_id_ = at_.updates > 0;
     run_.checkpointed = true;
-    if (!finished()) expect_checkpoint_writable();
+    if (!at_.finished()) expect_checkpoint_writable();
     callbacks_.notify(Event::train_begin);
-    if (!finished() && at_.sample > 0 && at_.closed == 0)
+    if (!at_.finished() && at_.sample > 0 && at_.closed == 0)
       callbacks_.notify(Event::epoch_begin, at_.epoch);
     // Last, since the checkpoint already holds the effects of those hooks.
     restore(session_, file, {});
@@ -378,7 +324,7 @@ class Fit {
           "folder. To go on with this data instead, set allow_new_data (--allow-new-data)",
           path_, difference);
     }
-    if (!trains_on()) {
+    if (!at_.trains_on()) {
       fail("the run in {} is finished, so it would not train on the new data: give it more epochs",
            path_);
     }
@@ -387,27 +333,18 @@ class Fit {
   /// A run that trains on does so with this call's settings. One that does not would pass for the
   /// result of settings that it never had.
   void expect_settings_to_count(const StateDict& saved) const {
-    if (trains_on()) return;
-    const std::string difference = record_.difference(saved, is_earlier_stage());
+    if (at_.trains_on()) return;
+    const std::string difference = record_.difference(saved, at_.is_past_end());
     if (difference.empty()) return;
     fail(
         "the run in {} has nothing left to train, and {}, so the change would have no effect: give "
-        "a "
-        "new run another folder{}",
-        path_, difference, stopped() ? "" : ", or this one more epochs");
+        "a new run another folder{}",
+        path_, difference, at_.stopped != 0 ? "" : ", or this one more epochs");
   }
 
   void take_position(const StateDict& saved) {
-    for (const auto& [key, member] : kPositionKeys) at_.*member = integer_at(saved, key);
-    if (!data_.other_order(saved).empty()) at_.sample = at_.batch = 0;
-    // The epoch may have been begun with another batch size, or another number of ranks.
-    if (at_.sample > 0) {
-      at_.batch =
-          run_.steps -
-          (at_.closed != 0 ? 0 : data_.train().steps_left(at_.first_epoch + at_.epoch, at_.sample));
-    }
-    batches_ = saved.contains("batches") ? integer_at(saved, "batches") : steps_done();
-    plan_length();
+    at_.take_up(saved, data_);
+    run_.epochs = at_.epochs();
     session_.epochs_begun = at_.first_epoch + at_.epoch;
     run_.epoch = at_.epoch;
     run_.updates = at_.updates;
@@ -416,9 +353,7 @@ class Fit {
   void write_checkpoint() {
     if (path_.empty()) return;
     StateDict saved = data_.state_dict();
-    for (const auto& [key, member] : kPositionKeys) saved[key] = integer_tensor(at_.*member);
-    saved["finished"] = integer_tensor(trains_on() ? 0 : 1);
-    saved["batches"] = integer_tensor(batches_);
+    saved.merge(at_.state_dict());
     saved.merge(record_.state_dict());
     add_under(saved, "metrics.", session_.metric_state());
     add_under(saved, "callbacks.", callbacks_.state_dict());
@@ -468,10 +403,10 @@ class Fit {
       agree_on_stop();
     }
     session_.epochs_begun = at_.first_epoch + at_.epoch + 1;
-    const std::int64_t end = end_of_epoch();
+    const std::int64_t end = at_.end_of_epoch();
     Epoch epoch = data_.train().epoch(at_.first_epoch + at_.epoch, at_.sample);
     if (at_.sample > 0 && must_interrupt_) return interrupt();
-    while (at_.batch < end && !stopped()) {
+    while (at_.batch < end && at_.stopped == 0) {
       if (!train_group(epoch, std::min(options_.accumulate_grad_batches, end - at_.batch)))
         return false;
       agree_on_stop();
@@ -526,7 +461,7 @@ class Fit {
       }
       if (!std::exchange(has_id_, true)) identify_by(loss);
       if (path_.empty()) session_.trained_apart = true;
-      ++batches_;
+      ++at_.batches;
       at_.sample += share->samples_of_step;
       run_.batch_size = sum_over_ranks(batch.samples());
       session_.latest = std::move(batch);
@@ -602,11 +537,7 @@ class Fit {
   RunRecord record_;
   CallbackList callbacks_;
   callbacks::Run& run_ = callbacks_.run();
-  Position at_;
-  /// Those that the run has trained, at whatever size.
-  std::int64_t batches_ = 0;
-  /// Where `num_iters` ends the run, in steps of the present size since epoch 0.
-  std::optional<std::int64_t> last_step_;
+  Position at_{options_, run_.steps};
   std::int64_t run_id_ = 0;
   bool has_id_ = false;
   /// This call has replaced the checkpoint.
