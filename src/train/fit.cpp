@@ -7,8 +7,6 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "comm/launcher.h"
-#include "data/checksum.h"
-#include "data/fingerprint.h"
 #include "formats/described_network.h"
 #include "oarlock/distributed.h"
 #include "train/evaluation.h"
@@ -16,7 +14,8 @@
 #include "train/option_checks.h"
 #include "train/position.h"
 #include "train/ranks.h"
-#include "train/run_folders.h"
+#include "train/resuming.h"
+#include "train/run_files.h"
 #include "train/run_record.h"
 #include "train/snapshot.h"
 #include "train/state_parts.h"
@@ -28,22 +27,6 @@ namespace {
 using callbacks::Event;
 using callbacks::ScheduleUnit;
 
-/// Empty if the run keeps no checkpoint.
-std::string checkpoint_folder(const FitOptions& options) {
-  const std::string& folder =
-      options.checkpoint_dir.empty() ? options.save_dir : options.checkpoint_dir;
-  std::error_code error;
-  if (std::filesystem::is_regular_file(folder, error)) {
-    fail("cannot write checkpoints into '{}': it is a file, so name its folder", folder);
-  }
-  return folder;
-}
-
-std::filesystem::path current_folder() {
-  std::error_code was_deleted;
-  return std::filesystem::current_path(was_deleted);
-}
-
 /// Ranks that differed in these would wait for each other, or drift apart in their weights.
 void expect_same_plan_on_all_ranks(const FitOptions& options, bool evaluates, double rate) {
   expect_ranks_agree(
@@ -53,19 +36,6 @@ void expect_same_plan_on_all_ranks(const FitOptions& options, bool evaluates, do
                   options.checkpoint_every, options.resume),
       "the ranks differ in the learning rate or in the options of fit: give all the same. If they "
       "are to train each on its own, set OARLOCK_DISTRIBUTED=0");
-}
-
-/// The earliest checkpoints of the command and of a Tuner call the metric "acc" "accuracy".
-StateDict with_current_names(StateDict saved, const std::vector<std::string>& results) {
-  if (std::ranges::count(results, "acc") == 0 || std::ranges::count(results, "accuracy") > 0) {
-    return saved;
-  }
-  for (const auto& [old, now] : {std::pair{"metrics.accuracy.counts", "metrics.acc.counts"},
-                                 {"train_logs.accuracy", "train_logs.acc"},
-                                 {"eval_logs.accuracy", "eval_logs.acc"}}) {
-    if (auto entry = saved.extract(old)) saved[now] = entry.mapped();
-  }
-  return saved;
 }
 
 Callbacks with_saving(const FitOptions& options) {
@@ -88,39 +58,14 @@ Logs as_logs(const StateDict& values) {
   return logs;
 }
 
-/// A checkpoint could not be written, but the model is sound.
-class NotSaved : public Error {
- public:
-  using Error::Error;
-};
-
-/// Another run has taken a folder of this one's, so not even the callbacks may save.
-class FolderLost : public Error {
- public:
-  using Error::Error;
-};
-
-std::int64_t checksum_of_weights(const Session& session) {
-  return joint_checksum(checksums_of(session.blueprint().network->named_state()));
-}
-
-/// A model that was given other weights, as for the next fold, starts a run of its own.
-void disown_files_if_weights_were_set(Session& session) {
-  if (session.weights_left && *session.weights_left != checksum_of_weights(session))
-    session.own_files.clear();
-  session.weights_left.reset();
-}
-
 class Fit {
  public:
   Fit(const Model& model, Session& session, const DataSource& train_data,
       const DataSource& eval_data, const FitOptions& options)
       : session_(session),
         options_(options),
-        folder_(checkpoint_folder(options)),
-        path_(folder_.empty() ? "" : fmt::format("{}/{}", folder_, kCheckpointName)),
-        folders_(session.own_files),
-        checkpoint_(open_folder()),
+        files_(session, options),
+        checkpoint_(files_.open()),
         data_(train_data, eval_data, options, saved_run()),
         record_(session, options, data_.train().loader()),
         callbacks_(with_saving(options), {.model = &model,
@@ -132,7 +77,7 @@ class Fit {
                                           .result_names = session.result_names(),
                                           .resumed = checkpoint_.has_value()}) {
     formats::expect_free_keys(session.blueprint().network, options.metadata);
-    run_.claim_folder = [this](const std::string& folder) { claim(folder); };
+    run_.claim_folder = [this](const std::string& folder) { files_.claim(folder, run_); };
     run_.epochs = at_.epochs();
     at_.first_epoch = session.epochs_begun;
     session.drop_gradients();
@@ -151,10 +96,9 @@ class Fit {
 
   FitResult run() {
     begin();
-    set_aside_incomparable_best();
-    folders_.adopt();
+    if (const auto& eval = data_.eval()) files_.set_aside_incomparable_best(*eval, run_.resumed);
+    files_.adopt();
     session_.updates = at_.updates;
-    session_.run_id = run_id_;
     agree_on_stop();
     try {
       while (!at_.finished() && train_epoch() && close_epoch()) {
@@ -176,10 +120,8 @@ class Fit {
       // Of a checkpoint and a log on the same full disk, the checkpoint is the one to tell of.
       if (!failure_) throw;
     }
-    if (!folders_.empty() || !session_.own_files.empty())
-      session_.weights_left = checksum_of_weights(session_);
+    files_.close(!failure_ && !run_.interrupted);
     if (failure_) std::rethrow_exception(failure_);
-    if (has_written_ && !run_.interrupted && is_first_rank()) drop_kept(path_);
     result_.updates = at_.updates;
     result_.interrupted = run_.interrupted;
     return result_;
@@ -195,94 +137,21 @@ class Fit {
     must_interrupt_ = requests[1] != 0;
   }
 
-  void expect_checkpoint_writable() const {
-    if (!path_.empty()) expect_room_for(*session_.blueprint().network, path_);
-  }
-
-  /// Takes the checkpoint's folder for this run. Returns the checkpoint to resume, if there is one.
-  std::optional<Checkpoint> open_folder() {
-    if (folder_.empty()) return std::nullopt;
-    folders_.lock(folder_);
-    std::error_code error;
-    const bool found = options_.resume && (std::filesystem::exists(path_, error) || error);
-    if (from_first_rank(found ? 1 : 0) == 0) {
-      expect_checkpoint_writable();
-      folders_.expect_no_checkpoint(folder_);
-      return std::nullopt;
-    }
-    Checkpoint file = read_on_first_rank(path_);
-    if (part_under(file.tensors, kRunPart).empty()) {
-      fail(
-          "cannot resume from {}: fit did not write it. Give this run another folder; to start "
-          "from the file's weights, load it (--weights)",
-          path_);
-    }
-    on_first_rank([&] {
-      if (!session_.trained_apart || !folders_.is_own(path_)) return;
-      fail(
-          "this model has been trained further since it wrote {}, and resuming would undo that. "
-          "To go on from its present weights, leave out resume; to go back, load the file first",
-          path_);
-    });
-    return file;
-  }
-
   StateDict saved_run() const {
     return checkpoint_ ? part_under(checkpoint_->tensors, kRunPart) : StateDict();
   }
 
-  void claim(const std::string& folder) {
-    folders_.lock(folder);
-    if (run_.resumed) return folders_.expect_own_models(folder, run_id_, at_.epoch);
-    folders_.expect_no_models(folder, options_.resume);
-  }
-
   void expect_folders_held() {
-    // A callback or another thread may have changed the current folder.
-    if (current_folder() != first_folder_) {
-      for (std::string* path : {&path_, &run_.save_dir}) {
-        if (!path->empty()) *path = first_folder_ / *path;
-      }
-    }
-    try {
-      folders_.renew_locks(run_id_);
-    } catch (const Error& error) {
-      throw FolderLost(error.what());
-    }
-  }
-
-  /// An earlier call's `best_model` is the one to beat, unless it was chosen on other data.
-  void set_aside_incomparable_best() const {
-    if (options_.save_dir.empty() || !data_.eval() ||
-        !has_kind(options_.callbacks, "EarlyStopping"))
-      return;
-    Ints now = data_.eval()->fingerprint();
-    now.insert(now.begin(), data_.eval()->loader().dataset()->size());
-    const Ints before = std::exchange(session_.best_model_data, now);
-    on_first_rank([&] {
-      const std::filesystem::path best = std::filesystem::path(options_.save_dir) / kBestModelName;
-      if (run_.resumed || !folders_.is_own(best) || io::may_be_same_data(before, now)) return;
-      std::filesystem::rename(best, best.parent_path() / "earlier_best_model.safetensors");
-    });
-  }
-
-  /// A run's id follows from what it is given and from its first loss, so that a run which is
-  /// repeated writes the same bytes.
-  void identify_by(double first_loss) {
-    io::Checksum sum;
-    sum.add(Ints{run_id_, static_cast<std::int64_t>(session_.blueprint().seed)});
-    session_.run_id = run_id_ = 1 + std::int64_t{sum.add(number_tensor(first_loss)).value()};
+    files_.expect_held();
+    run_.save_dir = files_.save_dir();
   }
 
   void begin() {
     // Now, since the data set's state may change as the run goes on.
-    if (!path_.empty()) data_.train().fingerprint();
+    if (!files_.path().empty()) data_.train().fingerprint();
     if (!checkpoint_) {
-      callbacks_.notify(Event::train_begin);
-      // A model that goes on among its own files stays the same run.
-      has_id_ = !session_.own_files.empty();
-      run_id_ = has_id_ ? session_.run_id : record_.checksum();
-      return;
+      files_.identify_new_run(record_.checksum());
+      return callbacks_.notify(Event::train_begin);
     }
     const Checkpoint file = std::move(*checkpoint_);
     checkpoint_.reset();
@@ -294,16 +163,14 @@ class Fit {
   void resume_from(const Checkpoint& file) {
     const StateDict saved =
         with_current_names(part_under(file.tensors, kRunPart), run_.result_names);
-    // First, since a position inside an epoch means nothing in other data.
-    const std::string other_data = data_.compare_with(saved, path_);
-    take_position(saved);
-    expect_new_data_to_count(other_data);
-    record_.take_up(file, path_);
-    expect_settings_to_count(saved);
-    run_id_ = run_id_in(file.tensors);
-    has_id_ = at_.updates > 0;
+    take_up_run(file, files_.path(), options_, data_, at_, record_);
+    files_.identify_resumed_run(file, at_.updates > 0);
+    session_.epochs_begun = at_.first_epoch + at_.epoch;
+    run_.epochs = at_.epochs();
+    run_.epoch = at_.epoch;
+    run_.updates = at_.updates;
     run_.checkpointed = true;
-    if (!at_.finished()) expect_checkpoint_writable();
+    if (!at_.finished()) files_.expect_writable();
     callbacks_.notify(Event::train_begin);
     if (!at_.finished() && at_.sample > 0 && at_.closed == 0)
       callbacks_.notify(Event::epoch_begin, at_.epoch);
@@ -316,42 +183,8 @@ class Fit {
     result_.eval = as_logs(part_under(saved, "eval_logs."));
   }
 
-  void expect_new_data_to_count(const std::string& difference) const {
-    if (difference.empty()) return;
-    if (!options_.allow_new_data) {
-      fail(
-          "cannot resume from {0}: it was trained on other data ({1}). Give a new run another "
-          "folder. To go on with this data instead, set allow_new_data (--allow-new-data)",
-          path_, difference);
-    }
-    if (!at_.trains_on()) {
-      fail("the run in {} is finished, so it would not train on the new data: give it more epochs",
-           path_);
-    }
-  }
-
-  /// A run that trains on does so with this call's settings. One that does not would pass for the
-  /// result of settings that it never had.
-  void expect_settings_to_count(const StateDict& saved) const {
-    if (at_.trains_on()) return;
-    const std::string difference = record_.difference(saved, at_.is_past_end());
-    if (difference.empty()) return;
-    fail(
-        "the run in {} has nothing left to train, and {}, so the change would have no effect: give "
-        "a new run another folder{}",
-        path_, difference, at_.stopped != 0 ? "" : ", or this one more epochs");
-  }
-
-  void take_position(const StateDict& saved) {
-    at_.take_up(saved, data_);
-    run_.epochs = at_.epochs();
-    session_.epochs_begun = at_.first_epoch + at_.epoch;
-    run_.epoch = at_.epoch;
-    run_.updates = at_.updates;
-  }
-
   void write_checkpoint() {
-    if (path_.empty()) return;
+    if (files_.path().empty()) return;
     StateDict saved = data_.state_dict();
     saved.merge(at_.state_dict());
     saved.merge(record_.state_dict());
@@ -365,18 +198,8 @@ class Fit {
     // Any rank may have found that training has diverged.
     distributed::barrier();
     expect_folders_held();
-    try {
-      on_first_rank([&] {
-        if (!has_written_) keep_if_finished(path_);
-        save(all, path_,
-             formats::with_description(session_.blueprint().network, options_.metadata));
-      });
-    } catch (const Error& error) {
-      throw NotSaved(error.what());
-    }
+    files_.write(all);
     run_.checkpointed = true;
-    has_written_ = true;
-    session_.trained_apart = false;
   }
 
   bool interrupt() {
@@ -420,10 +243,11 @@ class Fit {
 
   std::string divergence_advice() const {
     std::string advice = kDivergenceAdvice;
-    if (path_.empty() || !(run_.resumed || has_written_)) return advice;
+    if (files_.path().empty() || !(run_.resumed || files_.has_written())) return advice;
     advice += ". The checkpoint may have diverged too, so give the next run another folder";
-    if (std::error_code absent; std::filesystem::exists(kept_beside(path_), absent))
-      advice += fmt::format("; the run as it last finished is in {}", kept_beside(path_).string());
+    if (std::error_code absent; std::filesystem::exists(kept_beside(files_.path()), absent))
+      advice += fmt::format("; the run as it last finished is in {}",
+                            kept_beside(files_.path()).string());
     return advice;
   }
 
@@ -459,8 +283,8 @@ class Fit {
              std::isnan(loss) ? "NaN" : "infinite", at_.updates + 1, at_.epoch + 1, at_.batch + 1,
              divergence_advice());
       }
-      if (!std::exchange(has_id_, true)) identify_by(loss);
-      if (path_.empty()) session_.trained_apart = true;
+      files_.note_loss(loss);
+      if (files_.path().empty()) session_.trained_apart = true;
       ++at_.batches;
       at_.sample += share->samples_of_step;
       run_.batch_size = sum_over_ranks(batch.samples());
@@ -527,10 +351,7 @@ class Fit {
 
   Session& session_;
   const FitOptions& options_;
-  std::filesystem::path first_folder_ = current_folder();
-  std::string folder_;
-  std::string path_;
-  RunFolders folders_;
+  RunFiles files_;
   /// The one to resume, until the run has begun.
   std::optional<Checkpoint> checkpoint_;
   FitData data_;
@@ -538,10 +359,6 @@ class Fit {
   CallbackList callbacks_;
   callbacks::Run& run_ = callbacks_.run();
   Position at_{options_, run_.steps};
-  std::int64_t run_id_ = 0;
-  bool has_id_ = false;
-  /// This call has replaced the checkpoint.
-  bool has_written_ = false;
   bool must_interrupt_ = false;
   /// Of a checkpoint, a sample or an evaluation. The weights are sound, so the run ends in order
   /// before this is thrown, and its callbacks may yet save the model.
@@ -561,7 +378,6 @@ FitResult Model::fit(const DataSource& train_data, const DataSource& eval_data,
   const double rate = session_->optimizer().get_lr();
   train::check_options(options, train_data, eval_data);
   train::expect_same_plan_on_all_ranks(options, eval_data.defined(), rate);
-  train::disown_files_if_weights_were_set(*session_);
   return train::Fit(*this, *session_, train_data, eval_data, options).run();
 }
 
