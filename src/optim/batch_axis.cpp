@@ -3,7 +3,15 @@
 #include <algorithm>
 
 #include "ir/op.h"
+#include "ops/attention.h"
+#include "ops/conv.h"
 #include "ops/movement.h"
+#include "ops/norm.h"
+#include "ops/pool.h"
+#include "ops/recurrent.h"
+#include "ops/reduce.h"
+#include "ops/softmax.h"
+#include "passes/sharding/ways.h"
 
 namespace oarlock::optimizer {
 namespace {
@@ -60,6 +68,46 @@ bool BatchAxis::fits_into(const Dim& size) const {
 
 bool BatchAxis::lies_along(ir::ValueId value, std::int64_t axis) const {
   return is_free() ? affects(graph_.type(value).shape[axis]) : axes_[value] == axis;
+}
+
+bool BatchAxis::is_crossed_by(const ir::Node& node) const {
+  const ir::ValueId x = node.inputs[0];
+  for (std::int64_t axis = 0; axis < graph_.type(x).rank(); ++axis) {
+    if (lies_along(x, axis) && is_cut_by(node, axis)) return true;
+  }
+  return false;
+}
+
+bool BatchAxis::is_cut_by(const ir::Node& node, std::int64_t axis) const {
+  const Shape& from = graph_.type(node.inputs[0]).shape;
+  const auto keeps_samples = [&](ir::ValueId part) {
+    return fits_into(graph_.type(part).shape[axis]);
+  };
+  if (node.is(ops::kSoftmax)) return axis + 1 == std::ssize(from);
+  if (node.is(ops::kCumsum) || node.is(ops::kTopK)) return axis == node.attrs.integer("axis");
+  if (node.is(ops::kSlice))
+    return node.attrs.ints("steps")[axis] < 0 || !keeps_samples(node.output());
+  if (!fits_into(from[axis])) return false;
+  if (node.is(ops::kSplit)) return !is_free() && !std::ranges::all_of(node.outputs, keeps_samples);
+  if (node.is(ops::kReshape)) {
+    if (axis != 0 || from[0] != size_) return false;
+    const Shape& to = graph_.type(node.output()).shape;
+    const std::int64_t first = reshaped_axis(from, 0, to);
+    return first >= 0 && !(is_free() ? affects(to[first]) : fits_into(to[first]));
+  }
+  const bool has_window = node.is(ops::kAvgPool) || node.is(ops::kMaxPool) || node.is(ops::kConv) ||
+                          node.is(ops::kLayerNorm) || node.is(ops::kAttention) ||
+                          node.is(ops::kLstm) || node.is(ops::kGru);
+  return has_window && has_no_axis_left(node);
+}
+
+/// Whether the batch fits into none of the axes along which replicas could share out the op.
+bool BatchAxis::has_no_axis_left(const ir::Node& node) const {
+  const ir::Types in = graph_.types(node.inputs);
+  return std::ranges::none_of(passes::ways_to_split(node, in, graph_.types(node.outputs)),
+                              [&](const passes::Way& way) {
+                                return way.inputs[0] >= 0 && fits_into(in[0].shape[way.inputs[0]]);
+                              });
 }
 
 void BatchAxis::follow(const ir::Node& node, ir::ValueId input, ir::ValueId output) {

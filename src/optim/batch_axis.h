@@ -31,10 +31,15 @@ class BatchAxis {
 
   /// Whether the samples lie along this axis of a value that has an entry for each.
   bool lies_along(ir::ValueId value, std::int64_t axis) const;
+  /// Whether the op mixes the samples in its first input, or drops some. Sums, matrix products and
+  /// gathers are left to the caller.
+  bool is_crossed_by(const ir::Node& node) const;
   /// Notes where `output` has the samples that `node` takes from `input`.
   void follow(const ir::Node& node, ir::ValueId input, ir::ValueId output);
 
  private:
+  bool is_cut_by(const ir::Node& node, std::int64_t axis) const;
+  bool has_no_axis_left(const ir::Node& node) const;
   Dim for_twice_the_batch(const Dim& size) const;
   std::int64_t moved_axis(const ir::Node& node, ir::ValueId input, const Shape& to) const;
 

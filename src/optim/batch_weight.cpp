@@ -4,17 +4,20 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "ir/builder.h"
 #include "ir/edit.h"
 #include "ir/slot.h"
+#include "oarlock/ops.h"
 #include "ops/elementwise.h"
+#include "ops/indexing.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/reduce.h"
-#include "ops/softmax.h"
 #include "ops/source.h"
 #include "optim/batch_axis.h"
+#include "optim/positions.h"
 
 namespace oarlock::optimizer {
 namespace {
@@ -28,6 +31,9 @@ constexpr const char* kMixesSamples =
     "the loss must be a sum or a mean of one term for each sample along the first axis of the "
     "feeds, but this op mixes the samples in another way. Write the loss so, or train on whole "
     "batches";
+constexpr const char* kUsesPositions =
+    "this op makes a sample's term depend on its position in the batch, which is another in one "
+    "large batch. Feed such weights or indices with the samples, or train on whole batches";
 constexpr const char* kSumBesideMean =
     "it adds a sum over the batch to a mean. Make both terms means, or both sums";
 constexpr const char* kSumBesidePenalty =
@@ -99,13 +105,16 @@ class Analysis {
   Analysis(const Graph& graph, const std::vector<const Node*>& nodes)
       : graph_(graph),
         batch_(graph, nodes),
+        positions_(graph, batch_),
         forms_(graph.values.size()),
         sources_(graph.values.size()) {
     for (const Node* node : nodes) {
       const auto with_samples = std::ranges::find(node->inputs, Level::samples,
                                                   [&](ValueId input) { return form(input).level; });
       for (const ValueId output : node->outputs) {
-        if (with_samples != node->inputs.end()) batch_.follow(*node, *with_samples, output);
+        const ValueId samples = with_samples == node->inputs.end() ? kNone : *with_samples;
+        if (samples != kNone) batch_.follow(*node, samples, output);
+        positions_.follow(*node, output, samples != kNone);
         sources_[output] = sources_of(*node, output);
         forms_[output] = explained(settled(form_of(*node), *node, output), *node);
       }
@@ -158,6 +167,10 @@ class Analysis {
 
   /// A free batch size shows in the shapes, which have the last word.
   Form settled(Form result, const Node& node, ValueId output) const {
+    if (positions_.affect(output) && sources_[output].trained &&
+        (result.level == Level::samples || result.level == Level::total)) {
+      return refusal(kUsesPositions);
+    }
     if (!batch_.is_free()) return result;
     const Dim count = elements(output);
     // Feeds name their sizes apart, so the samples may lie along a size that is not the batch's.
@@ -183,18 +196,16 @@ class Analysis {
 
   bool works_across_samples(const Node& node) const {
     if (node.inputs.empty() || form(node.inputs[0]).level != Level::samples) return false;
+    if (!node.is(ops::kGather) && !node.is(ops::kGatherElements)) return batch_.is_crossed_by(node);
     const ValueId x = node.inputs[0];
-    const std::int64_t rank = graph_.type(x).rank();
-    if (node.is(ops::kSoftmax)) return batch_.lies_along(x, rank - 1);
-    if (node.is(ops::kCumsum) || node.is(ops::kTopK))
-      return batch_.lies_along(x, node.attrs.integer("axis"));
-    if (!node.is(ops::kSlice)) return false;
-    for (std::int64_t axis = 0; axis < rank; ++axis) {
-      const bool keeps_samples = node.attrs.ints("steps")[axis] > 0 &&
-                                 batch_.fits_into(graph_.type(node.output()).shape[axis]);
-      if (batch_.lies_along(x, axis) && !keeps_samples) return true;
-    }
-    return false;
+    const ValueId indices = node.inputs[1];
+    const std::int64_t axis = node.attrs.integer("axis");
+    if (!batch_.lies_along(x, axis)) return false;
+    if (positions_.affect(indices)) return positions_.lead_to_other_samples(indices);
+    const Dim& rows = graph_.type(x).shape[axis];
+    const bool gives_each_a_partner = rows != 1 && rows == elements(indices);
+    // Other indices that are fed, such as the edges of a graph, were made for their own batch.
+    return gives_each_a_partner || (!sources_[indices].fed && !batch_.fits_into(elements(indices)));
   }
 
   Form form_of(const Node& node) const {
@@ -459,20 +470,29 @@ class Analysis {
 
   const Graph& graph_;
   BatchAxis batch_;
+  Positions positions_;
   std::vector<Form> forms_;
   std::vector<Sources> sources_;
 };
 
-/// Guards can be undone and applied to the whole count if one denominator divides all of the loss.
-void note_guards(Graph& graph, const Form& form, LossReduction& result) {
-  if (form.level != Level::total || form.divisions.empty()) return;
+/// The denominator that all means in the loss share, or kNone.
+ValueId only_denominator(const Graph& graph, const Form& form) {
+  if (form.level != Level::total || !form.divided || form.counts.size() != 1 ||
+      form.divisions.empty()) {
+    return kNone;
+  }
   const ValueId first = form.divisions.front().second;
   const auto is_first = [&](const auto& division) {
     return same_value(graph, first, division.second);
   };
-  if (form.divided && !form.shifted && form.counts.size() == 1 &&
-      std::ranges::all_of(form.divisions, is_first)) {
-    result.denominator = Denominator(graph, first);
+  return std::ranges::all_of(form.divisions, is_first) ? first : kNone;
+}
+
+/// Guards can be undone and applied to the whole count if one denominator divides all of the loss.
+void note_guards(Graph& graph, const Form& form, LossReduction& result) {
+  if (form.level != Level::total) return;
+  if (const ValueId only = only_denominator(graph, form); only != kNone && !form.shifted) {
+    result.denominator = Denominator(graph, only);
     return;
   }
   for (const auto& [top, bottom] : form.divisions) {
@@ -483,8 +503,34 @@ void note_guards(Graph& graph, const Form& form, LossReduction& result) {
   }
 }
 
-/// The rule of `loss_reduction`. With `one_count`, the samples stand in for several counts.
-LossReduction read_reduction(const Variable& loss, bool one_count) {
+/// Builds the end of the loss again, with zeros in place of its sums over the samples.
+Variable offset_of(Graph& graph, const Analysis& analysis, ValueId loss) {
+  // These are copies, because the graph grows.
+  std::vector<Node> shifted;
+  for (const Node* node : ancestors(graph, loss)) {
+    if (analysis.form(node->outputs.front()).shifted) shifted.push_back(*node);
+  }
+  std::map<ValueId, Variable> rebuilt;
+  for (const Node& node : shifted) {
+    Variables inputs;
+    for (const ValueId input : node.inputs) {
+      const Variable original = ir::Access::variable(graph, input);
+      if (rebuilt.contains(input)) {
+        inputs.push_back(rebuilt.at(input));
+      } else {
+        const bool is_fixed = analysis.form(input).level == Level::fixed;
+        inputs.push_back(is_fixed ? original : full_like(original, 0));
+      }
+    }
+    const Variables outputs = ir::emit_all(*node.op, inputs, node.attrs);
+    for (std::size_t i = 0; i < outputs.size(); ++i) rebuilt.emplace(node.outputs[i], outputs[i]);
+  }
+  return rebuilt.at(loss);
+}
+
+}  // namespace
+
+LossReduction loss_reduction(const Variable& loss) {
   Graph& graph = *ir::build_context().main;
   const std::lock_guard lock(graph.mutex);
   ir::unfuse_all(graph);
@@ -502,18 +548,28 @@ LossReduction read_reduction(const Variable& loss, bool one_count) {
     result.problem =
         ir::complaint(node->op->name, graph.types(node->inputs), problem.text, node->where);
   }
-  if (result.is_mean && (result.counts.empty() || (one_count && result.counts.size() > 1)))
+  if (result.is_mean && result.counts.empty())
     result.counts = {ops::scalar(analysis.batch_size(), int64)};
   return result;
 }
 
-}  // namespace
+BatchWeight batch_weight(const Variable& loss) {
+  Graph& graph = *ir::build_context().main;
+  const std::lock_guard lock(graph.mutex);
+  ir::unfuse_all(graph);
+  const ValueId value = ir::resolve(graph, loss);
+  const Analysis analysis(graph, ancestors(graph, value));
+  const Form& form = analysis.form(value);
 
-LossReduction loss_reduction(const Variable& loss) { return read_reduction(loss, false); }
-
-std::optional<Variable> batch_weight(const Variable& loss) {
-  const LossReduction reduction = read_reduction(loss, true);
-  return reduction.is_mean ? std::optional(reduction.counts.front()) : std::nullopt;
+  if (form.plain(Level::total)) return {};
+  if (form.level != Level::total || form.counts.size() != 1)
+    return {.count = ops::scalar(analysis.batch_size(), int64)};
+  BatchWeight result{.count = ir::Access::variable(graph, form.counts.front())};
+  if (const ValueId only = only_denominator(graph, form); only != kNone)
+    result.denominator = Denominator(graph, only);
+  if (form.shifted && result.denominator.is_guarded())
+    result.offset = offset_of(graph, analysis, value);
+  return result;
 }
 
 }  // namespace oarlock::optimizer

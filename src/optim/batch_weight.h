@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -34,8 +33,16 @@ struct LossReduction {
 /// Reads it from the current program.
 LossReduction loss_reduction(const Variable& loss);
 
-/// How much one batch counts when `loss` is averaged over several: its denominator if it is a mean,
-/// and otherwise its number of samples. Nothing if the loss is a sum over the batch.
-std::optional<Variable> batch_weight(const Variable& loss);
+/// How much one batch counts when a loss is averaged over several.
+struct BatchWeight {
+  /// The count of a mean, or else the number of samples. Undefined for a sum over the batch.
+  Variable count;
+  /// What the loss makes of the count before it divides by it.
+  Denominator denominator;
+  /// What the loss adds to a mean with a guarded count, such as a penalty, if anything.
+  Variable offset;
+};
+
+BatchWeight batch_weight(const Variable& loss);
 
 }  // namespace oarlock::optimizer

@@ -66,6 +66,20 @@ Variable Denominator::of(const Variable& count) const {
   return value;
 }
 
+double Denominator::guarded(double count) const {
+  double factor = 1;
+  for (const auto& [kind, number] : steps_) {
+    if (kind == Kind::times) {
+      count *= number;
+      factor *= number;
+    }
+    if (kind == Kind::plus) count += number;
+    if (kind == Kind::at_least) count = std::max(count, number);
+    if (kind == Kind::if_zero && count == 0) count = number;
+  }
+  return factor == 0 ? count : count / factor;
+}
+
 Variable Denominator::unguarded(const Variable& count) const {
   double factor = 1;
   for (const Step& step : steps_) factor *= step.kind == Kind::times ? step.number : 1;

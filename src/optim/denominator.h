@@ -21,7 +21,9 @@ class Denominator {
   bool is_guarded() const;
   /// Its value for another count, in the current program.
   Variable of(const Variable& count) const;
-  /// The same without the guards.
+  /// A count as the guards leave it, without the constant factors.
+  double guarded(double count) const;
+  /// Its value without the guards.
   Variable unguarded(const Variable& count) const;
 
  private:

@@ -7,12 +7,16 @@ namespace oarlock::train {
 void LossTotal::add(const LossValues& losses, std::int64_t samples) {
   sums_.resize(losses.size());
   weights_.resize(losses.size());
+  divisors_.resize(losses.size());
   for (std::size_t i = 0; i < losses.size(); ++i) {
-    const auto& [value, weight] = losses[i];
+    const auto& [value, weight, denominator, offset] = losses[i];
+    const double divisor = weight ? denominator.guarded(*weight) : 1;
     // A mean over no labels may be NaN, and counts for nothing.
-    if (weight == 0) continue;
-    sums_[i] += value * weight.value_or(1);
+    if (divisor == 0) continue;
+    const double earlier = divisors_[i];
     weights_[i] = weight ? weights_[i] + *weight : -1;
+    divisors_[i] = weight ? denominator.guarded(weights_[i]) : -1;
+    sums_[i] += (value - offset) * divisor + offset * (divisors_[i] - earlier);
   }
   samples_ += static_cast<double>(samples);
 }
@@ -20,7 +24,7 @@ void LossTotal::add(const LossValues& losses, std::int64_t samples) {
 double LossTotal::total(double divisor_of_sums) const {
   double sum = 0;
   for (std::size_t i = 0; i < sums_.size(); ++i) {
-    if (weights_[i] != 0) sum += sums_[i] / (weights_[i] < 0 ? divisor_of_sums : weights_[i]);
+    if (divisors_[i] != 0) sum += sums_[i] / (weights_[i] < 0 ? divisor_of_sums : divisors_[i]);
   }
   return sum;
 }
@@ -28,6 +32,7 @@ double LossTotal::total(double divisor_of_sums) const {
 StateDict LossTotal::state_dict() const {
   return {{"sums", Tensor({std::ssize(sums_)}, sums_)},
           {"weights", Tensor({std::ssize(weights_)}, weights_)},
+          {"divisors", Tensor({std::ssize(divisors_)}, divisors_)},
           {"samples", number_tensor(samples_)}};
 }
 
@@ -36,6 +41,9 @@ void LossTotal::set_state_dict(const StateDict& values) {
   sums_ = tensor_at(values, "sums").to_vector<double>();
   weights_ = tensor_at(values, "weights").to_vector<double>();
   weights_.resize(sums_.size());
+  // A checkpoint need not have them.
+  divisors_ = values.contains("divisors") ? values.at("divisors").to_vector<double>() : weights_;
+  divisors_.resize(sums_.size());
 }
 
 }  // namespace oarlock::train

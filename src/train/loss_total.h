@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "oarlock/state_dict.h"
+#include "optim/denominator.h"
 
 namespace oarlock::train {
 
@@ -12,6 +13,10 @@ namespace oarlock::train {
 struct LossValue {
   double value = 0;
   std::optional<double> weight;
+  /// What the loss makes of that weight before it divides by it.
+  optimizer::Denominator denominator;
+  /// The part of the value that is not divided by it.
+  double offset = 0;
 };
 using LossValues = std::vector<LossValue>;
 
@@ -34,6 +39,8 @@ class LossTotal {
   std::vector<double> sums_;
   /// Negative for a loss that is a sum.
   std::vector<double> weights_;
+  /// The weights after the guards of their losses, such as a minimum of 1.
+  std::vector<double> divisors_;
   double samples_ = 0;
 };
 

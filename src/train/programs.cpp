@@ -45,7 +45,7 @@ LossTerm term_of(const Variable& loss) {
   if (element_count(loss.shape()) != 1 || !is_floating(loss.dtype())) {
     ir::refuse("Model", {loss}, "a loss must be one float: take its mean or its sum");
   }
-  return {loss, optimizer::batch_weight(loss).value_or(Variable())};
+  return {loss, optimizer::batch_weight(loss)};
 }
 
 /// A weight that no layer owns could be trained, but never saved.
@@ -150,7 +150,8 @@ FetchList Stage::fetches() const {
   FetchList list;
   for (const LossTerm& term : losses) {
     list.emplace_back(term.value);
-    if (term.weight.defined()) list.emplace_back(term.weight);
+    if (term.weight.count.defined()) list.emplace_back(term.weight.count);
+    if (term.weight.offset.defined()) list.emplace_back(term.weight.offset);
   }
   for (const Variables& arguments : computed)
     list.insert(list.end(), arguments.begin(), arguments.end());
@@ -158,8 +159,10 @@ FetchList Stage::fetches() const {
 }
 
 std::int64_t Stage::loss_fetches() const {
-  return std::ssize(losses) +
-         std::ranges::count_if(losses, [](const LossTerm& term) { return term.weight.defined(); });
+  std::int64_t count = std::ssize(losses);
+  for (const LossTerm& term : losses)
+    count += (term.weight.count.defined() ? 1 : 0) + (term.weight.offset.defined() ? 1 : 0);
+  return count;
 }
 
 std::uint64_t draw_seed() {

@@ -7,6 +7,7 @@
 #include "ir/op.h"
 #include "ir/slot.h"
 #include "oarlock/model.h"
+#include "optim/batch_weight.h"
 #include "train/signature.h"
 
 namespace oarlock::train {
@@ -35,8 +36,7 @@ struct Blueprint {
 /// One result of the losses.
 struct LossTerm {
   Variable value;
-  /// What a batch counts for in a mean over batches. Undefined for a loss that is a sum.
-  Variable weight;
+  optimizer::BatchWeight weight;
 };
 
 /// A program, and what a run of it gives.
@@ -49,7 +49,8 @@ struct Stage {
   /// In training: the sum of the losses.
   Variable objective;
 
-  /// Each loss and its weight if it has one, then what the metrics computed; or else the outputs.
+  /// Each loss with its count and offset if any, then what the metrics computed; or else the
+  /// outputs.
   FetchList fetches() const;
   /// How many of those are losses and weights.
   std::int64_t loss_fetches() const;

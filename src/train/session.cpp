@@ -54,8 +54,9 @@ LossValues losses_in(const Stage& stage, const std::vector<Tensor>& results) {
   auto next = results.begin();
   LossValues losses;
   for (const LossTerm& term : stage.losses) {
-    losses.push_back({(next++)->item()});
-    if (term.weight.defined()) losses.back().weight = (next++)->item();
+    losses.push_back({.value = (next++)->item(), .denominator = term.weight.denominator});
+    if (term.weight.count.defined()) losses.back().weight = (next++)->item();
+    if (term.weight.offset.defined()) losses.back().offset = (next++)->item();
   }
   return losses;
 }

@@ -86,8 +86,6 @@ TEST(GradientMerge, SumsAndMeansGiveTheUpdateOfOneLargeBatch) {
       {"sum",
        [](V s, V y) { return F::cross_entropy(s, y, {}, {.reduction = nn::Reduction::sum}); }},
       {"sums", [](V s, V y) { return 0 + sum(masked(s, y)) / 3 - sum(s) * 0.5 + 1; }},
-      {"sum of rows picked from the end",
-       [](V s, V) { return sum(square(gather(s, s.dim(0) - (arange(s.dim(0)) + 1)))); }},
       {"sum of row means", [](V s, V) { return sum(mean(square(s), {1})); }},
       {"sum of column means", [](V s, V) { return sum(mean(square(s), {0})); }},
       {"two means", [](V s, V y) { return mean(square(s)) + 2 * mean(masked(s, y)); }},
@@ -180,6 +178,59 @@ TEST(GradientMerge, RefusesALossThatDoesNotFollowFromItsParts) {
   const GradientMerge single(momentum(), 1);
   Training(single, pairs).run({0, 4});
   EXPECT_TRUE(refused([&] { single.set_k_steps(2); }, {"one large batch"}));
+}
+
+TEST(GradientMerge, PositionsMayFindEachSamplesOwnEntries) {
+  using V = const Variable&;
+  const auto label = [](V y) { return maximum(y, 0); };
+  const std::vector<Loss> losses = {
+      [](V s, V) { return mean(s * gather(s, arange(s.dim(0)))); },
+      [=](V s, V y) { return mean(gather(reshape(s, {-1}), arange(s.dim(0)) * 3 + label(y))); },
+      [=](V s, V y) {
+        const Variable columns = reshape(swap_axes(s, 0, 1), {-1});
+        return mean(gather(columns, label(y) * s.dim(0) + arange(s.dim(0))));
+      },
+      [](V s, V) { return mean(gather(reshape(s, {-1}), (arange(s.dim(0)) + 1) * 3 - 1)); },
+      // At a batch of 3, these vectors over the classes have the size of the batch.
+      [](V s, V) { return mean(square(s) * arange(3, float32)); },
+      [](V s, V y) { return F::cross_entropy(s, y, constant(Tensor({3}, Floats{2, 1, 5}))); },
+      [=](V s, V y) { return mean(s * cast(F::one_hot(label(y), 3), float32)); }};
+  for (const Loss& loss : losses) {
+    expect_one_large_batch(loss);
+    expect_one_large_batch(loss, {0, 3, 6, 9, 12}, true);
+  }
+}
+
+TEST(GradientMerge, RefusesOtherUsesOfAPositionInTheBatch) {
+  using V = const Variable&;
+  const auto place = [](V s) { return arange(s.dim(0)); };
+  const std::vector<std::pair<Loss, const char*>> losses = {
+      {[=](V s, V) { return mean(s * gather(s, s.dim(0) - (place(s) + 1))); }, "gather("},
+      {[=](V s, V) { return mean(s * gather(s, maximum(place(s) - 1, 0))); }, "gather("},
+      {[](V s, V) { return mean(gather(s, constant(Tensor({1}, Ints{0})))); }, "gather("},
+      {[=](V s, V y) { return mean(masked(s, y) * cast(place(s), float32)); }, "position"},
+      {[=](V s, V y) { return mean(where(place(s) < 2, masked(s, y), 0)); }, "position"}};
+  for (const auto& [loss, cause] : losses) {
+    for (const std::int64_t batch : {-1, 4}) EXPECT_TRUE(merge_refused(loss, batch, cause));
+  }
+  const Loss partners = [](V s, V y) { return mean(s * gather(s, y)); };
+  EXPECT_TRUE(merge_refused(partners, 4, "gather("));
+  const Loss weights = [](V s, V y) {
+    return mean(masked(s, y) * constant(Tensor({4}, Floats{3, 1, 2, 1})));
+  };
+  EXPECT_TRUE(merge_refused(weights, 4, "position"));
+}
+
+TEST(GradientMerge, RefusesToCutOrPoolTheBatch) {
+  using V = const Variable&;
+  const Loss pool = [](V s, V) { return mean(nn::MaxPool2D(2)(unsqueeze(s, {0, 1}))); };
+  for (const int batch : {-1, 4}) EXPECT_TRUE(merge_refused(pool, batch, "pool"));
+  const Loss regrouped = [](V s, V) { return mean(amax(reshape(s, {3, -1}), {1})); };
+  for (const int batch : {-1, 4}) EXPECT_TRUE(merge_refused(regrouped, batch, "reshape("));
+  const Loss first = [](V s, V y) { return select(masked(s, y), 0, 0); };
+  EXPECT_TRUE(merge_refused(first, 2, "slice("));
+  const Loss halves = [](V s, V) { return mean(square(split(s, Shape{1, 1}).front())); };
+  EXPECT_TRUE(merge_refused(halves, 2, "split("));
 }
 
 TEST(GradientMerge, TheBatchSizeCancelsBetweenAMeanAndTheMeanOfItsMask) {

@@ -74,6 +74,30 @@ def test_fit_evaluate_and_predict_agree(amp):
     assert (len(losses), len(accuracies), count) == (1, 2, hits)
 
 
+@pytest.mark.parametrize("penalty", [0, 0.5])
+@pytest.mark.parametrize("positive", [0, 0.2, 1])
+def test_a_batch_whose_count_is_below_its_minimum_is_part_of_the_loss(positive, penalty):
+    x = np.random.default_rng(0).normal(size=(12, 4)).astype("float32")
+    y = np.zeros((12, 1), "float32")
+    y[[4, 5, 7]] = positive
+    net = nn.Linear(4, 1)
+
+    def loss(out, label):
+        mean = (out - label).square().sum() / (2 * label.sum().clip(min=1))
+        return 3 * (mean + penalty * net.weight.square().sum()) if penalty else 3 * mean
+
+    model = ol.Model(net, ol.static.InputSpec([None, 4], name="x"))
+    model.prepare(ol.optimizer.SGD(0.0), loss)
+    data = ol.io.TensorDataset([x, y])
+    reported = model.fit(data, batch_size=4, shuffle=False, verbose=0).train["loss"]
+    weight, bias = (np.array(net.state_dict()[name]) for name in ("weight", "bias"))
+    mean = np.square(x @ weight + bias - y).sum() / (2 * max(y.sum(), 1))
+    expected = pytest.approx(3 * (mean + penalty * np.square(weight).sum()), rel=1e-5)
+    assert reported[0] == expected
+    for size in (1, 5, 12):
+        assert model.evaluate(data, batch_size=size, verbose=0)["loss"][0] == expected
+
+
 class Pause(ol.callbacks.Callback):
     def __init__(self, at):
         self.at, self.batches = at, 0
