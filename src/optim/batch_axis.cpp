@@ -40,6 +40,10 @@ BatchAxis::BatchAxis(const ir::Graph& graph, const std::vector<const ir::Node*>&
   for (const ir::Node* node : nodes) {
     if (node->is(ir::kInput) && graph.type(node->output()).rank() > 0)
       feeds.push_back(graph.type(node->output()).shape);
+    for (const ir::Requirement& requirement : node->requirements) {
+      if (requirement.relation == ir::Requirement::Relation::equal)
+        equal_sizes_.emplace_back(requirement.left, requirement.right);
+    }
   }
   std::set<std::string> inner;
   for (const Shape& shape : feeds) {
@@ -59,6 +63,18 @@ Dim BatchAxis::for_twice_the_batch(const Dim& size) const {
   return size.substitute([&](const std::string& name) {
     return Dim::symbol(name) * (symbols_.contains(name) ? 2 : 1);
   });
+}
+
+bool BatchAxis::are_equal(const Dim& first, const Dim& second) const {
+  std::vector<Dim> same = {first};
+  for (std::size_t i = 0; i < same.size(); ++i) {
+    for (const auto& [left, right] : equal_sizes_) {
+      if (left != same[i] && right != same[i]) continue;
+      const Dim& other = left == same[i] ? right : left;
+      if (std::ranges::count(same, other) == 0) same.push_back(other);
+    }
+  }
+  return std::ranges::count(same, second) > 0;
 }
 
 bool BatchAxis::fits_into(const Dim& size) const {

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "ir/graph.h"
@@ -26,6 +27,8 @@ class BatchAxis {
     return affects(size) && for_twice_the_batch(size) == size * 2;
   }
 
+  /// Whether two sizes are the same, or the ops require them to be.
+  bool are_equal(const Dim& first, const Dim& second) const;
   /// Whether an axis of this size can hold equally much of each sample.
   bool fits_into(const Dim& size) const;
 
@@ -46,6 +49,7 @@ class BatchAxis {
   const ir::Graph& graph_;
   Dim size_ = 1;
   std::set<std::string> symbols_;
+  std::vector<std::pair<Dim, Dim>> equal_sizes_;
   /// By value, for a fixed batch size.
   std::vector<std::int64_t> axes_;
 };

@@ -203,7 +203,7 @@ class Analysis {
     if (!batch_.lies_along(x, axis)) return false;
     if (positions_.affect(indices)) return positions_.lead_to_other_samples(indices);
     const Dim& rows = graph_.type(x).shape[axis];
-    const bool gives_each_a_partner = rows != 1 && rows == elements(indices);
+    const bool gives_each_a_partner = rows != 1 && batch_.are_equal(rows, elements(indices));
     // Other indices that are fed, such as the edges of a graph, were made for their own batch.
     return gives_each_a_partner || (!sources_[indices].fed && !batch_.fits_into(elements(indices)));
   }

@@ -201,20 +201,35 @@ TEST(GradientMerge, PositionsMayFindEachSamplesOwnEntries) {
   }
 }
 
+TEST(GradientMerge, FedIndicesMayPickRowsOfTheirOwnBatch) {
+  const Loss picked = [](const Variable& s, const Variable& y) {
+    return mean(square(gather(s, y)));
+  };
+  const Training whole(momentum(), picked);
+  const Training parts(GradientMerge(momentum(), 2), picked);
+  const auto run = [](const Training& training, Feed feed, const Ints& indices) {
+    feed["y"] = Tensor({std::ssize(indices)}, indices);
+    training.executor.run(training.compiled, feed);
+  };
+  run(whole, rows(0, 12), {1, 3, 4, 6, 11});
+  run(parts, rows(0, 4), {1, 3});
+  run(parts, rows(4, 12), {0, 2, 7});
+  parts.expect_same_weights(whole);
+}
+
 TEST(GradientMerge, RefusesOtherUsesOfAPositionInTheBatch) {
   using V = const Variable&;
   const auto place = [](V s) { return arange(s.dim(0)); };
   const std::vector<std::pair<Loss, const char*>> losses = {
       {[=](V s, V) { return mean(s * gather(s, s.dim(0) - (place(s) + 1))); }, "gather("},
       {[=](V s, V) { return mean(s * gather(s, maximum(place(s) - 1, 0))); }, "gather("},
+      {[](V s, V y) { return mean(s * gather(s, y)); }, "gather("},
       {[](V s, V) { return mean(gather(s, constant(Tensor({1}, Ints{0})))); }, "gather("},
       {[=](V s, V y) { return mean(masked(s, y) * cast(place(s), float32)); }, "position"},
       {[=](V s, V y) { return mean(where(place(s) < 2, masked(s, y), 0)); }, "position"}};
   for (const auto& [loss, cause] : losses) {
     for (const std::int64_t batch : {-1, 4}) EXPECT_TRUE(merge_refused(loss, batch, cause));
   }
-  const Loss partners = [](V s, V y) { return mean(s * gather(s, y)); };
-  EXPECT_TRUE(merge_refused(partners, 4, "gather("));
   const Loss weights = [](V s, V y) {
     return mean(masked(s, y) * constant(Tensor({4}, Floats{3, 1, 2, 1})));
   };
