@@ -6,6 +6,10 @@
 
 #include "oarlock/parameter.h"
 
+namespace oarlock {
+struct Origin;
+}  // namespace oarlock
+
 namespace oarlock::ir {
 
 /// What the replicas of data-parallel programs hold of a cell's value.
@@ -92,6 +96,8 @@ struct Slot {
   std::weak_ptr<Graph> startup;
   /// For a weight's 16-bit copy, which only compiled graphs use: the weight, whose cell holds both.
   std::shared_ptr<Slot> master;
+  /// For an imported parameter: where in its file it came from.
+  std::shared_ptr<const Origin> origin;
 };
 
 using SlotPtr = std::shared_ptr<Slot>;

@@ -11,13 +11,6 @@
 namespace oarlock {
 namespace {
 
-/// The origin lives in the slot's deleter, since only this file reads it and the IR has no use for
-/// it.
-struct KeepsOrigin {
-  Origin origin;
-  void operator()(const ir::Slot* slot) const { delete slot; }
-};
-
 /// Visits each imported parameter with its key, and with the path of its layer in that key.
 void for_each_origin(const NamedParameters& state, const auto& visit) {
   for (const auto& [key, parameter] : state) {
@@ -50,13 +43,8 @@ std::map<std::string, std::string> stored_keys(const NamedParameters& state,
 
 }  // namespace
 
-Parameter imported_parameter(ir::Slot slot, Origin origin) {
-  return ir::Access::parameter({new ir::Slot(std::move(slot)), KeepsOrigin{std::move(origin)}});
-}
-
 const Origin* origin_of(const Parameter& parameter) {
-  const auto* keeper = std::get_deleter<KeepsOrigin>(ir::Access::slot(parameter));
-  return keeper == nullptr ? nullptr : &keeper->origin;
+  return ir::Access::slot(parameter)->origin.get();
 }
 
 StateDict under_own_names(const NamedParameters& state, const StateDict& values,

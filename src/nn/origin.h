@@ -28,9 +28,6 @@ struct Origin {
   Tensor (*normalised)(const Tensor&) = nullptr;
 };
 
-/// A parameter for the slot, which remembers its origin.
-Parameter imported_parameter(ir::Slot slot, Origin origin);
-
 /// Null for a parameter that was not imported.
 const Origin* origin_of(const Parameter& parameter);
 

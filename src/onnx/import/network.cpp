@@ -78,9 +78,10 @@ Parameter parameter_of(const Initial& initial, const std::string& prefix) {
       .kind = trained ? ir::Slot::Kind::weight : ir::Slot::Kind::state,
       .attr = {.trainable = trained},
       .cell = std::make_shared<ir::Cell>(),
+      .origin = std::make_shared<const Origin>(initial.origin),
   };
   slot.cell->set(initial.value);
-  return imported_parameter(std::move(slot), initial.origin);
+  return ir::Access::parameter(std::make_shared<ir::Slot>(std::move(slot)));
 }
 
 /// The nodes read each weight by the name of its initializer.
