@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
+#include <utility>
 
 #include "console.h"
 #include "oarlock/error.h"
@@ -11,11 +13,9 @@
 
 namespace oarlock::cli {
 
-std::string model_file(const ModelFlags& flags) {
-  return find_workload(flags.name) == nullptr ? flags.name : "";
-}
+namespace {
 
-fine_tune::Tuner open_tuner(const ModelFlags& flags) {
+fine_tune::Options tuner_options(const ModelFlags& flags) {
   fine_tune::Options options{.output = flags.output,
                              .pool = flags.pool,
                              .classes = flags.classes,
@@ -27,9 +27,55 @@ fine_tune::Tuner open_tuner(const ModelFlags& flags) {
                              .threads = flags.threads};
   if (!flags.tokenizer.empty()) options.tokenizer = io::Tokenizer::from_file(flags.tokenizer);
   if (!flags.layout.empty()) options.layout = parse_weight_layout(flags.layout);
-  fine_tune::Tuner tuner(flags.name, options);
+  return options;
+}
+
+/// Each name ends in a line break. A backslash comes before any in the name, and before its own
+/// kind.
+std::vector<std::string> names_in(const std::string& lines) {
+  std::vector<std::string> names;
+  std::string name;
+  for (std::size_t i = 0; i < lines.size(); ++i) {
+    if (lines[i] == '\n') {
+      names.push_back(std::exchange(name, {}));
+    } else {
+      if (lines[i] == '\\') ++i;
+      name += lines[i];
+    }
+  }
+  return names;
+}
+
+}  // namespace
+
+std::string model_file(const ModelFlags& flags) {
+  return find_workload(flags.name) == nullptr ? flags.name : "";
+}
+
+fine_tune::Tuner open_tuner(const ModelFlags& flags) {
+  fine_tune::Tuner tuner(flags.name, tuner_options(flags));
   remark(tuner.take_notes());
   return tuner;
+}
+
+ModelFlags as_trained_in(const std::string& checkpoint, ModelFlags flags) {
+  if (std::error_code absent;
+      model_file(flags).empty() || !std::filesystem::exists(checkpoint, absent))
+    return flags;
+  Metadata saved;
+  try {
+    fine_tune::Options options = tuner_options(flags);
+    options.weights = checkpoint;
+    options.layout.reset();
+    saved = fine_tune::Tuner(flags.name, options).checkpoint_metadata();
+  } catch (const Error&) {
+    // Resuming refuses such a checkpoint, and knows the way on.
+    return flags;
+  }
+  for (const std::string& name : names_in(saved["trainable"])) {
+    if (std::ranges::count(flags.trainable, name) == 0) flags.trainable.push_back(name);
+  }
+  return flags;
 }
 
 std::int64_t batch_size_for(const fine_tune::Tuner& tuner, const ModelFlags& flags,

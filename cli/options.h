@@ -13,6 +13,9 @@ namespace oarlock::cli {
 std::string model_file(const ModelFlags& flags);
 /// Shows the tuner's notes.
 fine_tune::Tuner open_tuner(const ModelFlags& flags);
+/// Adds to `trainable` what the checkpoint has trained, which must be known when the file is
+/// loaded.
+ModelFlags as_trained_in(const std::string& checkpoint, ModelFlags flags);
 /// That of the flags, or else the one that the model fixes, or else `usual`.
 std::int64_t batch_size_for(const fine_tune::Tuner& tuner, const ModelFlags& flags,
                             std::int64_t usual);

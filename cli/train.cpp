@@ -200,8 +200,10 @@ void keep_weights(const TrainFlags& flags, const Task& task, const Model& model,
 
 void train(const TrainFlags& flags) {
   check_outputs(flags);
+  const ModelFlags model_flags =
+      flags.resume ? as_trained_in(checkpoint_file(flags), flags.model) : flags.model;
   seed(flags.seed.value_or(0));
-  const std::unique_ptr<Task> task = make_task(flags.model);
+  const std::unique_ptr<Task> task = make_task(model_flags);
   spare_external_data(flags, *task);
   const Datasets sets = open_datasets(*task, flags);
   const Model model = task->make_model();

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "fine_tune/inputs.h"
+#include "nn/origin.h"
 #include "oarlock/out_of_memory.h"
 #include "oarlock/program.h"
 #include "onnx/import/fixed_length.h"
@@ -64,6 +65,22 @@ Names own_labels(const onnx::Original& file, const std::string& scores) {
 }
 
 }  // namespace
+
+Names trained_besides(const onnx::Network& graph, const Checkpoint& weights) {
+  if (!weights.layout) return {};
+  Names names;
+  for (const onnx::Verdict& verdict : graph.verdicts()) {
+    // A value without a flag decides a shape.
+    if (verdict.kind == onnx::Verdict::Kind::constant && !verdict.flag.empty())
+      names.push_back(verdict.name);
+  }
+  for (const auto& [name, parameter] : graph.named_state()) {
+    if (const Origin* origin = origin_of(parameter))
+      names.insert(names.end(), origin->tied.begin(), origin->tied.end());
+  }
+  std::erase_if(names, [&](const std::string& name) { return !weights.tensors.contains(name); });
+  return names;
+}
 
 Source load_source(const std::filesystem::path& path, const Options& options) {
   const onnx::Original file(path);

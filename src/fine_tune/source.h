@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "oarlock/checkpoint.h"
 #include "oarlock/fine_tune.h"
 #include "onnx/export/original.h"
 
@@ -22,6 +23,10 @@ struct Source {
   /// What the file calls its classes, unless it just numbers them from 0.
   std::vector<std::string> class_labels;
 };
+
+/// What a checkpoint of Oarlock's has trained, although `graph` takes it for a constant or ties it
+/// to another weight.
+std::vector<std::string> trained_besides(const onnx::Network& graph, const Checkpoint& weights);
 
 Source load_source(const std::filesystem::path& path, const Options& options);
 

@@ -92,7 +92,11 @@ Tuner::Tuner(const std::filesystem::path& model, const Options& options) {
   const Checkpoint weights =
       options.weights.empty() ? Checkpoint() : read_checkpoint(options.weights);
   const bool saved_head = take_ending(weights, settled);
-  const Source source = load_source(model, settled);
+  Source source = load_source(model, settled);
+  if (const auto more = trained_besides(source.graph, weights); !more.empty()) {
+    settled.trainable.insert(settled.trainable.end(), more.begin(), more.end());
+    source = load_source(model, settled);
+  }
   state_ = std::make_shared<TunerState>(TunerState{settled, source.graph, source.first_scores});
   TunerState& tuner = *state_;
   tuner.notes = tuner.original.notes();

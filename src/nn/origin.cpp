@@ -30,7 +30,7 @@ std::map<std::string, std::string> stored_keys(const NamedParameters& state,
       if (!values.contains(path + other)) continue;
       fail(
           "'{0}' was trained apart from '{1}', but is taken to be tied to it: load the model with "
-          "'{0}' as trainable (--trainable {0})",
+          "'{0}' as trainable (--trainable {0}), or give this file to the tuner as its weights",
           other, origin.name);
     }
     const bool is_stored =

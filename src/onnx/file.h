@@ -69,6 +69,8 @@ struct File {
   /// The files that it was read from, the model's own first.
   std::vector<std::filesystem::path> paths;
   std::shared_ptr<const TorchNotes> torch_notes;
+  /// The initializers and Constant nodes that the reader moved out of subgraphs.
+  std::vector<std::string> hoisted;
 };
 
 /// 16-bit floats are read as float32.

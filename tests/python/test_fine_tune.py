@@ -392,4 +392,8 @@ def test_train_starts_with_the_doubtful_verdicts(cli, tmp_path, rows):
     assert "(doubtful: --trainable filter_bank)" in cli("inspect model.onnx")
     line = "train model.onnx --data data.npz --checkpoint-dir kept --resume"
     cli(f"{line} --trainable filter_bank")
-    assert "trained with --trainable filter_bank" in cli(f"{line} --epochs 2", status=1)
+    cli(f"{line} --epochs 2")
+    saved = tmp_path / "kept/last.safetensors"
+    assert ol.read_checkpoint(saved)[1]["trainable"] == "filter_bank\n"
+    with pytest.raises(ol.Error, match="trained with --trainable filter_bank"):
+        ol.fine_tune.Tuner(path).model().load(saved)

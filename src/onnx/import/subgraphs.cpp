@@ -67,6 +67,7 @@ class Hoister {
       // Older files list their initializers among the inputs.
       std::erase_if(graph.inputs, [&](const ValueInfo& in) { return in.name == stored.name; });
       define(stored.name, renames);
+      file_.hoisted.push_back(stored.name);
       file_.graph.initializers.push_back(std::move(stored));
     }
     for (ValueInfo& input : graph.inputs) define(input.name, renames);
@@ -76,6 +77,7 @@ class Hoister {
       visit_subgraphs(node, renames);
       for (std::string& name : node.outputs) define(name, renames);
       const bool is_constant = node.op == "Constant" && node.inputs.empty();
+      if (is_constant) std::ranges::copy(node.outputs, std::back_inserter(file_.hoisted));
       (is_constant ? constants_ : graph.nodes).push_back(std::move(node));
     }
     for (ValueInfo& output : graph.outputs) rename(output.name, renames);

@@ -159,8 +159,20 @@ Verdict verdict_of(const Stored& stored, const std::string& name, const Ruling& 
   return verdict;
 }
 
-Origin origin_of(const Initial& initial, const Ruling& ruling, const Evidence& evidence,
-                 unsigned roles) {
+/// Checkpoints outlive the rules. One may lack whatever other rules could have taken for a
+/// constant, but never a plain layer's weight, since it would then be another model's checkpoint.
+bool may_be_unsaved(const Ruling& ruling, const Evidence& evidence, unsigned roles,
+                    bool has_hoisted) {
+  constexpr unsigned kOfLayer =
+      role::layer | role::statistic | role::table | role::after_product | role::after_norm;
+  const bool is_plain =
+      ruling.kind == Kind::statistic || (ruling.kind == Kind::weight && !ruling.overrules_graph);
+  // A subgraph's values may be what shows that the Constant nodes hold weights.
+  return !is_plain || (roles & kOfLayer) == 0 || evidence.restored || evidence.hoisted ||
+         (evidence.lifted && has_hoisted);
+}
+
+Origin origin_of(const Initial& initial, const Evidence& evidence, unsigned roles) {
   const Verdict& verdict = initial.verdict;
   Origin origin{
       .name = verdict.name,
@@ -175,9 +187,6 @@ Origin origin_of(const Initial& initial, const Ruling& ruling, const Evidence& e
   origin.is_folded = may_be_transposed || (verdict.name != verdict.stored_name && !was_parameter);
   if (evidence.has_one_bias) origin.normalised = summed_biases;
   if (is_copy) origin.copy_of = evidence.copy_of;
-  if (verdict.kind == Kind::buffer || ruling.overrules_graph || evidence.restored) {
-    origin.first_value = initial.value.clone();
-  }
   return origin;
 }
 
@@ -190,6 +199,7 @@ std::vector<Initial> take_initializers(File& file, const Names& trainable, Names
   const TorchNotes& noted = file.torch_notes ? *file.torch_notes : none;
   Findings findings;
   take_marks(file.metadata, findings);
+  for (const std::string& name : file.hoisted) findings[name].hoisted = true;
   undo_export(graph, exporter, noted, trainable, findings, notes);
 
   const Survey survey(graph, exporter);
@@ -214,14 +224,18 @@ std::vector<Initial> take_initializers(File& file, const Names& trainable, Names
         evidence.note == Note::none && !names.contains(stored.name)) {
       ruling.doubtful = true;
     }
+    const unsigned roles = survey.roles.of(stored.name);
+    const bool is_optional = may_be_unsaved(ruling, evidence, roles, !file.hoisted.empty());
     if (std::ranges::count(chosen, stored.name) > 0) {
-      ruling = {Kind::weight, "it was named as trainable", false, ruling.overrules_graph};
+      ruling = {Kind::weight, "it was named as trainable"};
     }
     // A constant has no part in any pattern or checkpoint, so it keeps the name that it has.
     const bool is_renamed = names.contains(stored.name) && ruling.kind != Kind::constant;
     initial.verdict = verdict_of(stored, is_renamed ? names.at(stored.name) : stored.name, ruling,
                                  evidence, !survey.shapes.contains(stored.name));
-    initial.origin = origin_of(initial, ruling, evidence, survey.roles.of(stored.name));
+    initial.origin = origin_of(initial, evidence, roles);
+    if (is_optional && ruling.kind != Kind::constant)
+      initial.origin.first_value = stored.value.clone();
   }
   return initials;
 }

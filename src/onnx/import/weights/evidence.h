@@ -47,6 +47,8 @@ struct Evidence {
   Names tied;
   /// It stood in a Constant node, in a file that keeps its weights there.
   bool lifted = false;
+  /// It stood in a subgraph.
+  bool hoisted = false;
   /// The exporter had left it out.
   bool restored = false;
   /// If it trains: what had to be guessed about how, as a clause, and the flag that undoes that.

@@ -31,6 +31,10 @@ Ruling doubtful(Ruling ruling, bool doubt = true) {
 bool has(const Candidate& c, unsigned roles) { return (c.roles & roles) != 0; }
 bool is_array(const Candidate& c) { return c.value.size() > 1; }
 
+bool ends_like_parameter(const Candidate& c) {
+  return c.name.ends_with("bias") || c.name.ends_with("weight");
+}
+
 Naming naming(const Candidate& c) { return naming_of(c.name, c.exporter); }
 
 // What holds whatever the exporter meant.
@@ -134,7 +138,7 @@ constexpr std::array<Test, 8> kExporterRules = {oarlock_marks,   noted_constant,
 Answer input_scaling(const Candidate& c) {
   if (!has(c, role::input_scaling) || has(c, role::layer)) return {};
   const char* reason = "it shifts or scales an input";
-  if (is_array(c) && !is_mask(c.value)) return doubtful(buffer(reason));
+  if (is_array(c) ? !is_mask(c.value) : ends_like_parameter(c)) return doubtful(buffer(reason));
   return doubtful(constant(reason), naming(c) == Naming::member);
 }
 
@@ -199,7 +203,7 @@ Answer grid(const Candidate& c) {
 Answer number(const Candidate& c) {
   if (is_array(c)) return {};
   const bool is_bias = has(c, role::after_product) && !c.value.shape().empty();
-  if (is_bias || c.name.ends_with("bias") || c.name.ends_with("weight")) {
+  if (is_bias || ends_like_parameter(c)) {
     return weight("it is the weight or the bias of a single feature");
   }
   // The older exporter folds into an initializer only what comes from a parameter or a buffer.

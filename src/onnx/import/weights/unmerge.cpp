@@ -16,8 +16,10 @@ bool is_float_array(const Node& node) {
   return is_float_constant(node) && !constant_of(node).shape().empty();
 }
 
-bool keeps_weights_in_nodes(const Graph& graph) {
-  const auto is_large = [](const auto& entry) { return entry.second.size() > 1; };
+bool keeps_weights_in_nodes(const Graph& graph, Findings& findings) {
+  const auto is_large = [&](const auto& entry) {
+    return entry.second.size() > 1 && !findings[entry.first].hoisted;
+  };
   if (std::ranges::any_of(float_initializers(graph), is_large)) return false;
   const Roles roles(graph);
   return std::ranges::any_of(graph.nodes, [&](const Node& node) {
@@ -29,13 +31,14 @@ void add_copy(Graph& graph, const std::string& name, const std::string& original
               const Tensor& value, Findings& findings) {
   graph.initializers.push_back({name, value.clone()});
   const std::string& earlier = findings[original].copy_of;
+  findings[name].hoisted = findings[original].hoisted;
   findings[name].copy_of = earlier.empty() ? original : earlier;
 }
 
 }  // namespace
 
 void lift_constant_nodes(Graph& graph, Findings& findings) {
-  const bool all = keeps_weights_in_nodes(graph);
+  const bool all = keeps_weights_in_nodes(graph, findings);
   const auto is_lifted = [&](const Node& node) {
     return is_float_constant(node) &&
            (is_paddle_parameter(node.outputs[0]) || (all && is_float_array(node)));
