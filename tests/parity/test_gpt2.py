@@ -41,7 +41,10 @@ def test_logits_and_first_losses(note):
     del peer, optimizer, logits, loss
 
     network = runpy.run_path(str(EXAMPLE))["pretrained"](MODEL)
-    network.eval()
+    # A network that is wholly in eval mode would train in training mode.
+    network.train()
+    for layer in network.sublayers():
+        layer.eval()
     model = ol.Model(network)
     model.prepare(ol.optimizer.AdamW(2e-5, weight_decay=0.01), ol.nn.CrossEntropyLoss())
     (logits,) = model.predict_batch(ids)
