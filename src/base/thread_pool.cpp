@@ -31,10 +31,12 @@ struct Polling {
   microseconds total;
 };
 
-// The first covers the gap between two kernels, and the second that between two steps.
-constexpr Polling kForWork{microseconds(5), microseconds(1000)};
+// A virtual machine is slow to wake a core, so no thread should fall asleep within a large step.
+constexpr microseconds kBeforeSleep(10'000);
+// The spin covers the gap between two kernels.
+constexpr Polling kForWork{microseconds(5), kBeforeSleep};
 // Tasks are of equal size, so a worker that has a core ends soon after the caller.
-constexpr Polling kForResult{microseconds(200), microseconds(1000)};
+constexpr Polling kForResult{microseconds(200), kBeforeSleep};
 
 void relax() {
 #if defined(__SSE2__)

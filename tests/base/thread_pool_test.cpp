@@ -40,7 +40,7 @@ TEST(ThreadPool, RunsEachTaskOnce) {
 }
 
 TEST(ThreadPool, WakesWorkersAndCallersThatSleep) {
-  const std::chrono::milliseconds longer_than_polling(5);
+  const std::chrono::milliseconds longer_than_polling(25);
   for (int round = 0; round < 4; ++round) {
     std::latch all_here(3);
     std::vector<int> ended(3);
