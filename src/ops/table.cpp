@@ -21,6 +21,7 @@
 #include "ops/reduce.h"
 #include "ops/softmax.h"
 #include "ops/source.h"
+#include "ops/stored_cast.h"
 #include "ops/update.h"
 
 namespace oarlock::ops {
@@ -72,6 +73,8 @@ std::span<const ir::OpDef* const> all_ops() {
       &kSoftmax, &kSoftmaxGrad,
       // source.h
       &kScalar, &kConstant, &kIota,
+      // stored_cast.h
+      &kStoredCast,
       // update.h
       &kSgdUpdate, &kMomentumUpdate, &kAdamUpdate};
   return kOps;

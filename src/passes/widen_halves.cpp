@@ -11,6 +11,7 @@
 #include "ops/elementwise.h"
 #include "ops/precision.h"
 #include "ops/source.h"
+#include "ops/stored_cast.h"
 #include "passes/pass.h"
 
 namespace oarlock::passes {
@@ -46,7 +47,6 @@ class Widening {
   void run() {
     ops::rebuild(graph_,
                  [&](Node node, ir::NodeId id) { append(std::move(node), precisions_[id]); });
-    refresh_stored_weights();
     // Recognition follows these to the gradients of what it replaces.
     for (ir::GradientRecord& record : graph_.gradient_records) {
       forward(record.output_gradients);
@@ -56,11 +56,6 @@ class Widening {
   }
 
  private:
-  struct StoredWeight {
-    ir::SlotPtr slot;
-    ValueId widened = ir::kNone;
-  };
-
   void forward(ir::ValueIds& values) const {
     for (ValueId& value : values) {
       if (value != ir::kNone) value = wide_[value];
@@ -132,35 +127,14 @@ class Widening {
   }
 
   ValueId stored_weight(ValueId weight, DType dtype, const Node& like) {
-    Node read = *graph_.producer(ops::viewed_value(graph_, weight));
-    StoredWeight& stored = stored_[read.slot->name];
-    if (stored.slot) {
-      return stored.slot->dtype == dtype ? stored.widened : rounded(read.output(), dtype, like);
-    }
-    stored.slot = std::make_shared<ir::Slot>(
-        ir::Slot{.name = read.slot->name + "." + std::string(to_string(dtype)),
-                 .shape = read.slot->shape,
-                 .dtype = dtype,
-                 .master = read.slot});
-    read.serial = 0;
-    read.slot = stored.slot;
-    read.outputs = {ops::add_twin(graph_, read.output(), dtype)};
-    graph_.append(read);
-    return stored.widened = ops::append_cast(graph_, read.output(), float32, like);
-  }
-
-  void refresh_stored_weights() {
-    const ir::NodeId count = graph_.node_count();
-    for (ir::NodeId id = 0; id < count; ++id) {
-      if (!graph_.nodes[id].is(ir::kWrite)) continue;
-      Node write = graph_.nodes[id];
-      const auto stored = stored_.find(write.slot->name);
-      if (stored == stored_.end()) continue;
-      write.serial = 0;
-      write.slot = stored->second.slot;
-      write.inputs = {ops::append_cast(graph_, write.inputs[0], write.slot->dtype, write)};
-      graph_.append(std::move(write));
-    }
+    const ValueId read = ops::viewed_value(graph_, weight);
+    const auto [entry, is_new] = stored_.try_emplace({graph_.producer(read)->slot->name, dtype});
+    if (!is_new) return entry->second;
+    const ValueId copy = ops::add_twin(graph_, read, dtype);
+    Node cast = ops::cast_node(read, copy, dtype, like);
+    cast.op = &ops::kStoredCast;
+    graph_.append(std::move(cast));
+    return entry->second = ops::append_cast(graph_, copy, float32, like);
   }
 
   const Context& pass_;
@@ -171,8 +145,8 @@ class Widening {
   /// For the float32 variable that holds a 16-bit op's result.
   std::vector<std::optional<DType>> rounds_on_exit_;
   std::vector<std::optional<DType>> precisions_;
-  /// By the master weight's name.
-  std::map<std::string, StoredWeight> stored_;
+  /// The widened copies, by the weight's name and the stored dtype.
+  std::map<std::pair<std::string, DType>, ValueId> stored_;
 };
 
 }  // namespace

@@ -11,6 +11,7 @@
 #include "ops/exchange.h"
 #include "ops/launch.h"
 #include "ops/source.h"
+#include "ops/stored_cast.h"
 #include "passes/pipeline.h"
 #include "passes/sharding/sharding.h"
 #include "runtime/inference.h"
@@ -179,7 +180,7 @@ Compilation::Compilation(const Graph& program, const std::vector<FetchTarget>& f
     sharding->fetch_axes.resize(fetch_count);
   }
   const auto supports = [&](const Graph& in, const Node& node) {
-    return ops::is_exchange(*node.op) || backend.supports(in, node);
+    return ops::is_exchange(*node.op) || node.is(ops::kStoredCast) || backend.supports(in, node);
   };
   passes = passes::optimize(*graph, strategy, supports, sharding.get());
   if (sharding) fetch_count = sharding->fetch_axes.size();

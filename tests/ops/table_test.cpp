@@ -172,7 +172,8 @@ INSTANTIATE_TEST_SUITE_P(Ops, Smooth, cases_where(is_small_and_smooth), name_of)
 
 TEST(OpTable, HasARowForEveryOp) {
   // Only the planner and the passes make these, so no builder can put them in a row.
-  std::set<std::string, std::less<>> covered = {"check_indices", "coalesce", "copy", "fetch"};
+  std::set<std::string, std::less<>> covered = {"check_indices", "coalesce", "copy", "fetch",
+                                                "stored_cast"};
   // It computes nothing; the tests of fleet run it.
   covered.insert("comm_init");
   for (const Case& source : all_cases()) {

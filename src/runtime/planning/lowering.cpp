@@ -7,10 +7,12 @@
 #include "base/ints.h"
 #include "base/memory.h"
 #include "ir/text.h"
+#include "ops/elementwise.h"
 #include "ops/exchange.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
 #include "ops/source.h"
+#include "ops/stored_cast.h"
 #include "runtime/planning/exchanges.h"
 #include "runtime/planning/fixed_values.h"
 #include "runtime/planning/views.h"
@@ -96,7 +98,8 @@ class Lowering {
   }
 
   void lower(const Node& symbolic) {
-    const Node node = sizes_.bind(symbolic);
+    Node node = sizes_.bind(symbolic);
+    if (node.is(ops::kStoredCast)) node.op = &ops::kCast;
     role_ = node.role;
     const bool is_fixed = fixed_.determine(symbolic, node);
     if (node.is(ir::kInput)) {

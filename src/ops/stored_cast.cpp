@@ -1,0 +1,10 @@
+#include "ops/stored_cast.h"
+
+#include "ops/elementwise.h"
+
+namespace oarlock::ops {
+
+constexpr ir::OpDef kStoredCast{.name = "stored_cast",
+                                .infer = [](ir::Inference& op) { return kCast.infer(op); }};
+
+}  // namespace oarlock::ops
