@@ -35,6 +35,7 @@ from oarlock._lazy import LazyGuard
 from oarlock._model import Model
 from oarlock._parameters import ParamAttr, create_parameter
 from oarlock._size import Size
+from oarlock._tensor import methods as _tensor_methods
 from oarlock._tensor.creation import (
     arange,
     assign,
@@ -154,6 +155,8 @@ from oarlock._tensor.reduction import (
     var,
 )
 from oarlock._variable import Parameter, Variable
+
+_tensor_methods.install()
 
 __all__ = [
     "CPUPlace",

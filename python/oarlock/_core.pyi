@@ -4,9 +4,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from oarlock._program import Program
 from oarlock._types import Array, DType
 from oarlock._variable import Parameter, Variable
-from oarlock.static._program import Program
 
 version: str
 

@@ -3,7 +3,7 @@
 from typing import Self
 
 from oarlock import _core
-from oarlock.static._program import Program
+from oarlock._program import Program
 
 
 class LazyGuard:

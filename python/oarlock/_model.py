@@ -13,7 +13,6 @@ from oarlock._checkpoint import Layout, Rename, renamer
 from oarlock._framework import CPUPlace, ReferencePlace
 from oarlock._types import Array, ArrayLike, DType, Path
 from oarlock._variable import Parameter
-from oarlock.callbacks import Callback, Logs, _to_logs
 from oarlock.io import DataLoader
 from oarlock.metric import Metric
 from oarlock.nn._layer import Lambda, Layer
@@ -27,9 +26,28 @@ from oarlock.static._strategy import BuildStrategy, switches_of
 from oarlock.static.amp import _to_config
 
 Loss: TypeAlias = Callable[..., Any]
-Callbacks: TypeAlias = Callback | Sequence[Callback] | None
+#: The metrics by name, and `loss` as a list of one number.
+Logs: TypeAlias = dict[str, Any]
 #: The losses; or with metrics, the losses and each metric's result.
 BatchResult: TypeAlias = list[float] | tuple[list[float], list[Any]]
+
+
+class CallbackBase:
+    """What a Model needs of a callback. `callbacks.Callback` adds the hooks."""
+
+    model: "Model"
+
+    def set_model(self, model: "Model") -> None:
+        """Called before each run."""
+        self.model = model
+
+
+Callbacks: TypeAlias = CallbackBase | Sequence[CallbackBase] | None
+
+
+def to_logs(values: Mapping[str, float]) -> Logs:
+    """The library's results in Paddle's form."""
+    return {name: [value] if name == "loss" else value for name, value in values.items()}
 
 
 @dataclass(frozen=True)
@@ -180,7 +198,7 @@ class Model:
         updates, interrupted, *logs = _core.model_fit(
             self, train, _loader(eval_data, **loading), options
         )
-        return FitResult(updates, interrupted, *map(_to_logs, logs))
+        return FitResult(updates, interrupted, *map(to_logs, logs))
 
     def evaluate(
         self,
@@ -197,7 +215,7 @@ class Model:
         data = _loader(
             eval_data, self._needs_labels(), batch_size=batch_size, num_workers=num_workers
         )
-        return _to_logs(_core.model_evaluate(self, data, options))
+        return to_logs(_core.model_evaluate(self, data, options))
 
     def predict(
         self,
@@ -297,9 +315,11 @@ class Model:
     def _needs_labels(self) -> bool:
         return any(isinstance(loss, LabelledLoss) for loss in self._losses)
 
-    def _attached(self, callbacks: Callbacks) -> list[Callback]:
-        found = _listed(callbacks, Callback)
+    def _attached(self, callbacks: Callbacks) -> list[CallbackBase]:
+        found = _listed(callbacks)
         for callback in found:
+            if not isinstance(callback, CallbackBase):
+                raise TypeError(f"expected a Callback, not {type(callback).__name__}")
             callback.set_model(self)
         return found
 

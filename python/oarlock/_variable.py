@@ -2,42 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from oarlock import _core, _indexing
+from oarlock import _core
 from oarlock._arguments import refuse_attribute
 from oarlock._bridge import Interned
-from oarlock._tensor import logic, manipulation, math, reduction
-from oarlock._types import Array, ArrayLike, DType, Operand
-
-if TYPE_CHECKING:
-    from oarlock.static._program import Block
-
-_Binary = Callable[[Operand, Operand], "Variable"]
+from oarlock._methods import VariableMethods
+from oarlock._types import Array, ArrayLike, DType
 
 
-def _reflected(function: _Binary) -> _Binary:
-    return lambda right, left: function(left, right)
-
-
-def _expect_bool(*operands: Operand) -> None:
-    for operand in operands:
-        if (dtype := _core.to_variable(operand).dtype) != np.bool_:
-            raise _core.Error(f"the operators &, |, ^ and ~ need bool, not {dtype}")
-
-
-def _on_bool(function: _Binary) -> _Binary:
-    def checked(x: Operand, y: Operand) -> Variable:
-        _expect_bool(x, y)
-        return function(x, y)
-
-    return checked
-
-
-class Variable(Interned):
+class Variable(Interned, VariableMethods):
     """A value in a program. It has a shape and a dtype, and gets its numbers in `Executor.run`.
 
     Operators, indexing and most tensor functions work on it as methods: `x[:, 0].exp().mean()`.
@@ -100,11 +77,6 @@ class Variable(Interned):
         return _core.variable_is_data(self)
 
     @property
-    def block(self) -> Block:
-        """The block of its program, which is `variable.block.program`."""
-        return _core.variable_program(self).global_block()
-
-    @property
     def T(self) -> Variable:  # noqa: N802
         """With its axes in reverse order."""
         return self.transpose(range(self.ndim)[::-1])
@@ -119,10 +91,11 @@ class Variable(Interned):
 
     def numpy(self) -> Array:
         """Computes the value now, which works if it depends on no feed."""
-        needed = self.block.program.prune([self])
+        needed = _core.program_prune(_core.variable_program(self), [self])
         return _core.run(_core.new_executor(False, 0), needed, None, [self], None)[0]
 
-    if not TYPE_CHECKING:  # which would let every misspelt name pass
+    # A type checker that saw this method would accept every misspelt attribute.
+    if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> NoReturn:
             refuse_attribute(self, name, ("backward", "grad", "item"))
@@ -143,150 +116,14 @@ class Variable(Interned):
             "Executor.run, or join variables with oarlock.stack"
         )
 
-    def __getitem__(self, key: Any) -> Variable:
-        return _indexing.index(self, key)
-
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
         raise _core.Error(
             "a variable never changes; build a new one with where, concat or index_add"
         )
 
-    def __iter__(self) -> Iterator[Variable]:
-        return iter(self.unbind())
 
-    def __hash__(self) -> int:
-        return id(self)
-
-    def __eq__(self, other: Any) -> Variable:  # type: ignore[override]
-        return self._compare(logic.equal, other)
-
-    def __ne__(self, other: Any) -> Variable:  # type: ignore[override]
-        return self._compare(logic.not_equal, other)
-
-    def _compare(self, function: _Binary, other: Any) -> Variable:
-        comparable = isinstance(other, Variable | int | float | np.generic | np.ndarray | list)
-        return function(self, other) if comparable else NotImplemented
-
-    def __invert__(self) -> Variable:
-        _expect_bool(self)
-        return self.logical_not()
-
-    __add__ = math.add
-    __radd__ = _reflected(math.add)
-    __sub__ = math.subtract
-    __rsub__ = _reflected(math.subtract)
-    __mul__ = math.multiply
-    __rmul__ = _reflected(math.multiply)
-    __truediv__ = math.divide
-    __rtruediv__ = _reflected(math.divide)
-    __floordiv__ = math.floor_divide
-    __rfloordiv__ = _reflected(math.floor_divide)
-    __mod__ = math.remainder
-    __rmod__ = _reflected(math.remainder)
-    __pow__ = math.pow
-    __rpow__ = _reflected(math.pow)
-    __matmul__ = math.matmul
-    __rmatmul__ = _reflected(math.matmul)
-    __and__ = __rand__ = _on_bool(logic.logical_and)
-    __or__ = __ror__ = _on_bool(logic.logical_or)
-    __xor__ = __rxor__ = _on_bool(logic.logical_xor)
-    __lt__ = logic.less_than
-    __le__ = logic.less_equal
-    __gt__ = logic.greater_than
-    __ge__ = logic.greater_equal
-    __neg__ = math.neg
-    __abs__ = math.abs
-
-    add = math.add
-    subtract = math.subtract
-    multiply = math.multiply
-    divide = math.divide
-    floor_divide = math.floor_divide
-    remainder = math.remainder
-    mod = math.remainder
-    pow = math.pow
-    maximum = math.maximum
-    minimum = math.minimum
-    neg = math.neg
-    abs = math.abs
-    sign = math.sign
-    square = math.square
-    reciprocal = math.reciprocal
-    sqrt = math.sqrt
-    rsqrt = math.rsqrt
-    exp = math.exp
-    log = math.log
-    log1p = math.log1p
-    tanh = math.tanh
-    sigmoid = math.sigmoid
-    erf = math.erf
-    sin = math.sin
-    cos = math.cos
-    floor = math.floor
-    ceil = math.ceil
-    round = math.round
-    matmul = math.matmul
-    mm = math.mm
-    bmm = math.bmm
-    dot = math.dot
-    clip = math.clip
-    scale = math.scale
-    cast = math.cast
-    astype = math.cast
-
-    equal = logic.equal
-    not_equal = logic.not_equal
-    less_than = logic.less_than
-    less_equal = logic.less_equal
-    greater_than = logic.greater_than
-    greater_equal = logic.greater_equal
-    logical_and = logic.logical_and
-    logical_or = logic.logical_or
-    logical_xor = logic.logical_xor
-    logical_not = logic.logical_not
-    isnan = logic.isnan
-    isinf = logic.isinf
-    isfinite = logic.isfinite
-    where = logic.where
-    masked_fill = logic.masked_fill
-
-    sum = reduction.sum
-    mean = reduction.mean
-    max = reduction.max
-    min = reduction.min
-    amax = reduction.amax
-    amin = reduction.amin
-    any = reduction.any
-    all = reduction.all
-    logsumexp = reduction.logsumexp
-    var = reduction.var
-    std = reduction.std
-    argmax = reduction.argmax
-    argmin = reduction.argmin
-    cumsum = reduction.cumsum
-    topk = reduction.topk
-
-    reshape = manipulation.reshape
-    flatten = manipulation.flatten
-    transpose = manipulation.transpose
-    moveaxis = manipulation.moveaxis
-    t = manipulation.t
-    expand = manipulation.expand
-    expand_as = manipulation.expand_as
-    broadcast_to = manipulation.expand
-    tile = manipulation.tile
-    flip = manipulation.flip
-    tril = manipulation.tril
-    triu = manipulation.triu
-    squeeze = manipulation.squeeze
-    unsqueeze = manipulation.unsqueeze
-    split = manipulation.split
-    chunk = manipulation.chunk
-    unbind = manipulation.unbind
-    gather = manipulation.gather
-    index_select = manipulation.index_select
-    index_add = manipulation.index_add
-    take_along_axis = manipulation.take_along_axis
+#: Numbers take on the dtype of the variables beside them, and arrays become constants.
+Operand: TypeAlias = Variable | float | np.generic | Array | Sequence[Any]
 
 
 class Parameter(Variable):

@@ -1,16 +1,11 @@
 """What `Model.fit`, `evaluate` and `predict` call as they go."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
 
 from oarlock import _core
+from oarlock._model import CallbackBase, Logs, to_logs
 from oarlock._types import Array, ArrayLike, Path
-
-if TYPE_CHECKING:
-    from oarlock._model import Model
 
 __all__ = [
     "Callback",
@@ -23,9 +18,6 @@ __all__ = [
     "TensorBoard",
 ]
 
-#: The metrics by name, and `loss` as a list of one number.
-Logs: TypeAlias = dict[str, Any]
-
 # In the order of the library's events.
 _EVENTS = [
     f"{stage}_{edge}"
@@ -34,11 +26,7 @@ _EVENTS = [
 ]
 
 
-def _to_logs(values: Mapping[str, float]) -> Logs:
-    return {name: [value] if name == "loss" else value for name, value in values.items()}
-
-
-class Callback:
+class Callback(CallbackBase):
     """The base of all callbacks. Epochs and steps count from 0, and steps restart each epoch.
 
     Attributes:
@@ -47,12 +35,7 @@ class Callback:
             and `batch_size`.
     """
 
-    model: Model
     params: dict[str, int]
-
-    def set_model(self, model: Model) -> None:
-        """Called before each run."""
-        self.model = model
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         """Before `fit`. In a resumed run, `set_state_dict` follows."""
@@ -128,7 +111,7 @@ class Callback:
         self.params = params
         event = _EVENTS[number]
         counted = "batch" in event or "epoch" in event
-        getattr(self, f"on_{event}")(*([index] if counted else []), _to_logs(values))
+        getattr(self, f"on_{event}")(*([index] if counted else []), to_logs(values))
 
 
 class _Ready(Callback):

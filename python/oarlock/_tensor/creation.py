@@ -1,20 +1,15 @@
 """Functions that make variables out of nothing: constants and random numbers."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from oarlock import _core
 from oarlock._arguments import only
 from oarlock._bridge import to_array, to_default_float
-from oarlock._types import ArrayLike, DType, Ints, Operand
-
-if TYPE_CHECKING:
-    from oarlock._variable import Variable
+from oarlock._types import ArrayLike, DType, Ints
+from oarlock._variable import Operand, Variable
 
 
 def full(

@@ -1,14 +1,7 @@
 """Comparisons and logic, element by element."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from oarlock import _core
-from oarlock._types import Operand
-
-if TYPE_CHECKING:
-    from oarlock._variable import Variable
+from oarlock._variable import Operand, Variable
 
 
 def equal(x: Operand, y: Operand, name: str | None = None) -> Variable:

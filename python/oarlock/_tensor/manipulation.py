@@ -1,16 +1,11 @@
 """Functions that move, cut, join and index variables."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from oarlock import _core
 from oarlock._arguments import axis_list
-from oarlock._types import Axes, Ints, Operand
-
-if TYPE_CHECKING:
-    from oarlock._variable import Variable
+from oarlock._types import Axes, Ints
+from oarlock._variable import Operand, Variable
 
 
 def reshape(x: Operand, shape: Sequence[int], name: str | None = None) -> Variable:

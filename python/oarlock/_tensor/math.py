@@ -1,16 +1,11 @@
 """Arithmetic. Operands broadcast as in NumPy, and are promoted to a common dtype."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from oarlock import _core
 from oarlock._arguments import only
-from oarlock._types import DType, Operand
-
-if TYPE_CHECKING:
-    from oarlock._variable import Variable
+from oarlock._types import DType
+from oarlock._variable import Operand, Variable
 
 
 def add(x: Operand, y: Operand, name: str | None = None) -> Variable:

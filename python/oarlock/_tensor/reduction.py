@@ -1,14 +1,8 @@
 """Reductions. `axis=None` means all axes, and gives a result of shape `()`."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from oarlock import _core
-from oarlock._types import Axes, DType, Operand
-
-if TYPE_CHECKING:
-    from oarlock._variable import Variable
+from oarlock._types import Axes, DType
+from oarlock._variable import Operand, Variable
 
 
 def sum(

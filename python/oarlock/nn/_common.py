@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from oarlock import _core
 from oarlock._arguments import axis_list, channels_first
 from oarlock._parameters import Attr, attr_options, required_attr
-from oarlock._types import Axes, Ints, Operand
-from oarlock._variable import Variable
+from oarlock._types import Axes, Ints
+from oarlock._variable import Operand, Variable
 from oarlock.nn import functional as F
 from oarlock.nn._layer import Lambda, Layer, NativeLayer
 

@@ -1,8 +1,7 @@
 """Losses as layers. Each is called as `loss(input, label)`; `nn.functional` has the details."""
 
 from oarlock import _core
-from oarlock._types import Operand
-from oarlock._variable import Variable
+from oarlock._variable import Operand, Variable
 from oarlock.nn import functional as F
 from oarlock.nn._layer import Lambda
 

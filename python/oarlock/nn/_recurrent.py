@@ -5,8 +5,7 @@ from typing import Any
 
 from oarlock import _core
 from oarlock._parameters import Attr, required_attr
-from oarlock._types import Operand
-from oarlock._variable import Variable
+from oarlock._variable import Operand, Variable
 from oarlock.nn._layer import NativeLayer
 
 

@@ -5,8 +5,7 @@ from functools import partial
 from oarlock import _core
 from oarlock._arguments import only
 from oarlock._parameters import Attr, attr_options
-from oarlock._types import Operand
-from oarlock._variable import Variable
+from oarlock._variable import Operand, Variable
 from oarlock.nn._by_name import activation_named
 from oarlock.nn._container import LayerList
 from oarlock.nn._layer import Lambda, Layer, NativeLayer

@@ -1,7 +1,5 @@
 """Optimizers, and in `lr` their schedules."""
 
-# First, since `static.amp` extends the optimizers, which themselves build on `static`.
-import oarlock.static  # noqa: F401
 from oarlock.optimizer import lr
 from oarlock.optimizer._gradient_merge import GradientMerge
 from oarlock.optimizer._optimizers import SGD, Adam, AdamW, Momentum, Optimizer

@@ -1,8 +1,8 @@
 """Several small batches for one update."""
 
 from oarlock import _core
+from oarlock._program import Program
 from oarlock.optimizer._optimizers import Optimizer
-from oarlock.static._program import Program
 
 
 class GradientMerge(Optimizer):

@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from oarlock import _core
 from oarlock._arguments import only, refuse_attribute
+from oarlock._program import Chosen, Operator, Program, look_up, program_guard
 from oarlock._types import Array, ArrayLike
 from oarlock._variable import Parameter, Variable
 from oarlock.nn._clip import is_ready_made
 from oarlock.optimizer.lr import LRScheduler
 from oarlock.regularizer import WeightDecayRegularizer
-from oarlock.static._backward import Chosen, look_up
-from oarlock.static._program import Operator, Program, program_guard
 
 Rate: TypeAlias = float | LRScheduler
 Parameters: TypeAlias = Iterable[Parameter] | Iterable[dict[str, Any]] | None
@@ -123,7 +122,8 @@ class Optimizer:
         """Call it after `minimize` and the startup program. After an error nothing has changed."""
         _core.optimizer_set_state_dict(self, dict(state_dict))
 
-    if not TYPE_CHECKING:  # which would let every misspelt name pass
+    # A type checker that saw this method would accept every misspelt attribute.
+    if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> NoReturn:
             refuse_attribute(self, name, ("step", "clear_grad", "zero_grad"))

@@ -1,24 +1,11 @@
 """Gradients."""
 
-from collections.abc import Iterable, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
 
 from oarlock import _core
 from oarlock._arguments import only
+from oarlock._program import Chosen, look_up, program_guard
 from oarlock._variable import Parameter, Variable
-from oarlock.static._program import program_guard
-
-#: Variables, or their names.
-Chosen: TypeAlias = Iterable[Variable | str] | None
-
-
-def look_up(chosen: Chosen, beside: Variable) -> list[Variable] | None:
-    """The variables, with names looked up in the program of `beside`."""
-    if chosen is None:
-        return None
-    if isinstance(chosen, Variable | str):
-        chosen = [chosen]
-    return [beside.block.var(item) if isinstance(item, str) else item for item in chosen]
 
 
 def append_backward(

@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from oarlock import _core
 from oarlock._framework import CPUPlace, ReferencePlace, to_place
-from oarlock.static._program import Program
+from oarlock._inference_config import Config
+from oarlock._program import Program
 from oarlock.static._report import CompileReport, report_of
 from oarlock.static._strategy import BuildStrategy, ExecutionStrategy, switches_of
-
-if TYPE_CHECKING:
-    from oarlock.inference import Config
 
 
 class CompiledProgram:
@@ -58,9 +56,9 @@ class CompiledProgram:
         _core.with_data_parallel(self, options, _threads_of(places))
         return self
 
-    def with_inference_optimize(self, config: "Config") -> Self:
+    def with_inference_optimize(self, config: Config) -> Self:
         """Compiles the eval graph as a predictor would, with the weights of its first run."""
-        if not isinstance(getattr(config, "_fields", None), dict):
+        if not isinstance(config, Config):
             raise TypeError(f"expected an inference.Config, not {type(config).__name__}")
         _core.with_inference_optimize(self, config._fields)
         return self

@@ -6,10 +6,10 @@ from typing import Any
 from oarlock import _core
 from oarlock._arguments import only
 from oarlock._framework import CPUPlace, ReferencePlace, to_place
+from oarlock._program import Program
 from oarlock._types import ArrayLike
 from oarlock._variable import Variable
 from oarlock.static._compiler import CompiledProgram
-from oarlock.static._program import Program
 from oarlock.static._scope import Scope
 
 

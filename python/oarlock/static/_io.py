@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from oarlock import _core
+from oarlock._program import Program
 from oarlock._types import Path
 from oarlock._variable import Variable
 from oarlock.static._executor import Executor
-from oarlock.static._program import Program
 
 
 def save_inference_model(

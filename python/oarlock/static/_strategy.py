@@ -8,7 +8,7 @@ from enum import IntEnum
 from typing import Any, Self, cast
 
 from oarlock import _core
-from oarlock.static._program import Program
+from oarlock._program import Program
 
 _DEFAULTS = _core.default_strategy()
 _LAUNCHER_SWITCHES = ("num_trainers", "trainer_id")

@@ -9,10 +9,10 @@ import numpy as np
 from oarlock import _core
 from oarlock._arguments import only
 from oarlock._bridge import dtype_name
+from oarlock._program import Program
 from oarlock._types import DType
 from oarlock._variable import Parameter
 from oarlock.optimizer._optimizers import Optimizer
-from oarlock.static._program import Program
 from oarlock.static._scope import Scope, global_scope
 
 __all__ = ["AutoMixedPrecisionLists", "CustomOpLists", "OptimizerWithMixedPrecision", "decorate"]

@@ -2,8 +2,8 @@
 
 from oarlock import _core
 from oarlock._arguments import channels_first
-from oarlock._types import DType, Operand
-from oarlock._variable import Variable
+from oarlock._types import DType
+from oarlock._variable import Operand, Variable
 
 
 def relu(x: Operand, name: str | None = None) -> Variable:

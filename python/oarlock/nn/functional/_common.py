@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from oarlock import _core
 from oarlock._arguments import channels_first, only
-from oarlock._types import Axes, Ints, Operand
-from oarlock._variable import Variable
+from oarlock._types import Axes, Ints
+from oarlock._variable import Operand, Variable
 
 
 def linear(

@@ -5,8 +5,8 @@ from typing import Any
 
 from oarlock import _core
 from oarlock._arguments import channels_first, only, padding_options
-from oarlock._types import Ints, Operand, Padding
-from oarlock._variable import Variable
+from oarlock._types import Ints, Padding
+from oarlock._variable import Operand, Variable
 
 
 def conv1d(

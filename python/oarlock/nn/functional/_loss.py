@@ -5,8 +5,7 @@ But for class labels, input and label must have one shape: [N, 1] against [N] is
 
 from oarlock import _core
 from oarlock._arguments import only
-from oarlock._types import Operand
-from oarlock._variable import Variable
+from oarlock._variable import Operand, Variable
 
 
 def cross_entropy(

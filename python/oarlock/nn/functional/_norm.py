@@ -2,8 +2,8 @@
 
 from oarlock import _core
 from oarlock._arguments import axis_list, channels_first, only
-from oarlock._types import Ints, Operand
-from oarlock._variable import Parameter, Variable
+from oarlock._types import Ints
+from oarlock._variable import Operand, Parameter, Variable
 
 
 def normalize(

@@ -1,15 +1,11 @@
 """`variable[...]`, with NumPy's meaning."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from oarlock import _core
-
-if TYPE_CHECKING:
-    from oarlock._variable import Variable
+from oarlock._variable import Variable
 
 
 def index(x: Variable, key: Any) -> Variable:

@@ -1,0 +1,3 @@
+from oarlock._tensor.methods import Methods
+
+class VariableMethods(Methods): ...
