@@ -17,6 +17,7 @@ ROWS = [
     ["src/formats", "src/data"],
     ["src/onnx"],
     ["src/train", "src/inference", "src/models", "src/distributed"],
+    ["src/report"],
     ["src/fine_tune"],
     ["src/c_api"],
     ["cli", "python", "examples", "benchmarks", "tests"],

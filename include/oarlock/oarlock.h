@@ -9,6 +9,7 @@
 #include "oarlock/executor.h"
 #include "oarlock/fine_tune.h"
 #include "oarlock/fleet.h"
+#include "oarlock/html_report.h"
 #include "oarlock/inference.h"
 #include "oarlock/io.h"
 #include "oarlock/io/data.h"

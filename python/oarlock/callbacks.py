@@ -10,6 +10,7 @@ from oarlock._types import Array, ArrayLike, Path
 __all__ = [
     "Callback",
     "EarlyStopping",
+    "HtmlReport",
     "JsonLog",
     "LRScheduler",
     "ModelCheckpoint",
@@ -214,3 +215,14 @@ class TensorBoard(_Ready):
 
     def __init__(self, log_dir: Path) -> None:
         self._handle = _core.new_tensorboard(os.fspath(log_dir))
+
+
+class HtmlReport(_Ready):
+    """When `fit` ends, writes one page with the curves, the memory plan and the passes.
+
+    The title is by default the kind of the network. An unfinished run replaces no finished page:
+    for `r.html`, it writes `r.unfinished.html`.
+    """
+
+    def __init__(self, path: Path, title: str = "") -> None:
+        self._handle = _core.new_html_report(os.fspath(path), title)

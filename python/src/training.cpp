@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "oarlock/html_report.h"
 #include "options.h"
 #include "train/attachment.h"
 
@@ -168,6 +169,7 @@ void bind_callbacks(const Module& m) {
   m.def("new_model_checkpoint", new_callback<ModelCheckpoint, std::int64_t, std::string>);
   m.def("new_json_log", new_callback<JsonLog, std::string>);
   m.def("new_tensorboard", new_callback<TensorBoard, std::string>);
+  m.def("new_html_report", new_callback<HtmlReport, std::string, std::string>);
   m.def("new_schedule_callback", [](nb::handle unit) {
     return new_callback<LRScheduler>(
         choice<ScheduleUnit>(unit, "the unit", {"update", "epoch", "never"}));

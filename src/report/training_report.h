@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "oarlock/model.h"
+#include "report/curves.h"
+
+/// The HTML report of a training run.
+namespace oarlock::report {
+
+/// All that the report's sections draw on.
+struct TrainingRun {
+  std::string title;
+  FitResult result;
+  const Curves& curves;
+  /// Of a training step on a whole batch.
+  std::optional<CompileReport> plan;
+  /// It has a checkpoint to go on from.
+  bool resumable = false;
+};
+
+/// Such as "lenet on mnist", from two paths.
+std::string title_for(const std::string& model, const std::string& data);
+
+/// Plans the step of one replica on `batch_size` samples, without running it. The latest step of a
+/// run may have had a short batch, and a resumed run may have made no step at all.
+CompileReport plan_whole_batch(const Model& model, PrepareOptions prepared, const io::Dataset& data,
+                               std::int64_t batch_size);
+
+/// To call before training. Refuses a path that cannot be written, or where a file of another kind
+/// would be replaced.
+void expect_report_path(const std::string& path);
+
+/// Returns the file that it wrote. That is not `path` if the run is unfinished and would replace
+/// the report of another.
+std::string write_report(const std::string& path, const TrainingRun& run);
+
+}  // namespace oarlock::report
