@@ -12,9 +12,11 @@ namespace {
 
 using optimizer::Optimizer;
 
-class Distribution final : public optimizer::Wrapper {
+/// Marks the update as data-parallel, and adds the communicator's set-up to the startup program.
+class DataParallelWrapper final : public optimizer::Wrapper {
  public:
-  explicit Distribution(const BuildStrategy& strategy) : options_{.build_strategy = strategy} {}
+  explicit DataParallelWrapper(const BuildStrategy& strategy)
+      : options_{.build_strategy = strategy} {}
 
   Variable objective(const Variable& loss) override {
     options_.loss_name = loss.name();
@@ -34,7 +36,7 @@ class Distribution final : public optimizer::Wrapper {
   DataParallelOptions options_;
 };
 
-Optimizer merging(const Optimizer& inner, std::int64_t steps) {
+Optimizer with_gradient_merge(const Optimizer& inner, std::int64_t steps) {
   if (steps == 1) return inner;
   const optimizer::GradientMerge merge(inner, steps);
   const Optimizer& plain = merge;
@@ -53,8 +55,8 @@ DistributedOptimizer::DistributedOptimizer(const Optimizer& inner,
                                            const DistributedStrategy& strategy,
                                            std::optional<amp::DecoratedOptimizer> decorated)
     : Optimizer(optimizer::Wrapper::around(
-          merging(decorated ? *decorated : inner, strategy.gradient_merge_steps),
-          std::make_shared<Distribution>(strategy.build_strategy))),
+          with_gradient_merge(decorated ? *decorated : inner, strategy.gradient_merge_steps),
+          std::make_shared<DataParallelWrapper>(strategy.build_strategy))),
       decorated_(std::move(decorated)) {}
 
 const amp::DecoratedOptimizer& DistributedOptimizer::decorated() const {

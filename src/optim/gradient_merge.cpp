@@ -129,6 +129,8 @@ class GradientMerge::Merger : public Wrapper {
     k_steps_.set_value(Tensor({}, Ints{k_steps}));
   }
 
+  bool merges_gradients() const override { return true; }
+
   std::int64_t pending() const {
     if (!count_.defined() || !count_.is_initialized()) return 0;
     return count_.value().span<const std::int64_t>().front();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <string>
 #include <vector>
@@ -34,6 +35,12 @@ class Wrapper {
 
   /// An optimizer that shares the rate and the moments of `inner`, and calls `wrapper` first.
   static Optimizer around(Optimizer inner, std::shared_ptr<Wrapper> wrapper);
+
+  /// Whether one of the optimizer's wrappers keeps gradients from one run to the next.
+  static bool any_merges_gradients(const Optimizer& optimizer) {
+    return std::ranges::any_of(optimizer.wrappers_, &Wrapper::merges_gradients);
+  }
+  virtual bool merges_gradients() const { return false; }
 
   /// What to differentiate in place of `loss`.
   virtual Variable objective(const Variable& loss) = 0;

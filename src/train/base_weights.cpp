@@ -3,14 +3,15 @@
 #include <algorithm>
 
 #include "data/checksum.h"
-#include "train/snapshot.h"
+#include "train/parameter_values.h"
 
 namespace oarlock::train {
 
 WeightChecksums checksums_of(const NamedParameters& state) {
   WeightChecksums checksums;
-  for (const auto& [name, value] : stored_values(state))
-    checksums[name] = io::Checksum().add(value).value();
+  initialize_missing(state);
+  for (const auto& [name, parameter] : state)
+    checksums[name] = io::Checksum().add(host_value(parameter)).value();
   return checksums;
 }
 

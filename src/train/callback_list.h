@@ -23,7 +23,7 @@ class CallbackList {
   void set_state_dict(const StateDict& values) const;
 
  private:
-  /// "<kind>.<number among those of that kind>." for each.
+  /// Each callback's prefix in a checkpoint: "<kind>.<its number among those of that kind>.".
   std::vector<std::string> prefixes() const;
 
   Callbacks list_;

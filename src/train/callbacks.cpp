@@ -11,8 +11,11 @@
 
 #include "base/error.h"
 #include "base/joined.h"
+#include "nn/state.h"
 #include "oarlock/model.h"
+#include "train/parameter_values.h"
 #include "train/ranks.h"
+#include "train/run_folders.h"
 #include "train/snapshot.h"
 #include "train/state_parts.h"
 
@@ -22,7 +25,7 @@ namespace {
 constexpr const char* kBestWeights = "best_weights.";
 constexpr const char* kBestResult = "best.";
 
-/// What makes a better result a smaller one.
+/// The factor that makes a better result a smaller one.
 double sign_for(const std::string& monitor, Mode mode) {
   if (mode != Mode::automatic) return mode == Mode::min ? 1 : -1;
   const auto has = [&](const char* word) { return monitor.find(word) != std::string::npos; };
@@ -36,8 +39,8 @@ double sign_for(const std::string& monitor, Mode mode) {
   fail("{} is to follow '{}', but the evaluation gives only: {}", kind, monitor, names);
 }
 
-// Unlike fmt::print, this lets a run go on whose terminal has gone.
-void remark(const std::string& line) { std::fputs(line.c_str(), stderr); }
+// Unlike fmt::print, this does not throw if the terminal has closed, so the run continues.
+void print_to_stderr(const std::string& line) { std::fputs(line.c_str(), stderr); }
 
 /// The result for which the model in `file` was saved as the best.
 std::optional<double> best_result_in(const std::string& file, const std::string& monitor) {
@@ -52,8 +55,8 @@ std::optional<double> best_result_in(const std::string& file, const std::string&
   return is_number ? std::optional(result) : std::nullopt;
 }
 
-/// The first evaluation of a second `fit` is that call's best, however bad it is, so the result has
-/// to beat the file's too.
+/// The first evaluation of a second `fit` is that call's best, however bad it is. The result must
+/// therefore also beat the one that the file was saved for.
 void save_if_best(const Model& model, const std::string& file, const EarlyStoppingOptions& options,
                   double result) {
   std::optional<double> stored;
@@ -65,8 +68,8 @@ void save_if_best(const Model& model, const std::string& file, const EarlyStoppi
                       {.metadata = {{kBestResult + options.monitor, fmt::format("{}", result)}}});
   }
   if (stays && options.verbose) {
-    remark(fmt::format("{} stays: an earlier fit reached a {} of {:.6g}\n", file, options.monitor,
-                       *stored));
+    print_to_stderr(fmt::format("{} stays: an earlier fit reached a {} of {:.6g}\n", file,
+                                options.monitor, *stored));
   }
 }
 
@@ -179,8 +182,11 @@ void EarlyStopping::on_eval_end(const Logs& logs) {
   if (run().epochs == 0) return;
   if (improved(logs)) {
     if (options_.restore_best_weights) {
-      best_weights_ = train::stored_values(model().network()->named_state());
-      for (auto& item : best_weights_) item.second = item.second.clone();
+      const NamedParameters state = model().network()->named_state();
+      train::initialize_missing(state);
+      // The earlier copy goes first, so that there are never two.
+      best_weights_.clear();
+      best_weights_ = read_state(state);
     }
     if (options_.save_best_model && !run().save_dir.empty()) {
       save_if_best(model(), fmt::format("{}/{}", run().save_dir, train::kBestModelName), options_,
@@ -190,8 +196,8 @@ void EarlyStopping::on_eval_end(const Logs& logs) {
     stopped_epoch_ = run().epoch;
     model().stop_training();
     if (options_.verbose && train::is_first_rank()) {
-      remark(fmt::format("stopping after epoch {}: the best {} is {:.6g}\n", run().epoch + 1,
-                         options_.monitor, best()));
+      print_to_stderr(fmt::format("stopping after epoch {}: the best {} is {:.6g}\n",
+                                  run().epoch + 1, options_.monitor, best()));
     }
   }
 }
@@ -248,8 +254,8 @@ void ReduceLROnPlateau::on_eval_end(const Logs& logs) {
   cooling_ = options_.cooldown;
   waited() = 0;
   if (options_.verbose && train::is_first_rank()) {
-    remark(fmt::format("after epoch {} the learning rate falls to {:.6g}\n", run().epoch + 1,
-                       optimizer.get_lr()));
+    print_to_stderr(fmt::format("after epoch {} the learning rate falls to {:.6g}\n",
+                                run().epoch + 1, optimizer.get_lr()));
   }
 }
 

@@ -15,8 +15,8 @@ namespace {
 
 constexpr std::int64_t kMixed = -1;
 
-/// Which axis of the scores each axis of the node's output is, given that for its input. Empty if
-/// the output is no longer the scores.
+/// For each axis of the node's output, the axis of the scores that it comes from. `axes` says the
+/// same for the node's input. The result is empty if the output does not hold the scores any more.
 Ints axes_after(const ir::Graph& graph, const ir::Node& node, ir::ValueId input, const Ints& axes) {
   const Shape& before = graph.type(input).shape;
   const Shape& after = graph.type(node.output()).shape;

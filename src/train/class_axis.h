@@ -7,9 +7,9 @@
 
 namespace oarlock::train {
 
-/// The axis of `scores` that the loss takes for the classes: the one along which the ops that have
-/// been built on them take a cross-entropy or a softmax, or pick the label's score. Shapes alone
-/// cannot tell where there are as many positions as classes, or where the labels are one-hot.
+/// The axis of `scores` that the loss treats as the classes. That is the axis along which the loss
+/// takes a cross-entropy or a softmax, or gathers the label's score. Shapes alone cannot tell if
+/// there are as many positions as classes, or if the labels are one-hot.
 std::optional<std::int64_t> class_axis_of_loss(const Variable& scores);
 
 }  // namespace oarlock::train

@@ -13,24 +13,26 @@ void expect_positive(const char* what, std::int64_t value) {
   if (value < 1) fail("{} must be positive, not {}", what, value);
 }
 
-std::optional<Logs> evaluate(Session& session, const Feeder& feeder, CallbackList& list,
+std::optional<Logs> evaluate(Session& session, const DistributedLoader& loader, CallbackList& list,
                              bool interruptible) {
   list.notify(Event::eval_begin);
-  session.take_state_from_first_rank();
-  session.reset_metrics();
+  session.ranks().broadcast_state();
+  session.metrics().reset();
   LossTotal total;
   Logs logs;
-  Epoch epoch = feeder.epoch(0);
+  Epoch epoch = loader.epoch(0);
   for (std::int64_t step = 0; step < list.run().eval_steps; ++step) {
-    if (interruptible && sum_over_ranks(session.interrupt_wanted ? 1 : 0) > 0) return std::nullopt;
-    const Batch batch = session.split(epoch.next(), true);
+    if (interruptible && sum_over_ranks(session.run().interrupt_requested() ? 1 : 0) > 0)
+      return std::nullopt;
+    const Batch batch = to_batch(session.model(), epoch.next(), true);
     list.notify(Event::eval_batch_begin, step, logs);
     list.run().batch_size = 0;
-    for (const auto& [losses, samples] : session.evaluate_on_all_ranks(batch)) {
-      total.add(losses, samples);
+    for (const auto& [results, samples] :
+         session.ranks().run_and_gather(ProgramKind::eval, batch)) {
+      total.add(session.record_results(ProgramKind::eval, results), samples);
       list.run().batch_size += samples;
     }
-    logs = session.metric_logs();
+    logs = session.metrics().logs();
     if (!total.empty()) logs["loss"] = total.mean();
     list.notify(Event::eval_batch_end, step, logs);
   }
@@ -42,16 +44,17 @@ std::optional<Logs> evaluate(Session& session, const Feeder& feeder, CallbackLis
   return logs;
 }
 
-std::vector<std::vector<Tensor>> predict(Session& session, const Feeder& feeder,
+std::vector<std::vector<Tensor>> predict(Session& session, const DistributedLoader& loader,
                                          CallbackList& list) {
   list.notify(Event::predict_begin);
-  session.take_state_from_first_rank();
+  session.ranks().broadcast_state();
   std::vector<std::vector<Tensor>> outputs;
-  Epoch epoch = feeder.epoch(0);
+  Epoch epoch = loader.epoch(0);
   for (std::int64_t step = 0; step < epoch.steps(); ++step) {
-    const Batch batch = session.split(epoch.next(), false);
+    const Batch batch = to_batch(session.model(), epoch.next(), false);
     list.notify(Event::predict_batch_begin, step);
-    for (const std::vector<Tensor>& results : session.predict_on_all_ranks(batch)) {
+    for (const auto& [results, samples] :
+         session.ranks().run_and_gather(ProgramKind::test, batch)) {
       outputs.resize(results.size());
       for (std::size_t i = 0; i < results.size(); ++i) outputs[i].push_back(results[i]);
     }

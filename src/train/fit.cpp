@@ -27,7 +27,7 @@ namespace {
 using callbacks::Event;
 using callbacks::ScheduleUnit;
 
-/// Ranks that differed in these would wait for each other, or drift apart in their weights.
+/// Ranks that differed in these options would deadlock, or end up with different weights.
 void expect_same_plan_on_all_ranks(const FitOptions& options, bool evaluates, double rate) {
   expect_ranks_agree(
       fmt::format("{} {} {} {} {} {} {} {} {} {}", options.epochs, options.num_iters.value_or(0),
@@ -64,65 +64,61 @@ class Fit {
       const DataSource& eval_data, const FitOptions& options)
       : session_(session),
         options_(options),
-        files_(session, options),
+        files_(session.model(), session.run(), options),
         checkpoint_(files_.open()),
         data_(train_data, eval_data, options, saved_run()),
-        record_(session, options, data_.train().loader()),
+        record_(session.model(), session.run(), options, data_.train().loader()),
         callbacks_(with_saving(options), {.model = &model,
                                           .steps = data_.train().steps(),
                                           .eval_steps = data_.eval() ? data_.eval()->steps() : 0,
                                           .log_freq = options.log_freq,
                                           .verbose = options.verbose,
                                           .save_dir = options.save_dir,
-                                          .result_names = session.result_names(),
+                                          .result_names = session.metrics().log_names(),
                                           .resumed = checkpoint_.has_value()}) {
-    formats::expect_free_keys(session.blueprint().network, options.metadata);
+    formats::expect_free_keys(session.model().network, options.metadata);
     run_.claim_folder = [this](const std::string& folder) { files_.claim(folder, run_); };
-    run_.epochs = at_.epochs();
-    at_.first_epoch = session.epochs_begun;
-    session.drop_gradients();
-    session.stop_wanted = false;
-    session.fitting = true;
+    run_.epochs = position_.epochs();
+    position_.first_epoch = state_.epochs_begun();
+    session.programs().drop_gradients();
   }
   Fit(const Fit&) = delete;
   Fit& operator=(const Fit&) = delete;
 
   ~Fit() {
-    session_.fitting = false;
-    session_.latest.reset();
-    session_.interrupt_wanted = false;
-    session_.drop_gradients();
+    session_.divergence().set_batch(std::nullopt);
+    session_.programs().drop_gradients();
   }
 
   FitResult run() {
     begin();
-    if (const auto& eval = data_.eval()) files_.set_aside_incomparable_best(*eval, run_.resumed);
-    files_.adopt();
-    session_.updates = at_.updates;
+    if (const auto& eval = data_.eval()) files_.rename_incomparable_best_model(*eval, run_.resumed);
+    files_.take_ownership();
+    state_.set_updates(position_.updates);
     agree_on_stop();
     try {
-      while (!at_.finished() && train_epoch() && close_epoch()) {
+      while (!position_.finished() && train_epoch() && finish_epoch()) {
       }
-      expect_folders_held();
+      expect_folders_locked();
     } catch (const NotSaved&) {
       failure_ = std::current_exception();
-      run_.interrupted = !at_.finished();
+      run_.interrupted = !position_.finished();
     } catch (const FolderLost&) {
       failure_ = std::current_exception();
       run_.interrupted = true;
       run_.checkpointed = false;
     }
-    session_.check_health();
-    session_.latest.reset();
+    session_.divergence().run();
+    session_.divergence().set_batch(std::nullopt);
     try {
       callbacks_.notify(Event::train_end, 0, result_.train);
     } catch (const Error&) {
-      // Of a checkpoint and a log on the same full disk, the checkpoint is the one to tell of.
+      // If a full disk has failed both a checkpoint and a log, the checkpoint's error matters more.
       if (!failure_) throw;
     }
     files_.close(!failure_ && !run_.interrupted);
     if (failure_) std::rethrow_exception(failure_);
-    result_.updates = at_.updates;
+    result_.updates = position_.updates;
     result_.interrupted = run_.interrupted;
     return result_;
   }
@@ -132,8 +128,8 @@ class Fit {
   /// in a collective.
   void agree_on_stop() {
     const Ints requests =
-        max_over_ranks({session_.stop_wanted ? 1 : 0, session_.interrupt_wanted ? 1 : 0});
-    at_.stopped = std::max(at_.stopped, requests[0]);
+        max_over_ranks({state_.stop_requested() ? 1 : 0, state_.interrupt_requested() ? 1 : 0});
+    position_.stopped = std::max(position_.stopped, requests[0]);
     must_interrupt_ = requests[1] != 0;
   }
 
@@ -141,13 +137,14 @@ class Fit {
     return checkpoint_ ? part_under(checkpoint_->tensors, kRunPart) : StateDict();
   }
 
-  void expect_folders_held() {
-    files_.expect_held();
+  void expect_folders_locked() {
+    files_.expect_locked();
     run_.save_dir = files_.save_dir();
   }
 
   void begin() {
-    // Now, since the data set's state may change as the run goes on.
+    // The fingerprint is taken before training, since a data set may change its state as it is
+    // read.
     if (!files_.path().empty()) data_.train().fingerprint();
     if (!checkpoint_) {
       files_.identify_new_run(record_.checksum());
@@ -155,7 +152,7 @@ class Fit {
     }
     const Checkpoint file = std::move(*checkpoint_);
     checkpoint_.reset();
-    const auto* described = formats::as_described(session_.blueprint().network);
+    const auto* described = formats::as_described(session_.model().network);
     if (described == nullptr) return resume_from(file);
     described->load(file, [&] { resume_from(file); });
   }
@@ -163,20 +160,20 @@ class Fit {
   void resume_from(const Checkpoint& file) {
     const StateDict saved =
         with_current_names(part_under(file.tensors, kRunPart), run_.result_names);
-    take_up_run(file, files_.path(), options_, data_, at_, record_);
-    files_.identify_resumed_run(file, at_.updates > 0);
-    session_.epochs_begun = at_.first_epoch + at_.epoch;
-    run_.epochs = at_.epochs();
-    run_.epoch = at_.epoch;
-    run_.updates = at_.updates;
+    resume_run(file, files_.path(), options_, data_, position_, record_);
+    files_.identify_resumed_run(file, position_.updates > 0);
+    state_.set_epochs_begun(position_.first_epoch + position_.epoch);
+    run_.epochs = position_.epochs();
+    run_.epoch = position_.epoch;
+    run_.updates = position_.updates;
     run_.checkpointed = true;
-    if (!at_.finished()) files_.expect_writable();
+    if (!position_.finished()) files_.expect_writable();
     callbacks_.notify(Event::train_begin);
-    if (!at_.finished() && at_.sample > 0 && at_.closed == 0)
-      callbacks_.notify(Event::epoch_begin, at_.epoch);
-    // Last, since the checkpoint already holds the effects of those hooks.
-    restore(session_, file, {});
-    session_.set_metric_state(part_under(saved, "metrics."));
+    if (!position_.finished() && position_.sample > 0 && position_.epoch_ended == 0)
+      callbacks_.notify(Event::epoch_begin, position_.epoch);
+    // The state is restored last, since the checkpoint already holds the effects of those hooks.
+    session_.restore(file, {});
+    session_.metrics().set_state_dict(part_under(saved, "metrics."));
     callbacks_.set_state_dict(part_under(saved, "callbacks."));
     total_.set_state_dict(part_under(saved, "loss."));
     result_.train = as_logs(part_under(saved, "train_logs."));
@@ -186,19 +183,19 @@ class Fit {
   void write_checkpoint() {
     if (files_.path().empty()) return;
     StateDict saved = data_.state_dict();
-    saved.merge(at_.state_dict());
+    saved.merge(position_.state_dict());
     saved.merge(record_.state_dict());
-    add_under(saved, "metrics.", session_.metric_state());
+    add_under(saved, "metrics.", session_.metrics().state_dict());
     add_under(saved, "callbacks.", callbacks_.state_dict());
     add_under(saved, "loss.", total_.state_dict());
     add_under(saved, "train_logs.", as_state(result_.train));
     add_under(saved, "eval_logs.", as_state(result_.eval));
-    StateDict all = snapshot(session_);
-    add_under(all, kRunPart, saved);
-    // Any rank may have found that training has diverged.
+    Snapshot snapshot = session_.snapshot();
+    for (const auto& [key, value] : saved) snapshot[kRunPart + key] = value;
+    // Any rank may have found that training has diverged, so rank 0 waits for all before it writes.
     distributed::barrier();
-    expect_folders_held();
-    files_.write(all);
+    expect_folders_locked();
+    files_.write(snapshot);
     run_.checkpointed = true;
   }
 
@@ -210,31 +207,31 @@ class Fit {
   }
 
   void advance_schedule(ScheduleUnit unit) const {
-    const auto schedule = session_.optimizer().schedule();
+    const auto schedule = session_.model().optimizer().schedule();
     if (schedule && run_.schedule == unit) schedule->step();
   }
 
-  /// False if it was interrupted, or has failed.
+  /// Returns false if the epoch was interrupted or has failed.
   bool train_epoch() {
-    run_.epoch = at_.epoch;
-    if (at_.closed != 0) return true;
-    if (at_.sample == 0) {
+    run_.epoch = position_.epoch;
+    if (position_.epoch_ended != 0) return true;
+    if (position_.sample == 0) {
       if (must_interrupt_) return interrupt();
-      session_.reset_metrics();
+      session_.metrics().reset();
       total_ = {};
-      callbacks_.notify(Event::epoch_begin, at_.epoch);
+      callbacks_.notify(Event::epoch_begin, position_.epoch);
       agree_on_stop();
     }
-    session_.epochs_begun = at_.first_epoch + at_.epoch + 1;
-    const std::int64_t end = at_.end_of_epoch();
-    Epoch epoch = data_.train().epoch(at_.first_epoch + at_.epoch, at_.sample);
-    if (at_.sample > 0 && must_interrupt_) return interrupt();
-    while (at_.batch < end && at_.stopped == 0) {
-      if (!train_group(epoch, std::min(options_.accumulate_grad_batches, end - at_.batch)))
+    state_.set_epochs_begun(position_.first_epoch + position_.epoch + 1);
+    const std::int64_t end = position_.end_of_epoch();
+    Epoch epoch = data_.train().epoch(position_.first_epoch + position_.epoch, position_.sample);
+    if (position_.sample > 0 && must_interrupt_) return interrupt();
+    while (position_.batch < end && position_.stopped == 0) {
+      if (!train_group(epoch, std::min(options_.accumulate_grad_batches, end - position_.batch)))
         return false;
       agree_on_stop();
       if (must_interrupt_) return interrupt();
-      if (options_.checkpoint_every > 0 && at_.updates % options_.checkpoint_every == 0) {
+      if (options_.checkpoint_every > 0 && position_.updates % options_.checkpoint_every == 0) {
         write_checkpoint();
       }
     }
@@ -245,19 +242,19 @@ class Fit {
     std::string advice = kDivergenceAdvice;
     if (files_.path().empty() || !(run_.resumed || files_.has_written())) return advice;
     advice += ". The checkpoint may have diverged too, so give the next run another folder";
-    if (std::error_code absent; std::filesystem::exists(kept_beside(files_.path()), absent))
+    if (std::error_code absent; std::filesystem::exists(finished_backup_of(files_.path()), absent))
       advice += fmt::format("; the run as it last finished is in {}",
-                            kept_beside(files_.path()).string());
+                            finished_backup_of(files_.path()).string());
     return advice;
   }
 
-  /// Nothing if a sample cannot be read, which must not cost the training so far. Ranks cannot
-  /// agree to save, since the others are in their step by then.
-  std::optional<Share> read_share(Epoch& epoch, bool begins_group) {
+  /// Returns nothing if a sample cannot be read, after saving the training so far. With several
+  /// ranks it throws instead: the others are already in their step, so they cannot agree to save.
+  std::optional<RankBatch> read_batch(Epoch& epoch, bool begins_group) {
     try {
-      return epoch.next_of_common_sizes();
+      return epoch.next_with_common_shapes();
     } catch (const std::exception& error) {
-      if (is_interrupt(error) || has_other_ranks() || at_.updates == 0) throw;
+      if (is_interrupt(error) || has_other_ranks() || position_.updates == 0) throw;
       failure_ = std::current_exception();
     }
     run_.interrupted = true;
@@ -265,71 +262,73 @@ class Fit {
     return std::nullopt;
   }
 
-  /// False if the run ends here.
+  /// Trains on the `count` batches of one update. Returns false if the run ends here.
   bool train_group(Epoch& epoch, std::int64_t count) {
     LossTotal group;
     for (std::int64_t i = 1; i <= count; ++i) {
-      const std::optional<Share> share = read_share(epoch, i == 1);
-      if (!share) return false;
-      Batch batch = session_.split(*share, true);
+      const std::optional<RankBatch> data = read_batch(epoch, i == 1);
+      if (!data) return false;
+      Batch batch = to_batch(session_.model(), *data, true);
       run_.update.reset();
       run_.checkpointed = false;
-      callbacks_.notify(Event::train_batch_begin, at_.batch);
+      callbacks_.notify(Event::train_batch_begin, position_.batch);
       const LossValues losses = session_.train(batch, i == count);
       double loss = 0;
       for (const LossValue& term : losses) loss += term.value;
       if (!std::isfinite(loss)) {
         fail("the loss is {} at step {} (epoch {}, batch {}). {}",
-             std::isnan(loss) ? "NaN" : "infinite", at_.updates + 1, at_.epoch + 1, at_.batch + 1,
-             divergence_advice());
+             std::isnan(loss) ? "NaN" : "infinite", position_.updates + 1, position_.epoch + 1,
+             position_.batch + 1, divergence_advice());
       }
-      files_.note_loss(loss);
-      if (files_.path().empty()) session_.trained_apart = true;
-      ++at_.batches;
-      at_.sample += share->samples_of_step;
+      files_.record_loss(loss);
+      if (files_.path().empty()) state_.saved_files().on_unsaved_update();
+      ++position_.batches;
+      position_.sample += data->global_samples;
       run_.batch_size = sum_over_ranks(batch.samples());
-      session_.latest = std::move(batch);
+      session_.divergence().set_batch(std::move(batch));
       group.add(losses, run_.batch_size);
       total_.add(losses, run_.batch_size);
       if (i == count) {
-        session_.updates = run_.updates = ++at_.updates;
-        run_.update = {group.whole(), session_.optimizer().get_lr()};
+        run_.updates = ++position_.updates;
+        state_.set_updates(position_.updates);
+        run_.update = {group.sum(), session_.model().optimizer().get_lr()};
         advance_schedule(ScheduleUnit::update);
       }
-      Logs logs = session_.metric_logs();
+      Logs logs = session_.metrics().logs();
       result_.train = logs;
       result_.train["loss"] = total_.mean();
       logs["loss"] = loss;
-      callbacks_.notify(Event::train_batch_end, at_.batch++, logs);
+      callbacks_.notify(Event::train_batch_end, position_.batch++, logs);
     }
     return true;
   }
 
-  /// False if the run ends here. An epoch that was cut short is saved as it stands, before its
-  /// hooks, so that a run with a larger `num_iters` can take it up.
-  bool close_epoch() {
-    const bool whole = at_.batch == run_.steps;
+  /// Returns false if the run ends here. An epoch that was cut short is saved before its hooks run,
+  /// so that a run with a larger `num_iters` can continue it.
+  bool finish_epoch() {
+    const bool whole = position_.batch == run_.steps;
     if (!whole) write_checkpoint();
-    if (at_.closed == 0) {
+    if (position_.epoch_ended == 0) {
       if (whole) advance_schedule(ScheduleUnit::epoch);
-      expect_folders_held();
-      callbacks_.notify(Event::epoch_end, at_.epoch, result_.train);
-      at_.closed = 1;
+      expect_folders_locked();
+      callbacks_.notify(Event::epoch_end, position_.epoch, result_.train);
+      position_.epoch_ended = 1;
     }
-    const std::optional<Feeder>& eval = data_.eval();
-    if (eval && at_.epoch % options_.eval_freq == 0 && !evaluate_epoch(*eval, whole)) return false;
+    const std::optional<DistributedLoader>& eval = data_.eval();
+    if (eval && position_.epoch % options_.eval_freq == 0 && !evaluate_epoch(*eval, whole))
+      return false;
     if (!whole) return false;
-    ++at_.epoch;
-    at_.sample = at_.batch = at_.closed = 0;
+    ++position_.epoch;
+    position_.sample = position_.batch = position_.epoch_ended = 0;
     agree_on_stop();
     write_checkpoint();
     return true;
   }
 
-  /// False if it was interrupted, or has failed. The epoch is saved first: a bad sample, or a batch
-  /// too large for the memory, must not cost the training.
-  bool evaluate_epoch(const Feeder& feeder, bool whole) {
-    session_.check_health();
+  /// Returns false if the evaluation was interrupted or has failed. The epoch is saved first, so
+  /// that a bad sample, or a batch that is too large for the memory, does not cost the training.
+  bool evaluate_epoch(const DistributedLoader& loader, bool whole) {
+    session_.divergence().run();
     try {
       if (!run_.checkpointed) write_checkpoint();
     } catch (const NotSaved&) {
@@ -337,7 +336,7 @@ class Fit {
     }
     std::optional<Logs> logs;
     try {
-      logs = evaluate(session_, feeder, callbacks_, whole);
+      logs = evaluate(session_, loader, callbacks_, whole);
     } catch (const std::exception& error) {
       if (is_interrupt(error)) throw;
       failure_ = std::current_exception();
@@ -350,21 +349,23 @@ class Fit {
   }
 
   Session& session_;
+  RunState& state_ = session_.run();
   const FitOptions& options_;
   RunFiles files_;
-  /// The one to resume, until the run has begun.
+  /// The checkpoint to resume, which is released once the run has begun.
   std::optional<Checkpoint> checkpoint_;
   FitData data_;
   RunRecord record_;
   CallbackList callbacks_;
   callbacks::Run& run_ = callbacks_.run();
-  Position at_{options_, run_.steps};
+  Position position_{options_, run_.steps};
   bool must_interrupt_ = false;
-  /// Of a checkpoint, a sample or an evaluation. The weights are sound, so the run ends in order
-  /// before this is thrown, and its callbacks may yet save the model.
+  /// An error in saving a checkpoint, reading a sample or evaluating. The weights are still sound,
+  /// so it is thrown only after the run has ended normally, and its callbacks could save the model.
   std::exception_ptr failure_;
   LossTotal total_;
   FitResult result_;
+  RunState::FitGuard fitting_{state_};
 };
 
 }  // namespace
@@ -372,10 +373,10 @@ class Fit {
 
 FitResult Model::fit(const DataSource& train_data, const DataSource& eval_data,
                      const FitOptions& options) const {
-  const train::Session::Entry entry(*session_);
-  if (session_->fitting) fail("a callback cannot call fit");
+  const train::Session::Guard guard(*session_);
+  if (session_->run().is_fitting()) fail("a callback cannot call fit");
   comm::expect_joinable_launcher();
-  const double rate = session_->optimizer().get_lr();
+  const double rate = optimizer().get_lr();
   train::check_options(options, train_data, eval_data);
   train::expect_same_plan_on_all_ranks(options, eval_data.defined(), rate);
   return train::Fit(*this, *session_, train_data, eval_data, options).run();

@@ -10,7 +10,7 @@
 namespace oarlock::train {
 namespace {
 
-/// Two loaders: of the samples to train on, and of those that are held out.
+/// Returns a loader of the samples to train on, and one of the samples that are held out.
 std::pair<io::DataLoader, io::DataLoader> split(const io::DataLoader& all, double share) {
   const io::LoaderOptions& options = all.options();
   if (options.batch_sampler) fail("eval_split cannot divide a batch sampler: give eval_data");
@@ -80,7 +80,7 @@ StateDict FitData::state_dict() const {
   return values;
 }
 
-std::string FitData::other_order(const StateDict& saved) const {
+std::string FitData::order_mismatch(const StateDict& saved) const {
   if (integer_at(saved, "sample") == 0 || integer_at(saved, "closed") != 0) return "";
   for (const auto& [key, value] : ordering()) {
     if (integer_at(saved, key) == value) continue;
@@ -97,14 +97,14 @@ std::string FitData::compare_with(const StateDict& saved, const std::string& pat
         "new run another folder",
         path, seed, wanted_seed_.value_or(seed));
   }
-  // The earliest checkpoints have neither this key nor a fingerprint, but only their size.
+  // The earliest checkpoints record only the data's size, without this key or a fingerprint.
   if (saved.contains("eval_split") && number_at(saved, "eval_split") != eval_split_) {
     fail(
         "cannot resume from {}: its eval_split (--eval-split) is {}, but this run's is {}. Repeat "
         "it, or give a new run another folder",
         path, split_text(number_at(saved, "eval_split")), split_text(eval_split_));
   }
-  if (const std::string other = other_order(saved); !other.empty() && !allow_new_data_) {
+  if (const std::string other = order_mismatch(saved); !other.empty() && !allow_new_data_) {
     fail(
         "cannot resume from {}: it stands inside an epoch with {}. Give a new run another folder. "
         "To begin that epoch again with this data instead, set allow_new_data (--allow-new-data)",

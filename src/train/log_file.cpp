@@ -34,7 +34,8 @@ LogFile::LogFile(std::string path, bool append) : path_(std::move(path)) {
   is_own_ = fstat(descriptor_, &status) == 0 && S_ISREG(status.st_mode) &&
             !is_stream(STDOUT_FILENO) && !is_stream(STDERR_FILENO);
   must_empty_ = is_own_ && !append;
-  // Now, since closing any descriptor of the file would release its lock.
+  // The first line is read here, since closing any descriptor of the file later would release the
+  // lock.
   if (is_own_ && append) std::getline(std::ifstream(path_, std::ios::binary), first_line_);
 }
 
@@ -55,7 +56,7 @@ void LogFile::lock() const {
   struct flock whole{};
   whole.l_type = F_WRLCK;
   if (!is_own_ || fcntl(descriptor_, F_SETLK, &whole) == 0) return;
-  // A file system without locks still serves a lone run.
+  // A single run still works on a file system without locks.
   if (errno != EAGAIN && errno != EACCES) return;
   fail("the log {} is in use by another run: give this one its own", path_);
 }

@@ -22,11 +22,11 @@ void LossTotal::add(const LossValues& losses, std::int64_t samples) {
 }
 
 double LossTotal::total(double divisor_of_sums) const {
-  double sum = 0;
+  double result = 0;
   for (std::size_t i = 0; i < sums_.size(); ++i) {
-    if (divisors_[i] != 0) sum += sums_[i] / (weights_[i] < 0 ? divisor_of_sums : divisors_[i]);
+    if (divisors_[i] != 0) result += sums_[i] / (weights_[i] < 0 ? divisor_of_sums : divisors_[i]);
   }
-  return sum;
+  return result;
 }
 
 StateDict LossTotal::state_dict() const {
@@ -41,7 +41,7 @@ void LossTotal::set_state_dict(const StateDict& values) {
   sums_ = tensor_at(values, "sums").to_vector<double>();
   weights_ = tensor_at(values, "weights").to_vector<double>();
   weights_.resize(sums_.size());
-  // A checkpoint need not have them.
+  // The earliest checkpoints have no divisors.
   divisors_ = values.contains("divisors") ? values.at("divisors").to_vector<double>() : weights_;
   divisors_.resize(sums_.size());
 }

@@ -13,20 +13,20 @@ namespace oarlock::train {
 struct LossValue {
   double value = 0;
   std::optional<double> weight;
-  /// What the loss makes of that weight before it divides by it.
+  /// How the loss turns that weight into its divisor, such as by a minimum of 1.
   optimizer::Denominator denominator;
-  /// The part of the value that is not divided by it.
+  /// The part of the value that is not divided, such as a penalty on the weights.
   double offset = 0;
 };
 using LossValues = std::vector<LossValue>;
 
-/// Adds up the losses of many batches, to what one batch of all their samples would give.
+/// Adds up the losses of many batches, and gives what one batch of all their samples would give.
 class LossTotal {
  public:
   void add(const LossValues& losses, std::int64_t samples);
-  /// A loss that is a sum counts in full.
-  double whole() const { return total(1); }
-  /// A loss that is a sum counts per sample.
+  /// The total, in which a loss that is a sum over samples counts in full.
+  double sum() const { return total(1); }
+  /// The total, in which such a loss is divided by the number of samples.
   double mean() const { return total(samples_); }
   bool empty() const { return sums_.empty(); }
 
@@ -37,9 +37,9 @@ class LossTotal {
   double total(double divisor_of_sums) const;
 
   std::vector<double> sums_;
-  /// Negative for a loss that is a sum.
+  /// The summed weight of each loss, or a negative number for a loss that is a sum.
   std::vector<double> weights_;
-  /// The weights after the guards of their losses, such as a minimum of 1.
+  /// What each loss divides by, given that weight.
   std::vector<double> divisors_;
   double samples_ = 0;
 };

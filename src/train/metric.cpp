@@ -33,7 +33,7 @@ std::vector<std::string> accuracy_names(const Ints& topk, const std::string& nam
   return names;
 }
 
-/// Whether the labels, or those with an axis of size 1 there, lack this axis of the scores.
+/// Whether the labels have the shape of the scores without this axis, or with a size of 1 there.
 bool fits_classes_at(const Variable& scores, const Variable& labels, std::int64_t axis) {
   Shape positions = scores.shape();
   positions[axis] = 1;
@@ -151,7 +151,7 @@ void Binary::update(const std::vector<Tensor>& computed) {
     if (!(score >= 0 && score <= 1)) {
       fail("'{}' needs probabilities, not {}: apply a sigmoid or a softmax to logits", name, score);
     }
-    // A probability on a threshold lies below it.
+    // A probability that equals a threshold counts as below it.
     const double bucket = std::max(std::ceil(score * static_cast<double>(buckets())) - 1, 0.0);
     ++counts()[static_cast<std::size_t>(2 * bucket + label)];
   }

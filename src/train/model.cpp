@@ -6,38 +6,49 @@
 #include "base/ints.h"
 #include "formats/described_network.h"
 #include "formats/shards.h"
+#include "ir/graph.h"
 #include "oarlock/onnx/load.h"
 #include "onnx/export/eval_graph.h"
 #include "train/evaluation.h"
 #include "train/option_checks.h"
+#include "train/parameter_values.h"
 #include "train/ranks.h"
 #include "train/snapshot.h"
 
 namespace oarlock {
 namespace {
 
+using train::ProgramKind;
 using train::Session;
 
 /// Keeps a callback's own evaluations out of the metrics of the epoch in progress.
 template <class Action>
-auto with_fresh_metrics(const Session& session, Action action) {
-  const StateDict aside = session.fitting ? session.metric_state() : StateDict();
-  session.reset_metrics();
+auto with_fresh_metrics(Session& session, Action action) {
+  const bool is_fitting = session.run().is_fitting();
+  const StateDict of_epoch = is_fitting ? session.metrics().state_dict() : StateDict();
+  session.metrics().reset();
   auto result = action();
-  if (session.fitting) session.set_metric_state(aside);
+  if (is_fitting) session.metrics().set_state_dict(of_epoch);
   return result;
 }
 
 template <class Options>
-train::Feeder feeder_of(const DataSource& data, const char* what, const Options& options) {
+train::DistributedLoader distributed_loader(const DataSource& data, const char* what,
+                                            const Options& options) {
   train::check_loading({&data}, options.batch_size, options.num_workers);
   return {train::loader_of(data, what,
                            {.batch_size = options.batch_size, .num_workers = options.num_workers}),
           what};
 }
 
+/// Runs a program in this process alone, even under a launcher.
+std::vector<Tensor> run_locally(Session& session, ProgramKind kind, const train::Batch& batch) {
+  session.programs().infer_specs(batch, kind != ProgramKind::test);
+  return session.programs().run(kind, batch);
+}
+
 BatchResult result_of(const Session& session, const train::LossValues& losses) {
-  BatchResult result{.metrics = session.metric_logs()};
+  BatchResult result{.metrics = session.metrics().logs()};
   for (const train::LossValue& loss : losses) result.losses.push_back(loss.value);
   return result;
 }
@@ -64,21 +75,19 @@ Tensor stacked(const std::vector<Tensor>& batches) {
   return whole;
 }
 
-void export_network(const train::Blueprint& blueprint, const std::string& path,
+void export_network(const train::ModelDefinition& model, const std::string& path,
                     const Metadata& metadata) {
-  std::vector<ir::SlotPtr> slots;
-  for (const auto& entry : blueprint.network->named_state())
-    slots.push_back(ir::Access::slot(entry.second));
-  train::initialize_missing(slots);
-  if (const auto* described = formats::as_described(blueprint.network)) {
+  train::initialize_missing(model.network->named_state());
+  if (const auto* described = formats::as_described(model.network)) {
     return described->export_onnx(onnx::file_of(path), metadata);
   }
-  // A loaded network knows its inputs better than the batches tell.
-  const bool is_loaded = dynamic_cast<const onnx::Network*>(&*blueprint.network) != nullptr;
-  onnx::export_network(blueprint.network, onnx::file_of(path),
-                       is_loaded && !blueprint.inputs.declared() ? std::vector<InputSpec>()
-                                                                 : blueprint.inputs.specs(),
-                       {.metadata = metadata});
+  // A network that was loaded from ONNX declares its inputs more exactly than the batches show
+  // them.
+  const bool is_loaded = dynamic_cast<const onnx::Network*>(&*model.network) != nullptr;
+  onnx::export_network(
+      model.network, onnx::file_of(path),
+      is_loaded && !model.inputs.declared() ? std::vector<InputSpec>() : model.inputs.specs(),
+      {.metadata = metadata});
 }
 
 std::string file_of(const std::string& path) {
@@ -86,7 +95,7 @@ std::string file_of(const std::string& path) {
   return path.ends_with(".safetensors") ? path : path + ".safetensors";
 }
 
-/// `save("a")` writes a.safetensors, which therefore goes before a folder called a.
+/// `save("a")` writes a.safetensors, so that file is preferred to a folder called a.
 std::string file_to_load(const std::string& path) {
   std::error_code absent;
   const bool is_sharded = std::filesystem::is_directory(path, absent) ||
@@ -102,31 +111,31 @@ Model::Model(const nn::AnyLayer& network, const std::vector<InputSpec>& inputs,
     : session_(std::make_shared<Session>(network, inputs, labels)) {}
 
 void Model::prepare(const PrepareOptions& options) const {
-  const Session::Entry entry(*session_);
+  const Session::Guard guard(*session_);
   session_->prepare(options);
 }
 
 Logs Model::evaluate(const DataSource& eval_data, const EvaluateOptions& options) const {
-  const Session::Entry entry(*session_);
-  const train::Feeder feeder = feeder_of(eval_data, "eval_data", options);
-  const std::int64_t steps = std::min(feeder.steps(), options.num_iters.value_or(feeder.steps()));
+  const Session::Guard guard(*session_);
+  const train::DistributedLoader loader = distributed_loader(eval_data, "eval_data", options);
+  const std::int64_t steps = std::min(loader.steps(), options.num_iters.value_or(loader.steps()));
   train::expect_positive("num_iters", steps);
   train::CallbackList list(options.callbacks, {.model = this,
                                                .eval_steps = steps,
                                                .log_freq = options.log_freq,
                                                .verbose = options.verbose,
-                                               .updates = session_->updates});
+                                               .updates = session_->run().updates()});
   return with_fresh_metrics(
-      *session_, [&] { return train::evaluate(*session_, feeder, list).value_or(Logs()); });
+      *session_, [&] { return train::evaluate(*session_, loader, list).value_or(Logs()); });
 }
 
 std::vector<std::vector<Tensor>> Model::predict(const DataSource& test_data,
                                                 const PredictOptions& options) const {
-  const Session::Entry entry(*session_);
-  const train::Feeder feeder = feeder_of(test_data, "test_data", options);
+  const Session::Guard guard(*session_);
+  const train::DistributedLoader loader = distributed_loader(test_data, "test_data", options);
   train::CallbackList list(
-      options.callbacks, {.model = this, .eval_steps = feeder.steps(), .verbose = options.verbose});
-  std::vector<std::vector<Tensor>> outputs = train::predict(*session_, feeder, list);
+      options.callbacks, {.model = this, .eval_steps = loader.steps(), .verbose = options.verbose});
+  std::vector<std::vector<Tensor>> outputs = train::predict(*session_, loader, list);
   if (options.stack_outputs) {
     for (std::vector<Tensor>& batches : outputs) batches = {stacked(batches)};
   }
@@ -135,75 +144,87 @@ std::vector<std::vector<Tensor>> Model::predict(const DataSource& test_data,
 
 BatchResult Model::train_batch(const std::vector<Tensor>& inputs, const std::vector<Tensor>& labels,
                                bool update) const {
-  const Session::Entry entry(*session_);
-  if (session_->fitting) fail("a callback cannot call train_batch");
+  const Session::Guard guard(*session_);
+  if (session_->run().is_fitting()) fail("a callback cannot call train_batch");
   const auto schedule = optimizer().schedule();
-  session_->reset_metrics();
+  session_->metrics().reset();
   BatchResult result = result_of(*session_, session_->train({inputs, labels}, update));
   if (update && schedule) schedule->step();
-  if (update) session_->trained_apart = true;
+  if (update) session_->run().saved_files().on_unsaved_update();
   return result;
 }
 
 BatchResult Model::eval_batch(const std::vector<Tensor>& inputs,
                               const std::vector<Tensor>& labels) const {
-  const Session::Entry entry(*session_);
-  return with_fresh_metrics(
-      *session_, [&] { return result_of(*session_, session_->evaluate({inputs, labels})); });
+  const Session::Guard guard(*session_);
+  return with_fresh_metrics(*session_, [&] {
+    const std::vector<Tensor> results = run_locally(*session_, ProgramKind::eval, {inputs, labels});
+    return result_of(*session_, session_->record_results(ProgramKind::eval, results));
+  });
 }
 
 std::vector<Tensor> Model::predict_batch(const std::vector<Tensor>& inputs) const {
-  const Session::Entry entry(*session_);
-  return session_->predict({inputs});
+  const Session::Guard guard(*session_);
+  return run_locally(*session_, ProgramKind::test, {inputs});
 }
 
-void Model::stop_training() const noexcept { session_->stop_wanted = true; }
+void Model::stop_training() const noexcept { session_->run().request_stop(); }
 
-void Model::save_and_stop() const noexcept { session_->interrupt_wanted = true; }
+void Model::save_and_stop() const noexcept { session_->run().request_interrupt(); }
 
 void Model::save(const std::string& path, const ModelSaveOptions& options) const {
-  const Session::Entry entry(*session_);
+  const Session::Guard guard(*session_);
   if (!options.training) {
-    session_->check_health();
-    if (train::is_first_rank()) export_network(session_->blueprint(), path, options.metadata);
+    session_->divergence().run();
+    if (train::is_first_rank()) export_network(session_->model(), path, options.metadata);
     return;
   }
   const std::string file = file_of(path);
   formats::expect_free_keys(network(), options.metadata);
-  const StateDict values = train::snapshot(*session_);
+  const train::Snapshot snapshot = session_->snapshot();
   if (train::is_first_rank()) {
-    oarlock::save(values, file, formats::with_description(network(), options.metadata));
+    train::save_snapshot(snapshot, file, formats::with_description(network(), options.metadata));
   }
 }
 
 std::vector<std::string> Model::load(const std::string& path,
                                      const ModelLoadOptions& options) const {
-  const Session::Entry entry(*session_);
+  const Session::Guard guard(*session_);
   const Checkpoint file = train::read_on_first_rank(file_to_load(path));
-  // Weights that need not fit are a start for other training, with a description of its own.
+  // With skip_mismatch the weights only start another training, which keeps its own description.
   const auto* described = options.skip_mismatch ? nullptr : formats::as_described(network());
   std::vector<std::string> skipped;
-  const auto restore = [&] { skipped = train::restore(*session_, file, options); };
+  const auto restore = [&] { skipped = session_->restore(file, options); };
   described == nullptr ? restore() : described->load(file, restore);
   NamedParameters loaded = network()->named_state();
   std::erase_if(loaded,
                 [&](const auto& item) { return std::ranges::count(skipped, item.first) > 0; });
-  for (const auto& [name, checksum] : train::checksums_of(loaded)) session_->base[name] = checksum;
+  session_->run().add_loaded_weights(train::checksums_of(loaded));
   return skipped;
 }
 
 CompileReport Model::train_report() const {
-  const Session::Entry entry(*session_);
-  return session_->train_report();
+  const Session::Guard guard(*session_);
+  return session_->programs().train_report();
 }
 
 std::vector<std::string> Model::output_names() const {
-  const Session::Entry entry(*session_);
-  return session_->output_names();
+  const Session::Guard guard(*session_);
+  std::vector<std::string> names;
+  const Variables& outputs = session_->programs().get(ProgramKind::test).outputs;
+  for (const Variable& output : outputs) {
+    // A generated name ends in the value's number, which any edit of the network may change.
+    const std::string name = output.name();
+    const bool is_generated = name.ends_with(fmt::format("_{}", ir::Access::id(output)));
+    const std::string plain =
+        outputs.size() == 1 ? "output" : fmt::format("output_{}", names.size());
+    names.push_back(is_generated ? plain : name);
+  }
+  return names;
 }
 
-const nn::AnyLayer& Model::network() const { return session_->blueprint().network; }
+const nn::AnyLayer& Model::network() const { return session_->model().network; }
 
-const optimizer::Optimizer& Model::optimizer() const { return session_->optimizer(); }
+const optimizer::Optimizer& Model::optimizer() const { return session_->model().optimizer(); }
 
 }  // namespace oarlock

@@ -10,8 +10,8 @@ namespace oarlock::train {
 void check_options(const FitOptions& options, const DataSource& train_data,
                    const DataSource& eval_data);
 
-/// A loader keeps its own batching. So an option that is not at its default must reach a data set,
-/// or else agree with a loader.
+/// A DataLoader keeps its own batching. An option that is not at its default must therefore apply
+/// to a plain data set, or agree with a loader.
 void check_loading(std::initializer_list<const DataSource*> sources, std::int64_t batch_size,
                    int num_workers);
 

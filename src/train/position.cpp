@@ -14,7 +14,7 @@ constexpr std::array<std::pair<const char*, std::int64_t Position::*>, 7> kPosit
     {"sample", &Position::sample},
     {"batch", &Position::batch},
     {"updates", &Position::updates},
-    {"closed", &Position::closed},
+    {"closed", &Position::epoch_ended},
     {"stopped", &Position::stopped},
     {"first_epoch", &Position::first_epoch},
 }};
@@ -32,7 +32,7 @@ std::int64_t Position::end_of_epoch() const {
   return last_step_ ? std::min(steps_, *last_step_ - epoch * steps_) : steps_;
 }
 
-bool Position::trains_on() const {
+bool Position::has_batches_left() const {
   return stopped == 0 && !finished() && (epoch + 1 < epochs() || batch < end_of_epoch());
 }
 
@@ -43,17 +43,17 @@ bool Position::is_past_end() const {
 
 StateDict Position::state_dict() const {
   StateDict values = {{"batches", integer_tensor(batches)},
-                      {"finished", integer_tensor(trains_on() ? 0 : 1)}};
+                      {"finished", integer_tensor(has_batches_left() ? 0 : 1)}};
   for (const auto& [key, member] : kPositionKeys) values[key] = integer_tensor(this->*member);
   return values;
 }
 
-void Position::take_up(const StateDict& saved, const FitData& data) {
+void Position::restore(const StateDict& saved, const FitData& data) {
   for (const auto& [key, member] : kPositionKeys) this->*member = integer_at(saved, key);
-  if (!data.other_order(saved).empty()) sample = batch = 0;
+  if (!data.order_mismatch(saved).empty()) sample = batch = 0;
   // The epoch may have been begun with another batch size, or another number of ranks.
   if (sample > 0)
-    batch = steps_ - (closed != 0 ? 0 : data.train().steps_left(first_epoch + epoch, sample));
+    batch = steps_ - (epoch_ended != 0 ? 0 : data.train().steps_left(first_epoch + epoch, sample));
   // The earliest checkpoints do not have this count.
   batches = saved.contains("batches") ? integer_at(saved, "batches") : steps_done();
   if (options_.num_iters) last_step_ = *options_.num_iters - (batches - steps_done());

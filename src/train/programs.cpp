@@ -49,9 +49,9 @@ LossTerm term_of(const Variable& loss) {
 }
 
 /// A weight that no layer owns could be trained, but never saved.
-void check_ownership(const Blueprint& blueprint, const Program& program) {
+void expect_weights_owned(const ModelDefinition& model, const Program& program) {
   std::set<std::string> owned;
-  for (const auto& entry : blueprint.named_state()) owned.insert(entry.second.name());
+  for (const auto& entry : model.named_state()) owned.insert(entry.second.name());
   for (const Parameter& weight : program.all_parameters()) {
     if (owned.contains(weight.name())) continue;
     fail(
@@ -61,7 +61,8 @@ void check_ownership(const Blueprint& blueprint, const Program& program) {
   }
 }
 
-void rekey_draws(ir::Graph& graph, std::uint64_t seed) {
+/// Gives the random ops this seed, and numbers their streams from 0.
+void reseed_random_ops(ir::Graph& graph, std::uint64_t seed) {
   std::map<std::int64_t, std::size_t> streams;
   for (ir::Node& node : graph.nodes) {
     if (!node.attrs.has("stream")) continue;
@@ -73,39 +74,34 @@ void rekey_draws(ir::Graph& graph, std::uint64_t seed) {
   }
 }
 
-Stage build_forward(const Blueprint& blueprint, Purpose purpose) {
-  if (!blueprint.inputs.known()) fail("the model needs input specs, or a batch to take them from");
-  Stage stage;
-  const ProgramGuard guard(stage.program, blueprint.startup);
-  const Variables inputs = blueprint.inputs.declare();
-  const Variables labels = purpose == Purpose::test ? Variables() : blueprint.labels.declare();
-  stage.outputs = blueprint.network->call(inputs);
-  if (stage.outputs.empty()) fail("the network has no output");
+ModelProgram build_forward(const ModelDefinition& model, Purpose purpose) {
+  if (!model.inputs.known()) fail("the model needs input specs, or a batch to take them from");
+  ModelProgram built;
+  const ProgramGuard guard(built.program, model.startup);
+  const Variables inputs = model.inputs.declare();
+  const Variables labels = purpose == Purpose::test ? Variables() : model.labels.declare();
+  built.outputs = model.network->call(inputs);
+  if (built.outputs.empty()) fail("the network has no output");
   if (purpose != Purpose::test) {
-    for (const Variable& loss : loss_results(blueprint.prepared.loss, stage.outputs, labels)) {
-      stage.losses.push_back(term_of(loss));
+    for (const Variable& loss : loss_results(model.options.loss, built.outputs, labels)) {
+      built.losses.push_back(term_of(loss));
     }
-    for (const auto& metric : blueprint.prepared.metrics) {
-      stage.computed.push_back(metric->compute(stage.outputs, labels));
+    for (const auto& metric : model.options.metrics) {
+      built.metric_arguments.push_back(metric->compute(built.outputs, labels));
     }
   }
-  check_ownership(blueprint, stage.program);
-  rekey_draws(Access::graph(stage.program), blueprint.seed + static_cast<std::uint64_t>(purpose));
-  return stage;
+  expect_weights_owned(model, built.program);
+  reseed_random_ops(Access::graph(built.program), model.seed + static_cast<std::uint64_t>(purpose));
+  return built;
 }
 
-void count_runs_in(const Program& program, const std::shared_ptr<ir::Cell>& cell) {
-  if (const ir::SlotPtr& counter = Access::graph(program).run_counter) counter->cell = cell;
-}
-
-Stage build_without_training(const Blueprint& blueprint, Purpose purpose) {
-  const nn::EvalMode mode(blueprint.network);
-  Stage stage = build_forward(blueprint, purpose);
-  stage.program = stage.program.clone(/*for_test=*/true);
-  if (const auto& config = blueprint.prepared.amp_configs) amp::auto_cast(stage.program, *config);
-  count_runs_in(stage.program,
-                purpose == Purpose::eval ? blueprint.eval_runs : blueprint.test_runs);
-  return stage;
+ModelProgram build_without_training(const ModelDefinition& model, Purpose purpose) {
+  const nn::EvalMode mode(model.network);
+  ModelProgram built = build_forward(model, purpose);
+  built.program = built.program.clone(/*for_test=*/true);
+  if (const auto& config = model.options.amp_configs) amp::auto_cast(built.program, *config);
+  (purpose == Purpose::eval ? model.eval_runs : model.test_runs).attach_to(built.program);
+  return built;
 }
 
 void collect_modes(const nn::Layer& layer, std::vector<bool>& modes) {
@@ -119,11 +115,11 @@ bool is_wholly_in_eval_mode(const nn::Layer& layer) {
   });
 }
 
-Stage build_with_training(const Blueprint& blueprint) {
-  if (!is_wholly_in_eval_mode(*blueprint.network)) return build_forward(blueprint, Purpose::train);
-  const nn::EvalMode put_back(blueprint.network);
-  blueprint.network->train();
-  return build_forward(blueprint, Purpose::train);
+ModelProgram build_with_training(const ModelDefinition& model) {
+  if (!is_wholly_in_eval_mode(*model.network)) return build_forward(model, Purpose::train);
+  const nn::EvalMode restore_modes(model.network);
+  model.network->train();
+  return build_forward(model, Purpose::train);
 }
 
 }  // namespace
@@ -135,75 +131,76 @@ std::vector<bool> training_modes(const nn::Layer& network) {
   return modes;
 }
 
-NamedParameters Blueprint::named_state() const {
-  NamedParameters state = network->named_state();
-  for (std::size_t i = 0; i < prepared.loss.layers.size(); ++i) {
-    for (const auto& [name, parameter] : prepared.loss.layers[i]->named_state()) {
-      state.emplace_back(fmt::format("@loss.{}.{}", i, name), parameter);
-    }
-  }
-  return state;
-}
-
-FetchList Stage::fetches() const {
-  if (losses.empty() && computed.empty()) return {outputs.begin(), outputs.end()};
+FetchList ModelProgram::fetches() const {
+  if (losses.empty() && metric_arguments.empty()) return {outputs.begin(), outputs.end()};
   FetchList list;
   for (const LossTerm& term : losses) {
     list.emplace_back(term.value);
     if (term.weight.count.defined()) list.emplace_back(term.weight.count);
     if (term.weight.offset.defined()) list.emplace_back(term.weight.offset);
   }
-  for (const Variables& arguments : computed)
+  for (const Variables& arguments : metric_arguments)
     list.insert(list.end(), arguments.begin(), arguments.end());
   return list;
 }
 
-std::int64_t Stage::loss_fetches() const {
+std::int64_t ModelProgram::loss_fetch_count() const {
   std::int64_t count = std::ssize(losses);
   for (const LossTerm& term : losses)
     count += (term.weight.count.defined() ? 1 : 0) + (term.weight.offset.defined() ? 1 : 0);
   return count;
 }
 
+LossValues ModelProgram::losses_in(const std::vector<Tensor>& results) const {
+  auto next = results.begin();
+  LossValues values;
+  for (const LossTerm& term : losses) {
+    values.push_back({.value = (next++)->item(), .denominator = term.weight.denominator});
+    if (term.weight.count.defined()) values.back().weight = (next++)->item();
+    if (term.weight.offset.defined()) values.back().offset = (next++)->item();
+  }
+  return values;
+}
+
 std::uint64_t draw_seed() {
   const ProgramGuard scratch(Program(), Program{});
   const auto words = philox(ops::random_key(ops::new_draw().attrs, 0), 0);
-  // 62 bits, so that it fits an attribute with room to spare.
+  // The seed has 62 bits, so that adding a program's number cannot overflow an int64 attribute.
   return std::uint64_t{words[0]} << 30U | words[1] >> 2U;
 }
 
-Stage build_train(const Blueprint& blueprint, const optimizer::Optimizer& optimizer) {
-  Stage stage = build_with_training(blueprint);
-  if (stage.losses.empty()) fail("training needs a loss: give one to prepare");
-  const ProgramGuard guard(stage.program, blueprint.startup);
-  Variable total = stage.losses.front().value;
-  for (std::size_t i = 1; i < stage.losses.size(); ++i) total = total + stage.losses[i].value;
-  stage.objective = total;
+ModelProgram build_train(const ModelDefinition& model, const optimizer::Optimizer& optimizer) {
+  ModelProgram built = build_with_training(model);
+  if (built.losses.empty()) fail("training needs a loss: give one to prepare");
+  const ProgramGuard guard(built.program, model.startup);
+  Variable total = built.losses.front().value;
+  for (std::size_t i = 1; i < built.losses.size(); ++i) total = total + built.losses[i].value;
+  built.objective = total;
   optimizer.minimize(total);
-  count_runs_in(stage.program, blueprint.train_runs);
-  return stage;
+  model.train_runs.attach_to(built.program);
+  return built;
 }
 
-Stage build_eval(const Blueprint& blueprint) {
-  if (blueprint.prepared.loss.layers.empty() && blueprint.prepared.metrics.empty()) {
+ModelProgram build_eval(const ModelDefinition& model) {
+  if (model.options.loss.layers.empty() && model.options.metrics.empty()) {
     fail("evaluating needs a loss or a metric: give one to prepare");
   }
-  return build_without_training(blueprint, Purpose::eval);
+  return build_without_training(model, Purpose::eval);
 }
 
-Stage build_test(const Blueprint& blueprint) {
-  return build_without_training(blueprint, Purpose::test);
+ModelProgram build_test(const ModelDefinition& model) {
+  return build_without_training(model, Purpose::test);
 }
 
-Stage without_changes(const Stage& train) {
-  Stage stage{.program = train.program.clone(), .losses = train.losses};
-  ir::Graph& graph = Access::graph(stage.program);
+ModelProgram forward_only(const ModelProgram& train) {
+  ModelProgram built{.program = train.program.clone(), .losses = train.losses};
+  ir::Graph& graph = Access::graph(built.program);
   for (ir::NodeId id = 0; id < graph.node_count(); ++id) {
     if (graph.nodes[id].is(ir::kWrite)) ir::erase(graph, id);
   }
   ir::normalize(graph);
   ir::keep_reachable(graph, [](const ir::Node& node) { return node.role == Role::forward; });
-  return stage;
+  return built;
 }
 
 std::vector<ir::SlotPtr> slots_of(const Program& program, const ir::OpDef& access) {
@@ -216,25 +213,6 @@ std::vector<ir::SlotPtr> slots_of(const Program& program, const ir::OpDef& acces
     }
   }
   return slots;
-}
-
-void initialize_missing(const std::vector<ir::SlotPtr>& slots) {
-  // In order of first use, since one startup program may read what an earlier one sets.
-  std::vector<std::pair<Program, std::vector<Target>>> startups;
-  for (const ir::SlotPtr& slot : slots) {
-    const Parameter parameter = Access::parameter(slot);
-    if (parameter.is_initialized()) continue;
-    const ir::GraphPtr graph = slot->startup.lock();
-    if (!graph || slot->first_value.defined()) {
-      parameter.initialize();
-      continue;
-    }
-    const Program startup = Access::program(graph);
-    auto entry = std::ranges::find(startups, startup, [](const auto& item) { return item.first; });
-    if (entry == startups.end()) entry = startups.insert(entry, {startup, {}});
-    entry->second.emplace_back(slot->name);
-  }
-  for (const auto& [startup, targets] : startups) Executor().run(startup.prune(targets));
 }
 
 }  // namespace oarlock::train

@@ -63,7 +63,7 @@ class ProgBarLogger::Meter {
     if (!bar_) return print(fmt::format("{}  {}\n", title_, status));
     const std::string filled(kBarWidth * done / steps_, '#');
     const std::string line = fmt::format("{} [{:.<{}}] {}", title_, filled, kBarWidth, status);
-    // A line that wraps could not be drawn over.
+    // The line must not wrap, or the next one could not overwrite it.
     print(line.substr(0, terminal_columns() - 1));
   }
 
@@ -79,7 +79,7 @@ class ProgBarLogger::Meter {
     const double value = samples_ / seconds();
     return fmt::format("{:.{}f} samples/s", value, value < 100 ? 1 : 0);
   }
-  // Unlike fmt::print, this lets a run go on whose terminal has gone.
+  // Unlike fmt::print, this does not throw if the terminal has closed, so the run continues.
   void print(const std::string& text) const {
     std::fputs(((bar_ ? kClearLine : "") + text).c_str(), stderr);
   }

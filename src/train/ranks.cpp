@@ -52,7 +52,7 @@ class Packet {
     put_number(std::ssize(tensor.shape()));
     for (const std::int64_t size : tensor.shape()) put_number(size);
   }
-  /// A tensor of that type, yet to be filled.
+  /// Returns an uninitialised tensor of the type that `put_type` wrote.
   Tensor take_type() {
     const auto dtype = static_cast<DType>(take_number());
     Ints shape(take_number());
@@ -127,17 +127,17 @@ std::vector<std::vector<Tensor>> gather_from_ranks(const std::vector<Tensor>& ow
 
 void on_first_rank(FunctionRef<void()> action) {
   if (!has_other_ranks()) return action();
-  Packet complaint;
+  Packet message;
   std::exception_ptr error;
   try {
     if (is_first_rank()) action();
   } catch (const std::exception& caught) {
-    complaint.put_text(caught.what());
+    message.put_text(caught.what());
     error = std::current_exception();
   }
-  complaint = from_first_rank(complaint);
+  message = from_first_rank(message);
   if (error) std::rethrow_exception(error);
-  if (complaint.has_more()) fail("on rank 0: {}", complaint.take_text());
+  if (message.has_more()) fail("on rank 0: {}", message.take_text());
 }
 
 Checkpoint read_on_first_rank(const std::string& path) {

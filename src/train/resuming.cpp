@@ -21,10 +21,10 @@ StateDict with_current_names(StateDict saved, const std::vector<std::string>& re
   return saved;
 }
 
-void take_up_run(const Checkpoint& file, const std::string& path, const FitOptions& options,
-                 const FitData& data, Position& at, RunRecord& record) {
+void resume_run(const Checkpoint& file, const std::string& path, const FitOptions& options,
+                const FitData& data, Position& position, RunRecord& record) {
   const StateDict saved = part_under(file.tensors, kRunPart);
-  // First, since a position inside an epoch means nothing in other data.
+  // The data is compared first, since a position inside an epoch means nothing in other data.
   const std::string other_data = data.compare_with(saved, path);
   if (!other_data.empty() && !options.allow_new_data) {
     fail(
@@ -32,20 +32,20 @@ void take_up_run(const Checkpoint& file, const std::string& path, const FitOptio
         "folder. To go on with this data instead, set allow_new_data (--allow-new-data)",
         path, other_data);
   }
-  at.take_up(saved, data);
-  record.take_up(file, path);
-  // A run that trains on does so with this call's data and settings. One that does not would pass
-  // for the result of what it never had.
-  if (at.trains_on()) return;
+  position.restore(saved, data);
+  record.restore(file, path);
+  // Further training uses this call's data and settings. If none is left, the saved weights would
+  // be mistaken for the result of data or settings that they never had.
+  if (position.has_batches_left()) return;
   if (!other_data.empty()) {
     fail("the run in {} is finished, so it would not train on the new data: give it more epochs",
          path);
   }
-  if (const std::string other = record.difference(saved, at.is_past_end()); !other.empty()) {
+  if (const std::string other = record.difference(saved, position.is_past_end()); !other.empty()) {
     fail(
         "the run in {} has nothing left to train, and {}, so the change would have no effect: give "
         "a new run another folder{}",
-        path, other, at.stopped != 0 ? "" : ", or this one more epochs");
+        path, other, position.stopped != 0 ? "" : ", or this one more epochs");
   }
 }
 

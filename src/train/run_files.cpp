@@ -14,13 +14,9 @@
 namespace oarlock::train {
 namespace {
 
-std::filesystem::path current_folder() {
+std::filesystem::path current_directory() {
   std::error_code was_deleted;
   return std::filesystem::current_path(was_deleted);
-}
-
-std::int64_t checksum_of_weights(const Session& session) {
-  return joint_checksum(checksums_of(session.blueprint().network->named_state()));
 }
 
 }  // namespace
@@ -35,18 +31,16 @@ std::string checkpoint_folder(const FitOptions& options) {
   return folder;
 }
 
-RunFiles::RunFiles(Session& session, const FitOptions& options)
-    : session_(session),
+RunFiles::RunFiles(const ModelDefinition& model, RunState& state, const FitOptions& options)
+    : model_(model),
+      state_(state),
       options_(options),
-      first_folder_(current_folder()),
+      initial_directory_(current_directory()),
       folder_(checkpoint_folder(options)),
       path_(folder_.empty() ? "" : fmt::format("{}/{}", folder_, kCheckpointName)),
       save_dir_(options.save_dir),
-      folders_(session.own_files) {
-  // A model that was given other weights, as for the next fold, starts a run of its own.
-  if (session.weights_left && *session.weights_left != checksum_of_weights(session))
-    session.own_files.clear();
-  session.weights_left.reset();
+      folders_(saved_) {
+  saved_.on_fit_begin(*model.network);
 }
 
 std::optional<Checkpoint> RunFiles::open() {
@@ -67,7 +61,7 @@ std::optional<Checkpoint> RunFiles::open() {
         path_);
   }
   on_first_rank([&] {
-    if (!session_.trained_apart || !folders_.is_own(path_)) return;
+    if (!saved_.has_unsaved_updates() || !folders_.is_own(path_)) return;
     fail(
         "this model has been trained further since it wrote {}, and resuming would undo that. "
         "To go on from its present weights, leave out resume; to go back, load the file first",
@@ -77,7 +71,7 @@ std::optional<Checkpoint> RunFiles::open() {
 }
 
 void RunFiles::expect_writable() const {
-  if (!path_.empty()) expect_room_for(*session_.blueprint().network, path_);
+  if (!path_.empty()) expect_room_for(*model_.network, path_);
 }
 
 void RunFiles::claim(const std::string& folder, const callbacks::Run& run) {
@@ -86,11 +80,11 @@ void RunFiles::claim(const std::string& folder, const callbacks::Run& run) {
   folders_.expect_no_models(folder, options_.resume);
 }
 
-void RunFiles::set_aside_incomparable_best(const Feeder& eval, bool resumed) const {
+void RunFiles::rename_incomparable_best_model(const DistributedLoader& eval, bool resumed) const {
   if (save_dir_.empty() || !has_kind(options_.callbacks, "EarlyStopping")) return;
   Ints now = eval.fingerprint();
   now.insert(now.begin(), eval.loader().dataset()->size());
-  const Ints before = std::exchange(session_.best_model_data, now);
+  const Ints before = saved_.exchange_best_model_data(now);
   on_first_rank([&] {
     const std::filesystem::path best = std::filesystem::path(save_dir_) / kBestModelName;
     if (resumed || !folders_.is_own(best) || io::may_be_same_data(before, now)) return;
@@ -99,9 +93,9 @@ void RunFiles::set_aside_incomparable_best(const Feeder& eval, bool resumed) con
 }
 
 void RunFiles::identify_new_run(std::int64_t given) {
-  // A model that goes on among its own files stays the same run.
-  has_id_ = !session_.own_files.empty();
-  run_id_ = has_id_ ? session_.run_id : given;
+  // A model that continues from the files that it saved keeps the id of its run.
+  has_id_ = !saved_.empty();
+  run_id_ = has_id_ ? state_.id() : given;
 }
 
 void RunFiles::identify_resumed_run(const Checkpoint& file, bool has_trained) {
@@ -109,23 +103,24 @@ void RunFiles::identify_resumed_run(const Checkpoint& file, bool has_trained) {
   has_id_ = has_trained;
 }
 
-void RunFiles::note_loss(double loss) {
+void RunFiles::record_loss(double loss) {
   if (std::exchange(has_id_, true)) return;
   io::Checksum sum;
-  sum.add(Ints{run_id_, static_cast<std::int64_t>(session_.blueprint().seed)});
-  session_.run_id = run_id_ = 1 + std::int64_t{sum.add(number_tensor(loss)).value()};
+  sum.add(Ints{run_id_, static_cast<std::int64_t>(model_.seed)});
+  run_id_ = 1 + std::int64_t{sum.add(number_tensor(loss)).value()};
+  state_.set_id(run_id_);
 }
 
-void RunFiles::adopt() {
-  folders_.adopt();
-  session_.run_id = run_id_;
+void RunFiles::take_ownership() {
+  folders_.take_ownership();
+  state_.set_id(run_id_);
 }
 
-void RunFiles::expect_held() {
+void RunFiles::expect_locked() {
   // A callback or another thread may have changed the current folder.
-  if (current_folder() != first_folder_) {
+  if (current_directory() != initial_directory_) {
     for (std::string* path : {&path_, &save_dir_}) {
-      if (!path->empty()) *path = first_folder_ / *path;
+      if (!path->empty()) *path = initial_directory_ / *path;
     }
   }
   try {
@@ -135,24 +130,22 @@ void RunFiles::expect_held() {
   }
 }
 
-void RunFiles::write(const StateDict& checkpoint) {
+void RunFiles::write(const Snapshot& snapshot) {
   try {
     on_first_rank([&] {
-      if (!has_written_) keep_if_finished(path_);
-      save(checkpoint, path_,
-           formats::with_description(session_.blueprint().network, options_.metadata));
+      if (!has_written_) back_up_if_finished(path_);
+      save_snapshot(snapshot, path_, formats::with_description(model_.network, options_.metadata));
     });
   } catch (const Error& error) {
     throw NotSaved(error.what());
   }
   has_written_ = true;
-  session_.trained_apart = false;
+  saved_.on_checkpoint();
 }
 
 void RunFiles::close(bool finished) {
-  if (!folders_.empty() || !session_.own_files.empty())
-    session_.weights_left = checksum_of_weights(session_);
-  if (finished && has_written_ && is_first_rank()) drop_kept(path_);
+  if (!folders_.empty() || !saved_.empty()) saved_.on_fit_end(*model_.network);
+  if (finished && has_written_ && is_first_rank()) remove_backup(path_);
 }
 
 }  // namespace oarlock::train

@@ -5,7 +5,8 @@
 #include <string>
 
 #include "oarlock/error.h"
-#include "train/session.h"
+#include "train/run_folders.h"
+#include "train/snapshot.h"
 
 namespace oarlock::train {
 
@@ -15,54 +16,57 @@ class NotSaved : public Error {
   using Error::Error;
 };
 
-/// Another run has taken a folder of this one's, so not even the callbacks may save.
+/// Another run has taken one of this run's folders, so not even the callbacks may save.
 class FolderLost : public Error {
  public:
   using Error::Error;
 };
 
-/// Empty if the run keeps no checkpoint.
+/// Returns the checkpoint's folder, or "" if the run keeps no checkpoint.
 std::string checkpoint_folder(const FitOptions& options);
 
-/// The files of one call of `fit`: which are its run's own, and so which it may replace. All ranks
-/// make these calls.
+/// Manages the files of one call of `fit`, and makes sure that it replaces only those of its own
+/// run. All ranks must make the same calls.
 class RunFiles {
  public:
-  RunFiles(Session& session, const FitOptions& options);
+  RunFiles(const ModelDefinition& model, RunState& state, const FitOptions& options);
 
-  /// The checkpoint's. Empty if the run keeps none.
+  /// The path of the checkpoint, or "" if the run keeps none.
   const std::string& path() const { return path_; }
   const std::string& save_dir() const { return save_dir_; }
-  /// This call has replaced the checkpoint.
+  /// Whether this call has written the checkpoint.
   bool has_written() const { return has_written_; }
 
-  /// Takes the checkpoint's folder for this run. Returns the checkpoint to resume, if there is one.
+  /// Locks the checkpoint's folder for this run. Returns the checkpoint to resume, if there is one.
   std::optional<Checkpoint> open();
   void expect_writable() const;
-  /// For a callback that saves models into `folder`.
+  /// Locks a folder that a callback saves models into, and refuses it if it holds another run's.
   void claim(const std::string& folder, const callbacks::Run& run);
-  /// An earlier call's `best_model` is the one to beat, unless it was chosen on other data.
-  void set_aside_incomparable_best(const Feeder& eval, bool resumed) const;
+  /// This call has to beat an earlier call's `best_model`. If that was chosen on other data, the
+  /// scores cannot be compared, so the file is renamed.
+  void rename_incomparable_best_model(const DistributedLoader& eval, bool resumed) const;
 
-  /// A run's id follows from what it is given and from its first loss, so that a run which is
-  /// repeated writes the same bytes.
+  /// A run's id is a checksum of its settings, its seed and its first loss, so that a repeated run
+  /// writes the same bytes.
   void identify_new_run(std::int64_t given);
   void identify_resumed_run(const Checkpoint& file, bool has_trained);
-  void note_loss(double loss);
-  /// The run has begun, so what it saves is the model's own.
-  void adopt();
+  void record_loss(double loss);
+  /// Call it once the run has begun. What it saves from then on counts as the model's own files.
+  void take_ownership();
 
-  /// Call it before saving. Throws `FolderLost`.
-  void expect_held();
-  /// Throws `NotSaved`.
-  void write(const StateDict& checkpoint);
-  /// After the callbacks' last hook.
+  /// Call it before saving. It throws `FolderLost` if another run has taken a folder.
+  void expect_locked();
+  /// Writes the checkpoint, or throws `NotSaved`.
+  void write(const Snapshot& snapshot);
+  /// Call it after the callbacks' last hook.
   void close(bool finished);
 
  private:
-  Session& session_;
+  const ModelDefinition& model_;
+  RunState& state_;
+  SavedFiles& saved_ = state_.saved_files();
   const FitOptions& options_;
-  std::filesystem::path first_folder_;
+  std::filesystem::path initial_directory_;
   std::string folder_;
   std::string path_;
   std::string save_dir_;

@@ -33,7 +33,7 @@ fs::path real_path(const std::string& folder) {
                               reported_by_first_write);
 }
 
-/// Of a model that is saved under its epoch's number.
+/// The epoch of a model that is saved under its epoch's number.
 std::optional<std::int64_t> epoch_of(const fs::path& file) {
   const std::string stem = file.stem();
   std::int64_t epoch = 0;
@@ -58,7 +58,7 @@ FileTimes saved_files(const fs::path& folder) {
   return files;
 }
 
-/// 0 also for a file that is missing or damaged.
+/// Returns 0 for a file that is missing or damaged, too.
 std::int64_t run_id_of(const fs::path& file) {
   try {
     return run_id_in(read_checkpoint(file).tensors);
@@ -76,29 +76,29 @@ std::int64_t run_id_of(const fs::path& file) {
 
 }  // namespace
 
-fs::path kept_beside(const fs::path& checkpoint) {
+fs::path finished_backup_of(const fs::path& checkpoint) {
   return checkpoint.parent_path() / "last_finished.safetensors";
 }
 
-void keep_if_finished(const fs::path& checkpoint) {
+void back_up_if_finished(const fs::path& checkpoint) {
   std::error_code error;
   if (!fs::is_regular_file(checkpoint, error)) return;
   const StateDict run = part_under(read_checkpoint(checkpoint).tensors, kRunPart);
-  // The earliest checkpoints do not say.
+  // The earliest checkpoints do not say whether their run has finished, so they are backed up too.
   if (run.contains("finished") && integer_at(run, "finished") == 0) return;
-  drop_kept(checkpoint);
-  fs::create_hard_link(fs::canonical(checkpoint, error), kept_beside(checkpoint), error);
-  if (error && !fs::copy_file(checkpoint, kept_beside(checkpoint), error))
-    fail("cannot write {}: {}", kept_beside(checkpoint).string(), error.message());
+  remove_backup(checkpoint);
+  fs::create_hard_link(fs::canonical(checkpoint, error), finished_backup_of(checkpoint), error);
+  if (error && !fs::copy_file(checkpoint, finished_backup_of(checkpoint), error))
+    fail("cannot write {}: {}", finished_backup_of(checkpoint).string(), error.message());
 }
 
-void drop_kept(const fs::path& checkpoint) {
+void remove_backup(const fs::path& checkpoint) {
   std::error_code does_no_harm;
-  fs::remove(kept_beside(checkpoint), does_no_harm);
+  fs::remove(finished_backup_of(checkpoint), does_no_harm);
 }
 
-/// The system releases it when the process ends, so a killed run never blocks the next one. It is
-/// on a file, because NFS does not show other machines a lock on a folder.
+/// An exclusive lock on a folder. The system releases it when the process ends, so a killed run
+/// never blocks the next one. It locks a file, because NFS does not share locks on folders.
 class RunFolders::Lock {
  public:
   explicit Lock(const fs::path& folder) : path_(folder / ".oarlock.lock") {}
@@ -110,8 +110,8 @@ class RunFolders::Lock {
   Lock(const Lock&) = delete;
   Lock& operator=(const Lock&) = delete;
 
-  /// False if another run holds it. A folder that cannot be written needs no lock, and a file
-  /// system without locks still serves a lone run.
+  /// Returns false if another run holds the lock. A folder that cannot be written needs no lock,
+  /// and a single run still works on a file system without locks.
   bool acquire() {
     for (;;) {
       const int opened = open(path_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666);
@@ -126,7 +126,7 @@ class RunFolders::Lock {
     }
   }
 
-  /// Its file, or the whole folder, has been deleted or moved.
+  /// Whether the lock's file, or the whole folder, has been deleted or moved.
   bool is_lost() const { return descriptor_ >= 0 && !is_still_named(descriptor_); }
 
  private:
@@ -142,13 +142,13 @@ class RunFolders::Lock {
   int descriptor_ = -1;
 };
 
-RunFolders::RunFolders(FileTimes& own) : own_(own) {}
+RunFolders::RunFolders(SavedFiles& own) : own_(own) {}
 
 RunFolders::~RunFolders() {
-  if (!adopted_) return;
+  if (!owns_files_) return;
   for (const auto& [folder, lock] : locks_) {
     if (lock->is_lost()) continue;
-    for (const auto& [file, time] : saved_files(folder)) own_[file] = time;
+    for (const auto& [file, time] : saved_files(folder)) own_.add(file, time);
   }
 }
 
@@ -171,9 +171,7 @@ void RunFolders::lock(const std::string& folder) {
 
 FileTimes RunFolders::files_of_other_runs(const std::string& folder) const {
   FileTimes files = saved_files(real_path(folder));
-  std::erase_if(files, [&](const auto& file) {
-    return own_.contains(file.first) && own_.at(file.first) == file.second;
-  });
+  std::erase_if(files, [&](const auto& file) { return own_.contains(file.first, file.second); });
   return files;
 }
 
@@ -231,7 +229,7 @@ void RunFolders::renew_locks(std::int64_t run_id) {
 bool RunFolders::is_own(const fs::path& file) const {
   const fs::path real = real_path(file.parent_path()) / file.filename();
   std::error_code absent;
-  return own_.contains(real) && own_.at(real) == fs::last_write_time(real, absent);
+  return own_.contains(real, fs::last_write_time(real, absent));
 }
 
 }  // namespace oarlock::train

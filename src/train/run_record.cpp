@@ -8,6 +8,7 @@
 #include "comm/launcher.h"
 #include "data/checksum.h"
 #include "optim/recipe.h"
+#include "train/programs.h"
 #include "train/ranks.h"
 #include "train/snapshot.h"
 #include "train/state_parts.h"
@@ -46,21 +47,21 @@ std::string precision_text(const std::optional<amp::Config>& config) {
   return fmt::format("O{} in {}", static_cast<int>(config->level), to_string(config->dtype));
 }
 
-std::map<std::string, std::string> settings_of(const Session& session, const FitOptions& options,
+std::map<std::string, std::string> settings_of(const ModelDefinition& model,
+                                               const FitOptions& options,
                                                const io::LoaderOptions& loading) {
-  const Blueprint& blueprint = session.blueprint();
-  std::vector<Parameter> weights = blueprint.network->parameters();
+  std::vector<Parameter> weights = model.network->parameters();
   std::vector<bool> trainable(weights.size());
   for (std::size_t i = 0; i < weights.size(); ++i) trainable[i] = weights[i].attr().trainable;
   std::erase_if(weights, [](const Parameter& weight) { return !weight.attr().trainable; });
-  const auto schedule = session.optimizer().schedule();
-  auto settings = optimizer::Recipe::describe(session.optimizer(), weights);
+  const auto schedule = model.optimizer().schedule();
+  auto settings = optimizer::Recipe::describe(model.optimizer(), weights);
   settings.insert({
       {"learning rate", schedule ? fmt::format("a schedule from {:.9g}", schedule->rate_at(0))
-                                 : fmt::format("{}", session.first_rate())},
+                                 : fmt::format("{}", model.initial_learning_rate)},
       {"choice of trainable weights", choice_text(trainable)},
-      {"choice of layers in training mode", choice_text(training_modes(*blueprint.network))},
-      {"mixed precision", precision_text(blueprint.prepared.amp_configs)},
+      {"choice of layers in training mode", choice_text(training_modes(*model.network))},
+      {"mixed precision", precision_text(model.options.amp_configs)},
       {"accumulate_grad_batches", std::to_string(options.accumulate_grad_batches)},
       {kBatchSize, std::to_string(loading.batch_size)},
       {"shuffle", on_or_off(loading.shuffle)},
@@ -71,14 +72,15 @@ std::map<std::string, std::string> settings_of(const Session& session, const Fit
 
 }  // namespace
 
-RunRecord::RunRecord(const Session& session, const FitOptions& options,
+RunRecord::RunRecord(const ModelDefinition& model, const RunState& state, const FitOptions& options,
                      const io::DataLoader& loader)
-    : session_(session),
+    : model_(model),
+      state_(state),
       batch_size_(loader.options().batch_size),
-      settings_(settings_of(session, options, loader.options())),
-      bases_(Ints{joint_checksum(session.base)}) {}
+      settings_(settings_of(model, options, loader.options())),
+      bases_(Ints{joint_checksum(state.base_weights())}) {}
 
-void RunRecord::take_up(const Checkpoint& file, const std::string& path) {
+void RunRecord::restore(const Checkpoint& file, const std::string& path) {
   const StateDict saved = part_under(file.tensors, kRunPart);
   for (const auto& entry : settings_) {
     const auto found = saved.find(kSettingsPart + entry.first);
@@ -90,11 +92,11 @@ void RunRecord::take_up(const Checkpoint& file, const std::string& path) {
   if (!saved.contains("bases")) return;
   Ints& bases = bases_.emplace(saved.at("bases").converted(int64).to_vector<std::int64_t>());
   on_first_rank([&] {
-    const std::int64_t base = joint_checksum(session_.base);
-    if (session_.base.empty() || std::ranges::count(bases, base) > 0) return;
+    const std::int64_t base = joint_checksum(state_.base_weights());
+    if (state_.base_weights().empty() || std::ranges::count(bases, base) > 0) return;
     // A model that is tuned in place starts its next call from the run's own result.
-    const bool is_own = session_.run_id != 0 && session_.run_id == run_id_in(file.tensors);
-    if (is_own || holds_all(file.tensors, session_.base)) return bases.push_back(base);
+    const bool is_own = state_.id() != 0 && state_.id() == run_id_in(file.tensors);
+    if (is_own || holds_all(file.tensors, state_.base_weights())) return bases.push_back(base);
     fail(
         "cannot resume from {}: its run started from another base model or other weights, so "
         "these would have no effect. Give a new run another folder; or to go on with that one, "
@@ -106,12 +108,12 @@ void RunRecord::take_up(const Checkpoint& file, const std::string& path) {
 std::int64_t RunRecord::step_size() const { return batch_size_ * comm::process_count(); }
 
 std::vector<double> RunRecord::rates_until(std::int64_t count) const {
-  const auto schedule = session_.optimizer().schedule();
+  const auto schedule = model_.optimizer().schedule();
   return {static_cast<double>(count), schedule->rate_at(count / 3), schedule->rate_at(count)};
 }
 
-std::string RunRecord::difference(const StateDict& saved, bool earlier_stage) const {
-  // Another number of ranks is no other run, with the same batch for each or for all together.
+std::string RunRecord::difference(const StateDict& saved, bool earlier_call) const {
+  // The number of ranks may change, if the batch size stays the same for each or for all together.
   const bool same_steps = integer_at(saved, "step_size") == step_size();
   for (const auto& [name, value] : settings_) {
     const std::vector<std::string>& had = earlier_.at(name);
@@ -119,10 +121,10 @@ std::string RunRecord::difference(const StateDict& saved, bool earlier_stage) co
       return old == own || old == kUnknown;
     };
     if (name == kBatchSize && same_steps) continue;
-    if (earlier_stage ? std::ranges::any_of(had, fits) : fits(had.back())) continue;
+    if (earlier_call ? std::ranges::any_of(had, fits) : fits(had.back())) continue;
     return fmt::format("its {} was {}, and not {}", name, had.back(), value);
   }
-  if (earlier_stage || !same_steps || !saved.contains("rates") || !session_.optimizer().schedule())
+  if (earlier_call || !same_steps || !saved.contains("rates") || !model_.optimizer().schedule())
     return "";
   const Tensor& rates = saved.at("rates");
   const std::vector<double> now = rates_until(static_cast<std::int64_t>(rates.at(0)));
@@ -143,7 +145,7 @@ StateDict RunRecord::state_dict() const {
     values[kSettingsPart + name] = text_tensor(text + value + '\n');
   }
   if (bases_) values["bases"] = Tensor({std::ssize(*bases_)}, *bases_);
-  if (const auto schedule = session_.optimizer().schedule()) {
+  if (const auto schedule = model_.optimizer().schedule()) {
     const std::vector<double> rates = rates_until(schedule->last_epoch());
     values["rates"] = Tensor({std::ssize(rates)}, rates);
   }
@@ -153,7 +155,7 @@ StateDict RunRecord::state_dict() const {
 std::int64_t RunRecord::checksum() const {
   io::Checksum sum;
   for (const auto& entry : settings_) sum.add(text_tensor(entry.second));
-  return sum.add(Ints{joint_checksum(session_.base)}).value();
+  return sum.add(Ints{joint_checksum(state_.base_weights())}).value();
 }
 
 }  // namespace oarlock::train

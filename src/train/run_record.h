@@ -1,41 +1,46 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "train/session.h"
+#include "train/model_definition.h"
+#include "train/run_state.h"
 
 namespace oarlock::train {
 
-/// What a checkpoint remembers of its run's settings and base weights, so that the run is never
-/// taken for the result of others.
+/// What a checkpoint records of its run's settings and base weights, so that its results are never
+/// mistaken for those of other settings or weights.
 class RunRecord {
  public:
-  RunRecord(const Session& session, const FitOptions& options, const io::DataLoader& loader);
+  RunRecord(const ModelDefinition& model, const RunState& state, const FitOptions& options,
+            const io::DataLoader& loader);
 
-  /// Goes on with the record in the checkpoint at `path`. Refuses other base weights.
-  void take_up(const Checkpoint& file, const std::string& path);
-  /// For a call that has nothing left to train. Returns how its settings differ from the run's
-  /// latest, or else "". An `earlier_stage` of a script may have any that the run has had.
-  std::string difference(const StateDict& saved, bool earlier_stage) const;
+  /// Continues the record of the checkpoint at `path`. Refuses it if its base weights were others.
+  void restore(const Checkpoint& file, const std::string& path);
+  /// For a call that has nothing left to train, says how its settings differ from the run's latest,
+  /// or returns "". An `earlier_call` of a script that is run again may have any that the run has
+  /// had.
+  std::string difference(const StateDict& saved, bool earlier_call) const;
 
   StateDict state_dict() const;
-  /// Of this call's settings and base weights.
+  /// A checksum of this call's settings and base weights.
   std::int64_t checksum() const;
 
  private:
   std::int64_t step_size() const;
-  /// The schedule's rates at the count that it has reached, and on the way there.
+  /// Samples the schedule at step `count` and on the way there, to recognise it later.
   std::vector<double> rates_until(std::int64_t count) const;
 
-  const Session& session_;
+  const ModelDefinition& model_;
+  const RunState& state_;
   std::int64_t batch_size_;
   std::map<std::string, std::string> settings_;
   /// For each setting, the values that the checkpoint's run has had, the latest last.
   std::map<std::string, std::vector<std::string>> earlier_;
-  /// The joint checksums of the base weights that are known to be this run's. Unknown for the
-  /// earliest checkpoints.
+  /// The joint checksums of the base weights that this run is known to have had. The earliest
+  /// checkpoints do not record them.
   std::optional<Ints> bases_;
 };
 

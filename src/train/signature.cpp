@@ -16,7 +16,7 @@ InputSpec spec_of(const Tensor& field, DType precision) {
   return spec;
 }
 
-/// A column of labels is as often [N] as [N, 1].
+/// A column of labels may come as [N] or as [N, 1], whichever the spec has.
 Tensor with_rank_of(const InputSpec& spec, const Tensor& field) {
   Ints shape = field.shape();
   if (shape.size() + 1 == spec.shape.size() && spec.shape.back() == 1) {
@@ -34,14 +34,14 @@ Tensor without_samples(const InputSpec& spec, const Tensor& field) {
   return Tensor(shape, field.dtype());
 }
 
-/// The dtype, then the sizes.
-Tensor as_numbers(const InputSpec& spec) {
+/// Encodes a spec for other ranks as its dtype, followed by its sizes.
+Tensor encoded(const InputSpec& spec) {
   Ints numbers = ir::to_ints(spec.shape);
   numbers.insert(numbers.begin(), static_cast<std::int64_t>(spec.dtype));
   return {{std::ssize(numbers)}, numbers};
 }
 
-InputSpec as_spec(const Tensor& tensor) {
+InputSpec decoded(const Tensor& tensor) {
   const auto numbers = tensor.span<const std::int64_t>();
   return {.shape = Shape(numbers.begin() + 1, numbers.end()),
           .dtype = static_cast<DType>(numbers.front())};
@@ -75,7 +75,7 @@ DType Signature::precision() const {
   return std::ranges::count(specs_, float64, &InputSpec::dtype) > 0 ? float64 : float32;
 }
 
-bool Signature::follow(const std::vector<Tensor>& fields, DType precision) {
+bool Signature::infer_from(const std::vector<Tensor>& fields, DType precision) {
   if (declared_) return false;
   std::vector<InputSpec> seen(fields.size());
   std::ranges::transform(fields, seen.begin(),
@@ -83,14 +83,14 @@ bool Signature::follow(const std::vector<Tensor>& fields, DType precision) {
   return widen(std::move(seen));
 }
 
-void Signature::follow_ranks() {
+void Signature::merge_across_ranks() {
   if (declared_) return;
   std::vector<Tensor> own(specs_.size());
-  std::ranges::transform(specs_, own.begin(), as_numbers);
+  std::ranges::transform(specs_, own.begin(), encoded);
   known_ = false;
   for (const std::vector<Tensor>& theirs : gather_from_ranks(own)) {
     std::vector<InputSpec> seen(theirs.size());
-    std::ranges::transform(theirs, seen.begin(), as_spec);
+    std::ranges::transform(theirs, seen.begin(), decoded);
     widen(std::move(seen));
   }
 }

@@ -10,7 +10,7 @@ namespace oarlock::train {
 
 Tensor integer_tensor(std::int64_t value);
 Tensor number_tensor(double value);
-/// An error if the key is missing.
+/// These three throw if the key is missing.
 const Tensor& tensor_at(const StateDict& values, const std::string& key);
 std::int64_t integer_at(const StateDict& values, const std::string& key);
 double number_at(const StateDict& values, const std::string& key);

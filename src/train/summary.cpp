@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 
 #include "base/error.h"
 #include "base/ints.h"
@@ -22,14 +23,14 @@ std::vector<InputSpec> with_fixed_sizes(std::vector<InputSpec> specs, const Shap
   return specs;
 }
 
-CompileReport planned(const train::Session& session, const train::Stage& stage,
+CompileReport planned(const train::ProgramCache& programs, const train::ModelProgram& built,
                       std::initializer_list<const train::Signature*> fed) {
   Shapes shapes;
   for (const train::Signature* signature : fed) {
     for (const InputSpec& spec : signature->specs()) shapes[spec.name] = ir::to_ints(spec.shape);
   }
-  const CompiledProgram program(stage.program, session.blueprint().prepared.build_strategy);
-  return session.executor().compile(program, shapes, stage.fetches());
+  const CompiledProgram program(built.program, programs.model().options.build_strategy);
+  return programs.executor().compile(program, shapes, built.fetches());
 }
 
 std::int64_t count_elements(const std::vector<Parameter>& weights, bool trainable_only = false) {
@@ -69,8 +70,8 @@ std::string describe_memory(const CompileReport& report) {
 }  // namespace
 
 Summary Model::summary(const std::vector<InputSpec>& inputs) const {
-  const train::Session::Entry entry(*session_);
-  train::Blueprint fixed = session_->blueprint();
+  const train::Session::Guard guard(*session_);
+  train::ModelDefinition fixed = session_->model();
   std::vector<InputSpec> specs = with_fixed_sizes(inputs.empty() ? fixed.inputs.specs() : inputs);
   if (specs.empty()) fail("summary needs input specs: its own, or the model's");
   fixed.inputs = {"input", specs};
@@ -86,14 +87,14 @@ Summary Model::summary(const std::vector<InputSpec>& inputs) const {
       }
       outputs.emplace(layer.full_name(), shapes);
     });
-    summary.predict = planned(*session_, train::build_test(fixed), {&fixed.inputs});
+    summary.predict = planned(session_->programs(), train::build_test(fixed), {&fixed.inputs});
   }
   summary.layers = rows_of(network(), std::move(outputs));
   summary.total_params = count_elements(parameters());
   summary.trainable_params = count_elements(parameters(), true);
   for (const KernelReport& kernel : summary.predict.kernels) summary.flops += kernel.flops;
-  if (fixed.prepared.optimizer.defined() && session_->blueprint().labels.known()) {
-    summary.train = planned(*session_, train::build_train(fixed, fixed.prepared.optimizer),
+  if (fixed.has_optimizer() && session_->model().labels.known()) {
+    summary.train = planned(session_->programs(), train::build_train(fixed, fixed.optimizer()),
                             {&fixed.inputs, &fixed.labels});
   }
   return summary;

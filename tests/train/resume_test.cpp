@@ -1,4 +1,5 @@
 #include <cmath>
+#include <limits>
 
 #include "oarlock/lazy.h"
 #include "train/fixtures.h"
@@ -155,6 +156,57 @@ TEST_F(Resume, LoadBringsTheOptimizerBeforeOrAfterPrepare) {
   before.load(folder + "/final", {.reset_optimizer = true});
   EXPECT_EQ(before.optimizer().get_lr(), 0.1);
   EXPECT_EQ(before.optimizer().state_of(before.parameters()[0])[0].second.value().at(0), 0);
+}
+
+TEST_F(Resume, ARefusedLoadChangesNothing) {
+  const io::Fields batch = test.batch({0, 1, 2, 3});
+  const Model first = classifier(noisy_network(), optimizer::Adam(0.1));
+  first.fit(train, {}, {.batch_size = 8, .verbose = 0});
+  first.save(folder + "/good");
+  first.train_batch({batch[0]}, {batch[1]});
+  first.save(folder + "/later");
+
+  for (const std::string key : {"3.bias", "@random.eval_runs", "@rate.first"}) {
+    StateDict damaged = load(folder + "/later.safetensors");
+    damaged.erase(key);
+    save(damaged, folder + "/damaged.safetensors");
+    // Loading before `prepare` defers the optimizer's state, which the refusal must keep too.
+    const Model model(noisy_network(), {{"x", {-1, 4}}}, {{"y", {-1}, int64}});
+    model.load(folder + "/good");
+    model.prepare(
+        {.optimizer = optimizer::Adam(0.1), .loss = nn::CrossEntropyLoss(), .place = CPUPlace(1)});
+    EXPECT_TRUE(refused([&] { model.load(folder + "/damaged"); }, {key}));
+    model.save(folder + "/again");
+    EXPECT_EQ(contents(folder + "/again.safetensors"), contents(folder + "/good.safetensors"));
+    model.train_batch({batch[0]}, {batch[1]});
+    EXPECT_TRUE(same_state(model.network()->state_dict(), first.network()->state_dict())) << key;
+  }
+}
+
+TEST_F(Resume, OneValueThatIsNotFiniteIsNamedAndNeverSaved) {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  const Model model(nn::Linear(67, 33));
+  model.prepare({.optimizer = optimizer::Adam(0.1), .loss = nn::MSELoss()});
+  model.train_batch({Tensor::full({2, 67}, 1)}, {Tensor({2, 33})});
+  const Parameter weight = model.parameters()[0];
+  const NamedParameters targets = {
+      {"'weight'", weight},
+      {"'@optimizer.weight.moment2'", model.optimizer().state_of(weight)[1].second}};
+  for (const auto& [name, parameter] : targets) {
+    const Tensor sound = parameter.value();
+    for (const float bad : {std::nanf(""), kInfinity, -kInfinity}) {
+      for (const std::int64_t position : {std::int64_t{0}, sound.size() - 1}) {
+        const Tensor value = sound.clone();
+        value.span<float>()[position] = bad;
+        parameter.set_value(value);
+        EXPECT_TRUE(refused([&] { model.save(folder + "/model"); }, {"diverged", name}));
+      }
+    }
+    parameter.set_value(sound);
+  }
+  EXPECT_FALSE(std::filesystem::exists(folder + "/model.safetensors"));
+  weight.set_value(Tensor::full({67, 33}, std::numeric_limits<float>::max()));
+  model.save(folder + "/model");
 }
 
 TEST_F(Resume, AFileInPlaceOfTheFolderIsRefusedBeforeTraining) {

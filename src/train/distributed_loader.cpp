@@ -1,4 +1,4 @@
-#include "train/feeder.h"
+#include "train/distributed_loader.h"
 
 #include <algorithm>
 #include <set>
@@ -20,33 +20,36 @@ std::int64_t steps_for(std::int64_t batches, bool drop_last) {
 }
 
 /// The batches that are left of an epoch, and the number of the first.
-struct Rest {
+struct RemainingBatches {
   std::vector<Ints> batches;
   std::int64_t first = 0;
 };
 
-Rest rest_of_sampler(const io::BatchSampler& sampler, std::int64_t epoch, std::int64_t skipped) {
-  Rest rest{sampler.batches(epoch)};
-  auto next = rest.batches.begin();
-  for (; skipped > 0 && next != rest.batches.end(); skipped -= std::ssize(*next++)) ++rest.first;
+RemainingBatches remaining_of_sampler(const io::BatchSampler& sampler, std::int64_t epoch,
+                                      std::int64_t skipped) {
+  RemainingBatches remaining{sampler.batches(epoch)};
+  auto next = remaining.batches.begin();
+  for (; skipped > 0 && next != remaining.batches.end(); skipped -= std::ssize(*next++))
+    ++remaining.first;
   if (skipped != 0) fail("the batch sampler gives other batches than before the checkpoint");
-  rest.batches.erase(rest.batches.begin(), next);
-  return rest;
+  remaining.batches.erase(remaining.batches.begin(), next);
+  return remaining;
 }
 
-Rest rest_of(const io::DataLoader& loader, std::int64_t epoch, std::int64_t skipped) {
+RemainingBatches remaining_batches(const io::DataLoader& loader, std::int64_t epoch,
+                                   std::int64_t skipped) {
   const io::LoaderOptions& options = loader.options();
-  if (options.batch_sampler) return rest_of_sampler(*options.batch_sampler, epoch, skipped);
+  if (options.batch_sampler) return remaining_of_sampler(*options.batch_sampler, epoch, skipped);
   const std::int64_t samples = loader.dataset()->size();
   const Ints order =
       options.shuffle ? io::permutation(samples, options.seed.value(), epoch) : iota(samples);
-  Rest rest{io::epoch_batches(samples - skipped,
-                              {.batch_size = options.batch_size, .drop_last = options.drop_last}),
-            skipped / options.batch_size};
-  for (Ints& batch : rest.batches) {
+  RemainingBatches remaining{io::epoch_batches(samples - skipped, {.batch_size = options.batch_size,
+                                                                   .drop_last = options.drop_last}),
+                             skipped / options.batch_size};
+  for (Ints& batch : remaining.batches) {
     for (std::int64_t& index : batch) index = order.at(skipped + index);
   }
-  return rest;
+  return remaining;
 }
 
 std::string bytes_of(const std::vector<Ints>& batches) {
@@ -67,7 +70,8 @@ Ints sizes_of_samples(const io::Fields& fields) {
   return sizes;
 }
 
-/// For each size in which some rank exceeds this one, the first rank that has the largest.
+/// For each size in which another rank's batch exceeds this one's, the first rank that has the
+/// largest.
 std::set<std::int64_t> larger_ranks(const Ints& own) {
   const auto all = gather_from_ranks({Tensor({std::ssize(own)}, own)});
   std::set<std::int64_t> ranks;
@@ -90,26 +94,30 @@ Tensor first_rows(const Tensor& field, std::int64_t rows) {
 }  // namespace
 
 /// A data set whose items are this rank's batches, so that a DataLoader's workers can make them.
-class Epoch::Deal final : public io::Dataset {
+class Epoch::RankDataset final : public io::Dataset {
  public:
-  Deal(io::DataLoader loader, std::int64_t epoch, Rest rest)
-      : loader_(std::move(loader)), epoch_(epoch), rest_(std::move(rest)) {}
+  RankDataset(io::DataLoader loader, std::int64_t epoch, RemainingBatches remaining)
+      : loader_(std::move(loader)), epoch_(epoch), remaining_(std::move(remaining)) {}
 
   std::int64_t size() const override {
-    return steps_for(std::ssize(rest_.batches), loader_.options().drop_last);
+    return steps_for(std::ssize(remaining_.batches), loader_.options().drop_last);
   }
 
-  io::Fields batch(const Ints& steps) const override { return made_along_with(steps.front(), {}); }
+  io::Fields batch(const Ints& steps) const override {
+    return batch_padded_with(steps.front(), {});
+  }
 
-  /// This rank's batch, as the data set makes it when it is given those of `others` too.
-  io::Fields made_along_with(std::int64_t step, const std::set<std::int64_t>& others) const {
-    Ints indices = indices_of(own(step));
+  /// Reads this rank's batch together with those of `others`, so that it is padded as they are, and
+  /// then drops their rows.
+  io::Fields batch_padded_with(std::int64_t step, const std::set<std::int64_t>& others) const {
+    Ints indices = indices_of(own_batch(step));
     const std::int64_t rows = std::ssize(indices);
     for (const std::int64_t rank : others) {
       const Ints more = indices_of(step * comm::process_count() + rank);
       indices.insert(indices.end(), more.begin(), more.end());
     }
-    const io::DrawGuard draws(loader_.options().seed.value(), epoch_, rest_.first + own(step));
+    const io::DrawGuard draws(loader_.options().seed.value(), epoch_,
+                              remaining_.first + own_batch(step));
     io::Fields fields = loader_.dataset()->batch(indices);
     for (Tensor& field : fields) {
       if (others.empty() || field.shape().empty()) continue;
@@ -118,53 +126,53 @@ class Epoch::Deal final : public io::Dataset {
     return fields;
   }
 
-  bool idle(std::int64_t step) const { return own(step) >= std::ssize(rest_.batches); }
+  bool idle(std::int64_t step) const { return own_batch(step) >= std::ssize(remaining_.batches); }
 
   std::int64_t samples_of(std::int64_t step) const {
     const std::int64_t ranks = comm::process_count();
-    const std::int64_t end = std::min((step + 1) * ranks, std::ssize(rest_.batches));
+    const std::int64_t end = std::min((step + 1) * ranks, std::ssize(remaining_.batches));
     std::int64_t samples = 0;
-    for (std::int64_t i = step * ranks; i < end; ++i) samples += std::ssize(rest_.batches[i]);
+    for (std::int64_t i = step * ranks; i < end; ++i) samples += std::ssize(remaining_.batches[i]);
     return samples;
   }
 
  private:
   Ints indices_of(std::int64_t batch) const {
-    if (batch < std::ssize(rest_.batches)) return rest_.batches[batch];
-    return {rest_.batches.back().at(0)};
+    if (batch < std::ssize(remaining_.batches)) return remaining_.batches[batch];
+    return {remaining_.batches.back().at(0)};
   }
 
-  static std::int64_t own(std::int64_t step) {
+  static std::int64_t own_batch(std::int64_t step) {
     return step * comm::process_count() + comm::process_rank();
   }
 
   io::DataLoader loader_;
   std::int64_t epoch_;
-  Rest rest_;
+  RemainingBatches remaining_;
 };
 
-Epoch::Epoch(std::shared_ptr<const Deal> deal, const io::LoaderOptions& options)
-    : deal_(std::move(deal)),
-      batches_(io::DataLoader(deal_, {.seed = options.seed,
-                                      .num_workers = options.num_workers,
-                                      .prefetch_factor = options.prefetch_factor})
+Epoch::Epoch(std::shared_ptr<const RankDataset> dataset, const io::LoaderOptions& options)
+    : dataset_(std::move(dataset)),
+      batches_(io::DataLoader(dataset_, {.seed = options.seed,
+                                         .num_workers = options.num_workers,
+                                         .prefetch_factor = options.prefetch_factor})
                    .epoch(0)) {}
 
-std::int64_t Epoch::steps() const { return deal_->size(); }
+std::int64_t Epoch::steps() const { return dataset_->size(); }
 
-Share Epoch::next() {
+RankBatch Epoch::next() {
   std::optional<io::Fields> fields = batches_.next();
   if (!fields) fail("the loader has fewer batches than its size says");
   const std::int64_t step = step_++;
-  return {std::move(*fields), deal_->idle(step), deal_->samples_of(step)};
+  return {std::move(*fields), dataset_->idle(step), dataset_->samples_of(step)};
 }
 
-Share Epoch::next_of_common_sizes() {
-  Share share = next();
-  if (!has_other_ranks()) return share;
-  const std::set<std::int64_t> larger = larger_ranks(sizes_of_samples(share.fields));
-  if (!larger.empty()) share.fields = deal_->made_along_with(step_ - 1, larger);
-  return share;
+RankBatch Epoch::next_with_common_shapes() {
+  RankBatch batch = next();
+  if (!has_other_ranks()) return batch;
+  const std::set<std::int64_t> larger = larger_ranks(sizes_of_samples(batch.fields));
+  if (!larger.empty()) batch.fields = dataset_->batch_padded_with(step_ - 1, larger);
+  return batch;
 }
 
 io::DataLoader loader_of(const DataSource& data, const char* what,
@@ -179,7 +187,8 @@ io::DataLoader with_first_ranks_seed(const io::DataLoader& loader, std::uint64_t
   return io::DataLoader(loader.dataset(), options);
 }
 
-Feeder::Feeder(const io::DataLoader& loader, const char* what, io::DatasetPtr whole)
+DistributedLoader::DistributedLoader(const io::DataLoader& loader, const char* what,
+                                     io::DatasetPtr whole)
     : what_(what),
       loader_(with_first_ranks_seed(loader, loader.options().seed.value())),
       whole_(whole ? std::move(whole) : loader.dataset()) {
@@ -190,7 +199,7 @@ Feeder::Feeder(const io::DataLoader& loader, const char* what, io::DatasetPtr wh
   }
 }
 
-void Feeder::expect_same_data_on_all_ranks() const {
+void DistributedLoader::expect_same_data_on_all_ranks() const {
   constexpr const char* kAdvice = "Give each rank all of the data: a Model takes its own share";
   expect_ranks_agree(
       fmt::format("{} {} {}", what_, loader_.dataset()->size(), loader_.size()),
@@ -206,29 +215,30 @@ void Feeder::expect_same_data_on_all_ranks() const {
   }
 }
 
-const Ints& Feeder::fingerprint() const {
+const Ints& DistributedLoader::fingerprint() const {
   if (fingerprint_.empty()) fingerprint_ = io::fingerprint(*whole_);
   return fingerprint_;
 }
 
-std::int64_t Feeder::steps() const {
+std::int64_t DistributedLoader::steps() const {
   return steps_for(loader_.size(), loader_.options().drop_last);
 }
 
-std::int64_t Feeder::steps_left(std::int64_t epoch, std::int64_t first_sample) const {
-  return steps_for(std::ssize(rest_of(loader_, epoch, first_sample).batches),
+std::int64_t DistributedLoader::steps_left(std::int64_t epoch, std::int64_t first_sample) const {
+  return steps_for(std::ssize(remaining_batches(loader_, epoch, first_sample).batches),
                    loader_.options().drop_last);
 }
 
-Epoch Feeder::epoch(std::int64_t epoch, std::int64_t first_sample) const {
-  Rest rest = rest_of(loader_, epoch, first_sample);
+Epoch DistributedLoader::epoch(std::int64_t epoch, std::int64_t first_sample) const {
+  RemainingBatches remaining = remaining_batches(loader_, epoch, first_sample);
   if (has_other_ranks()) {
-    expect_ranks_agree(bytes_of(rest.batches),
+    expect_ranks_agree(bytes_of(remaining.batches),
                        fmt::format("the ranks cut {} into different batches. A batch sampler must "
                                    "give the same ones on every rank: a Model takes its own share",
                                    what_));
   }
-  return {std::make_shared<Epoch::Deal>(loader_, epoch, std::move(rest)), loader_.options()};
+  return {std::make_shared<Epoch::RankDataset>(loader_, epoch, std::move(remaining)),
+          loader_.options()};
 }
 
 }  // namespace oarlock::train
