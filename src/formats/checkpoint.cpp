@@ -11,6 +11,7 @@
 #include "base/ints.h"
 #include "formats/safetensors.h"
 #include "formats/shards.h"
+#include "formats/tensor_source.h"
 
 namespace oarlock {
 namespace {
@@ -27,12 +28,12 @@ std::string checksum(const void* data, std::size_t bytes) {
   return fmt::format("{:08x}", crc32_z(0, static_cast<const Bytef*>(data), bytes));
 }
 
-std::string header_checksum(const formats::Safetensors& content) {
+std::string header_checksum(const formats::TensorSources& tensors, const Metadata& metadata) {
   std::string text;
-  for (const auto& [name, tensor] : content.tensors) {
-    text += fmt::format("{}\n{}{}\n", name, to_string(tensor.dtype()), to_string(tensor.shape()));
+  for (const auto& [name, tensor] : tensors) {
+    text += fmt::format("{}\n{}{}\n", name, to_string(tensor.dtype), to_string(tensor.shape));
   }
-  for (const auto& [key, value] : content.metadata) {
+  for (const auto& [key, value] : metadata) {
     if (key != kHeaderChecksumKey) text += fmt::format("{}\n{}\n", key, value);
   }
   return checksum(text.data(), text.size());
@@ -51,7 +52,9 @@ void verify(const formats::Safetensors& content) {
     fail("it has format version {}, and this Oarlock reads up to {}; use a newer Oarlock", version,
          kFormatVersion);
   }
-  if (version < 1 || value_of(content.metadata, kHeaderChecksumKey) != header_checksum(content)) {
+  const std::string expected =
+      header_checksum(formats::sources_of(content.tensors), content.metadata);
+  if (version < 1 || value_of(content.metadata, kHeaderChecksumKey) != expected) {
     fail("it is damaged: its header does not match its checksum");
   }
   for (const auto& [name, tensor] : content.tensors) {
@@ -84,19 +87,24 @@ WeightLayout parse_weight_layout(std::string_view name) {
   fail("there is no layout '{}': use 'oarlock', 'paddle' or 'torch'", name);
 }
 
-void save(const StateDict& tensors, const std::filesystem::path& path, const Metadata& metadata) {
+void formats::save_checkpoint(const TensorSources& tensors, const std::filesystem::path& path,
+                              const Metadata& metadata) {
   for (const auto& item : metadata) {
     if (is_reserved(item)) fail("the metadata key '{}' belongs to the file format", item.first);
   }
-  formats::Safetensors content{tensors, metadata};
-  content.metadata[kVersionKey] = std::to_string(kFormatVersion);
-  content.metadata[kLayoutKey] = "oarlock";
-  for (const auto& [name, tensor] : tensors) {
-    if (!tensor.defined()) fail("cannot save '{}': it holds nothing", name);
-    content.metadata[checksum_key(name)] = checksum(tensor.data(), tensor.bytes());
+  Metadata header = metadata;
+  header[kVersionKey] = std::to_string(kFormatVersion);
+  header[kLayoutKey] = "oarlock";
+  for (const auto& [name, source] : tensors) {
+    const Tensor tensor = source.read();
+    header[checksum_key(name)] = checksum(tensor.data(), tensor.bytes());
   }
-  content.metadata[kHeaderChecksumKey] = header_checksum(content);
-  formats::write_safetensors(content, path);
+  header[kHeaderChecksumKey] = header_checksum(tensors, header);
+  write_safetensors(tensors, header, path);
+}
+
+void save(const StateDict& tensors, const std::filesystem::path& path, const Metadata& metadata) {
+  formats::save_checkpoint(formats::sources_of(tensors), path, metadata);
 }
 
 Checkpoint read_checkpoint(const std::filesystem::path& path) {

@@ -13,6 +13,7 @@
 #include "formats/limits.h"
 #include "formats/mapped_file.h"
 #include "formats/stored_types.h"
+#include "formats/tensor_source.h"
 
 namespace oarlock::formats {
 namespace {
@@ -152,7 +153,7 @@ Safetensors parse(const MappedFile& file) {
   return content;
 }
 
-using Order = std::vector<const StateDict::value_type*>;
+using Order = std::vector<const TensorSources::value_type*>;
 
 std::string make_header(const Order& order, const Metadata& metadata) {
   Json header = Json::object();
@@ -161,12 +162,14 @@ std::string make_header(const Order& order, const Metadata& metadata) {
   for (const auto* item : order) {
     const auto& [name, tensor] = *item;
     if (name == kMetadataKey) fail("no tensor can be called {}", kMetadataKey);
-    if (tensor.shape().size() > kMaxRank) fail("'{}' has more than {} axes", name, kMaxRank);
+    if (tensor.shape.size() > kMaxRank) fail("'{}' has more than {} axes", name, kMaxRank);
     Json& entry = header[name];
-    entry["dtype"] = stored_type(tensor.dtype()).name;
-    entry["shape"] = tensor.shape();
-    entry["data_offsets"] = std::vector{offset, offset + tensor.bytes()};
-    offset += tensor.bytes();
+    entry["dtype"] = stored_type(tensor.dtype).name;
+    entry["shape"] = tensor.shape;
+    const auto bytes =
+        static_cast<std::size_t>(element_count(tensor.shape)) * size_of(tensor.dtype);
+    entry["data_offsets"] = std::vector{offset, offset + bytes};
+    offset += bytes;
   }
   std::string text;
   try {
@@ -189,20 +192,38 @@ Safetensors read_safetensors(const std::filesystem::path& path) {
   return with_context("cannot read '" + path.string() + "'", [&] { return parse(file); });
 }
 
+TensorSources sources_of(const StateDict& tensors) {
+  TensorSources sources;
+  for (const auto& [name, tensor] : tensors) {
+    if (!tensor.defined()) fail("cannot save '{}': it holds nothing", name);
+    sources[name] = {tensor.shape(), tensor.dtype(), [value = tensor] { return value; }};
+  }
+  return sources;
+}
+
 void write_safetensors(const Safetensors& content, const std::filesystem::path& path) {
+  write_safetensors(sources_of(content.tensors), content.metadata, path);
+}
+
+void write_safetensors(const TensorSources& tensors, const Metadata& metadata,
+                       const std::filesystem::path& path) {
   // The widest elements come first, which aligns every tensor without gaps.
   Order order;
-  for (const auto& item : content.tensors) order.push_back(&item);
+  for (const auto& item : tensors) order.push_back(&item);
   std::ranges::stable_sort(order, std::greater(),
-                           [](const auto* item) { return size_of(item->second.dtype()); });
-  const std::string header = make_header(order, content.metadata);
+                           [](const auto* item) { return size_of(item->second.dtype); });
+  const std::string header = make_header(order, metadata);
   const auto length = std::bit_cast<std::array<char, kLengthBytes>>(std::uint64_t{header.size()});
 
   AtomicFile file(path);
   file.write({length.data(), length.size()});
   file.write(header);
   for (const auto* item : order) {
-    file.write({static_cast<const char*>(item->second.data()), item->second.bytes()});
+    const TensorSource& source = item->second;
+    const Tensor tensor = source.read();
+    ensure(tensor.shape() == source.shape && tensor.dtype() == source.dtype,
+           "a tensor does not have the type that the header gives it");
+    file.write({static_cast<const char*>(tensor.data()), tensor.bytes()});
   }
   file.commit();
 }
