@@ -5,6 +5,7 @@
 #include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/ints.h"
+#include "formats/tensor_source.h"
 #include "train/parameter_values.h"
 #include "train/ranks.h"
 #include "train/state_parts.h"
@@ -74,12 +75,16 @@ Snapshot take_snapshot(const ModelDefinition& model, const RunState& run) {
 }
 
 void save_snapshot(const Snapshot& snapshot, const std::string& path, const Metadata& metadata) {
-  StateDict tensors;
-  for (const auto& [key, source] : snapshot) {
-    const auto* parameter = std::get_if<Parameter>(&source);
-    tensors[key] = parameter == nullptr ? std::get<Tensor>(source) : host_value(*parameter);
+  formats::TensorSources sources;
+  for (const auto& [key, entry] : snapshot) {
+    if (const auto* parameter = std::get_if<Parameter>(&entry)) {
+      sources[key] = {parameter->shape(), parameter->dtype(),
+                      [parameter] { return host_value(*parameter); }};
+    } else {
+      sources.merge(formats::sources_of({{key, std::get<Tensor>(entry)}}));
+    }
   }
-  save(tensors, path, metadata);
+  formats::save_checkpoint(sources, path, metadata);
 }
 
 void expect_room_for(const nn::Layer& network, const std::string& path) {
