@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "ir/axis_rule.h"
 
 namespace oarlock::ir {
 namespace {
@@ -90,18 +91,27 @@ const OpDef kInput{
     .infer = [](Inference& op) -> Types {
       return {{op.attrs.dtype("dtype"), op.attrs.dims("shape")}};
     },
+    .axes = no_axis_rule,
 };
 
 // The slot, which a shape rule does not see, gives these two their types.
-const OpDef kRead{.name = "read", .min_inputs = 0, .max_inputs = 1, .traits = kConstantPiecewise};
-const OpDef kWrite{.name = "write", .traits = kEffect};
+const OpDef kRead{.name = "read",
+                  .min_inputs = 0,
+                  .max_inputs = 1,
+                  .traits = kConstantPiecewise,
+                  .axes = no_axis_rule};
+const OpDef kWrite{.name = "write", .traits = kEffect, .axes = no_axis_rule};
 
-const OpDef kFetch{.name = "fetch", .traits = kEffect, .infer = [](Inference&) { return Types{}; }};
+const OpDef kFetch{.name = "fetch",
+                   .traits = kEffect,
+                   .infer = [](Inference&) { return Types{}; },
+                   .axes = no_axis_rule};
 
 const OpDef kIdentity{
     .name = "identity",
     .traits = kView,
     .infer = same_as_input,
+    .axes = elementwise_axes,
     .gradient = [](const Backward& op) -> Variables { return {op.dy}; },
 };
 

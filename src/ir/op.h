@@ -9,6 +9,11 @@
 
 namespace oarlock::ir {
 
+// In ir/axis_rule.h.
+struct AxisRule;
+struct Linearity;
+struct Signature;
+
 /// What a shape rule sees. A rule refuses bad operands with `fail`; the op's name, the operands'
 /// types and the user's line are added for it.
 class Inference {
@@ -92,6 +97,11 @@ struct OpDef {
   int max_inputs = min_inputs;
   unsigned traits = 0;
   Types (*infer)(Inference&) = nullptr;
+  /// How it treats each axis. The trait kElementwise implies a rule, and an op that has none on
+  /// purpose says `no_axis_rule`.
+  AxisRule (*axes)(const Signature&) = nullptr;
+  /// The operands in which it is linear, if any. The trait kView implies all of them.
+  Linearity (*linear)(const Signature&) = nullptr;
   /// A gradient for each input, in that input's type; undefined or left off the end where there is
   /// none. With no rule, or an empty answer, the decomposition is differentiated instead.
   Variables (*gradient)(const Backward&) = nullptr;

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "ir/axis_rule.h"
 #include "ir/builder.h"
 #include "oarlock/nn/functional.h"
 #include "oarlock/ops.h"
@@ -52,6 +53,19 @@ Types infer_attention_grad(Inference& op) {
     op.unify(forward[0].shape, op.shape(i), "the sizes of the result");
   op.unify(forward[1].shape, op.shape(2), "the sizes of the statistic");
   return {op.in[kGradOffset], op.in[kGradOffset + 1], op.in[kGradOffset + 2]};
+}
+
+// The batch and the heads are factors. The mask may be shared along either.
+template <std::int64_t kQuery>
+ir::AxisRule attention_axes(const ir::Signature& op) {
+  ir::AxisRule rule{.broadcasting = {kQuery + 4}, .batch_axis = 0};
+  for (const std::int64_t axis : {0, 1}) {
+    ir::Factor factor{.results = std::vector(op.out.size(), ir::along(axis))};
+    for (const ir::Type& operand : op.in)
+      factor.operands.push_back(ir::broadcast_use(operand, op.out[0], axis));
+    rule.factors.push_back(factor);
+  }
+  return rule;
 }
 
 struct Weights {
@@ -113,6 +127,7 @@ const ir::OpDef kAttention{.name = "attention",
                            .min_inputs = 4,
                            .max_inputs = 5,
                            .infer = [](Inference& op) { return attention_types(op, 0); },
+                           .axes = attention_axes<0>,
                            .gradient = attention_gradient,
                            .decompose = decompose_attention};
 
@@ -120,6 +135,7 @@ const ir::OpDef kAttentionGrad{.name = "attention_grad",
                                .min_inputs = 7,
                                .max_inputs = 8,
                                .infer = infer_attention_grad,
+                               .axes = attention_axes<kGradOffset>,
                                .decompose = decompose_attention_grad};
 
 }  // namespace ops

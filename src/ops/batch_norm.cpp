@@ -1,5 +1,6 @@
 #include "base/error.h"
 #include "base/ints.h"
+#include "ir/axis_rule.h"
 #include "ir/builder.h"
 #include "ir/graph.h"
 #include "oarlock/nn/functional.h"
@@ -36,6 +37,25 @@ Types infer_batch_norm_grad(Inference& op) {
   const ir::Type vector = channel_type(op, 1);
   op.unify(op.shape(0), op.shape(1), "the sizes of the gradient and the input");
   return {op.in[1], vector, vector};
+}
+
+ir::AxisUse statistic_use(const ir::Signature& op) {
+  return op.attrs.flag("training") ? ir::kStatistic : ir::kShared;
+}
+
+ir::AxisRule batch_norm_axes(const ir::Signature& op) {
+  const ir::AxisUse statistic = statistic_use(op);
+  const ir::Factor samples{.operands = {ir::along(0)},
+                           .results = {ir::along(0), statistic, statistic, statistic, statistic}};
+  return {.factors = {samples}, .batch_axis = 0};
+}
+
+ir::AxisRule batch_norm_grad_axes(const ir::Signature& op) {
+  const ir::AxisUse statistic = statistic_use(op);
+  const ir::Factor samples{
+      .operands = {ir::along(0), ir::along(0), ir::kShared, statistic, statistic},
+      .results = {ir::along(0), ir::kSummed, ir::kSummed}};
+  return {.factors = {samples}, .batch_axis = 0};
 }
 
 class Channels {
@@ -100,12 +120,14 @@ Variables batch_norm_gradient(const ir::Backward& op) {
 const ir::OpDef kBatchNorm{.name = "batch_norm",
                            .min_inputs = 5,
                            .infer = infer_batch_norm,
+                           .axes = batch_norm_axes,
                            .gradient = batch_norm_gradient,
                            .decompose = decompose_batch_norm};
 
 const ir::OpDef kBatchNormGrad{.name = "batch_norm_grad",
                                .min_inputs = 5,
                                .infer = infer_batch_norm_grad,
+                               .axes = batch_norm_grad_axes,
                                .decompose = decompose_batch_norm_grad};
 
 Variable per_channel(const Variable& vector, std::int64_t rank) {

@@ -1,6 +1,7 @@
 #include "ops/conv.h"
 
 #include "base/error.h"
+#include "ir/axis_rule.h"
 #include "ir/builder.h"
 #include "oarlock/nn/functional.h"
 #include "oarlock/ops.h"
@@ -68,6 +69,16 @@ Types infer_grad_weight(Inference& op) {
   return {{op.floating({0, 1}), w}};
 }
 
+ir::AxisRule conv_axes(const ir::Signature& /*op*/) {
+  const ir::Factor samples{.operands = {ir::along(0), ir::kShared}, .results = {ir::along(0)}};
+  return {.factors = {samples}, .batch_axis = 0};
+}
+
+ir::AxisRule grad_weight_axes(const ir::Signature& /*op*/) {
+  const ir::Factor samples{.operands = {ir::along(0), ir::along(0)}, .results = {ir::kSummed}};
+  return {.factors = {samples}};
+}
+
 // The three ops are one trilinear form, so each one's gradients are the other two.
 ir::Attrs geometry(const ir::Attrs& attrs) {
   ir::Attrs result;
@@ -98,12 +109,14 @@ const ir::OpDef kConv{.name = "conv",
                       .min_inputs = 2,
                       .max_inputs = 3,
                       .infer = infer_conv,
+                      .axes = conv_axes,
                       .gradient = conv_gradient};
 
 const ir::OpDef kConvGradInput{
     .name = "conv_grad_input",
     .min_inputs = 2,
     .infer = infer_grad_input,
+    .axes = conv_axes,
     .gradient = [](const Backward& op) -> Variables {
       return {by_output(op, op.dy, op.in[1]),
               shaped_like(op.in[1], kConvGradWeight, op, {op.dy, op.in[0]})};
@@ -114,6 +127,7 @@ const ir::OpDef kConvGradWeight{
     .name = "conv_grad_weight",
     .min_inputs = 2,
     .infer = infer_grad_weight,
+    .axes = grad_weight_axes,
     .gradient = [](const Backward& op) -> Variables {
       return {shaped_like(op.in[0], kConvGradInput, op, {op.in[1], op.dy}),
               by_output(op, op.in[0], op.dy)};

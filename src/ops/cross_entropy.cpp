@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/axis_rule.h"
 #include "ir/builder.h"
 #include "oarlock/nn/functional.h"
 #include "oarlock/ops.h"
@@ -31,6 +32,14 @@ Dim checked_rows(Inference& op, std::size_t first) {
 template <std::size_t kLogits>
 ir::IndexUse label_use(const Types& inputs, const ir::Attrs& attrs) {
   return {kLogits + 1, inputs[kLogits].shape[1], attrs.integer("ignore_index"), "label"};
+}
+
+// The operands up to the labels have a row for each sample, and the class weights are shared.
+template <std::size_t kLogits>
+ir::AxisRule row_axes(const ir::Signature& /*op*/) {
+  const ir::Factor rows{.operands = std::vector(kLogits + 2, ir::along(0)),
+                        .results = {ir::along(0)}};
+  return {.factors = {rows}, .batch_axis = 0};
 }
 
 // What both decompositions start from.
@@ -84,6 +93,7 @@ const ir::OpDef kCrossEntropy{
     .min_inputs = 2,
     .max_inputs = 3,
     .infer = [](Inference& op) -> Types { return {{op.in[0].dtype, {checked_rows(op, 0)}}}; },
+    .axes = row_axes<0>,
     .gradient = cross_entropy_gradient,
     .decompose = decompose_cross_entropy,
     .indices = label_use<0>,
@@ -98,6 +108,7 @@ const ir::OpDef kCrossEntropyGrad{
       op.unify(checked_rows(op, 1), op.shape(0, 1)[0], "the numbers of rows");
       return {op.in[1]};
     },
+    .axes = row_axes<1>,
     .decompose = decompose_cross_entropy_grad,
     .indices = label_use<1>,
 };

@@ -3,6 +3,7 @@
 #include <numbers>
 
 #include "base/error.h"
+#include "ir/axis_rule.h"
 #include "ir/builder.h"
 #include "oarlock/ops.h"
 #include "ops/movement.h"
@@ -127,19 +128,38 @@ Variables cast_gradient(const Backward& op) {
 
 Types infer_cast(Inference& op) { return {{op.attrs.dtype("to"), op.shape(0)}}; }
 
+constexpr OpDef with_linearity(ir::Linearity (*linear)(const ir::Signature&), OpDef op) {
+  op.linear = linear;
+  return op;
+}
+
+ir::Linearity linear_in_numerator(const ir::Signature& /*op*/) { return {{Ints{0}}}; }
+ir::Linearity linear_in_branches(const ir::Signature& /*op*/) { return {{Ints{1, 2}}}; }
+
+// A cast is linear, apart from rounding, unless it drops fractions or gives truth values.
+ir::Linearity cast_linearity(const ir::Signature& op) {
+  const DType to = op.out[0].dtype;
+  const bool keeps_value = is_floating(to) || (to != boolean && !is_floating(op.in[0].dtype));
+  return keeps_value ? ir::linear_in_all(op) : ir::Linearity();
+}
+
 }  // namespace
 
-constexpr OpDef kNeg = unary<neg_rule>("neg", infer_numeric);
+constexpr OpDef kNeg = with_linearity(ir::linear_in_all, unary<neg_rule>("neg", infer_numeric));
 constexpr OpDef kAbs = unary<abs_rule>("abs", infer_numeric);
 constexpr OpDef kSign = elementwise("sign", 1, infer_numeric);
-constexpr OpDef kAdd = elementwise("add", 2, infer_numeric, add_gradient, ir::kCommutative);
-constexpr OpDef kSub = elementwise("sub", 2, infer_numeric, sub_gradient);
-constexpr OpDef kMul = elementwise("mul", 2, infer_numeric, mul_gradient, ir::kCommutative);
+constexpr OpDef kAdd = with_linearity(
+    ir::linear_in_all, elementwise("add", 2, infer_numeric, add_gradient, ir::kCommutative));
+constexpr OpDef kSub =
+    with_linearity(ir::linear_in_all, elementwise("sub", 2, infer_numeric, sub_gradient));
+constexpr OpDef kMul = with_linearity(
+    ir::bilinear, elementwise("mul", 2, infer_numeric, mul_gradient, ir::kCommutative));
 constexpr OpDef kFloorDiv = elementwise("floor_div", 2, infer_numeric);
 constexpr OpDef kMaximum = elementwise("maximum", 2, infer_numeric, maximum_gradient);
 constexpr OpDef kMinimum = elementwise("minimum", 2, infer_numeric, minimum_gradient);
 
-constexpr OpDef kDiv = elementwise("div", 2, infer_floating, div_gradient);
+constexpr OpDef kDiv =
+    with_linearity(linear_in_numerator, elementwise("div", 2, infer_floating, div_gradient));
 constexpr OpDef kPow = elementwise("pow", 2, infer_floating, pow_gradient);
 constexpr OpDef kSqrt = unary<sqrt_rule>("sqrt");
 constexpr OpDef kRsqrt = unary<rsqrt_rule>("rsqrt");
@@ -165,8 +185,10 @@ constexpr OpDef kAnd = elementwise("and", 2, infer_logical, nullptr, ir::kCommut
 constexpr OpDef kOr = elementwise("or", 2, infer_logical, nullptr, ir::kCommutative);
 constexpr OpDef kNot = elementwise("not", 1, infer_logical);
 
-constexpr OpDef kWhere = elementwise("where", 3, infer_where, where_gradient);
-constexpr OpDef kCast = elementwise("cast", 1, infer_cast, cast_gradient);
+constexpr OpDef kWhere =
+    with_linearity(linear_in_branches, elementwise("where", 3, infer_where, where_gradient));
+constexpr OpDef kCast =
+    with_linearity(cast_linearity, elementwise("cast", 1, infer_cast, cast_gradient));
 
 Types infer_floating(Inference& op) {
   op.floating({0});

@@ -1,6 +1,7 @@
 #include "ops/indexing.h"
 
 #include "base/error.h"
+#include "ir/axis_rule.h"
 #include "ir/builder.h"
 #include "oarlock/nn/functional.h"
 #include "oarlock/ops.h"
@@ -10,6 +11,7 @@ namespace oarlock {
 namespace ops {
 namespace {
 
+using ir::along;
 using ir::Backward;
 using ir::Inference;
 using ir::Types;
@@ -37,6 +39,44 @@ Types infer_scatter(Inference& op) {
   return {op.in[0]};
 }
 
+ir::AxisRule gather_axes(const ir::Signature& op) {
+  ir::AxisRule rule;
+  const std::int64_t indexed = op.attrs.integer("axis");
+  const std::int64_t index_rank = op.in[1].rank();
+  for (std::int64_t axis = 0; axis < op.in[0].rank(); ++axis) {
+    if (axis == indexed) continue;
+    rule.factors.push_back({.operands = {along(axis), ir::kShared},
+                            .results = {along(axis < indexed ? axis : axis + index_rank - 1)}});
+  }
+  for (std::int64_t axis = 0; axis < index_rank; ++axis) {
+    rule.factors.push_back(
+        {.operands = {ir::kShared, along(axis)}, .results = {along(indexed + axis)}});
+  }
+  return rule;
+}
+
+ir::AxisRule gather_elements_axes(const ir::Signature& op) {
+  ir::AxisRule rule = ir::all_but_named_axis(op);
+  const std::int64_t indexed = op.attrs.integer("axis");
+  rule.factors.push_back({.operands = {ir::kShared, along(indexed)}, .results = {along(indexed)}});
+  return rule;
+}
+
+// The updates have the axes of the gather's result. Where all parts of a gather read one shared
+// operand, all parts of the scatter add to it.
+template <ir::AxisRule (*read_axes)(const ir::Signature&)>
+ir::AxisRule scatter_axes(const ir::Signature& op) {
+  ir::AxisRule rule;
+  for (const ir::Factor& read : read_axes({{op.in[0], op.in[1]}, {op.in[2]}, op.attrs}).factors) {
+    const ir::AxisUse target = read.operands[0] == ir::kShared ? ir::kSummed : read.operands[0];
+    rule.factors.push_back(
+        {.operands = {target, read.operands[1], read.results[0]}, .results = {target}});
+  }
+  return rule;
+}
+
+ir::Linearity linear_in_target_and_updates(const ir::Signature& /*op*/) { return {{Ints{0, 2}}}; }
+
 template <const ir::OpDef& scatter>
 Variables gather_gradient(const Backward& op) {
   return {ir::emit(scatter, {full_like(op.in[0], 0), op.in[1], op.dy}, op.attrs)};
@@ -56,24 +96,29 @@ ir::IndexUse indices_along_axis(const Types& inputs, const ir::Attrs& attrs) {
 const ir::OpDef kGather{.name = "gather",
                         .min_inputs = 2,
                         .infer = infer_gather,
+                        .axes = gather_axes,
                         .gradient = gather_gradient<kScatterAdd>,
                         .indices = indices_along_axis};
 
 const ir::OpDef kScatterAdd{.name = "scatter_add",
                             .min_inputs = 3,
                             .infer = infer_scatter<infer_gather>,
+                            .axes = scatter_axes<gather_axes>,
+                            .linear = linear_in_target_and_updates,
                             .gradient = scatter_gradient<kGather>,
                             .indices = indices_along_axis};
 
 const ir::OpDef kGatherElements{.name = "gather_elements",
                                 .min_inputs = 2,
                                 .infer = infer_gather_elements,
+                                .axes = gather_elements_axes,
                                 .gradient = gather_gradient<kScatterAddElements>,
                                 .indices = indices_along_axis};
 
 const ir::OpDef kScatterAddElements{.name = "scatter_add_elements",
                                     .min_inputs = 3,
                                     .infer = infer_scatter<infer_gather_elements>,
+                                    .axes = scatter_axes<gather_elements_axes>,
                                     .gradient = scatter_gradient<kGatherElements>,
                                     .indices = indices_along_axis};
 
@@ -85,6 +130,7 @@ const ir::OpDef kCheckIndices{
       op.attrs.dim("bound");
       return {};
     },
+    .axes = ir::no_axis_rule,
 };
 
 void refuse_index(const ir::Attrs& attrs, std::int64_t index, std::int64_t position) {

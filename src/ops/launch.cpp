@@ -2,15 +2,17 @@
 
 #include <algorithm>
 
+#include "ir/axis_rule.h"
 #include "ir/builder.h"
 #include "ir/graph.h"
 
 namespace oarlock::ops {
 
-const ir::OpDef kCommInit{
-    .name = "comm_init", .min_inputs = 0, .traits = ir::kEffect, .infer = [](ir::Inference&) {
-      return ir::Types{};
-    }};
+const ir::OpDef kCommInit{.name = "comm_init",
+                          .min_inputs = 0,
+                          .traits = ir::kEffect,
+                          .infer = [](ir::Inference&) { return ir::Types{}; },
+                          .axes = ir::no_axis_rule};
 
 bool add_comm_init(const Program& startup) {
   ir::Graph& graph = ir::Access::graph(startup);

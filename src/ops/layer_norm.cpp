@@ -1,4 +1,5 @@
 #include "base/error.h"
+#include "ir/axis_rule.h"
 #include "ir/builder.h"
 #include "oarlock/nn/functional.h"
 #include "oarlock/ops.h"
@@ -39,6 +40,26 @@ Types infer_layer_norm_grad(Inference& op) {
   return {op.in[1], op.in[2], op.in[2]};
 }
 
+ir::AxisRule layer_norm_axes(const ir::Signature& op) {
+  ir::AxisRule rule;
+  for (std::int64_t axis = 0; axis + 1 < op.out[0].rank(); ++axis) {
+    const ir::AxisUse rows = ir::along(axis);
+    rule.factors.push_back(
+        {.operands = {rows, ir::kShared, ir::kShared}, .results = {rows, rows, rows}});
+  }
+  return rule;
+}
+
+ir::AxisRule layer_norm_grad_axes(const ir::Signature& op) {
+  ir::AxisRule rule;
+  for (std::int64_t axis = 0; axis + 1 < op.out[0].rank(); ++axis) {
+    const ir::AxisUse rows = ir::along(axis);
+    rule.factors.push_back({.operands = {rows, rows, ir::kShared, rows, rows},
+                            .results = {rows, ir::kSummed, ir::kSummed}});
+  }
+  return rule;
+}
+
 Variable row_mean(const Variable& x) { return mean(x, {-1}, true); }
 
 Variables decompose_layer_norm(const ir::Call& op) {
@@ -66,6 +87,7 @@ const ir::OpDef kLayerNorm{
     .name = "layer_norm",
     .min_inputs = 3,
     .infer = infer_layer_norm,
+    .axes = layer_norm_axes,
     .gradient =
         [](const ir::Backward& op) {
           return ir::emit_all(kLayerNormGrad, {op.dy, op.in[0], op.in[1], op.out[1], op.out[2]},
@@ -77,6 +99,7 @@ const ir::OpDef kLayerNorm{
 const ir::OpDef kLayerNormGrad{.name = "layer_norm_grad",
                                .min_inputs = 5,
                                .infer = infer_layer_norm_grad,
+                               .axes = layer_norm_grad_axes,
                                .decompose = decompose_layer_norm_grad};
 
 }  // namespace ops

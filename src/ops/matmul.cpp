@@ -1,6 +1,7 @@
 #include "ops/matmul.h"
 
 #include "base/error.h"
+#include "ir/axis_rule.h"
 #include "ir/builder.h"
 #include "ir/graph.h"
 #include "oarlock/nn/functional.h"
@@ -24,6 +25,20 @@ ir::Types infer_matmul(ir::Inference& op) {
   return {{dtype, shape}};
 }
 
+ir::AxisRule matmul_axes(const ir::Signature& op) {
+  using ir::along;
+  const std::int64_t a = op.in[0].rank();
+  const std::int64_t b = op.in[1].rank();
+  const std::int64_t y = op.out[0].rank();
+  // The leading axes broadcast. The rows, the columns and the inner axis follow.
+  ir::AxisRule rule = ir::elementwise_axes(op);
+  rule.factors.resize(y - 2);
+  rule.factors.push_back({.operands = {along(a - 2), ir::kShared}, .results = {along(y - 2)}});
+  rule.factors.push_back({.operands = {ir::kShared, along(b - 1)}, .results = {along(y - 1)}});
+  rule.factors.push_back({.operands = {along(a - 1), along(b - 2)}, .results = {ir::kSummed}});
+  return rule;
+}
+
 // A matrix that every batch shares takes one long product, not a sum of short ones. If it is a
 // transposed weight, the product is made to lie as the weight does, which saves a copy.
 Variable shared_matrix_gradient(const Variable& a, const Variable& b, const Variable& dy) {
@@ -45,8 +60,12 @@ Variables matmul_gradient(const ir::Backward& op) {
 
 }  // namespace
 
-const ir::OpDef kMatmul{
-    .name = "matmul", .min_inputs = 2, .infer = infer_matmul, .gradient = matmul_gradient};
+const ir::OpDef kMatmul{.name = "matmul",
+                        .min_inputs = 2,
+                        .infer = infer_matmul,
+                        .axes = matmul_axes,
+                        .linear = ir::bilinear,
+                        .gradient = matmul_gradient};
 
 }  // namespace ops
 

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/ints.h"
+#include "ir/axis_rule.h"
 #include "ir/builder.h"
 #include "oarlock/ops.h"
 #include "ops/elementwise.h"
@@ -11,6 +12,7 @@
 namespace oarlock::ops {
 namespace {
 
+using ir::along;
 using ir::Backward;
 using ir::Inference;
 using ir::Types;
@@ -38,6 +40,14 @@ Types infer_transpose(Inference& op) {
   Shape shape;
   for (const std::int64_t axis : permutation) shape.push_back(op.shape(0)[axis]);
   return {{op.in[0].dtype, shape}};
+}
+
+ir::AxisRule transpose_axes(const ir::Signature& op) {
+  ir::AxisRule rule;
+  const Ints permutation = op.attrs.ints("permutation");
+  for (std::int64_t axis = 0; axis < std::ssize(permutation); ++axis)
+    rule.factors.push_back({.operands = {along(permutation[axis])}, .results = {along(axis)}});
+  return rule;
 }
 
 Variables transpose_gradient(const Backward& op) {
@@ -77,10 +87,33 @@ void require_inside(Inference& op, const Shape& part, const Shape& whole) {
   }
 }
 
+// The axes that a slice or a pad leaves as they are.
+ir::AxisRule untouched_axes(const ir::Signature& op) {
+  Ints touched;
+  const Ints steps = op.attrs.ints("steps");
+  for (std::int64_t axis = 0; axis < op.out[0].rank(); ++axis) {
+    if (op.attrs.dims("starts")[axis] != 0 || steps[axis] != 1 ||
+        op.in[0].shape[axis] != op.out[0].shape[axis]) {
+      touched.push_back(axis);
+    }
+  }
+  return ir::all_axes_but(op, touched);
+}
+
+ir::Linearity linear_if_padded_with_zeros(const ir::Signature& op) {
+  return op.attrs.number("value") == 0 ? ir::linear_in_all(op) : ir::Linearity();
+}
+
 ir::Attrs placement(const Backward& op) {
   return {{"starts", op.attrs.dims("starts")},
           {"steps", op.attrs.dims("steps")},
           {"shape", op.in[0].shape()}};
+}
+
+ir::AxisRule concat_or_split_axes(const ir::Signature& op) {
+  ir::AxisRule rule = ir::all_but_named_axis(op);
+  rule.concatenated = op.attrs.integer("axis");
+  return rule;
 }
 
 Types infer_split(Inference& op) {
@@ -128,13 +161,16 @@ Variables concat_gradient(const Backward& op) {
 
 }  // namespace
 
-const ir::OpDef kDetach{
-    .name = "detach", .traits = ir::kView | ir::kConstantPiecewise, .infer = ir::same_as_input};
+const ir::OpDef kDetach{.name = "detach",
+                        .traits = ir::kView | ir::kConstantPiecewise,
+                        .infer = ir::same_as_input,
+                        .axes = ir::elementwise_axes};
 
 const ir::OpDef kReshape{
     .name = "reshape",
     .traits = ir::kView,
     .infer = infer_reshape,
+    .axes = [](const ir::Signature&) { return ir::AxisRule{.reshapes = true}; },
     .gradient = [](const Backward& op) -> Variables {
       return {reshape_to(op.dy, op.in[0].shape())};
     },
@@ -143,12 +179,14 @@ const ir::OpDef kReshape{
 const ir::OpDef kTranspose{.name = "transpose",
                            .traits = ir::kView,
                            .infer = infer_transpose,
+                           .axes = transpose_axes,
                            .gradient = transpose_gradient};
 
 const ir::OpDef kBroadcast{
     .name = "broadcast",
     .traits = ir::kView,
     .infer = infer_broadcast,
+    .axes = ir::elementwise_axes,
     .gradient = [](const Backward& op) -> Variables { return {sum_to(op.dy, op.in[0])}; },
 };
 
@@ -160,6 +198,7 @@ const ir::OpDef kSlice{
       require_inside(op, shape, op.shape(0));
       return {{op.in[0].dtype, shape}};
     },
+    .axes = untouched_axes,
     .gradient = [](const Backward& op) -> Variables {
       return {ir::emit(kPad, {op.dy}, placement(op).with({"value", 0.0}))};
     },
@@ -168,6 +207,7 @@ const ir::OpDef kSlice{
 const ir::OpDef kSplit{.name = "split",
                        .traits = ir::kView | ir::kManyGradients,
                        .infer = infer_split,
+                       .axes = concat_or_split_axes,
                        .gradient = split_gradient};
 
 const ir::OpDef kCoalesce{
@@ -175,14 +215,17 @@ const ir::OpDef kCoalesce{
     .max_inputs = ir::kAnyCount,
     .traits = ir::kView | ir::kManyGradients,
     .infer = [](Inference& op) { return op.in; },
+    .axes = ir::no_axis_rule,
     .gradient = [](const Backward& op) { return op.output_gradients; },
 };
 
-const ir::OpDef kCopy{.name = "copy", .infer = ir::same_as_input};
+const ir::OpDef kCopy{.name = "copy", .infer = ir::same_as_input, .axes = ir::elementwise_axes};
 
 const ir::OpDef kConcat{.name = "concat",
                         .max_inputs = ir::kAnyCount,
                         .infer = infer_concat,
+                        .axes = concat_or_split_axes,
+                        .linear = ir::linear_in_all,
                         .gradient = concat_gradient};
 
 const ir::OpDef kPad{
@@ -194,6 +237,8 @@ const ir::OpDef kPad{
       Tensor::full({}, op.attrs.number("value"), op.in[0].dtype);
       return {{op.in[0].dtype, shape}};
     },
+    .axes = untouched_axes,
+    .linear = linear_if_padded_with_zeros,
     .gradient = [](const Backward& op) -> Variables {
       return {ir::emit(kSlice, {op.dy}, placement(op))};
     },

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/ints.h"
+#include "ir/axis_rule.h"
 #include "ir/builder.h"
 #include "oarlock/nn/functional.h"
 #include "oarlock/ops.h"
@@ -46,6 +47,12 @@ ir::Type pooled(Inference& op, bool forward) {
   return {op.floating({0}), {shape[0], shape[1], result[0], result[1]}};
 }
 
+ir::AxisRule pool_axes(const ir::Signature& op) {
+  ir::AxisRule rule = ir::all_axes_but(op, {2, 3});
+  rule.batch_axis = 0;
+  return rule;
+}
+
 Variables decompose_max_pool_grad(const ir::Call& op) {
   const Variable planes = flatten(full_like(op.out[0], 0), 2);
   return {reshape_to(add_along_axis(planes, flatten(op.in[1], 2), flatten(op.in[0], 2), 2),
@@ -60,6 +67,7 @@ const ir::OpDef kMaxPool{
       const ir::Type type = pooled(op, true);
       return {type, {int32, type.shape}};
     },
+    .axes = pool_axes,
     .gradient = [](const Backward& op) -> Variables {
       return {ir::emit(kMaxPoolGrad, {op.dy, op.out[1]}, op.attrs)};
     },
@@ -73,12 +81,14 @@ const ir::OpDef kMaxPoolGrad{
       op.unify(op.shape(0), op.shape(1), "the sizes of the gradient and the positions");
       return {pooled(op, false)};
     },
+    .axes = pool_axes,
     .decompose = decompose_max_pool_grad,
 };
 
 const ir::OpDef kAvgPool{
     .name = "avg_pool",
     .infer = [](Inference& op) -> Types { return {pooled(op, true)}; },
+    .axes = pool_axes,
     .gradient = [](const Backward& op) -> Variables {
       return {ir::emit(kAvgPoolGrad, {op.dy}, op.attrs)};
     },
@@ -87,6 +97,7 @@ const ir::OpDef kAvgPool{
 const ir::OpDef kAvgPoolGrad{
     .name = "avg_pool_grad",
     .infer = [](Inference& op) -> Types { return {pooled(op, false)}; },
+    .axes = pool_axes,
     .gradient = [](const Backward& op) -> Variables {
       return {ir::emit(kAvgPool, {op.dy}, op.attrs)};
     },

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "base/error.h"
+#include "ir/axis_rule.h"
 #include "ir/builder.h"
 #include "ir/graph.h"
 #include "ir/names.h"
@@ -74,6 +75,13 @@ Variables decompose_dropout(const ir::Call& op) {
   return {where(kept, x * (rate < 1 ? 1 / (1 - rate) : 0), 0)};
 }
 
+// A part draws other numbers than the whole does, unless it is given the attribute "first".
+ir::AxisRule dropout_axes(const ir::Signature& op) {
+  ir::AxisRule rule = ir::all_axes_but(op, {});
+  for (ir::Factor& factor : rule.factors) factor.operands[1] = ir::kShared;
+  return rule;
+}
+
 }  // namespace
 
 const ir::OpDef kUniform{
@@ -85,6 +93,7 @@ const ir::OpDef kUniform{
       for (const Dim& size : op.attrs.dims("shape")) op.require_at_least(size, 0, "a size");
       return {{dtype, op.attrs.dims("shape")}};
     },
+    .axes = ir::no_axis_rule,
 };
 
 const ir::OpDef kDropout{
@@ -96,6 +105,7 @@ const ir::OpDef kDropout{
       op.floating({0});
       return {op.in[0]};
     },
+    .axes = dropout_axes,
     .gradient = [](const ir::Backward& op) -> Variables {
       return {ir::emit(kDropout, {op.dy, op.in[1]}, op.attrs)};
     },

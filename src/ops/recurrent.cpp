@@ -1,5 +1,6 @@
 #include "ops/recurrent.h"
 
+#include "ir/axis_rule.h"
 #include "ir/builder.h"
 #include "oarlock/nn/functional.h"
 #include "oarlock/nn/recurrent.h"
@@ -133,6 +134,17 @@ Variables gru_gradient(const ir::Backward& op) {
   return {d[0], dweight, sum(d[1], {0, 1}), d[2]};
 }
 
+// Sequences are [T, B, ...], states and lengths start with B, and the listed weights are shared.
+template <std::size_t... kWeights>
+ir::AxisRule sequence_axes(const ir::Signature& op) {
+  const auto batch_of = [](const ir::Type& type) { return ir::along(type.rank() == 3 ? 1 : 0); };
+  ir::Factor sequences;
+  for (const ir::Type& type : op.in) sequences.operands.push_back(batch_of(type));
+  for (const ir::Type& type : op.out) sequences.results.push_back(batch_of(type));
+  ((sequences.operands[kWeights] = ir::kShared), ...);
+  return {.factors = {sequences}, .batch_axis = 1};
+}
+
 }  // namespace
 
 const ir::OpDef kLstm{.name = "lstm",
@@ -140,26 +152,30 @@ const ir::OpDef kLstm{.name = "lstm",
                       .max_inputs = kForwardLengths + 1,
                       .traits = ir::kManyGradients,
                       .infer = infer_lstm,
+                      .axes = sequence_axes<1>,
                       .gradient = lstm_gradient,
                       .indices = lengths_in_range};
 
 const ir::OpDef kLstmGrad{.name = "lstm_grad",
                           .min_inputs = kLstmGradLengths,
                           .max_inputs = kLstmGradLengths + 1,
-                          .infer = infer_lstm_grad};
+                          .infer = infer_lstm_grad,
+                          .axes = sequence_axes<5>};
 
 const ir::OpDef kGru{.name = "gru",
                      .min_inputs = kForwardLengths,
                      .max_inputs = kForwardLengths + 1,
                      .traits = ir::kManyGradients,
                      .infer = infer_gru,
+                     .axes = sequence_axes<1, 2>,
                      .gradient = gru_gradient,
                      .indices = lengths_in_range};
 
 const ir::OpDef kGruGrad{.name = "gru_grad",
                          .min_inputs = kGruGradLengths,
                          .max_inputs = kGruGradLengths + 1,
-                         .infer = infer_gru_grad};
+                         .infer = infer_gru_grad,
+                         .axes = sequence_axes<4>};
 
 }  // namespace ops
 

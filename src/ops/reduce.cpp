@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/ints.h"
+#include "ir/axis_rule.h"
 #include "ir/builder.h"
 #include "oarlock/ops.h"
 #include "ops/elementwise.h"
@@ -29,6 +30,15 @@ ir::Types reduced(ir::Inference& op, bool needs_an_element) {
 
 ir::Types infer_extreme(ir::Inference& op) { return reduced(op, true); }
 
+template <const ir::AxisUse& kResult>
+ir::AxisRule reduction_axes(const ir::Signature& op) {
+  const Ints axes = op.attrs.ints("axes");
+  ir::AxisRule rule = ir::all_axes_but(op, axes);
+  for (const std::int64_t axis : axes)
+    rule.factors.push_back({.operands = {ir::along(axis)}, .results = {kResult}});
+  return rule;
+}
+
 Variables extreme_gradient(const ir::Backward& op) {
   const Variable chosen = cast(equal(op.in[0], op.out[0]), op.dy.dtype());
   return {chosen * (op.dy / sum(chosen, op.attrs.ints("axes"), true))};
@@ -40,15 +50,23 @@ const ir::OpDef kSum{
     .name = "sum",
     .traits = ir::kReduction,
     .infer = [](ir::Inference& op) { return reduced(op, false); },
+    .axes = reduction_axes<ir::kSummed>,
+    .linear = ir::linear_in_all,
     .gradient = [](const ir::Backward& op) -> Variables {
       return {expand_to(op.dy, op.in[0].shape())};
     },
 };
 
-const ir::OpDef kMax{
-    .name = "max", .traits = ir::kReduction, .infer = infer_extreme, .gradient = extreme_gradient};
-const ir::OpDef kMin{
-    .name = "min", .traits = ir::kReduction, .infer = infer_extreme, .gradient = extreme_gradient};
+const ir::OpDef kMax{.name = "max",
+                     .traits = ir::kReduction,
+                     .infer = infer_extreme,
+                     .axes = reduction_axes<ir::kReduced>,
+                     .gradient = extreme_gradient};
+const ir::OpDef kMin{.name = "min",
+                     .traits = ir::kReduction,
+                     .infer = infer_extreme,
+                     .axes = reduction_axes<ir::kReduced>,
+                     .gradient = extreme_gradient};
 
 const ir::OpDef kCumsum{
     .name = "cumsum",
@@ -56,6 +74,7 @@ const ir::OpDef kCumsum{
       op.axis();
       return {op.in[0]};
     },
+    .axes = ir::all_but_named_axis,
     .gradient = [](const ir::Backward& op) -> Variables {
       return {ir::emit(kCumsum, {op.dy}, op.attrs.with({"reverse", !op.attrs.flag("reverse")}))};
     },
@@ -70,7 +89,12 @@ const ir::OpDef kTopK{
       shape[op.axis()] = op.attrs.dim("k");
       return {{int64, shape}};
     },
+    .axes = ir::all_but_named_axis,
 };
+
+Variable mean_of_sum(const Variable& total, const Dim& terms) {
+  return ir::emit(kDiv, promote({total, terms}, true), {{"mean", true}});
+}
 
 }  // namespace ops
 
@@ -123,7 +147,8 @@ Variable sum(const Operand& x, const Ints& axes, bool keepdim) {
 Variable mean(const Operand& x, const Ints& axes, bool keepdim) {
   const Variable value = x.variable();
   const Dim count = reduced_count("mean", value, axes);
-  return sum(value, axes, keepdim) / count;
+  if (value.rank() == 0) return ops::promote({value}, true).front();
+  return ops::mean_of_sum(sum(value, axes, keepdim), count);
 }
 
 Variable amax(const Operand& x, const Ints& axes, bool keepdim) {

@@ -15,4 +15,8 @@ extern const ir::OpDef kCumsum;
 /// counts as the largest value.
 extern const ir::OpDef kTopK;
 
+/// Divides the result of a `sum` by its number of terms, and marks that `div` with the attribute
+/// "mean". With a fixed batch size, nothing else tells gradient merge what the number counts.
+Variable mean_of_sum(const Variable& total, const Dim& terms);
+
 }  // namespace oarlock::ops

@@ -1,6 +1,7 @@
 #include "ops/softmax.h"
 
 #include "base/error.h"
+#include "ir/axis_rule.h"
 #include "ir/builder.h"
 #include "oarlock/nn/functional.h"
 #include "oarlock/ops.h"
@@ -15,6 +16,10 @@ ir::Types infer_softmax(ir::Inference& op) {
   op.require_at_least(op.shape(0).back(), 1, "the size of the axis");
   return {{dtype,
            op.unify(op.shape(0), op.in.back().shape, "the sizes of the gradient and the result")}};
+}
+
+ir::AxisRule softmax_axes(const ir::Signature& op) {
+  return ir::all_axes_but(op, {op.out[0].rank() - 1});
 }
 
 Variable row_sum(const Variable& x) { return sum(x, {-1}, true); }
@@ -41,6 +46,7 @@ Variable softmax_along(const Variable& x, std::int64_t axis, bool log) {
 const ir::OpDef kSoftmax{
     .name = "softmax",
     .infer = infer_softmax,
+    .axes = softmax_axes,
     .gradient = [](const ir::Backward& op) -> Variables {
       return {ir::emit(kSoftmaxGrad, {op.dy, op.out[0]}, op.attrs)};
     },
@@ -50,6 +56,7 @@ const ir::OpDef kSoftmax{
 const ir::OpDef kSoftmaxGrad{.name = "softmax_grad",
                              .min_inputs = 2,
                              .infer = infer_softmax,
+                             .axes = softmax_axes,
                              .decompose = decompose_softmax_grad};
 
 }  // namespace ops

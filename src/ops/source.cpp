@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "ir/axis_rule.h"
 #include "ir/builder.h"
 #include "ir/graph.h"
 #include "oarlock/ops.h"
@@ -43,7 +44,8 @@ ir::Attr::Value scalar_value(const Operand& number, DType dtype) {
 
 }  // namespace
 
-const ir::OpDef kScalar{.name = "scalar", .min_inputs = 0, .infer = infer_scalar};
+const ir::OpDef kScalar{
+    .name = "scalar", .min_inputs = 0, .infer = infer_scalar, .axes = ir::no_axis_rule};
 
 const ir::OpDef kConstant{
     .name = "constant",
@@ -53,6 +55,7 @@ const ir::OpDef kConstant{
       if (!value.defined()) fail("the tensor holds nothing");
       return {{value.dtype(), ir::to_shape(value.shape())}};
     },
+    .axes = ir::no_axis_rule,
 };
 
 const ir::OpDef kIota{
@@ -62,6 +65,7 @@ const ir::OpDef kIota{
       op.require_at_least(op.attrs.dim("size"), 0, "the count");
       return {{int64, {op.attrs.dim("size")}}};
     },
+    .axes = ir::no_axis_rule,
 };
 
 Variable scalar(const Operand& number, DType dtype) {

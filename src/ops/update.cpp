@@ -3,6 +3,7 @@
 #include <span>
 
 #include "base/error.h"
+#include "ir/axis_rule.h"
 #include "oarlock/ops.h"
 
 namespace oarlock::ops {
@@ -89,6 +90,7 @@ constexpr ir::OpDef update(std::string_view name) {
           .min_inputs = 1 + kGroup,
           .max_inputs = ir::kAnyCount,
           .infer = infer_update<kGroup>,
+          .axes = ir::no_axis_rule,
           .decompose = decompose_update<kGroup, rule>};
 }
 

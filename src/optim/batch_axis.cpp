@@ -2,155 +2,240 @@
 
 #include <algorithm>
 
-#include "ir/op.h"
-#include "ops/attention.h"
-#include "ops/conv.h"
+#include "ir/sub_axis.h"
 #include "ops/movement.h"
-#include "ops/norm.h"
-#include "ops/pool.h"
-#include "ops/recurrent.h"
-#include "ops/reduce.h"
-#include "ops/softmax.h"
-#include "passes/sharding/ways.h"
+#include "ops/source.h"
 
 namespace oarlock::optimizer {
 namespace {
 
-void add_symbols(const Dim& size, std::set<std::string>& symbols) {
-  size.substitute(
-      [&](const std::string& name) { return Dim::symbol(*symbols.insert(name).first); });
-}
+using ir::Node;
+using ir::ValueId;
+using Kind = Samples::Kind;
 
-/// The axis of `to` that starts where `axis` of `from` does, or -1.
-std::int64_t reshaped_axis(const Shape& from, std::int64_t axis, const Shape& to) {
-  const Dim outer = element_count(Shape(from.begin(), from.begin() + axis));
-  Dim before = 1;
-  for (std::int64_t i = 0; i < std::ssize(to); ++i) {
-    if (before == outer && (to[i] != 1 || from[axis] == 1)) return i;
-    before = before * to[i];
-  }
-  return -1;
-}
+Samples mixed() { return {Kind::mixed}; }
 
 }  // namespace
 
-BatchAxis::BatchAxis(const ir::Graph& graph, const std::vector<const ir::Node*>& nodes)
-    : graph_(graph), axes_(graph.values.size()) {
-  std::vector<Shape> feeds;
-  for (const ir::Node* node : nodes) {
-    if (node->is(ir::kInput) && graph.type(node->output()).rank() > 0)
-      feeds.push_back(graph.type(node->output()).shape);
-    for (const ir::Requirement& requirement : node->requirements) {
-      if (requirement.relation == ir::Requirement::Relation::equal)
-        equal_sizes_.emplace_back(requirement.left, requirement.right);
+bool is_indexing(const Node& node) { return node.op->indices != nullptr && node.attrs.has("axis"); }
+
+BatchUse BatchAxis::follow(const Node& node, bool has_positional_indices) {
+  BatchUse use;
+  std::vector<Samples> results(node.outputs.size());
+  // A read may come after an assignment from the batch, but no gradient passes through it.
+  const std::vector<std::size_t> operands = node.slot ? std::vector<std::size_t>() : carriers(node);
+  if (node.is(ir::kInput)) results[0] = of_feed(node.output());
+  if (!operands.empty()) {
+    const ir::AxisRule rule = ir::axis_rule(graph_, node);
+    const Samples& first = samples_[node.inputs[operands.front()]];
+    const ir::Factor* factor = rule.of_operand(operands.front(), first.axis);
+    if (indexes_batch(node, rule, has_positional_indices)) {
+      use.indexes_batch = true;
+      results[0] = after_indexing(node, rule);
+    } else if (!agree(node, rule, operands)) {
+      std::ranges::fill(results, mixed());
+    } else if (factor != nullptr) {
+      use = {.factor = *factor, .outer = first.outer};
+      for (std::size_t i = 0; i < results.size(); ++i) results[i] = by_factor(node, use, i);
+    } else {
+      for (std::size_t i = 0; i < results.size(); ++i)
+        results[i] = without_factor(node, rule, operands.front(), node.outputs[i]);
     }
   }
-  std::set<std::string> inner;
-  for (const Shape& shape : feeds) {
-    add_symbols(shape.front(), symbols_);
-    for (std::size_t axis = 1; axis < shape.size(); ++axis) add_symbols(shape[axis], inner);
-  }
-  // A mask [T, T] beside tokens [B, T] does not make T a batch size.
-  if (!std::ranges::includes(inner, symbols_))
-    std::erase_if(symbols_, [&](const std::string& name) { return inner.contains(name); });
-
-  const auto free =
-      std::ranges::find_if(feeds, [&](const Shape& shape) { return affects(shape.front()); });
-  if (!feeds.empty()) size_ = (free == feeds.end() ? feeds.front() : *free).front();
+  for (std::size_t i = 0; i < results.size(); ++i)
+    samples_[node.outputs[i]] = checked_against_shape(results[i], node.outputs[i]);
+  return use;
 }
 
-Dim BatchAxis::for_twice_the_batch(const Dim& size) const {
-  return size.substitute([&](const std::string& name) {
-    return Dim::symbol(name) * (symbols_.contains(name) ? 2 : 1);
+Samples BatchAxis::on_axis(ValueId value, std::int64_t axis) const {
+  const bool has_only_samples = axis < 0 || batch_.canonical(shape(value)[axis]) == count();
+  return {Kind::apart, axis, has_only_samples ? std::optional<Dim>(1) : std::nullopt};
+}
+
+Samples BatchAxis::of_feed(ValueId feed) const {
+  if (batch_.is_free() || shape(feed).empty()) return {};
+  return element_count(shape(feed)) == 1 && !is_batch_of_one() ? Samples() : on_axis(feed, 0);
+}
+
+/// A free batch size shows in the shapes. So `ones([batch])` has samples too.
+Samples BatchAxis::checked_against_shape(const Samples& found, ValueId value) const {
+  if (!batch_.is_free() || found.are(Kind::mixed)) return found;
+  const Dim elements = element_count(shape(value));
+  if (!batch_.affects(elements))
+    return found.are(Kind::apart) && elements.is_known() ? mixed() : found;
+  // Pairs of samples, or all but the first, are more in one large batch than in its parts together.
+  if (!batch_.divides(elements) || found.are(Kind::summed)) return mixed();
+  if (found.are(Kind::apart) && batch_.affects(shape(value)[found.axis])) return found;
+  const auto axis =
+      std::ranges::find_if(shape(value), [&](const Dim& size) { return batch_.affects(size); });
+  return on_axis(value, axis - shape(value).begin());
+}
+
+/// The operands whose samples the node has to keep apart. One with a known layout overrules those
+/// without, which may be no samples at all: a fed [T, T] mask also has a first axis.
+std::vector<std::size_t> BatchAxis::carriers(const Node& node) const {
+  std::vector<std::size_t> known;
+  std::vector<std::size_t> unknown;
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    const Samples& samples = samples_[node.inputs[i]];
+    if (samples.are(Kind::apart)) (samples.outer ? known : unknown).push_back(i);
+  }
+  if (unknown.size() > 1) unknown.resize(1);
+  return known.empty() ? unknown : known;
+}
+
+/// Whether each sample of one operand meets only the same sample of the others.
+bool BatchAxis::agree(const Node& node, const ir::AxisRule& rule,
+                      const std::vector<std::size_t>& operands) const {
+  if (is_batch_of_one()) return true;
+  const ValueId first = node.inputs[operands.front()];
+  const Samples& a = samples_[first];
+  const ir::Factor* factor = rule.of_operand(operands.front(), a.axis);
+  return std::ranges::all_of(operands, [&](std::size_t i) {
+    const Samples& b = samples_[node.inputs[i]];
+    if (rule.of_operand(i, b.axis) != factor) return false;
+    // Labels that are fed flat, with a size of their own, lie as the scores do.
+    return factor == nullptr || a.outer == b.outer ||
+           batch_.canonical(shape(first)[a.axis]) !=
+               batch_.canonical(shape(node.inputs[i])[b.axis]);
   });
 }
 
-bool BatchAxis::are_equal(const Dim& first, const Dim& second) const {
-  std::vector<Dim> same = {first};
-  for (std::size_t i = 0; i < same.size(); ++i) {
-    for (const auto& [left, right] : equal_sizes_) {
-      if (left != same[i] && right != same[i]) continue;
-      const Dim& other = left == same[i] ? right : left;
-      if (std::ranges::count(same, other) == 0) same.push_back(other);
+Samples BatchAxis::by_factor(const Node& node, const BatchUse& use, std::size_t result) const {
+  const ir::AxisUse& own = use.factor->results[result];
+  if (own.axis) return {Kind::apart, *own.axis, use.outer};
+  if (own == ir::kReduced) return mixed();
+  // Batch norm takes its statistics from each small batch, as in other frameworks.
+  if (own != ir::kSummed) return {};
+  // What a scatter starts from would count once for each small batch.
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    if (use.factor->operands[i] == ir::kSummed && !ops::is_filled_with(graph_, node.inputs[i], 0))
+      return mixed();
+  }
+  return {Kind::summed};
+}
+
+/// The op works along the samples' axis. It may still move whole samples, or parts of each one.
+Samples BatchAxis::without_factor(const Node& node, const ir::AxisRule& rule, std::size_t operand,
+                                  ValueId result) const {
+  const ValueId x = node.inputs[operand];
+  const Samples& from = samples_[x];
+  if (rule.reshapes) return after_reshape(x, result);
+  // A reshape makes a batch of 1 look like any other axis of size 1, or hides it in a longer axis.
+  // What stretches the one, or moves data along the other, is taken to stay within the sample.
+  if (is_batch_of_one()) {
+    const std::int64_t added = std::ssize(shape(result)) - std::ssize(shape(x));
+    const bool is_hidden = from.axis < 0 || shape(x)[from.axis] != 1;
+    if (std::ranges::count(rule.broadcasting, static_cast<std::int64_t>(operand)) > 0 ||
+        (is_hidden && ir::is_linear(graph_, node))) {
+      return {Kind::apart, from.axis + added, 1};
     }
   }
-  return std::ranges::count(same, second) > 0;
+  if (rule.concatenated) return after_concat_or_split(node, operand, result);
+  return node.is(ops::kSlice) ? after_slice(node) : mixed();
 }
 
-bool BatchAxis::fits_into(const Dim& size) const {
-  if (is_free()) return scales(size);
-  return !size.is_known() || size.value() % std::max<std::int64_t>(size_.value(), 1) == 0;
+bool BatchAxis::indexes_batch(const Node& node, const ir::AxisRule& rule, bool by_position) const {
+  if (!is_indexing(node)) return false;
+  const std::int64_t axis = node.attrs.integer("axis");
+  const Samples& target = samples_[node.inputs[0]];
+  if (target.are(Kind::apart)) return target.axis == axis;
+  // A scatter sums over the samples, unless it writes to rows that belong to them. With a fixed
+  // batch size, only the indices or the number of rows can show that.
+  const std::size_t operand = carriers(node).front();
+  const ir::Factor* factor = rule.of_operand(operand, samples_[node.inputs[operand]].axis);
+  return factor != nullptr && factor->results[0] == ir::kSummed && !batch_.is_free() &&
+         (by_position || is_batch_of_one() || batch_.leads_a_feed(shape(node.inputs[0])[axis]));
 }
 
-bool BatchAxis::lies_along(ir::ValueId value, std::int64_t axis) const {
-  return is_free() ? affects(graph_.type(value).shape[axis]) : axes_[value] == axis;
-}
-
-bool BatchAxis::is_crossed_by(const ir::Node& node) const {
-  const ir::ValueId x = node.inputs[0];
-  for (std::int64_t axis = 0; axis < graph_.type(x).rank(); ++axis) {
-    if (lies_along(x, axis) && is_cut_by(node, axis)) return true;
+Samples BatchAxis::after_indexing(const Node& node, const ir::AxisRule& rule) const {
+  const std::int64_t axis = node.attrs.integer("axis");
+  const Samples& target = samples_[node.inputs[0]];
+  if (node.inputs.size() > 2)
+    return target.are(Kind::apart) ? target : on_axis(node.output(), axis);
+  // A gather's result has its samples where the indices do.
+  const Samples& indices = samples_[node.inputs[1]];
+  for (const ir::Factor& factor : rule.factors) {
+    if (factor.operands[0].axis) continue;
+    const std::int64_t to = factor.results[0].axis.value();
+    // A free size that is not the batch's may count fed indices, as in a [2, E] list of edges.
+    const Dim& size = shape(node.output())[to];
+    if (!indices.are(Kind::apart) && (batch_.divides(size) || !size.is_known()))
+      return on_axis(node.output(), to);
+    if (indices.are(Kind::apart) && factor.operands[1].axis == indices.axis)
+      return {Kind::apart, to, indices.outer};
   }
-  return false;
+  if (!is_batch_of_one()) return mixed();
+  return {Kind::apart, std::min(axis, graph_.type(node.output()).rank() - 1), 1};
 }
 
-bool BatchAxis::is_cut_by(const ir::Node& node, std::int64_t axis) const {
-  const Shape& from = graph_.type(node.inputs[0]).shape;
-  const auto keeps_samples = [&](ir::ValueId part) {
-    return fits_into(graph_.type(part).shape[axis]);
+Samples BatchAxis::after_reshape(ValueId operand, ValueId result) const {
+  const Samples& samples = samples_[operand];
+  const Shape from = batch_.canonical(shape(operand));
+  const Shape to = batch_.canonical(shape(result));
+  if (to.empty()) return is_batch_of_one() ? on_axis(result, -1) : mixed();
+  if (samples.axis < 0) return on_axis(result, 0);
+  if (samples.outer) {
+    if (const auto place = ir::after_reshape({samples.axis, *samples.outer}, count(), from, to))
+      return {Kind::apart, place->axis, place->outer};
+    // Only a division of free sizes can fail although the samples are still apart.
+    if ((ir::count_before(from, samples.axis) * *samples.outer).is_known()) return mixed();
+  }
+  // Without a layout, follow the whole axis, or else its start.
+  for (const Dim& size : {from[samples.axis], Dim(1)}) {
+    if (const auto place = ir::after_reshape({samples.axis}, size, from, to))
+      return {Kind::apart, place->axis};
+  }
+  return mixed();
+}
+
+/// The length along the samples' axis that holds each sample once, if the layout is known.
+std::optional<Dim> BatchAxis::block_size(ValueId value) const {
+  const Samples& samples = samples_[value];
+  if (!samples.are(Kind::apart) || !samples.outer) return std::nullopt;
+  return ir::exact_quotient(batch_.canonical(shape(value)[samples.axis]), *samples.outer);
+}
+
+/// Several views of one batch may be joined along it, and taken apart again.
+Samples BatchAxis::after_concat_or_split(const Node& node, std::size_t operand,
+                                         ValueId result) const {
+  const std::int64_t axis = samples_[node.inputs[operand]].axis;
+  const std::optional<Dim> block = block_size(node.inputs[operand]);
+  const auto blocks_in = [&](ValueId value) {
+    return block ? ir::exact_quotient(batch_.canonical(shape(value)[axis]), *block) : block;
   };
-  if (node.is(ops::kSoftmax)) return axis + 1 == std::ssize(from);
-  if (node.is(ops::kCumsum) || node.is(ops::kTopK)) return axis == node.attrs.integer("axis");
-  if (node.is(ops::kSlice))
-    return node.attrs.ints("steps")[axis] < 0 || !keeps_samples(node.output());
-  if (!fits_into(from[axis])) return false;
-  if (node.is(ops::kSplit)) return !is_free() && !std::ranges::all_of(node.outputs, keeps_samples);
-  if (node.is(ops::kReshape)) {
-    if (axis != 0 || from[0] != size_) return false;
-    const Shape& to = graph_.type(node.output()).shape;
-    const std::int64_t first = reshaped_axis(from, 0, to);
-    return first >= 0 && !(is_free() ? affects(to[first]) : fits_into(to[first]));
+  const auto has_same_blocks = [&](ValueId value) {
+    return samples_[value].are(Kind::apart) ? block_size(value) == block
+                                            : blocks_in(value).has_value();
+  };
+  if (block && std::ranges::all_of(node.inputs, has_same_blocks)) {
+    const auto is_whole = [&](ValueId part) { return blocks_in(part).has_value(); };
+    if (!std::ranges::all_of(node.outputs, is_whole)) return mixed();
+    return {Kind::apart, axis, blocks_in(result)};
   }
-  const bool has_window = node.is(ops::kAvgPool) || node.is(ops::kMaxPool) || node.is(ops::kConv) ||
-                          node.is(ops::kLayerNorm) || node.is(ops::kAttention) ||
-                          node.is(ops::kLstm) || node.is(ops::kGru);
-  return has_window && has_no_axis_left(node);
+  const bool may_hold_samples = batch_.is_free() || batch_.divides(shape(result)[axis]) ||
+                                (!block && node.outputs.size() == 1);
+  return may_hold_samples ? Samples{Kind::apart, axis} : mixed();
 }
 
-/// Whether the batch fits into none of the axes along which replicas could share out the op.
-bool BatchAxis::has_no_axis_left(const ir::Node& node) const {
-  const ir::Types in = graph_.types(node.inputs);
-  return std::ranges::none_of(passes::ways_to_split(node, in, graph_.types(node.outputs)),
-                              [&](const passes::Way& way) {
-                                return way.inputs[0] >= 0 && fits_into(in[0].shape[way.inputs[0]]);
-                              });
-}
-
-void BatchAxis::follow(const ir::Node& node, ir::ValueId input, ir::ValueId output) {
-  if (!is_free()) axes_[output] = moved_axis(node, input, graph_.type(output).shape);
-}
-
-std::int64_t BatchAxis::moved_axis(const ir::Node& node, ir::ValueId input, const Shape& to) const {
-  const Shape& from = graph_.type(input).shape;
-  const std::int64_t axis = axes_[input];
-  if (axis >= std::ssize(from)) return 0;
-  if (node.is(ops::kTranspose)) {
-    const Ints permutation = node.attrs.ints("permutation");
-    return std::ranges::find(permutation, axis) - permutation.begin();
+Samples BatchAxis::after_slice(const Node& node) const {
+  const ValueId x = node.inputs[0];
+  const Samples& from = samples_[x];
+  const std::int64_t step = node.attrs.ints("steps")[from.axis];
+  const Dim size = batch_.canonical(shape(node.output())[from.axis]);
+  if (step < 0 || !batch_.divides(shape(node.output())[from.axis])) return mixed();
+  const std::optional<Dim> block = block_size(x);
+  if (!block) return {Kind::apart, from.axis};
+  if (step > 1) {
+    // It may take the same entries of each sample.
+    const bool is_even = ir::exact_quotient(*block, count() * step) &&
+                         size * step == batch_.canonical(shape(x)[from.axis]);
+    return is_even ? from : mixed();
   }
-  if (node.op->has(ir::kElementwise) || node.is(ops::kBroadcast))
-    return axis + std::ssize(to) - std::ssize(from);
-  if (node.is(ops::kReshape)) {
-    if (const std::int64_t found = reshaped_axis(from, axis, to); found >= 0) return found;
-  } else if (axis < std::ssize(to) && to[axis] == from[axis]) {
-    return axis;
-  }
-  auto found = std::ranges::find(to, from[axis]);
-  if (found == to.end() && size_.value() > 0) {
-    found = std::ranges::find_if(
-        to, [&](const Dim& size) { return size.is_known() && size.value() % size_.value() == 0; });
-  }
-  return found == to.end() ? 0 : found - to.begin();
+  const Dim start = batch_.canonical(node.attrs.dims("starts")[from.axis]);
+  const std::optional<Dim> blocks = ir::exact_quotient(size, *block);
+  return blocks && ir::exact_quotient(start, *block) ? Samples{Kind::apart, from.axis, blocks}
+                                                     : mixed();
 }
 
 }  // namespace oarlock::optimizer

@@ -8,6 +8,7 @@
 
 namespace oarlock::optimizer {
 
+/// One mean within a loss.
 struct Quotient {
   Variable numerator;
   Variable count;
@@ -21,7 +22,7 @@ struct LossReduction {
   /// What the loss divides by, such as its number of valid labels; at least one for a mean. If
   /// there are several, the rule holds only while they keep their ratios from part to part.
   Variables counts;
-  /// What the whole loss makes of its only count before it divides by it.
+  /// If there is one count, how the loss computes its denominator from it.
   Denominator denominator;
   /// Terms whose guards `denominator` does not cover. The rule holds only while each guard leaves
   /// its count as it is, or its numerator is zero.
@@ -30,14 +31,14 @@ struct LossReduction {
   std::string problem;
 };
 
-/// Reads it from the current program.
+/// Analyses a loss of the current program.
 LossReduction loss_reduction(const Variable& loss);
 
 /// How much one batch counts when a loss is averaged over several.
 struct BatchWeight {
   /// The count of a mean, or else the number of samples. Undefined for a sum over the batch.
   Variable count;
-  /// What the loss makes of the count before it divides by it.
+  /// How the loss computes its denominator from the count.
   Denominator denominator;
   /// What the loss adds to a mean with a guarded count, such as a penalty, if anything.
   Variable offset;

@@ -19,18 +19,18 @@ using ir::Access;
 constexpr const char* kNotExact = "gradient merge cannot give the update of one large batch";
 /// How far counts that were summed in float32 may be out of proportion by rounding alone.
 constexpr double kCountRounding = 1e-5;
-/// An epsilon that is a smaller share of its denominator than this is taken for no change.
+/// An epsilon that changes its denominator by less than this fraction is ignored.
 constexpr double kGuardShare = 2e-4;
 
 /// How one batch's gradients join those of its group. They are kept merged at all times, as a sum
 /// or as a running mean, so a group can end after any batch.
-class Blend {
+class GradientAccumulation {
  public:
   /// For a sum.
-  Blend() = default;
+  GradientAccumulation() = default;
   /// For a mean. The loss of this batch has the denominator `own`, that of the batches before it
   /// `earlier`, or 0 if there are none, and that of them all `whole`.
-  Blend(const Variable& earlier, const Variable& own, const Variable& whole)
+  GradientAccumulation(const Variable& earlier, const Variable& own, const Variable& whole)
       : is_first_(equal(earlier, 0)),
         is_empty_(equal(own, 0)),
         shares_{{float64, {earlier / whole, own / whole}}} {}
@@ -93,11 +93,11 @@ class GradientMerge::Merger : public Wrapper {
     }
     if (reduction_.counts.size() > 1) check_proportions(update.gradients.front().parameter);
     for (const Quotient& term : reduction_.guarded) check_guard(term);
-    Blend blend = next_blend(ends);
+    GradientAccumulation accumulate = next_accumulation(ends);
     assign(where(ends, 0, count), count_);
     for (auto& [parameter, gradient] : merged.gradients) {
       const Parameter kept = accumulator(parameter);
-      gradient = blend(kept.variable(), cast(gradient, kept.dtype()));
+      gradient = accumulate(kept.variable(), cast(gradient, kept.dtype()));
       assign(where(ends, 0, gradient), kept);
     }
     inner(merged);
@@ -137,7 +137,7 @@ class GradientMerge::Merger : public Wrapper {
   }
 
  private:
-  /// Any loss will do while each batch makes an update of its own.
+  /// With one batch for each update nothing is merged, so any loss is fine.
   void expect_exact(std::int64_t k_steps) const {
     if (k_steps > 1 && !problem_.empty()) fail("{}: {}", kNotExact, problem_);
   }
@@ -192,7 +192,7 @@ class GradientMerge::Merger : public Wrapper {
     return state.front().second;
   }
 
-  Blend next_blend(const Variable& ends) const {
+  GradientAccumulation next_accumulation(const Variable& ends) const {
     if (!reduction_.is_mean) return {};
     const Variable earlier = total_weight_.variable();
     const Variable weight = sum(counts());

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <set>
 #include <vector>
 
 #include "ir/graph.h"
@@ -9,40 +8,50 @@
 
 namespace oarlock::optimizer {
 
-/// Follows the positions of the samples in their batch, which change when batches are joined. A
-/// loss may use them only to find each sample's own entries, as `x[arange(n), y]` does.
+/// Finds the values that depend on a sample's position in its batch, which changes when batches are
+/// joined. A loss may use positions only to find each sample's own entries, as `x[arange(n), y]`
+/// does.
 class Positions {
  public:
-  Positions(const ir::Graph& graph, const BatchAxis& batch)
-      : graph_(graph), batch_(batch), kinds_(graph.values.size()) {}
+  Positions(const ir::Graph& graph, const BatchSize& batch, const BatchAxis& samples)
+      : graph_(graph),
+        batch_(batch),
+        samples_(samples),
+        kinds_(graph.values.size()),
+        depends_on_samples_(graph.values.size()) {}
 
-  /// With a fixed batch size, a vector of that size counts as positions only if it lines up with
-  /// the samples at the first node that has them among its inputs.
-  void follow(const ir::Node& node, ir::ValueId output, bool has_samples);
+  /// Call it for each node in program order, once `samples` has followed that node.
+  void follow(const ir::Node& node, const BatchUse& use);
 
+  /// With a fixed batch size, any `arange` of a fitting length counts until it meets the samples.
   bool affect(ir::ValueId value) const { return kinds_[value] != Kind::none; }
-  /// Whether indices along the batch lead from a sample to another one.
-  bool lead_to_other_samples(ir::ValueId indices) const { return kinds_[indices] == Kind::other; }
+  /// For a gather or a scatter along the batch whose indices depend on positions: whether they lead
+  /// from a sample to the entries of another.
+  bool lead_to_other_samples(const ir::Node& node) const;
 
  private:
   enum class Kind : std::uint8_t {
     none,
-    own,      ///< each sample's own position
-    strided,  ///< that, as a part of an index into several axes
+    own,     ///< each sample's own position
+    offset,  ///< that position as one term of a flat index, as in `position * classes + label`
     other,
   };
 
   Kind of_source(const ir::Node& node) const;
-  Kind of_op(const ir::Node& node, ir::ValueId output, const std::vector<Kind>& in) const;
-  Kind of_sum(const ir::Node& node, const std::vector<Kind>& in) const;
-  bool lines_up(ir::ValueId vector, const ir::Node& node, ir::ValueId output) const;
-  bool has_batch_size(ir::ValueId value) const;
+  Kind of_constant(const Tensor& tensor) const;
+  Kind of_operand_beside_samples(const ir::Node& node, std::size_t operand,
+                                 const BatchUse& use) const;
+  Kind of_indexing(const ir::Node& node, const BatchUse& use, const std::vector<Kind>& in) const;
+  Kind of_arithmetic(const ir::Node& node, const std::vector<Kind>& in) const;
+  Kind of_addition(const ir::Node& node, const std::vector<Kind>& in) const;
+  bool is_same_for_all_samples(ir::ValueId value, std::int64_t axis, const Dim& outer) const;
+  Dim elements(ir::ValueId value) const { return element_count(graph_.type(value).shape); }
 
   const ir::Graph& graph_;
-  const BatchAxis& batch_;
+  const BatchSize& batch_;
+  const BatchAxis& samples_;
   std::vector<Kind> kinds_;
-  /// The values that have met the samples.
-  std::set<ir::ValueId> with_samples_;
+  std::vector<bool> depends_on_samples_;
 };
 
 }  // namespace oarlock::optimizer

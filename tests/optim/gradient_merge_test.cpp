@@ -1,5 +1,6 @@
 #include <limits>
 
+#include "base/ints.h"
 #include "oarlock/oarlock.h"
 #include "optim/wrapper.h"
 #include "support/checks.h"
@@ -246,6 +247,76 @@ TEST(GradientMerge, RefusesToCutOrPoolTheBatch) {
   EXPECT_TRUE(merge_refused(first, 2, "slice("));
   const Loss halves = [](V s, V) { return mean(square(split(s, Shape{1, 1}).front())); };
   EXPECT_TRUE(merge_refused(halves, 2, "split("));
+}
+
+TEST(GradientMerge, AMeanDeclaresWhatItsDenominatorCounts) {
+  using V = const Variable&;
+  // The scores have as many columns as each batch has samples.
+  const std::vector<Loss> losses = {[](V s, V) { return mean(sum(square(s), {0})); },
+                                    [](V s, V) { return sum(mean(square(s), {1})); },
+                                    [](V s, V) { return sum(mean(square(s), {0})); }};
+  for (const Loss& loss : losses) expect_one_large_batch(loss, {0, 3, 6, 9, 12}, true);
+  const Loss by_hand = [](V s, V) { return sum(sum(square(s), {1}) / 3); };
+  expect_one_large_batch(by_hand, {0, 4, 8, 12}, true);
+  EXPECT_TRUE(merge_refused(by_hand, 3, "fixed batch size"));
+  const Loss twice = [](V s, V y) { return mean(masked(s, y) / valid(y)); };
+  for (const int batch : {-1, 4}) EXPECT_TRUE(merge_refused(twice, batch, "div("));
+}
+
+TEST(GradientMerge, ABatchOfOneHasPositionsToo) {
+  using V = const Variable&;
+  const std::vector<Loss> losses = {
+      plain_cross_entropy, [](V s, V) { return mean(sum(square(s))); },
+      [](V s, V y) { return mean(gather(flatten(s), arange(s.dim(0)) * 3 + maximum(y, 0))); }};
+  for (const Loss& loss : losses) expect_one_large_batch(loss, iota(13), true);
+  const Loss weighted = [](V s, V y) {
+    return mean(masked(s, y) * (arange(s.dim(0), float32) + 1));
+  };
+  EXPECT_TRUE(merge_refused(weighted, 1, "position"));
+  const Loss first = [](V s, V y) { return select(masked(s, y), 0, 0); };
+  EXPECT_TRUE(merge_refused(first, 1, "`mean` or its `sum`"));
+}
+
+TEST(GradientMerge, ATableOfTheBatchsSizeMustBeTheSameForEachSample) {
+  using V = const Variable&;
+  const auto row = [] { return constant(Tensor({1, 3}, Floats{1, 2, 5})); };
+  const std::vector<Loss> losses = {
+      [=](V s, V) { return mean(square(s) * broadcast_to(row(), s.shape())); },
+      [=](V s, V) { return mean(flatten(square(s)) * flatten(broadcast_to(row(), s.shape()))); },
+      [](V s, V) {
+        return mean(square(concat({s, s * s})) * concat({ones(s.shape()), full_like(s, 2)}));
+      }};
+  for (const Loss& loss : losses) expect_one_large_batch(loss, {0, 4, 8, 12}, true);
+
+  const auto table = [] { return constant(random_tensor({4, 3}, 2)); };
+  const std::vector<Loss> by_position = {
+      [=](V s, V) { return mean(square(s) * table()); },
+      [=](V s, V) { return mean(flatten(square(s)) * flatten(exp(table()))); },
+      [](V s, V) { return mean(square(s) * tril(ones(s.shape()))); },
+      [](V s, V) { return mean(square(s - nn::Linear(4, 3).weight())); },
+      [=](V s, V) { return sum(matmul(table(), s, true)); }};
+  for (const Loss& loss : by_position) EXPECT_TRUE(merge_refused(loss, 4, "position"));
+}
+
+TEST(GradientMerge, FollowsTheSamplesThroughAFlatten) {
+  using V = const Variable&;
+  const auto by_column = [](V s) { return flatten(swap_axes(s, 0, 1)); };
+  const std::vector<Loss> losses = {
+      [](V s, V) { return mean(square(slice(flatten(s), 0, 1, {}, 3))); },
+      [=](V s, V) { return mean(square(slice(by_column(s), 0, s.dim(0), {}))); },
+      [=](V s, V) { return mean(amax(reshape(by_column(s), {3, -1}), {0})); }};
+  for (const Loss& loss : losses) expect_one_large_batch(loss, {0, 4, 8, 12}, true);
+
+  const std::vector<std::pair<Loss, const char*>> mixing = {
+      {[](V s, V) { return mean(slice(flatten(s), 0, 0, s.dim(0))); }, "slice("},
+      {[](V s, V) { return mean(amax(reshape(flatten(s), {3, -1}), {0})); }, "reshape("},
+      {[=](V s, V) { return mean(amax(reshape(by_column(s), {-1, 3}), {1})); }, "reshape("},
+      {[=](V s, V) { return mean(flatten(s) * by_column(s)); }, "mul("},
+      {[](V s, V) { return mean(gather(flatten(s), arange(s.dim(0)))); }, "gather("},
+      {[](V s, V) { return mean(square(unsqueeze(s, {0}) - unsqueeze(s, {1}))); }, "sub("}};
+  for (const auto& [loss, cause] : mixing) {
+    for (const int batch : {-1, 4}) EXPECT_TRUE(merge_refused(loss, batch, cause)) << batch;
+  }
 }
 
 TEST(GradientMerge, TheBatchSizeCancelsBetweenAMeanAndTheMeanOfItsMask) {

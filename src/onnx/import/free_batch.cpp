@@ -7,21 +7,14 @@
 #include "onnx/import/free_batch.h"
 
 #include <algorithm>
-#include <array>
 #include <unordered_map>
 
 #include "base/error.h"
 #include "ir/builder.h"
 #include "oarlock/ops.h"
 #include "onnx/import/replay.h"
-#include "ops/attention.h"
-#include "ops/conv.h"
 #include "ops/indexing.h"
-#include "ops/matmul.h"
 #include "ops/movement.h"
-#include "ops/norm.h"
-#include "ops/pool.h"
-#include "ops/recurrent.h"
 
 namespace oarlock::onnx {
 namespace {
@@ -37,34 +30,35 @@ Ints one_higher(Ints axes) {
   return axes;
 }
 
-class Mapping {
+class BatchMapper {
  public:
   struct Copy {
     Variable variable;
     bool batched = false;
   };
 
-  Mapping(const ir::Graph& graph, Dim batch) : graph_(graph), batch_(std::move(batch)) {}
+  BatchMapper(const ir::Graph& graph, Dim batch) : graph_(graph), batch_(std::move(batch)) {}
 
   Copy& operator[](ir::ValueId id) { return copies_[id]; }
 
   void copy(const ir::Node& node) {
     const auto is_batched = [&](ir::ValueId id) { return copies_[id].batched; };
+    const ir::AxisRule rule = ir::axis_rule(graph_, node);
     if (std::ranges::none_of(node.inputs, is_batched)) {
       const Variables results = replay(node, operands(node), node.attrs);
       for (std::size_t i = 0; i < results.size(); ++i) copies_[node.outputs[i]] = {results[i]};
-    } else if (node.is(ops::kReshape)) {
+    } else if (node.outputs.empty()) {
+      refuse(node);
+    } else if (rule.reshapes) {
       keep(node.output(), operands(node).front());
-    } else if (node.is(ops::kLstm) || node.is(ops::kGru)) {
-      copy_along(node, 1);
-    } else if (has_fixed_axes(node) || works_along_first_axis(node)) {
-      copy_along(node, 0);
+    } else if (rule.batch_axis || works_along_first_axis(node, rule)) {
+      copy_along(node, rule, rule.batch_axis.value_or(0));
     } else {
-      copy_with_new_axis(node);
+      copy_with_new_axis(node, rule);
     }
   }
 
-  /// With the batch as the outer part of `axis`, or `outer` positions into it.
+  /// The value with its samples along `axis`, which then runs over [outer, samples, the rest].
   Variable with_batch_in(ir::ValueId id, std::int64_t axis, const Dim& outer = 1) {
     if (axis == 0 && outer == 1 && copies_[id].batched) return copies_[id].variable;
     Shape parts = shape(id);
@@ -85,7 +79,7 @@ class Mapping {
     return inputs;
   }
 
-  /// `variable` has the samples one after another, in any shape.
+  /// Records the copy of a value. `variable` has the samples one after another, in any shape.
   void keep(ir::ValueId id, const Variable& variable) {
     Shape joined = shape(id).empty() ? Shape{1} : shape(id);
     joined[0] = joined[0] * batch_;
@@ -98,20 +92,17 @@ class Mapping {
                                                               after(batch_, shape(id)));
   }
 
-  static bool broadcasts(const ir::Node& node) {
-    return node.op->has(ir::kElementwise) || node.is(ops::kMatmul) || node.is(ops::kBroadcast);
+  static bool broadcasts(const ir::AxisRule& rule, std::size_t operand) {
+    return std::ranges::count(rule.broadcasting, static_cast<std::int64_t>(operand)) > 0;
   }
 
-  static bool has_fixed_axes(const ir::Node& node) {
-    return std::ranges::count(std::array{&ops::kConv, &ops::kConvGradInput, &ops::kMaxPool,
-                                         &ops::kAvgPool, &ops::kBatchNorm, &ops::kAttention},
-                              node.op) > 0;
-  }
-
-  bool works_along_first_axis(const ir::Node& node) {
+  /// Whether the op can take the batch in the first axis, where the copies have it already.
+  bool works_along_first_axis(const ir::Node& node, const ir::AxisRule& rule) {
+    const ir::Factor* factor = rule.of_result(0, 0);
+    if (!keeps_samples_apart(factor)) return false;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const ir::ValueId id = node.inputs[i];
-      const auto axis = source_axis(graph_, node, i, 0);
+      const auto axis = factor->operands[i].axis;
       if (copies_[id].batched) {
         if (axis != 0 || shape(id)[0] != shape(node.output())[0]) return false;
       } else if (axis && shape(id)[*axis] != 1) {
@@ -121,17 +112,17 @@ class Mapping {
     return true;
   }
 
-  /// For an op that treats the positions along an axis of its result apart: more of them do no
-  /// harm.
-  void copy_along(const ir::Node& node, std::int64_t result_axis) {
+  /// Joins the batch to an axis of the result along which the op keeps the positions apart.
+  void copy_along(const ir::Node& node, const ir::AxisRule& rule, std::int64_t result_axis) {
+    const ir::Factor* factor = rule.of_result(0, result_axis);
+    if (!keeps_samples_apart(factor)) refuse(node);
     const Dim size = shape(node.output())[result_axis];
     Variables inputs = operands(node);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const ir::ValueId id = node.inputs[i];
-      const auto axis = source_axis(graph_, node, i, result_axis);
+      const auto axis = factor->operands[i].axis;
       if (copies_[id].batched && (!axis || shape(id)[*axis] != size)) refuse(node);
-      const bool stretches = broadcasts(node) || (node.is(ops::kAttention) && i > 2);
-      if (!axis || (!copies_[id].batched && stretches && shape(id)[*axis] == 1)) continue;
+      if (!axis || (!copies_[id].batched && broadcasts(rule, i) && shape(id)[*axis] == 1)) continue;
       inputs[i] = with_batch_in(id, *axis);
     }
     ir::Attrs attrs = node.attrs;
@@ -143,7 +134,7 @@ class Mapping {
     const Variables results = replay(node, inputs, attrs);
     for (std::size_t i = 0; i < results.size(); ++i) {
       const ir::ValueId id = node.outputs[i];
-      const auto axis = axis_in_result(graph_, node, i, result_axis);
+      const auto axis = factor->results[i].axis;
       copies_[id] = {results[i], axis.has_value()};
       if (axis.value_or(0) == 0) continue;
       Shape apart = shape(id);
@@ -152,6 +143,8 @@ class Mapping {
     }
   }
 
+  /// No axis of a gather runs along both operands, so it takes another form for each that has
+  /// samples.
   Variable gathered(const ir::Node& node) {
     const std::int64_t axis = node.attrs.integer("axis");
     const Copy x = copies_[node.inputs[0]];
@@ -165,6 +158,7 @@ class Mapping {
     return take_along_axis(with_new_axis(node.inputs[0]), places, axis + 1);
   }
 
+  /// The attributes of the same op with one more axis in front.
   ir::Attrs shifted(ir::Attrs attrs) const {
     if (attrs.has("axis")) attrs.set({"axis", attrs.integer("axis") + 1});
     if (attrs.has("axes")) attrs.set({"axes", one_higher(attrs.ints("axes"))});
@@ -177,20 +171,35 @@ class Mapping {
     return attrs;
   }
 
-  /// For an op that takes any number of axes.
-  void copy_with_new_axis(const ir::Node& node) {
+  /// The op's factor for a new first axis, which tells the operands that can have one too.
+  ir::Factor factor_of_new_axis(const ir::Node& node, const ir::AxisRule& rule) const {
+    const ir::Attrs attrs = shifted(node.attrs);
+    ir::Signature mapped{graph_.types(node.inputs), graph_.types(node.outputs), attrs};
+    for (std::size_t i = 0; i < mapped.in.size(); ++i) {
+      Shape& sizes = mapped.in[i].shape;
+      while (broadcasts(rule, i) && sizes.size() < shape(node.output()).size())
+        sizes = after(1, sizes);
+      sizes = after(batch_, sizes);
+    }
+    for (ir::Type& type : mapped.out) type.shape = after(batch_, type.shape);
+    const ir::AxisRule mapped_rule = ir::axis_rule(*node.op, mapped);
+    const ir::Factor* factor = mapped_rule.of_result(0, 0);
+    if (!keeps_samples_apart(factor)) refuse(node);
+    return *factor;
+  }
+
+  /// Gives the batch an axis of its own, in front. This suits an op that takes any number of axes.
+  void copy_with_new_axis(const ir::Node& node, const ir::AxisRule& rule) {
     if (node.is(ops::kGather)) return keep(node.output(), gathered(node));
-    if (node.outputs.empty()) refuse(node);
+    const ir::Factor factor = factor_of_new_axis(node, rule);
     Variables inputs = operands(node);
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const ir::ValueId id = node.inputs[i];
-      // The rest are the same for every sample: a norm's scale, a draw's step, a scatter's rows.
-      const bool per_sample = i == 0 || broadcasts(node) ||
-                              (node.attrs.has("axis") && !(node.is(ops::kScatterAdd) && i == 1));
-      if (!per_sample && copies_[id].batched) refuse(node);
-      if (!per_sample || (broadcasts(node) && !copies_[id].batched)) continue;
+      const bool is_shared = !factor.operands[i].axis;
+      if (is_shared && copies_[id].batched) refuse(node);
+      if (is_shared || (broadcasts(rule, i) && !copies_[id].batched)) continue;
       inputs[i] = with_new_axis(id);
-      while (broadcasts(node) && inputs[i].rank() <= std::ssize(shape(node.output()))) {
+      while (broadcasts(rule, i) && inputs[i].rank() <= std::ssize(shape(node.output()))) {
         inputs[i] = unsqueeze(inputs[i], {1});
       }
     }
@@ -220,7 +229,7 @@ Traced trace(std::int64_t fixed, const Variables& inputs, const std::vector<bool
   return traced;
 }
 
-BatchPlace first_axis_of_one(const Variable& output, const std::string& name) {
+ir::SubAxis first_axis_of_one(const Variable& output, const std::string& name) {
   const Shape shape = output.shape();
   const auto one = std::ranges::find(shape, Dim(1));
   if (one == shape.end())
@@ -239,10 +248,10 @@ Variables with_free_batch(std::int64_t fixed, const Variables& inputs, std::vect
     batched[i] = batched[i] && inputs[i].rank() > 0 && inputs[i].dim(0) != fixed;
   }
   Traced one = trace(fixed, inputs, batched, build);
-  std::vector<std::optional<BatchPlace>> places(one.outputs.size());
+  std::vector<std::optional<ir::SubAxis>> places(one.outputs.size());
   if (fixed > 1) std::tie(one, places) = for_one_sample(one, fixed, batched);
 
-  Mapping copies(one.graph(), batch);
+  BatchMapper copies(one.graph(), batch);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     Shape shape = inputs[i].shape();
     if (batched[i]) shape[0] = batch;
@@ -256,7 +265,7 @@ Variables with_free_batch(std::int64_t fixed, const Variables& inputs, std::vect
       outputs.push_back(copies[id].variable);
       continue;
     }
-    const BatchPlace place =
+    const ir::SubAxis place =
         places[i] ? *places[i] : first_axis_of_one(one.outputs[i], output_names[i]);
     outputs.push_back(copies.with_batch_in(id, place.axis, place.outer));
   }

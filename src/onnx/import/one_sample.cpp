@@ -11,31 +11,13 @@
 #include "ir/builder.h"
 #include "oarlock/ops.h"
 #include "onnx/import/replay.h"
-#include "ops/movement.h"
 #include "ops/random.h"
 #include "ops/source.h"
 
 namespace oarlock::onnx {
 namespace {
 
-bool divides(const Dim& part, const Dim& whole) {
-  return part != 0 && whole / part * part == whole;
-}
-
-Dim count_before(const Shape& shape, std::int64_t axis) {
-  return element_count(Shape(shape.begin(), shape.begin() + axis));
-}
-
-/// The axis of `shape` that holds all of the `size` positions that follow `outer` others.
-std::optional<BatchPlace> place_in(const Shape& shape, const Dim& outer, const Dim& size) {
-  for (std::int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-    const Dim before = count_before(shape, axis);
-    if (divides(before, outer) && divides(outer * size, before * shape[axis])) {
-      return BatchPlace{axis, outer / before};
-    }
-  }
-  return {};
-}
+using ir::SubAxis;
 
 bool repeats_along(const Tensor& tensor, std::int64_t axis) {
   if (tensor.size() == 0) return true;
@@ -50,26 +32,29 @@ bool repeats_along(const Tensor& tensor, std::int64_t axis) {
   return true;
 }
 
-class Narrowing {
+class OneSampleCopier {
  public:
   struct Copy {
     Variable variable;
-    std::optional<BatchPlace> place;
+    /// Where the original had its samples, if it had any.
+    std::optional<SubAxis> place;
     /// For a value without samples, the axes along which it repeats itself. Exporters stretch
     /// masks, class tokens and first states to the batch size.
     std::vector<bool> repeats;
   };
 
-  Narrowing(const ir::Graph& graph, std::int64_t count) : graph_(graph), count_(count) {}
+  OneSampleCopier(const ir::Graph& graph, std::int64_t count) : graph_(graph), count_(count) {}
 
   Copy& operator[](ir::ValueId id) { return copies_[id]; }
 
   void copy(const ir::Node& node) {
-    const std::optional<BatchPlace> place = place_of_result(node);
+    const ir::AxisRule rule = ir::axis_rule(graph_, node);
+    const std::optional<SubAxis> place = place_of_result(node, rule);
+    // A reshape has a place, but no factor.
+    const ir::Factor* factor = place ? rule.of_result(0, place->axis) : nullptr;
     Variables inputs;
-    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      inputs.push_back(place ? narrowed(node, i, *place) : copies_[node.inputs[i]].variable);
-    }
+    for (std::size_t i = 0; i < node.inputs.size(); ++i)
+      inputs.push_back(first_sample(node, i, factor ? factor->operands[i].axis : std::nullopt));
     ir::Attrs attrs = node.attrs;
     if (place && attrs.has("shape")) {
       Shape shape = attrs.dims("shape");
@@ -79,10 +64,13 @@ class Narrowing {
     const Variables results = replay(node, inputs, attrs);
     for (std::size_t i = 0; i < results.size(); ++i) {
       Copy result{results[i]};
-      const auto axis = place ? axis_in_result(graph_, node, i, place->axis) : std::nullopt;
-      if (axis) result.place = {*axis, place->outer};
+      if (factor == nullptr) {
+        result.place = place;
+      } else if (const auto axis = factor->results[i].axis) {
+        result.place = place->on(*axis);
+      }
       for (std::int64_t other = 0; other < results[i].rank(); ++other) {
-        result.repeats.push_back(!place && i == 0 && repeats(node, other));
+        result.repeats.push_back(!place && i == 0 && repeats(node, rule, other));
       }
       copies_[node.outputs[i]] = result;
     }
@@ -91,28 +79,30 @@ class Narrowing {
  private:
   const Shape& shape(ir::ValueId id) const { return graph_.type(id).shape; }
 
-  std::optional<BatchPlace> place_of_result(const ir::Node& node) {
-    std::optional<BatchPlace> found;
+  std::optional<SubAxis> place_of_result(const ir::Node& node, const ir::AxisRule& rule) {
+    std::optional<SubAxis> found;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      const std::optional<BatchPlace> from = copies_[node.inputs[i]].place;
+      const std::optional<SubAxis> from = copies_[node.inputs[i]].place;
       if (!from) continue;
-      std::optional<BatchPlace> to;
-      if (node.is(ops::kReshape)) {
-        const Dim outer = count_before(shape(node.inputs[i]), from->axis) * from->outer;
-        to = place_in(shape(node.output()), outer, count_);
-      } else if (const auto axis = carried_axis(graph_, node, i, from->axis)) {
-        to = {*axis, from->outer};
+      std::optional<SubAxis> to;
+      if (rule.reshapes) {
+        to = ir::after_reshape(*from, count_, shape(node.inputs[i]), shape(node.output()));
+      } else if (const ir::Factor* factor = rule.of_operand(i, from->axis);
+                 keeps_samples_apart(factor)) {
+        to = from->on(factor->results[0].axis.value());
       }
-      if (!to || (found && found != to)) fail("{} works across the samples", describe(node.where));
+      // Sizes that the ops require to be equal may be written with different symbols.
+      const bool differs = to && found && (to->axis != found->axis || to->outer != found->outer);
+      if (!to || differs) fail("{} works across the samples", describe(node.where));
       found = to;
     }
     return found;
   }
 
-  Variable narrowed(const ir::Node& node, std::size_t input, const BatchPlace& place) {
+  /// An operand without samples may still have the batch's `axis`. It is then cut to one sample.
+  Variable first_sample(const ir::Node& node, std::size_t input, std::optional<std::int64_t> axis) {
     const Copy& operand = copies_[node.inputs[input]];
-    const auto axis = operand.place ? std::nullopt : source_axis(graph_, node, input, place.axis);
-    if (!axis || operand.variable.dim(*axis) == 1) return operand.variable;
+    if (operand.place || !axis) return operand.variable;
     if (std::cmp_less_equal(operand.repeats.size(), *axis) || !operand.repeats[*axis]) {
       fail("{} gives each place in the batch values of its own", describe(node.where));
     }
@@ -125,23 +115,23 @@ class Narrowing {
     return shape(id)[axis] == 1 || (axis < std::ssize(axes) && axes[axis]);
   }
 
-  bool repeats(const ir::Node& node, std::int64_t axis) {
+  bool repeats(const ir::Node& node, const ir::AxisRule& rule, std::int64_t axis) {
     const Shape& result = shape(node.output());
     if (node.is(ops::kConstant)) return repeats_along(node.attrs.tensor("value"), axis);
     if (node.is(ops::kDropout)) return false;
-    if (node.is(ops::kReshape)) {
-      const auto from = place_in(shape(node.inputs[0]), count_before(result, axis), result[axis]);
+    if (rule.reshapes) {
+      const auto from = ir::after_reshape({axis}, result[axis], result, shape(node.inputs[0]));
       const std::vector<bool>& all = copies_[node.inputs[0]].repeats;
       return from ? repeats(node.inputs[0], from->axis)
                   : !all.empty() && std::ranges::count(all, false) == 0;
     }
-    bool carried = node.is(ops::kBroadcast);
+    const ir::Factor* factor = rule.of_result(0, axis);
+    if (factor == nullptr) return false;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      const auto from = source_axis(graph_, node, i, axis);
+      const auto from = factor->operands[i].axis;
       if (from && !repeats(node.inputs[i], *from)) return false;
-      carried = carried || from;
     }
-    return carried;
+    return true;
   }
 
   const ir::Graph& graph_;
@@ -151,21 +141,21 @@ class Narrowing {
 
 }  // namespace
 
-std::pair<Traced, std::vector<std::optional<BatchPlace>>> for_one_sample(
+std::pair<Traced, std::vector<std::optional<SubAxis>>> for_one_sample(
     const Traced& source, std::int64_t count, const std::vector<bool>& batched) {
   Traced one;
   const ir::BuildScope scope(ir::Access::graph(one.program), Role::forward);
-  Narrowing copies(source.graph(), count);
+  OneSampleCopier copies(source.graph(), count);
   for (std::size_t i = 0; i < source.inputs.size(); ++i) {
     const Variable& input = source.inputs[i];
     Shape shape = input.shape();
     if (batched[i]) shape[0] = 1;
     one.inputs.push_back(data(input.name(), shape, input.dtype()));
     copies[ir::Access::id(input)] = {one.inputs.back(),
-                                     batched[i] ? std::optional(BatchPlace{}) : std::nullopt};
+                                     batched[i] ? std::optional(SubAxis()) : std::nullopt};
   }
   for_each_needed(source, [&](const ir::Node& node) { copies.copy(node); });
-  std::vector<std::optional<BatchPlace>> places;
+  std::vector<std::optional<SubAxis>> places;
   for (const Variable& output : source.outputs) {
     one.outputs.push_back(copies[ir::Access::id(output)].variable);
     places.push_back(copies[ir::Access::id(output)].place);

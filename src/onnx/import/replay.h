@@ -3,10 +3,13 @@
 #include <optional>
 #include <vector>
 
+#include "ir/axis_rule.h"
 #include "ir/graph.h"
+#include "ir/sub_axis.h"
 #include "onnx/import/graph.h"
 
-/// What both steps of freeing a batch size share. Each copies a program and changes it on the way.
+/// A fixed batch size is freed in two steps, one_sample.cpp and free_batch.cpp. Each of them copies
+/// a program node by node, with the tools here.
 namespace oarlock::onnx {
 
 /// A program, and the values that it takes and gives.
@@ -25,27 +28,12 @@ void for_each_needed(const Traced& source, const std::function<void(const ir::No
 /// Adds the node to the current program with other operands.
 Variables replay(const ir::Node& node, const Variables& inputs, const ir::Attrs& attrs);
 
-/// The axis of the node's first result that goes with `axis` of an input, if the op treats the
-/// positions along it alike and apart from each other. Reshapes are not covered.
-std::optional<std::int64_t> carried_axis(const ir::Graph& graph, const ir::Node& node,
-                                         std::size_t input, std::int64_t axis);
-/// The reverse: the axis of an input that goes with this one of the first result.
-std::optional<std::int64_t> source_axis(const ir::Graph& graph, const ir::Node& node,
-                                        std::size_t input, std::int64_t result_axis);
-/// The same axis in another of the node's results, if that has it.
-std::optional<std::int64_t> axis_in_result(const ir::Graph& graph, const ir::Node& node,
-                                           std::size_t result, std::int64_t axis);
-
-/// Where a value holds its samples: along `axis`, whose positions count as [outer, sample, inner].
-struct BatchPlace {
-  std::int64_t axis = 0;
-  Dim outer = 1;
-
-  friend bool operator==(const BatchPlace&, const BatchPlace&) = default;
-};
+/// Whether each sample gets results of its own if the batch lies along this factor, which may be
+/// null. Batch norm in training passes, because it is meant to see the whole batch.
+bool keeps_samples_apart(const ir::Factor* factor);
 
 /// The program for one sample of a batch of `count`, and where each output had its samples.
-std::pair<Traced, std::vector<std::optional<BatchPlace>>> for_one_sample(
+std::pair<Traced, std::vector<std::optional<ir::SubAxis>>> for_one_sample(
     const Traced& source, std::int64_t count, const std::vector<bool>& batched);
 
 }  // namespace oarlock::onnx

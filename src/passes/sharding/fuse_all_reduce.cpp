@@ -1,6 +1,6 @@
-// Lays what is to be summed over the replicas side by side in buckets. Each starts to travel when
-// it is full, and is waited for when something first reads it. No shard's size has a say in this,
-// so all replicas get the same order.
+// Packs the operands of all-reduces into buckets. A bucket's exchange starts when it is full, and
+// is waited for when one of its results is first read. The sizes of shards play no part in this, so
+// all replicas exchange in the same order.
 
 #include <algorithm>
 #include <compare>
@@ -84,7 +84,7 @@ class Buckets {
     std::int64_t bytes = 0;
     Variables terms;
     ir::ValueIds results;
-    Variables travelling;
+    Variables in_flight;
   };
 
   bool is_disposable(ValueId value) const {
@@ -157,18 +157,18 @@ class Buckets {
     open_.erase(bucket.kind);
     const ir::BuildScope scope(graph_, Role::backward);
     const Variables block = ir::emit_all(ops::kCoalesce, bucket.terms);
-    bucket.travelling =
+    bucket.in_flight =
         ir::emit_all(ops::kStartExchange, with_condition(block, bucket), attrs_of(bucket));
     if (block.size() > 1) pass_.rewrote(std::ssize(block));
   }
 
   void finish(Bucket& bucket) {
-    // Whatever is ready by now need not wait behind this.
+    // The other open buckets start first, so that they are in flight during this wait.
     while (!open_.empty() && !bucket.kind.urgent) start(buckets_[open_.begin()->second]);
-    if (bucket.travelling.empty()) start(bucket);
+    if (bucket.in_flight.empty()) start(bucket);
     Node node;
     node.op = &ops::kFinishExchange;
-    for (const Variable& input : with_condition(bucket.travelling, bucket))
+    for (const Variable& input : with_condition(bucket.in_flight, bucket))
       node.inputs.push_back(ir::Access::id(input));
     node.outputs = bucket.results;
     node.attrs = attrs_of(bucket);

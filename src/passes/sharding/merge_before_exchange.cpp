@@ -1,4 +1,4 @@
-// Under gradient merge each replica adds up its own terms of the gradients, and they are exchanged
+// Under gradient merge each replica adds up its own partial gradients, and they are exchanged
 // only in the step that updates.
 
 #include "ir/slot.h"
@@ -16,7 +16,7 @@ using ir::Graph;
 using ir::Node;
 using ir::ValueId;
 
-// In place of the condition under which a value matters.
+// A value is needed under a condition, which is another value, or else in one of these cases.
 constexpr ValueId kNever = -2;
 constexpr ValueId kAlways = ir::kNone;
 
@@ -25,48 +25,50 @@ ValueId either(ValueId a, ValueId b) {
   return b == kNever ? a : kAlways;
 }
 
-// What ends a group of batches, without an overflow check that follows it and needs the sums.
-ValueId occasion_of(const Graph& graph, const Node& update) {
+// The condition that ends a group of batches. An overflow check is left out of it, because that
+// check itself needs the exchanged gradients.
+ValueId group_end_of(const Graph& graph, const Node& update) {
   ValueId condition = condition_of(update);
   while (condition != kAlways && graph.producer(condition)->is(ops::kAnd))
     condition = graph.producer(condition)->inputs[0];
   return condition;
 }
 
-// Only an update's occasion narrows it, since all replicas are sure to agree on that.
+// The condition under which input `i` is needed. Only the end of a group can narrow it, because all
+// replicas are sure to agree on that, and so on whether to exchange.
 ValueId condition_for_input(const Graph& graph, const Node& node, std::size_t i, ValueId needed,
-                            const std::set<ValueId>& occasions) {
+                            const std::set<ValueId>& group_ends) {
   if (is_update(node) && i > 0 && i + 1 < node.inputs.size() &&
       (i - 1) % ops::update_group_size(*node.op) == 1) {
-    return occasion_of(graph, node);
+    return group_end_of(graph, node);
   }
   const bool is_chosen = i == 1 && (node.is(ops::kWhere) || node.is(ops::kAnd));
-  return is_chosen && needed == kAlways && occasions.contains(node.inputs[0]) ? node.inputs[0]
-                                                                              : needed;
+  return is_chosen && needed == kAlways && group_ends.contains(node.inputs[0]) ? node.inputs[0]
+                                                                               : needed;
 }
 
-std::vector<ValueId> conditions_for_mattering(const Graph& graph) {
-  std::set<ValueId> occasions;
+std::vector<ValueId> conditions_of_use(const Graph& graph) {
+  std::set<ValueId> group_ends;
   for (const Node& node : graph.nodes) {
-    if (is_update(node)) occasions.insert(occasion_of(graph, node));
+    if (is_update(node)) group_ends.insert(group_end_of(graph, node));
   }
-  std::vector<ValueId> matters(graph.values.size(), kNever);
+  std::vector<ValueId> needed_if(graph.values.size(), kNever);
   for (ir::NodeId id = graph.node_count() - 1; id >= 0; --id) {
     const Node& node = graph.nodes[id];
-    // What indexes must be the same on all replicas in every step.
+    // Indices are checked in every step, and all replicas must come to the same verdict.
     ValueId needed = node.op->has(ir::kEffect) || node.op->indices != nullptr ? kAlways : kNever;
-    for (const ValueId output : node.outputs) needed = either(needed, matters[output]);
+    for (const ValueId output : node.outputs) needed = either(needed, needed_if[output]);
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      ValueId& input = matters[node.inputs[i]];
-      input = either(input, condition_for_input(graph, node, i, needed, occasions));
+      ValueId& input = needed_if[node.inputs[i]];
+      input = either(input, condition_for_input(graph, node, i, needed, group_ends));
     }
   }
-  return matters;
+  return needed_if;
 }
 
 }  // namespace
 
-// Any slot could be held in parts; it pays for one that collects gradients until it is reset.
+// Any slot could hold partial sums. That pays for one that collects gradients until it is reset.
 std::set<std::string> gradient_accumulators(const Graph& graph) {
   std::vector<bool> has_gradient(graph.values.size());
   std::set<std::string> read;
@@ -89,13 +91,13 @@ std::set<std::string> gradient_accumulators(const Graph& graph) {
 
 void merge_before_exchange(const Context& pass, Sharding& sharding) {
   if (sharding.slots_in_parts.empty()) return;
-  const std::vector<ValueId> matters = conditions_for_mattering(pass.graph);
+  const std::vector<ValueId> needed_if = conditions_of_use(pass.graph);
   for (Node& node : pass.graph.nodes) {
     if (!node.is(ops::kAllReduce) || node.role == Role::forward) continue;
-    if (matters[node.output()] < 0) {
+    if (needed_if[node.output()] < 0) {
       pass.decline("the sum is needed in every step");
     } else {
-      node.inputs.push_back(matters[node.output()]);
+      node.inputs.push_back(needed_if[node.output()]);
       pass.rewrote();
     }
   }

@@ -19,9 +19,9 @@ inline std::string offset_symbol(const std::string& symbol) { return symbol + "@
 /// 1 on the replica of rank 0, and 0 on the others.
 inline constexpr const char* kIsFirstSymbol = "@is_first";
 
-/// What those passes are asked for, and what they decide.
+/// The settings of the sharding passes, followed by their decisions.
 struct Sharding {
-  /// Over all processes.
+  /// The number of replicas in all processes together.
   int replicas = 1;
   std::string loss_name;
 
