@@ -9,20 +9,20 @@ _CHANNELS_FIRST = ("NC", "NCL", "NCW", "NCHW", "NCDHW")
 
 
 def only(argument: str, given: object, supported: object, advice: str = "") -> None:
-    """Refuses every value of an argument but one."""
+    """Raises an error unless the argument has the only value that Oarlock supports."""
     if given is not supported and given != supported:
         ending = f"; {advice}" if advice else ""
         raise Error(f"{argument}={given!r} is not supported, only {supported!r}{ending}")
 
 
-def refuse_attribute(owner: object, name: str, eager_names: tuple[str, ...]) -> NoReturn:
+def raise_missing_attribute(owner: object, name: str, eager_only: tuple[str, ...]) -> NoReturn:
     """For `__getattr__`: tells the writer of an eager training loop what to do instead."""
     advice = (
         ": nothing runs eagerly. Call optimizer.minimize(loss) once and Executor.run for each "
         "step, or train with Model"
     )
     problem = f"'{type(owner).__name__}' object has no attribute '{name}'"
-    raise AttributeError(problem + (advice if name in eager_names else ""), name=name, obj=owner)
+    raise AttributeError(problem + (advice if name in eager_only else ""), name=name, obj=owner)
 
 
 def channels_first(data_format: str) -> None:
@@ -35,14 +35,14 @@ def channels_first(data_format: str) -> None:
 
 
 def axis_list(axis: Axes) -> list[int]:
-    """An empty list for None."""
+    """The axes as a list, which is empty for None."""
     if axis is None:
         return []
     return list(axis) if isinstance(axis, list | tuple | range) else [axis]  # type: ignore[list-item]
 
 
 def padding_options(padding: Padding, spatial_axes: int) -> dict[str, Any]:
-    """From "SAME", "VALID", numbers, or a (before, after) pair for each axis."""
+    """Converts "SAME", "VALID", numbers, or a (before, after) pair for each axis."""
     if isinstance(padding, str):
         if padding.upper() not in ("SAME", "VALID"):
             raise Error(f"padding must be 'SAME', 'VALID' or numbers, not {padding!r}")

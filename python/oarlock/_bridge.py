@@ -15,13 +15,13 @@ from oarlock._types import Array, ArrayLike, DType
 _classes: dict[str, type["Interned"]] = {}
 _objects: WeakValueDictionary[tuple[str, int, int], "Interned"] = WeakValueDictionary()
 _objects_lock = threading.RLock()
-#: The arrays that layers with weights returned when they ran at once, by `id`.
+#: The arrays that layers with weights returned when they were called on arrays, by `id`.
 layer_results: WeakValueDictionary[int, Array] = WeakValueDictionary()
 _WIDENED_TO_INT64 = ("int8", "int16", "uint16", "uint32", "uint64")
 
 
 class Interned:
-    """Stands for an object of the library, which has at most one of these at a time."""
+    """Wraps a C++ object. There is at most one wrapper for each, so `is` compares them."""
 
     _handle: _core.Handle
 
@@ -50,7 +50,7 @@ def wrap_size(handle: _core.Handle) -> Size:
 
 @contextmanager
 def guarded(guard: _core.Handle) -> Iterator[None]:
-    """Ends one of the library's guards with the `with` block."""
+    """Releases one of the library's scope guards when the `with` block ends."""
     try:
         yield
     finally:
@@ -69,7 +69,7 @@ def dtype_name(dtype: DType | None) -> str:
     try:
         return np.dtype(dtype).name
     except TypeError:
-        return str(dtype)  # The library's refusal lists what it has.
+        return str(dtype)  # The library then raises an error that lists its dtypes.
 
 
 def to_array(value: ArrayLike) -> Array:
@@ -96,15 +96,15 @@ def to_default_float(value: ArrayLike) -> Array:
     return array.astype(np.float32) if stray else array
 
 
-def _is_computed(value: object) -> bool:
-    """A parameter is a variable too, but it has a value to read."""
+def _is_symbolic(value: object) -> bool:
+    """Whether it is a variable without a value. A parameter has one, so it does not count."""
     return type(value) is _classes["Variable"]
 
 
 def to_constant(value: Any) -> object:
     if not (isinstance(value, np.ndarray | list | tuple) or hasattr(value, "__dlpack__")):
         raise TypeError(f"expected a variable, a number or an array, not {type(value).__name__}")
-    if isinstance(value, list | tuple) and any(map(_is_computed, value)):
+    if isinstance(value, list | tuple) and any(map(_is_symbolic, value)):
         raise _core.Error(
             f"expected one variable, not a {type(value).__name__} of {len(value)}; choose one, "
             "such as [0] of what an LSTM or a GRU gives, or join variables with oarlock.stack"

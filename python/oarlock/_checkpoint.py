@@ -38,8 +38,8 @@ def read_checkpoint(path: Path) -> tuple[dict[str, Array], dict[str, str]]:
     return _core.read_checkpoint(os.fspath(path))
 
 
-def renamer(rename: Rename | None) -> Callable[[str], str]:
-    """As the library wants it: a function that gives "" for a key to leave out."""
+def rename_function(rename: Rename | None) -> Callable[[str], str]:
+    """Converts `rename` to the library's form: a function that gives "" to skip a key."""
     return lambda key: (rename(key) if callable(rename) else (rename or {}).get(key, key)) or ""
 
 
@@ -64,5 +64,5 @@ def load_weights(
     Returns:
         The names that got no value, and the keys that nothing took.
     """
-    options = {"layout": layout, "rename": renamer(rename), "skip_mismatch": skip_mismatch}
+    options = {"layout": layout, "rename": rename_function(rename), "skip_mismatch": skip_mismatch}
     return _core.load_weights(layer, os.fspath(path), options)

@@ -1,4 +1,4 @@
-"""Places, and the switches of the whole process."""
+"""Places, and the settings of the whole process."""
 
 from dataclasses import dataclass
 from typing import NoReturn

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from oarlock import _core
-from oarlock._checkpoint import Layout, Rename, renamer
+from oarlock._checkpoint import Layout, Rename, rename_function
 from oarlock._framework import CPUPlace, ReferencePlace
 from oarlock._types import Array, ArrayLike, DType, Path
 from oarlock._variable import Parameter
@@ -91,7 +91,7 @@ class Model:
 
     def __init__(self, network: Layer, inputs: Specs = None, labels: Specs = None) -> None:
         self._handle = _core.new_model(network, spec_fields(inputs), spec_fields(labels))
-        # The library holds Python's objects only weakly.
+        # The library refers to Python's objects only weakly, so they are kept alive here.
         self._network = network
         self._inputs = _listed(inputs)
         self._optimizer: Optimizer | None = None
@@ -101,7 +101,7 @@ class Model:
 
     @property
     def network(self) -> Layer:
-        """What it was made from."""
+        """The layer that the model was made from."""
         return self._network
 
     def parameters(self) -> list[Parameter]:
@@ -174,7 +174,7 @@ class Model:
 
         `checkpoint_dir`, by default `save_dir`, holds `last.safetensors`: it is replaced after each
         epoch, and every `checkpoint_every` updates. `resume` is True or that folder; the run then
-        goes on with the bits of an unbroken one, or starts afresh if there is no checkpoint. It
+        goes on bit for bit as an unbroken one would, or starts afresh if there is no checkpoint. It
         refuses other training data, unless `allow_new_data` is set. Without `resume`, a folder that
         holds another run is refused.
 
@@ -189,7 +189,7 @@ class Model:
             "save_dir": os.fspath(save_dir or ""),
             "checkpoint_dir": os.fspath(checkpoint_dir or ""),
             "resume": bool(resume),
-            "callbacks": self._attached(callbacks),
+            "callbacks": self._attach_callbacks(callbacks),
         }
         loading: dict[str, Any] = {"batch_size": batch_size, "num_workers": num_workers}
         loading["labelled"] = self._needs_labels()
@@ -211,7 +211,7 @@ class Model:
         num_iters: int | None = None,
     ) -> Logs:
         """The loss and the metrics of the whole data set, whatever the batch size."""
-        options = locals() | {"callbacks": self._attached(callbacks)}
+        options = locals() | {"callbacks": self._attach_callbacks(callbacks)}
         data = _loader(
             eval_data, self._needs_labels(), batch_size=batch_size, num_workers=num_workers
         )
@@ -227,7 +227,7 @@ class Model:
         callbacks: Callbacks = None,
     ) -> list[Any]:
         """For each output, a list of its batches; or with `stack_outputs`, one array."""
-        options = locals() | {"callbacks": self._attached(callbacks)}
+        options = locals() | {"callbacks": self._attach_callbacks(callbacks)}
         data = _loader(test_data, batch_size=batch_size, num_workers=num_workers)
         outputs = _core.model_predict(self, data, options)
         return [batches[0] if stack_outputs else batches for batches in outputs]
@@ -285,7 +285,7 @@ class Model:
 
         `layout` and `rename` are for a file of another program, as in `load_weights`.
         """
-        options = locals() | {"rename": renamer(rename)}
+        options = locals() | {"rename": rename_function(rename)}
         if skipped := _core.model_load(self, os.fspath(path), options):
             warnings.warn(f"load skipped {skipped}", stacklevel=2)
 
@@ -315,7 +315,7 @@ class Model:
     def _needs_labels(self) -> bool:
         return any(isinstance(loss, LabelledLoss) for loss in self._losses)
 
-    def _attached(self, callbacks: Callbacks) -> list[CallbackBase]:
+    def _attach_callbacks(self, callbacks: Callbacks) -> list[CallbackBase]:
         found = _listed(callbacks)
         for callback in found:
             if not isinstance(callback, CallbackBase):

@@ -38,11 +38,11 @@ class ParamAttr:
     need_clip: bool = True
 
 
-#: A ParamAttr, or just one of its fields. False leaves an optional parameter out.
+#: A ParamAttr, or just one of its fields. False tree_leaves an optional parameter out.
 Attr: TypeAlias = ParamAttr | str | InitializerLike | WeightDecayRegularizer | bool | None
 
 
-def required_attr(attr: Attr) -> ParamAttr:
+def to_param_attr(attr: Attr) -> ParamAttr:
     if attr is None or attr is True:
         return ParamAttr()
     if isinstance(attr, ParamAttr):
@@ -62,17 +62,17 @@ def attr_options(weight: Attr, bias: Attr, optional_weight: bool = False) -> dic
     """A layer's `weight_attr` and `bias_attr`, as the library's options have them."""
     options: dict[str, Any] = {"bias": False}
     if bias is not False:
-        options = {"bias_attr": required_attr(bias)}
+        options = {"bias_attr": to_param_attr(bias)}
     if weight is False and optional_weight:
         return options | {"weight": False}
-    return options | {"weight_attr": required_attr(weight)}
+    return options | {"weight_attr": to_param_attr(weight)}
 
 
 def _zeros(shape: list[int], dtype: np.dtype[Any]) -> Variable:
     return _core.full(shape, 0, dtype)
 
 
-def create_owned(
+def create_layer_parameter(
     owner: str,
     shape: Sequence[int],
     dtype: DType,
@@ -81,7 +81,7 @@ def create_owned(
     default_initializer: InitializerLike | None = None,
 ) -> Parameter:
     """A parameter that is called `<owner>.w_0` or `<owner>.b_0`, unless `attr` names it."""
-    given = required_attr(attr)
+    given = to_param_attr(attr)
     initializer = given.initializer or default_initializer or (_zeros if is_bias else None)
     stem = owner + (".b" if is_bias else ".w")
     return _core.create_parameter(shape, dtype, replace(given, initializer=initializer), stem)
@@ -97,7 +97,7 @@ def create_parameter(
 ) -> Parameter:
     """A trainable parameter. By default it starts Xavier-uniform, or as a bias at zero."""
     owner = name or _core.unique_name("create_parameter")
-    return create_owned(
+    return create_layer_parameter(
         owner, shape, dtype, name if attr is None else attr, is_bias, default_initializer
     )
 

@@ -1,4 +1,4 @@
-"""Programs, and where ops go."""
+"""Programs, and the guard that chooses which program new ops are added to."""
 
 from __future__ import annotations
 
@@ -68,7 +68,7 @@ class Program(Interned):
 
     def list_vars(self) -> list[Variable]:
         """Every variable, parameter and piece of state, each once."""
-        return list(dict.fromkeys(map(_prefer_parameter, _core.program_list_vars(self))))
+        return list(dict.fromkeys(map(_parameter_or_variable, _core.program_list_vars(self))))
 
     def all_parameters(self) -> list[Parameter]:
         """The weights that it uses, frozen ones included."""
@@ -113,7 +113,7 @@ class Block:
 
     def var(self, name: str) -> Variable:
         """The variable of this name; an error if there is none."""
-        return _prefer_parameter(_core.program_var(self.program, name))
+        return _parameter_or_variable(_core.program_var(self.program, name))
 
     def has_var(self, name: str) -> bool:
         """Whether a variable has this name."""
@@ -124,18 +124,18 @@ class Block:
         return self.program.all_parameters()
 
 
-def _prefer_parameter(variable: Variable) -> Variable:
+def _parameter_or_variable(variable: Variable) -> Variable:
     parameter = _core.variable_parameter(variable)
     return variable if parameter is None else parameter
 
 
 def default_main_program() -> Program:
-    """Where ops go: the innermost guard's program on this thread, or else the process's own."""
+    """The program that new ops join: this thread's innermost guard's, or the global one."""
     return _core.default_main_program()
 
 
 def default_startup_program() -> Program:
-    """Where the initializers of new parameters go."""
+    """The program that the initializers of new parameters join."""
     return _core.default_startup_program()
 
 
@@ -147,13 +147,13 @@ def program_guard(main_program: Program, startup_program: Program | None = None)
 
 
 #: Variables, or their names.
-Chosen: TypeAlias = Iterable[Variable | str] | None
+VariablesOrNames: TypeAlias = Iterable[Variable | str] | None
 
 
-def look_up(chosen: Chosen, beside: Variable) -> list[Variable] | None:
-    """The variables, with names looked up in the program of `beside`."""
-    if chosen is None:
+def resolve_variables(items: VariablesOrNames, anchor: Variable) -> list[Variable] | None:
+    """The variables, with names looked up in the program of `anchor`."""
+    if items is None:
         return None
-    if isinstance(chosen, Variable | str):
-        chosen = [chosen]
-    return [beside.block.var(item) if isinstance(item, str) else item for item in chosen]
+    if isinstance(items, Variable | str):
+        items = [items]
+    return [anchor.block.var(item) if isinstance(item, str) else item for item in items]

@@ -1,4 +1,4 @@
-"""What the package's functions accept."""
+"""Type aliases for the arguments of the package's functions."""
 
 import os
 from collections.abc import Sequence

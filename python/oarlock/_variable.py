@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 import numpy as np
 
 from oarlock import _core
-from oarlock._arguments import refuse_attribute
+from oarlock._arguments import raise_missing_attribute
 from oarlock._bridge import Interned
 from oarlock._methods import VariableMethods
 from oarlock._types import Array, ArrayLike, DType
@@ -36,7 +36,7 @@ class Variable(Interned, VariableMethods):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """A free size is a `Size`: a -1 that can stand in other shapes."""
+        """A free size is a `Size`: it prints as -1, and can be used in other shapes."""
         return tuple(_core.variable_shape(self))
 
     @property
@@ -98,7 +98,7 @@ class Variable(Interned, VariableMethods):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> NoReturn:
-            refuse_attribute(self, name, ("backward", "grad", "item"))
+            raise_missing_attribute(self, name, ("backward", "grad", "item"))
 
     def __repr__(self) -> str:
         return _core.variable_text(self)
@@ -178,7 +178,7 @@ class Parameter(Variable):
 
     @property
     def is_data(self) -> bool:
-        """Never."""
+        """Always False, since a parameter is not a feed."""
         return False
 
     def numpy(self) -> Array:

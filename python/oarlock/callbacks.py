@@ -19,7 +19,7 @@ __all__ = [
     "TensorBoard",
 ]
 
-# In the order of the library's events.
+# These are in the order of the library's Event enum.
 _EVENTS = [
     f"{stage}_{edge}"
     for stage in ("train", "epoch", "train_batch", "eval", "eval_batch", "predict", "predict_batch")
@@ -40,7 +40,7 @@ class Callback(CallbackBase):
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         """Before `fit`. In a resumed run, `set_state_dict` follows."""
-        self._default("train_begin", 0, logs)
+        self._default_hook("train_begin", 0, logs)
 
     def on_train_end(self, logs: Logs | None = None) -> None:
         """After `fit`. If that fails, only where the weights are sound, and never after Ctrl-C.
@@ -48,64 +48,64 @@ class Callback(CallbackBase):
         That is when a checkpoint or an evaluation fails, or in a single process when a training
         sample cannot be read after the first update.
         """
-        self._default("train_end", 0, logs)
+        self._default_hook("train_end", 0, logs)
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         """Before an epoch."""
-        self._default("epoch_begin", epoch, logs)
+        self._default_hook("epoch_begin", epoch, logs)
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         """After an epoch and before its evaluation, with its mean loss and its metrics."""
-        self._default("epoch_end", epoch, logs)
+        self._default_hook("epoch_end", epoch, logs)
 
     def on_train_batch_begin(self, step: int, logs: Logs | None = None) -> None:
         """Before a training batch."""
-        self._default("train_batch_begin", step, logs)
+        self._default_hook("train_batch_begin", step, logs)
 
     def on_train_batch_end(self, step: int, logs: Logs | None = None) -> None:
         """After a training batch, with its loss and the epoch's metrics so far."""
-        self._default("train_batch_end", step, logs)
+        self._default_hook("train_batch_end", step, logs)
 
     def on_eval_begin(self, logs: Logs | None = None) -> None:
         """Before an evaluation."""
-        self._default("eval_begin", 0, logs)
+        self._default_hook("eval_begin", 0, logs)
 
     def on_eval_end(self, logs: Logs | None = None) -> None:
         """After an evaluation, with its results."""
-        self._default("eval_end", 0, logs)
+        self._default_hook("eval_end", 0, logs)
 
     def on_eval_batch_begin(self, step: int, logs: Logs | None = None) -> None:
         """Before an evaluation's batch."""
-        self._default("eval_batch_begin", step, logs)
+        self._default_hook("eval_batch_begin", step, logs)
 
     def on_eval_batch_end(self, step: int, logs: Logs | None = None) -> None:
         """After an evaluation's batch, with the results so far."""
-        self._default("eval_batch_end", step, logs)
+        self._default_hook("eval_batch_end", step, logs)
 
     def on_predict_begin(self, logs: Logs | None = None) -> None:
         """Before `predict`."""
-        self._default("predict_begin", 0, logs)
+        self._default_hook("predict_begin", 0, logs)
 
     def on_predict_end(self, logs: Logs | None = None) -> None:
         """After `predict`."""
-        self._default("predict_end", 0, logs)
+        self._default_hook("predict_end", 0, logs)
 
     def on_predict_batch_begin(self, step: int, logs: Logs | None = None) -> None:
         """Before a prediction's batch."""
-        self._default("predict_batch_begin", step, logs)
+        self._default_hook("predict_batch_begin", step, logs)
 
     def on_predict_batch_end(self, step: int, logs: Logs | None = None) -> None:
         """After a prediction's batch."""
-        self._default("predict_batch_end", step, logs)
+        self._default_hook("predict_batch_end", step, logs)
 
     def state_dict(self) -> Mapping[str, ArrayLike]:
         """The numbers and arrays that a checkpoint keeps for it, under the name of its class."""
         return {}
 
     def set_state_dict(self, state_dict: Mapping[str, Array]) -> None:
-        """Takes them back."""
+        """Restores what `state_dict` returned."""
 
-    def _default(self, event: str, index: int, logs: Logs | None) -> None:
+    def _default_hook(self, event: str, index: int, logs: Logs | None) -> None:
         pass
 
     def _on(self, number: int, index: int, values: Logs, params: dict[str, int]) -> None:
@@ -124,7 +124,7 @@ class _Ready(Callback):
     def set_state_dict(self, state_dict: Mapping[str, Array]) -> None:
         _core.callback_set_state(self, dict(state_dict))
 
-    def _default(self, event: str, index: int, logs: Logs | None) -> None:
+    def _default_hook(self, event: str, index: int, logs: Logs | None) -> None:
         values = {k: v[0] if isinstance(v, list) else v for k, v in (logs or {}).items()}
         _core.callback_on(self, _EVENTS.index(event), index, values)
 

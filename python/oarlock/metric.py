@@ -1,4 +1,4 @@
-"""Measures over many batches, for `Model.prepare`."""
+"""Metrics that accumulate over many batches, for `Model.prepare`."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ class Metric(ABC):
 
     @abstractmethod
     def name(self) -> str | list[str]:
-        """One for each value of `accumulate`."""
+        """A name for each value that `accumulate` returns."""
 
     def compute(self, *args: Any) -> Any:
         """Takes the outputs and then the labels, and adds the ops that feed `update`."""
@@ -38,11 +38,11 @@ class Metric(ABC):
         """Forgets all batches."""
 
     def state_dict(self) -> Mapping[str, ArrayLike]:
-        """What it has gathered, for a run that resumes in the middle of an epoch."""
+        """The accumulated counts, for a run that resumes in the middle of an epoch."""
         return {}
 
     def set_state_dict(self, state_dict: Mapping[str, Array]) -> None:  # noqa: B027
-        """Takes that back."""
+        """Restores what `state_dict` returned."""
 
     def _compute(self, outputs: list[Variable], labels: list[Variable]) -> Any:
         return self.compute(*outputs, *labels)

@@ -1,4 +1,4 @@
-"""Functions that make variables out of nothing: constants and random numbers."""
+"""Functions that create variables: constants and random numbers."""
 
 import math
 from collections.abc import Sequence

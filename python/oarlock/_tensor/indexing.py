@@ -26,7 +26,7 @@ def index(x: Variable, key: Any) -> Variable:
             result = _core.slice(result, axis, item.start, item.stop, step)
         axis += 1
     if arrays:
-        return _take(result, arrays, _stand_together(given))
+        return _take(result, arrays, _advanced_indices_adjacent(given))
     return _core.identity(whole) if result is whole else result
 
 
@@ -35,7 +35,7 @@ def _is_integer(item: object) -> bool:
 
 
 def _without_ellipsis(items: tuple[Any, ...], rank: int) -> list[Any]:
-    ellipses = [place for place, item in enumerate(items) if item is ...]
+    ellipses = [position for position, item in enumerate(items) if item is ...]
     used = sum(item is not None and item is not ... for item in items)
     if len(ellipses) > 1:
         raise IndexError("an index can have only one '...'")
@@ -58,20 +58,20 @@ def _positions(item: Any, size: int) -> Variable:
     return _core.where(indices < 0, indices + size, indices)
 
 
-def _stand_together(items: tuple[Any, ...]) -> bool:
-    """Whether the arrays' axes stay in place. NumPy counts integers among the arrays here."""
-    places = [
-        place
-        for place, item in enumerate(items)
+def _advanced_indices_adjacent(items: tuple[Any, ...]) -> bool:
+    """NumPy keeps adjacent advanced indices in place, and moves others to the front."""
+    positions = [
+        position
+        for position, item in enumerate(items)
         if not (item is None or item is ... or isinstance(item, slice))
     ]
-    return places[-1] - places[0] == len(places) - 1
+    return positions[-1] - positions[0] == len(positions) - 1
 
 
-def _take(x: Variable, arrays: dict[int, Variable], in_place: bool) -> Variable:
+def _take(x: Variable, arrays: dict[int, Variable], adjacent: bool) -> Variable:
     axes = list(arrays)
-    first = axes[0] if in_place else 0
-    if not in_place:
+    first = axes[0] if adjacent else 0
+    if not adjacent:
         x = x.transpose(axes + [axis for axis in range(x.ndim) if axis not in arrays])
     if len(arrays) == 1:
         return _core.gather(x, arrays[axes[0]], first)

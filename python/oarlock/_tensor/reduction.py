@@ -13,7 +13,9 @@ def sum(
     name: str | None = None,
 ) -> Variable:
     """The sum. That of bool or of narrow integers is int64, unless `dtype` says otherwise."""
-    return _core.label(_as(_core.sum(_as(x, dtype), axis, keepdim), dtype), name)
+    return _core.label(
+        _cast_if_given(_core.sum(_cast_if_given(x, dtype), axis, keepdim), dtype), name
+    )
 
 
 def mean(x: Operand, axis: Axes = None, keepdim: bool = False, name: str | None = None) -> Variable:
@@ -82,7 +84,7 @@ def argmax(
     name: str | None = None,
 ) -> Variable:
     """The first position of the largest element; with no axis, in the flattened variable."""
-    return _core.label(_as(_core.argmax(x, axis, keepdim), dtype), name)
+    return _core.label(_cast_if_given(_core.argmax(x, axis, keepdim), dtype), name)
 
 
 def argmin(
@@ -93,7 +95,7 @@ def argmin(
     name: str | None = None,
 ) -> Variable:
     """The first position of the smallest element; with no axis, in the flattened variable."""
-    return _core.label(_as(_core.argmin(x, axis, keepdim), dtype), name)
+    return _core.label(_cast_if_given(_core.argmin(x, axis, keepdim), dtype), name)
 
 
 def cumsum(
@@ -102,7 +104,7 @@ def cumsum(
     """The running sum; with no axis, of the flattened variable."""
     if axis is None:
         x, axis = _core.reshape(x, [-1]), 0
-    return _core.label(_as(_core.cumsum(_as(x, dtype), axis), dtype), name)
+    return _core.label(_cast_if_given(_core.cumsum(_cast_if_given(x, dtype), axis), dtype), name)
 
 
 def topk(
@@ -121,7 +123,7 @@ def topk(
     return _core.label(values, name), indices
 
 
-def _as(x: Operand, dtype: DType | None) -> Variable:
+def _cast_if_given(x: Operand, dtype: DType | None) -> Variable:
     return _core.to_variable(x) if dtype is None else _core.cast(x, dtype)
 
 

@@ -28,7 +28,7 @@ _NO_SERVERS = "Oarlock has no parameter servers"
 
 @dataclass(slots=True)
 class DistributedStrategy:
-    """What `distributed_optimizer` adds. A name that is no setting is an error.
+    """What `distributed_optimizer` adds. A name that is not a setting is an error.
 
     Attributes:
         amp: Mixed precision, as `amp_configs` says.
@@ -106,7 +106,7 @@ def _amp_config(configs: Mapping[str, Any]) -> _core.Handle:
     return _to_config(settings)
 
 
-def _merged_steps(configs: Mapping[str, Any]) -> Any:
+def _k_steps(configs: Mapping[str, Any]) -> Any:
     if unknown := sorted(configs.keys() - {"k_steps", "avg"}):
         raise _core.Error(f"gradient_merge_configs can have k_steps and avg, but not {unknown}")
     only("avg", configs.get("avg", True), True, "merged batches count as one; sum the loss instead")
@@ -121,7 +121,7 @@ class DistributedOptimizer(OptimizerWithMixedPrecision):
             raise TypeError(f"expected a DistributedStrategy, not {type(strategy).__name__}")
         merging = strategy.gradient_merge_configs if strategy.gradient_merge else {}
         options = {
-            "k_steps": _merged_steps(merging),
+            "k_steps": _k_steps(merging),
             "build_strategy": switches_of(strategy.build_strategy),
         }
         amp = _amp_config(strategy.amp_configs) if strategy.amp else None
@@ -141,7 +141,7 @@ def distributed_optimizer(
 ) -> DistributedOptimizer:
     """An optimizer whose `minimize` makes the program data parallel.
 
-    An Executor runs the startup and main programs as ever. Each process feeds its own samples, and
+    An Executor runs the startup and main programs as usual. Each process feeds its own samples, and
     gets the loss of all of them. `strategy` is by default the one given to `init`.
     """
     return DistributedOptimizer(optimizer, strategy or _fleet.strategy or DistributedStrategy())

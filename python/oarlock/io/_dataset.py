@@ -34,7 +34,7 @@ class Dataset:
 
 
 def checksum_of(dataset: object) -> int | None:
-    """That of a `Dataset`. Any other sequence of samples has none."""
+    """The checksum of a `Dataset`. Any other sequence of samples has none."""
     # A subclass may use the name for a value of its own.
     return (
         dataset.checksum() if isinstance(dataset, Dataset) and callable(dataset.checksum) else None

@@ -1,4 +1,4 @@
-"""Undoes the random draws of reading that is no part of training."""
+"""Restores random generators after samples were read only to fingerprint a data set."""
 
 import gc
 import random
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 # A longer collection holds the samples, and walking it would take as long as an epoch.
-_MOST_ITEMS = 1000
+_MAX_ITEMS = 1000
 
 
 def _references(value: Any) -> list[Any]:
@@ -23,20 +23,20 @@ def _references(value: Any) -> list[Any]:
         return [value.__closure__, value.__defaults__, value.__kwdefaults__, *used]
     if issubclass(kind, ModuleType):
         return []
-    if kind in (list, tuple, dict, set) and len(value) > _MOST_ITEMS:
+    if kind in (list, tuple, dict, set) and len(value) > _MAX_ITEMS:
         return []
     return gc.get_referents(value)
 
 
 def _reachable(roots: Collection[Any]) -> Iterator[Any]:
     seen: dict[int, Any] = {}
-    waiting = list(roots)
-    while waiting:
-        value = waiting.pop()
+    stack = list(roots)
+    while stack:
+        value = stack.pop()
         if id(value) not in seen:
             seen[id(value)] = value
             yield value
-            waiting += _references(value)
+            stack += _references(value)
 
 
 def remember_generators(*roots: Any) -> Callable[[], None]:
@@ -50,7 +50,7 @@ def remember_generators(*roots: Any) -> Callable[[], None]:
     ]
     torch = sys.modules.get("torch")
     for value in _reachable([*roots, getattr(torch, "default_generator", None)]):
-        # Unlike isinstance, this runs no code of a proxy's.
+        # Unlike isinstance, this never runs a proxy object's `__class__` property.
         kind = type(value)
         if issubclass(kind, np.random.Generator):
             bits = value.bit_generator

@@ -26,10 +26,10 @@ class _Source:
             raise TypeError(f"a data set needs __getitem__ and __len__, unlike {kind.__name__}")
         self.dataset = dataset
         self.collate_fn = collate_fn
-        as_it_is = (
+        is_native = (
             kind.__getitem__ is NativeDataset.__getitem__ and kind.__len__ is NativeDataset.__len__
         )
-        self.native = dataset._handle if as_it_is and collate_fn is None else None
+        self.native = dataset._handle if is_native and collate_fn is None else None
         self._keys: list[Any] | None = None
         self._single = False
 
@@ -76,7 +76,7 @@ class DataLoader:
     `batch_sampler` is an iterable of lists of indices, with a length.
 
     The workers are threads on the CPU, so `places`, `use_buffer_reader`, `use_shared_memory` and
-    `persistent_workers` have nothing to choose between.
+    `persistent_workers` have no effect.
     """
 
     def __init__(

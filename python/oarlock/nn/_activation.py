@@ -4,7 +4,7 @@ from functools import partial
 
 from oarlock import _core
 from oarlock._arguments import channels_first
-from oarlock._parameters import Attr, required_attr
+from oarlock._parameters import Attr, to_param_attr
 from oarlock.nn import functional as F
 from oarlock.nn._layer import Lambda, NativeLayer
 
@@ -166,4 +166,4 @@ class PReLU(NativeLayer):
         name: str | None = None,
     ) -> None:
         channels_first(data_format)
-        super().__init__(_core.new_prelu(num_parameters, init, required_attr(weight_attr)), name)
+        super().__init__(_core.new_prelu(num_parameters, init, to_param_attr(weight_attr)), name)

@@ -1,4 +1,4 @@
-"""Calls a layer's `forward`: on variables to build, or on arrays to run it at once."""
+"""Calls a layer's `forward`: on variables it adds ops, and on arrays it runs eagerly."""
 
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -17,10 +17,12 @@ _building = ContextVar("building", default=False)
 
 def call(forward: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     given = (args, kwargs)
-    at_once = not _building.get() and leaves(given, np.ndarray) and not leaves(given, Variable)
+    run_eagerly = (
+        not _building.get() and tree_leaves(given, np.ndarray) and not tree_leaves(given, Variable)
+    )
     token = _building.set(True)
     try:
-        return _run(forward, given) if at_once else forward(*args, **kwargs)
+        return _run(forward, given) if run_eagerly else forward(*args, **kwargs)
     finally:
         _building.reset(token)
 
@@ -35,27 +37,27 @@ def _run(forward: Callable[..., Any], given: Any) -> Any:
         return _core.data(name, feed[name].shape, feed[name].dtype)
 
     with guarded(_core.enter_program(program, _core.new_program())):
-        args, kwargs = _replaced(given, np.ndarray, declare)
+        args, kwargs = _tree_map(given, np.ndarray, declare)
         outputs = forward(*args, **kwargs)
     executor = _core.new_executor(False, 0)
-    results = _core.run(executor, program, feed, leaves(outputs, Variable), None)
+    results = _core.run(executor, program, feed, tree_leaves(outputs, Variable), None)
     if program.all_parameters():
         layer_results.update({id(array): array for array in results})
-    return _replaced(outputs, Variable, lambda _: results.pop(0))
+    return _tree_map(outputs, Variable, lambda _: results.pop(0))
 
 
-def _replaced(tree: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
+def _tree_map(tree: Any, kind: type, replace: Callable[[Any], Any]) -> Any:
     """Nested lists, tuples and dicts, with each leaf of the given kind replaced."""
     if isinstance(tree, kind):
         return replace(tree)
     if type(tree) is dict:
-        return {key: _replaced(item, kind, replace) for key, item in tree.items()}
+        return {key: _tree_map(item, kind, replace) for key, item in tree.items()}
     if type(tree) in (list, tuple):
-        return type(tree)(_replaced(item, kind, replace) for item in tree)
+        return type(tree)(_tree_map(item, kind, replace) for item in tree)
     return tree
 
 
-def leaves(tree: Any, kind: type) -> list[Any]:
+def tree_leaves(tree: Any, kind: type) -> list[Any]:
     found: list[Any] = []
-    _replaced(tree, kind, found.append)
+    _tree_map(tree, kind, found.append)
     return found

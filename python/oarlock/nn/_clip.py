@@ -32,6 +32,6 @@ class ClipGradByGlobalNorm(_Clip):
         self._handle = _core.clip_by_global_norm(clip_norm)
 
 
-def is_ready_made(clip: object) -> bool:
+def is_built_in(clip: object) -> bool:
     """Whether the library can apply it by itself, and so describe it in a checkpoint."""
     return isinstance(clip, _Clip) and type(clip).__call__ is _Clip.__call__

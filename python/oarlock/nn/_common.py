@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from oarlock import _core
 from oarlock._arguments import axis_list, channels_first
-from oarlock._parameters import Attr, attr_options, required_attr
+from oarlock._parameters import Attr, attr_options, to_param_attr
 from oarlock._types import Axes, Ints
 from oarlock._variable import Operand, Variable
 from oarlock.nn import functional as F
@@ -41,7 +41,7 @@ class Embedding(NativeLayer):
         weight_attr: Attr = None,
         name: str | None = None,
     ) -> None:
-        attr = required_attr(weight_attr)
+        attr = to_param_attr(weight_attr)
         super().__init__(
             _core.new_embedding(num_embeddings, embedding_dim, padding_idx, attr), name
         )

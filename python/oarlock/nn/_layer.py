@@ -8,10 +8,10 @@ from typing import Any, ClassVar, Self, TypeVar
 
 from oarlock import _core
 from oarlock._bridge import to_array
-from oarlock._parameters import Attr, InitializerLike, create_owned
+from oarlock._parameters import Attr, InitializerLike, create_layer_parameter
 from oarlock._types import Array, ArrayLike, DType
 from oarlock._variable import Parameter, Variable
-from oarlock.nn._calling import call, leaves
+from oarlock.nn._calling import call, tree_leaves
 
 _Sublayer = TypeVar("_Sublayer", bound="Layer")
 
@@ -55,8 +55,8 @@ class Layer:
     def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
         """Builds `forward` on variables, or runs it at once on NumPy arrays."""
         outputs = call(self.forward, inputs, kwargs)
-        if variables := leaves(outputs, Variable):
-            _core.layer_called(self, variables)  # for Model.summary
+        if variables := tree_leaves(outputs, Variable):
+            _core.layer_called(self, variables)  # Model.summary records the output shapes.
         return outputs
 
     def full_name(self) -> str:
@@ -73,11 +73,13 @@ class Layer:
     ) -> Parameter:
         """A new parameter. Assigning it to an attribute makes it this layer's."""
         dtype = self._dtype if dtype is None else dtype
-        return create_owned(self.full_name(), shape, dtype, attr, is_bias, default_initializer)
+        return create_layer_parameter(
+            self.full_name(), shape, dtype, attr, is_bias, default_initializer
+        )
 
     def add_parameter(self, name: str, parameter: Parameter) -> Parameter:
         """Like assigning it to the attribute `name`."""
-        _core.layer_add_parameter(self._initialised(), name, parameter)
+        _core.layer_add_parameter(self._expect_initialised(), name, parameter)
         self._children.pop(name, None)
         vars(self).pop(name, None)
         return parameter
@@ -85,8 +87,8 @@ class Layer:
     def add_sublayer(self, name: str, sublayer: _Sublayer) -> _Sublayer:
         """Like assigning it to the attribute `name`."""
         if isinstance(sublayer, Layer):
-            sublayer._initialised()
-        _core.layer_add_sublayer(self._initialised(), name, sublayer)
+            sublayer._expect_initialised()
+        _core.layer_add_sublayer(self._expect_initialised(), name, sublayer)
         self._children[name] = sublayer
         vars(self).pop(name, None)
         return sublayer
@@ -196,7 +198,7 @@ class Layer:
         """Keeps its weights out of the gradients and updates that are built from now on."""
         _core.layer_freeze(self, frozen)
 
-    def _initialised(self) -> Self:
+    def _expect_initialised(self) -> Self:
         if "_handle" not in vars(self):
             raise _core.Error(f"{type(self).__name__}.__init__ must first call super().__init__()")
         return self
@@ -268,7 +270,7 @@ class NativeLayer(Layer):
 
     def __getattr__(self, name: str) -> Any:
         if name in ("weight", "bias"):
-            return self._member(name)  # None where it was left out
+            return self._member(name)  # This is None if the layer was made without it.
         return super().__getattr__(name)
 
 

@@ -1,10 +1,10 @@
-"""Normalisation layers. `weight` starts at one and `bias` at zero; False leaves either out."""
+"""Normalisation layers. `weight` starts at one and `bias` at zero; False tree_leaves either out."""
 
 from typing import Any
 
 from oarlock import _core
 from oarlock._arguments import channels_first, only
-from oarlock._parameters import Attr, attr_options, required_attr
+from oarlock._parameters import Attr, attr_options, to_param_attr
 from oarlock._types import Ints
 from oarlock.nn._layer import Layer, NativeLayer
 
@@ -62,7 +62,7 @@ class RMSNorm(NativeLayer):
     def __init__(
         self, size: int, epsilon: float = 1e-6, weight_attr: Attr = None, name: str | None = None
     ) -> None:
-        super().__init__(_core.new_rms_norm(size, epsilon, required_attr(weight_attr)), name)
+        super().__init__(_core.new_rms_norm(size, epsilon, to_param_attr(weight_attr)), name)
 
 
 class GroupNorm(NativeLayer):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from oarlock import _core
-from oarlock._parameters import Attr, required_attr
+from oarlock._parameters import Attr, to_param_attr
 from oarlock._variable import Operand, Variable
 from oarlock.nn._layer import NativeLayer
 
@@ -29,11 +29,11 @@ class _Recurrent(NativeLayer):
             "direction": direction,
             "time_major": time_major,
             "dropout": dropout,
-            "weight_ih_attr": required_attr(weight_ih_attr),
-            "weight_hh_attr": required_attr(weight_hh_attr),
+            "weight_ih_attr": to_param_attr(weight_ih_attr),
+            "weight_hh_attr": to_param_attr(weight_hh_attr),
         }
         for bias, attr in (("bias_ih", bias_ih_attr), ("bias_hh", bias_hh_attr)):
-            options |= {bias: False} if attr is False else {f"{bias}_attr": required_attr(attr)}
+            options |= {bias: False} if attr is False else {f"{bias}_attr": to_param_attr(attr)}
         make = _core.new_lstm if isinstance(self, LSTM) else _core.new_gru
         super().__init__(make(input_size, hidden_size, options), name)
         self.input_size = input_size

@@ -6,7 +6,7 @@ from oarlock import _core
 from oarlock._arguments import only
 from oarlock._parameters import Attr, attr_options
 from oarlock._variable import Operand, Variable
-from oarlock.nn._by_name import activation_named
+from oarlock.nn._by_name import activation_by_name
 from oarlock.nn._container import LayerList
 from oarlock.nn._layer import Lambda, Layer, NativeLayer
 
@@ -83,15 +83,15 @@ class TransformerEncoderLayer(NativeLayer):
 
     def _build(self, make: "partial[_core.Handle]", activation: str) -> None:
         self._attach(make())
-        self._recipe = (make, activation)
-        self.activation = Lambda(activation_named(activation))
+        self._arguments = (make, activation)
+        self.activation = Lambda(activation_by_name(activation))
 
-    def _another(self) -> "TransformerEncoderLayer":
+    def _fresh_copy(self) -> "TransformerEncoderLayer":
         """A layer with the same settings and new weights."""
         if type(self) is not TransformerEncoderLayer:
             raise _core.Error("TransformerEncoder cannot repeat a subclass; use nn.LayerList")
         layer = object.__new__(TransformerEncoderLayer)
-        layer._build(*self._recipe)
+        layer._build(*self._arguments)
         return layer
 
     def forward(self, src: Operand, src_mask: Operand | None = None) -> Variable:
@@ -107,7 +107,7 @@ class TransformerEncoder(Layer):
     ) -> None:
         super().__init__()
         self.layers = LayerList(
-            encoder_layer._another() if i else encoder_layer for i in range(num_layers)
+            encoder_layer._fresh_copy() if i else encoder_layer for i in range(num_layers)
         )
         self.num_layers = num_layers
         self.norm = norm

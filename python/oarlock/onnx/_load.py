@@ -88,20 +88,20 @@ class Network(NativeLayer):
         if named and sorted(named) != sorted(names[len(inputs) :]):
             raise TypeError(f"the inputs are {names}, but got {len(inputs)} and {list(named)}")
         given = [*inputs, *(named[name] for name in names if name in named)]
-        for place, (value, spec) in enumerate(zip(given, self.inputs, strict=False)):
+        for index, (value, spec) in enumerate(zip(given, self.inputs, strict=False)):
             if isinstance(value, np.ndarray) and spec.dtype == np.float64:
-                given[place] = value.view(ExactArray)
-        held = {}
-        for place in map(names.index, _core.onnx_shape_inputs(self)):
-            if place < len(given) and isinstance(given[place], np.ndarray):
-                held[place] = _Constant(given[place])
-        return super().__call__(*given, constants=held)
+                given[index] = value.view(ExactArray)
+        constants = {}
+        for index in map(names.index, _core.onnx_shape_inputs(self)):
+            if index < len(given) and isinstance(given[index], np.ndarray):
+                constants[index] = _Constant(given[index])
+        return super().__call__(*given, constants=constants)
 
     def forward(self, *inputs: Any, constants: Mapping[int, _Constant] | None = None) -> Any:
         """Adds the graph's ops to the current program."""
         operands = list(inputs)
-        for place, constant in (constants or {}).items():
-            operands[place] = constant.array
+        for index, constant in (constants or {}).items():
+            operands[index] = constant.array
         outputs = _core.layer_call(self, operands)
         return outputs[0] if len(outputs) == 1 else outputs
 

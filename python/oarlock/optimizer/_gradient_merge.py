@@ -1,4 +1,4 @@
-"""Several small batches for one update."""
+"""Gradient accumulation: several small batches make one update."""
 
 from oarlock import _core
 from oarlock._program import Program
@@ -23,7 +23,7 @@ class GradientMerge(Optimizer):
         )
 
     def set_k_steps(self, k_steps: int) -> None:
-        """Reaches the next run, with no recompile. With 1, that run ends its group."""
+        """Applies from the next run, with no recompile. With 1, that run makes the update."""
         _core.merge_set_k_steps(self._merge, k_steps)
 
     def pending(self) -> int:

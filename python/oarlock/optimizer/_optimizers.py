@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 from oarlock import _core
-from oarlock._arguments import only, refuse_attribute
-from oarlock._program import Chosen, Operator, Program, look_up, program_guard
+from oarlock._arguments import only, raise_missing_attribute
+from oarlock._program import Operator, Program, VariablesOrNames, program_guard, resolve_variables
 from oarlock._types import Array, ArrayLike
 from oarlock._variable import Parameter, Variable
-from oarlock.nn._clip import is_ready_made
+from oarlock.nn._clip import is_built_in
 from oarlock.optimizer.lr import LRScheduler
 from oarlock.regularizer import WeightDecayRegularizer
 
@@ -59,18 +59,18 @@ class Optimizer:
             "groups": _groups(parameters),
             "weight_decay": weight_decay,
             "grad_clip": grad_clip,
-            "ready_clip": grad_clip if is_ready_made(grad_clip) else None,
+            "ready_clip": grad_clip if is_built_in(grad_clip) else None,
         }
         self._handle = make(learning_rate, options)
-        # The library holds the functions among these only weakly.
+        # The library refers to Python's functions only weakly, so they are kept alive here.
         self._learning_rate, self._options = learning_rate, options
 
     def minimize(
         self,
         loss: Variable,
         startup_program: Program | None = None,
-        parameters: Chosen = None,
-        no_grad_set: Chosen = None,
+        parameters: VariablesOrNames = None,
+        no_grad_set: VariablesOrNames = None,
     ) -> tuple[list[Operator], Gradients]:
         """Adds the gradients and the updates to the program of `loss`.
 
@@ -84,12 +84,15 @@ class Optimizer:
         self,
         loss: Variable,
         startup_program: Program | None = None,
-        parameters: Chosen = None,
-        no_grad_set: Chosen = None,
+        parameters: VariablesOrNames = None,
+        no_grad_set: VariablesOrNames = None,
     ) -> Gradients:
         """The first half of `minimize`: `append_backward` for this optimizer's parameters."""
         with program_guard(_core.variable_program(loss), startup_program):
-            chosen, no_grad = look_up(parameters, loss), look_up(no_grad_set, loss)
+            chosen, no_grad = (
+                resolve_variables(parameters, loss),
+                resolve_variables(no_grad_set, loss),
+            )
             return _core.optimizer_backward(self, loss, chosen, no_grad)
 
     def apply_gradients(self, params_grads: Sequence[tuple[Parameter, Variable]]) -> list[Operator]:
@@ -103,11 +106,11 @@ class Optimizer:
         return blocks[0].ops[earlier:]
 
     def get_lr(self) -> float:
-        """The rate in force."""
+        """The current learning rate."""
         return _core.optimizer_get_lr(self)
 
     def set_lr(self, value: float) -> None:
-        """Reaches the next run, with no recompile. An error if a schedule sets the rate."""
+        """Applies from the next run, with no recompile. An error if a schedule sets the rate."""
         _core.optimizer_set_lr(self, value)
 
     def state_of(self, parameter: Parameter) -> dict[str, Parameter]:
@@ -126,7 +129,7 @@ class Optimizer:
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> NoReturn:
-            refuse_attribute(self, name, ("step", "clear_grad", "zero_grad"))
+            raise_missing_attribute(self, name, ("step", "clear_grad", "zero_grad"))
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(learning_rate={self.get_lr()})"

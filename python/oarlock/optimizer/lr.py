@@ -63,11 +63,11 @@ class LRScheduler:
 
     @property
     def last_lr(self) -> float:
-        """The rate in force."""
+        """The current learning rate."""
         return _core.schedule_last_lr(self)
 
     def __call__(self) -> float:
-        """The rate in force."""
+        """The current learning rate."""
         return self.last_lr
 
     def step(self, epoch: int | None = None) -> None:
@@ -81,7 +81,7 @@ class LRScheduler:
         return {"last_epoch": self.last_epoch, "last_lr": self.last_lr}
 
     def set_state_dict(self, state_dict: Mapping[str, float]) -> None:
-        """Goes to its `last_epoch`."""
+        """Moves to the `last_epoch` of a state dict."""
         self.step(int(state_dict["last_epoch"]))
 
     def __repr__(self) -> str:

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 from oarlock import _core
 from oarlock._arguments import only
-from oarlock._program import Chosen, look_up, program_guard
+from oarlock._program import VariablesOrNames, program_guard, resolve_variables
 from oarlock._variable import Parameter, Variable
 
 
 def append_backward(
     loss: Variable,
-    parameter_list: Chosen = None,
-    no_grad_set: Chosen = None,
+    parameter_list: VariablesOrNames = None,
+    no_grad_set: VariablesOrNames = None,
     callbacks: None = None,
     checkpoints: None = None,
 ) -> list[tuple[Parameter, Variable]]:
@@ -23,7 +23,10 @@ def append_backward(
     only("callbacks", callbacks, None)
     only("checkpoints", checkpoints, None, "set BuildStrategy.recompute instead")
     with program_guard(_core.variable_program(loss)):
-        parameters, no_grad = look_up(parameter_list, loss), look_up(no_grad_set, loss)
+        parameters, no_grad = (
+            resolve_variables(parameter_list, loss),
+            resolve_variables(no_grad_set, loss),
+        )
         return _core.append_backward(loss, parameters, no_grad)
 
 
@@ -31,7 +34,7 @@ def gradients(
     targets: Variable | Sequence[Variable],
     inputs: Variable | Sequence[Variable],
     target_gradients: Variable | Sequence[Variable | None] | None = None,
-    no_grad_set: Chosen = None,
+    no_grad_set: VariablesOrNames = None,
 ) -> list[Variable | None]:
     """The gradient of the sum of `targets` by each of `inputs`; None where none reaches it.
 
@@ -39,4 +42,6 @@ def gradients(
     """
     first = targets if isinstance(targets, Variable) else targets[0]
     with program_guard(_core.variable_program(first)):
-        return _core.gradients(targets, inputs, target_gradients, look_up(no_grad_set, first))
+        return _core.gradients(
+            targets, inputs, target_gradients, resolve_variables(no_grad_set, first)
+        )

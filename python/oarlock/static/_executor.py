@@ -45,8 +45,8 @@ class Executor:
                 A data-parallel program splits it along the batch, or takes a list with one dict
                 for each replica.
             fetch_list: Variables or names. A parameter gives its value after the step.
-            feed_var_name: Names nothing here, since feeds need no variable to hold them.
-            fetch_var_name: Likewise.
+            feed_var_name: Has no effect, since feeds need no variable to hold them.
+            fetch_var_name: Has no effect either.
             scope: By default `global_scope()`.
             return_numpy: The results are NumPy arrays either way.
             use_program_cache: Compiled programs are kept either way.

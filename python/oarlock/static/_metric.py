@@ -1,4 +1,4 @@
-"""Measures of a batch, as ops."""
+"""Metrics of one batch, as ops."""
 
 from oarlock._variable import Variable
 

@@ -63,7 +63,7 @@ Specs: TypeAlias = InputSpec | Variable | Sequence[InputSpec | Variable] | None
 
 
 def spec_fields(specs: Specs) -> list[dict[str, Any]]:
-    """As the extension takes them."""
+    """Converts specs or variables to the dicts that the extension takes."""
     fields = []
     for spec in [] if specs is None else specs if isinstance(specs, list | tuple) else [specs]:
         if not isinstance(spec, InputSpec | Variable):

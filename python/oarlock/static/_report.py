@@ -16,7 +16,7 @@ class PassReport:
 
 @dataclass(frozen=True)
 class KernelReport:
-    """One kernel. With `fallback` it runs as a plain loop, for want of a tuned one."""
+    """One kernel. With `fallback` it runs as a plain loop, because no tuned kernel exists."""
 
     name: str
     value: str

@@ -34,7 +34,7 @@ class Scope:
         return isinstance(other, Scope) and _core.scope_equal(self, other)
 
     def __hash__(self) -> int:
-        return 0  # Several objects can stand for one scope, and a process has few.
+        return 0  # Equal scopes may be different objects, and there are too few to need more.
 
     def __repr__(self) -> str:
         return f"Scope({len(self.local_var_names())} values)"
@@ -48,7 +48,7 @@ class StoredValue:
     name: str
 
     def get_tensor(self) -> Self:
-        """Itself: Paddle has two objects where Oarlock has one."""
+        """Returns itself. Paddle has separate objects for a variable and its tensor."""
         return self
 
     def set(self, array: ArrayLike, place: object = None) -> None:

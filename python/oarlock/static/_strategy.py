@@ -1,4 +1,4 @@
-"""What the compiler may do."""
+"""The strategies that configure the compiler and the replicas."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -28,7 +28,7 @@ class _FromLauncher:
 class BuildStrategy:
     """The compiler's switches. None changes a program's meaning, only its rounding.
 
-    The defaults turn on each switch that pays. A name that is no switch is an error.
+    The defaults turn on each switch that saves time or memory. An unknown name is an error.
 
     Attributes:
         sync_batch_norm: Replicas take a batch norm's statistics over all their samples. This
@@ -69,7 +69,7 @@ class BuildStrategy:
     debug_graphviz_path: str
     debug_checks: bool
 
-    # These count only in a data-parallel program.
+    # These have an effect only in a data-parallel program.
     reduce_strategy: ReduceStrategy
     gradient_scale_strategy: GradientScaleStrategy
     fuse_all_reduce_ops: bool
@@ -125,7 +125,7 @@ class ExecutionStrategy:
             executor's.
         num_iteration_per_run: Each run makes this many steps on its feed, and returns the last
             one's fetches.
-        num_iteration_per_drop_scope: Has nothing to do: a step leaves nothing behind.
+        num_iteration_per_drop_scope: Has nothing to do: a step tree_leaves nothing behind.
         use_cuda: True is an error, as `CUDAPlace` is.
     """
 
@@ -136,7 +136,7 @@ class ExecutionStrategy:
 
 
 def switches_of(strategy: BuildStrategy) -> dict[str, Any]:
-    """As the extension takes them."""
+    """Converts a strategy to the dict that the extension takes."""
     if not isinstance(strategy, BuildStrategy):
         raise TypeError(f"expected a BuildStrategy, not {type(strategy).__name__}")
     return vars(strategy)

@@ -79,7 +79,7 @@ class OptimizerWithMixedPrecision(Optimizer):
         return _core.amp_loss_scaling(self._decorated)
 
 
-def _agreed(what: str, *choices: str | None) -> str | None:
+def _single_choice(what: str, *choices: str | None) -> str | None:
     given = sorted({choice for choice in choices if choice is not None})
     if len(given) > 1:
         raise _core.Error(f"decorate: the arguments ask for the {what} {' and '.join(given)}")
@@ -123,9 +123,9 @@ def decorate(
     only("use_fp16_guard", bool(use_fp16_guard), False, "name the float32 ops in amp_lists")
     lists = amp_lists or AutoMixedPrecisionLists()
     names = [dtype_name(given) for given in (dtype, lists.dtype) if given is not None]
-    chosen = _agreed("dtypes", *names, "bfloat16" if use_bf16 else None)
+    chosen = _single_choice("dtypes", *names, "bfloat16" if use_bf16 else None)
     amp_configs = vars(lists) | {
-        "level": _agreed("levels", level, "O2" if use_pure_fp16 else None),
+        "level": _single_choice("levels", level, "O2" if use_pure_fp16 else None),
         "dtype": chosen or ("float16" if use_pure_fp16 else None),
         "init_loss_scaling": init_loss_scaling,
         "incr_every_n_steps": incr_every_n_steps,

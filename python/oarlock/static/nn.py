@@ -5,17 +5,17 @@ from collections.abc import Sequence
 
 from oarlock import _core, nn
 from oarlock._arguments import only
-from oarlock._parameters import Attr, create_owned
+from oarlock._parameters import Attr, create_layer_parameter
 from oarlock._types import DType, Ints, Padding
 from oarlock._variable import Variable
 from oarlock.nn import functional as F
-from oarlock.nn._by_name import activation_named
+from oarlock.nn._by_name import activation_by_name
 
 __all__ = ["batch_norm", "conv2d", "embedding", "fc", "layer_norm"]
 
 
-def _activated(x: Variable, activation: str | None, name: str | None = None) -> Variable:
-    return _core.label(x if activation is None else activation_named(activation)(x), name)
+def _apply_activation(x: Variable, activation: str | None, name: str | None = None) -> Variable:
+    return _core.label(x if activation is None else activation_by_name(activation)(x), name)
 
 
 def _fixed_sizes(x: Variable, axes: slice) -> list[int]:
@@ -44,12 +44,12 @@ def fc(
     products = []
     for one, attr in zip(inputs, attrs, strict=True):
         rows = math.prod(_fixed_sizes(one, slice(num_flatten_dims, None)))
-        weight = create_owned(owner, [rows, size], one.dtype, attr)
+        weight = create_layer_parameter(owner, [rows, size], one.dtype, attr)
         products.append(one.flatten(num_flatten_dims) @ weight)
     result = _core.add_n(products)
     if bias_attr is not False:
-        result += create_owned(owner, [size], result.dtype, bias_attr, is_bias=True)
-    return _activated(result, activation)
+        result += create_layer_parameter(owner, [size], result.dtype, bias_attr, is_bias=True)
+    return _apply_activation(result, activation)
 
 
 def conv2d(
@@ -80,7 +80,7 @@ def conv2d(
         bias_attr=bias_attr,
         data_format=data_format,
     )
-    return _activated(layer(input), act, name)
+    return _apply_activation(layer(input), act, name)
 
 
 def batch_norm(
@@ -102,8 +102,10 @@ def batch_norm(
     """Batch norm over every axis but 1."""
     only("in_place", in_place, False, "the memory planner reuses buffers by itself")
     owner, shape, dtype = name or _core.unique_name("batch_norm"), input.shape[1:2], input.dtype
-    weight = create_owned(owner, shape, dtype, param_attr, False, nn.initializer.Constant(1))
-    bias = create_owned(owner, shape, dtype, bias_attr, is_bias=True)
+    weight = create_layer_parameter(
+        owner, shape, dtype, param_attr, False, nn.initializer.Constant(1)
+    )
+    bias = create_layer_parameter(owner, shape, dtype, bias_attr, is_bias=True)
     mean, variance = (
         _core.create_state(shape, dtype, value, given or _core.unique_name(owner + ".w"))
         for value, given in ((0, moving_mean_name), (1, moving_variance_name))
@@ -112,7 +114,7 @@ def batch_norm(
     result = F.batch_norm(
         input, mean, variance, weight, bias, not is_test, momentum, epsilon, data_layout, fixed
     )
-    return _activated(result, act)
+    return _apply_activation(result, act)
 
 
 def layer_norm(
@@ -131,7 +133,7 @@ def layer_norm(
     layer = nn.LayerNorm(
         shape, epsilon, param_attr if scale else False, bias_attr if shift else False
     )
-    return _activated(layer(input), act, name)
+    return _apply_activation(layer(input), act, name)
 
 
 def embedding(
@@ -145,5 +147,5 @@ def embedding(
 ) -> Variable:
     """Looks `input` up in a new table of `size`: [rows, width]. Its gradient is always dense."""
     only("is_distributed", is_distributed, False)
-    weight = create_owned(_core.unique_name("embedding"), size, dtype, param_attr)
+    weight = create_layer_parameter(_core.unique_name("embedding"), size, dtype, param_attr)
     return F.embedding(input, weight, padding_idx)
