@@ -140,6 +140,26 @@ def test_a_fault_ends_the_job_and_leaves_the_checkpoint_whole(fault, words, tmp_
     assert_same_run(resumed, whole | {"steps": whole["steps"][4:]})
 
 
+def test_rank_0_may_save_alone_between_steps(tmp_path):
+    script = f"""
+import numpy as np, oarlock as ol
+rank = ol.distributed.get_rank()
+for name in ("plain", "saving"):
+    ol.seed(1)
+    model = ol.Model(ol.nn.Linear(4, 2))
+    model.prepare(ol.optimizer.Adam(0.1), ol.nn.MSELoss(), replicas=2)
+    for step in range(3):
+        rows = np.random.default_rng([rank, step]).normal(size=(4, 6)).astype("float32")
+        model.train_batch(rows[:, :4], rows[:, 4:])
+        if rank == 0 and (name == "saving" or step == 2):
+            model.save(f"{tmp_path}/{{name}}")
+"""
+    done = mpirun(2, sys.executable, "-c", script)
+    assert done.returncode == 0, done.stderr
+    plain, saving = (tmp_path / f"{name}.safetensors" for name in ("plain", "saving"))
+    assert saving.read_bytes() == plain.read_bytes()
+
+
 def test_the_communicator_spans_threads_and_processes():
     tests = BUILD / "tests/oarlock_tests"
     if not tests.exists():
