@@ -15,7 +15,7 @@ ROWS = [
     ["src/runtime"],
     ["src/nn", "src/optim", "src/amp"],
     ["src/formats", "src/data"],
-    ["src/onnx"],
+    ["src/onnx", "src/folders"],
     ["src/train", "src/inference", "src/models", "src/distributed"],
     ["src/report"],
     ["src/fine_tune"],

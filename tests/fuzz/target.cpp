@@ -16,8 +16,8 @@ const io_test::Folder& scratch() {
 }  // namespace
 
 const std::vector<const Target*>& all_targets() {
-  static const std::vector targets = {&kCsv, &kIdx,  &kImage,       &kIr,       &kNpy,
-                                      &kNpz, &kOnnx, &kSafetensors, &kTokenizer};
+  static const std::vector targets = {&kCsv, &kFolder, &kIdx,  &kImage,       &kIr,
+                                      &kNpy, &kNpz,    &kOnnx, &kSafetensors, &kTokenizer};
   return targets;
 }
 

@@ -20,6 +20,7 @@ struct Target {
 };
 
 extern const Target kCsv;
+extern const Target kFolder;
 extern const Target kIdx;
 extern const Target kImage;
 extern const Target kIr;

@@ -30,6 +30,21 @@ Transform random_vertical_flip(double probability = 0.5);
 Transform normalize(Normalization scaling = {});
 Transform compose(std::vector<Transform> steps);
 
+/// How a photo of any size gets the size that a model takes: it is resized, and then its centre is
+/// cut out. By default it is only stretched.
+struct ImageFit {
+  /// The length that the shorter side gets, or a height and a width. By default the final size.
+  Ints resize{};
+  /// Pillow's bicubic filter, in place of the bilinear one.
+  bool bicubic = false;
+  /// An odd margin is halved to the even neighbour, as torchvision does, instead of rounded down.
+  bool rounds_to_even = false;
+
+  friend bool operator==(const ImageFit&, const ImageFit&) = default;
+};
+
+Transform fit_image(std::int64_t height, std::int64_t width, const ImageFit& fit);
+
 /// Another data set, with a transform applied to the first field of each sample.
 class Transformed : public SampleDataset {
  public:

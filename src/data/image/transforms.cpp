@@ -33,17 +33,32 @@ struct Taps {
   std::vector<float> weights;
 };
 
-std::vector<Taps> triangle_taps(std::int64_t from, std::int64_t to) {
-  const double step = static_cast<double>(from) / static_cast<double>(to);
-  const double radius = std::max(step, 1.0);
-  std::vector<Taps> all(to);
-  for (std::int64_t i = 0; i < to; ++i) {
-    const double centre = (static_cast<double>(i) + 0.5) * step - 0.5;
+/// Keys's cubic convolution kernel, with Pillow's constant.
+double cubic(double x) {
+  constexpr double kA = -0.5;
+  return x <= 1 ? ((kA + 2) * x - (kA + 3)) * x * x + 1 : kA * (((x - 5) * x + 8) * x - 4);
+}
+
+/// One axis is resized to `length`, of which `count` pixels from `first` on are kept.
+struct Window {
+  std::int64_t length = 0;
+  std::int64_t first = 0;
+  std::int64_t count = 0;
+};
+
+std::vector<Taps> taps_of(std::int64_t from, const Window& window, bool bicubic) {
+  const double step = static_cast<double>(from) / static_cast<double>(window.length);
+  const double scale = std::max(step, 1.0);
+  const double radius = bicubic ? 2 * scale : scale;
+  std::vector<Taps> all(window.count);
+  for (std::int64_t i = 0; i < window.count; ++i) {
+    const double centre = (static_cast<double>(window.first + i) + 0.5) * step - 0.5;
     Taps& taps = all[i];
     taps.first = static_cast<std::int64_t>(std::max(0.0, std::ceil(centre - radius)));
     float sum = 0;
     for (std::int64_t j = taps.first; j < from && j < centre + radius; ++j) {
-      sum += taps.weights.emplace_back(1 - std::abs(j - centre) / radius);
+      const double distance = std::abs(j - centre) / scale;
+      sum += taps.weights.emplace_back(bicubic ? cubic(distance) : 1 - distance);
     }
     for (float& weight : taps.weights) weight /= sum;
   }
@@ -51,11 +66,12 @@ std::vector<Taps> triangle_taps(std::int64_t from, std::int64_t to) {
 }
 
 template <class Pixel>
-Tensor resized(const Tensor& image, std::int64_t height, std::int64_t width) {
+Tensor resized(const Tensor& image, const Window& down, const Window& across, bool bicubic) {
   const Ints& shape = image.shape();
-  const std::vector<Taps> rows = triangle_taps(shape[1], height);
-  const std::vector<Taps> columns = triangle_taps(shape[2], width);
-  Tensor result = Tensor::uninitialized({shape[0], height, width}, image.dtype());
+  const std::int64_t height = down.count;
+  const std::vector<Taps> rows = taps_of(shape[1], down, bicubic);
+  const std::vector<Taps> columns = taps_of(shape[2], across, bicubic);
+  Tensor result = Tensor::uninitialized({shape[0], height, across.count}, image.dtype());
   Pixel* out = result.span<Pixel>().data();
   const std::int64_t length = shape[2];
   std::vector<float> line(length);
@@ -73,10 +89,40 @@ Tensor resized(const Tensor& image, std::int64_t height, std::int64_t width) {
       float sum = std::is_integral_v<Pixel> ? 0.5F : 0.0F;
       const float* next = sums + column.first;
       for (const float weight : column.weights) sum += weight * *next++;
+      // The bicubic filter overshoots at edges.
+      if constexpr (std::is_integral_v<Pixel>) sum = std::clamp(sum, 0.0F, 255.0F);
       *out++ = static_cast<Pixel>(sum);
     }
   }
   return result;
+}
+
+Window centred(std::int64_t length, std::int64_t count, bool rounds_to_even) {
+  const std::int64_t margin = length - count;
+  const bool rounds_up = rounds_to_even && margin % 4 == 3;
+  return {.length = length, .first = margin / 2 + (rounds_up ? 1 : 0), .count = count};
+}
+
+Transform fitting(const char* name, std::int64_t height, std::int64_t width, const ImageFit& fit) {
+  check_size(name, height, width);
+  const Ints sides = fit.resize.empty() ? Ints{height, width} : fit.resize;
+  check_size(name, sides.front(), sides.back());
+  if (sides.size() > 2 || sides.front() < height || sides.back() < width) {
+    fail("{} cannot cut {}x{} from an image that is resized to {}", name, height, width,
+         to_string(sides));
+  }
+  return [=](const Tensor& image) {
+    const Ints& shape = shape_of(name, image);
+    Ints size = sides;
+    if (sides.size() == 1) {
+      const std::int64_t shorter = std::min(shape[1], shape[2]);
+      size = {sides[0] * shape[1] / shorter, sides[0] * shape[2] / shorter};
+    }
+    if (size == Ints{height, width} && shape[1] == height && shape[2] == width) return image;
+    const auto resize = image.dtype() == uint8 ? resized<std::uint8_t> : resized<float>;
+    return resize(image, centred(size[0], height, fit.rounds_to_even),
+                  centred(size[1], width, fit.rounds_to_even), fit.bicubic);
+  };
 }
 
 /// `place` picks the window's offset on an axis, given the room it has.
@@ -137,12 +183,11 @@ Transform random_flip(double probability, bool vertically) {
 }  // namespace
 
 Transform resize(std::int64_t height, std::int64_t width) {
-  check_size("resize", height, width);
-  return [=](const Tensor& image) {
-    const Ints& shape = shape_of("resize", image);
-    if (shape[1] == height && shape[2] == width) return image;
-    return (image.dtype() == uint8 ? resized<std::uint8_t> : resized<float>)(image, height, width);
-  };
+  return fitting("resize", height, width, {});
+}
+
+Transform fit_image(std::int64_t height, std::int64_t width, const ImageFit& fit) {
+  return fitting("fit_image", height, width, fit);
 }
 
 Transform center_crop(std::int64_t height, std::int64_t width) {

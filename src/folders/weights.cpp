@@ -1,0 +1,192 @@
+#include "folders/weights.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "base/error.h"
+#include "base/joined.h"
+#include "base/text.h"
+#include "formats/safetensors.h"
+
+namespace oarlock::folders {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kWeightsFile = "model.safetensors";
+
+struct Spelling {
+  std::string_view stored;
+  std::string_view own;
+};
+
+constexpr auto kStatistics =
+    std::to_array<Spelling>({{".running_mean", "._mean"}, {".running_var", "._variance"}});
+/// The first BERT checkpoints have these, and they are never written.
+constexpr auto kLegacyNorms = std::to_array<Spelling>(
+    {{"LayerNorm.gamma", "LayerNorm.weight"}, {"LayerNorm.beta", "LayerNorm.bias"}});
+
+std::string with_ending(std::string name, std::string_view from, std::string_view to) {
+  if (name.ends_with(from)) name.replace(name.size() - from.size(), from.size(), to);
+  return name;
+}
+
+std::string own_name(std::string name) {
+  for (const auto& spellings : {kStatistics, kLegacyNorms}) {
+    for (const auto& [stored, own] : spellings) name = with_ending(name, stored, own);
+  }
+  return name;
+}
+
+std::string stored_name(std::string name) {
+  for (const auto& [stored, own] : kStatistics) name = with_ending(name, own, stored);
+  return name;
+}
+
+std::string cited(const Names& names) {
+  return first_few_joined(
+      names, 3, [](const std::string& name) { return in_quotes(stored_name(name), '\''); });
+}
+
+/// Constants that older versions of Transformers stored.
+bool is_buffer(const std::string& name) {
+  return name.ends_with("embeddings.position_ids") || name.ends_with("embeddings.token_type_ids");
+}
+
+/// A base model's pooler, which its classifier may lack.
+bool is_pooler(const std::string& name) { return name.find(".pooler.dense.") != std::string::npos; }
+
+/// What the origin loads, but only pretraining uses.
+bool is_idle(const std::string& name) {
+  return name.ends_with(".num_batches_tracked") || name.ends_with("embeddings.mask_token");
+}
+
+Checkpoint read_folder(const fs::path& folder) {
+  std::error_code absent;
+  const bool has_safetensors = fs::exists(folder / kWeightsFile, absent) ||
+                               fs::exists(folder / "model.safetensors.index.json", absent);
+  if (!has_safetensors && fs::exists(folder / "pytorch_model.bin", absent)) {
+    fail(
+        "'{}' is a pickle, which only Python can read: load the model there and save it again, "
+        "which writes {}",
+        (folder / "pytorch_model.bin").string(), kWeightsFile);
+  }
+  return read_checkpoint(folder);
+}
+
+Tensor transposed(const Tensor& matrix) {
+  const std::int64_t rows = matrix.shape()[0];
+  const std::int64_t columns = matrix.shape()[1];
+  const Tensor result = Tensor::uninitialized({columns, rows}, float32);
+  const float* in = matrix.span<float>().data();
+  float* out = result.span<float>().data();
+  for (std::int64_t row = 0; row < rows; ++row) {
+    for (std::int64_t column = 0; column < columns; ++column) out[column * rows + row] = *in++;
+  }
+  return result;
+}
+
+StateDict in_torch_layout(const nn::Layer& network) {
+  StateDict values = network.state_dict();
+  for (const auto& [name, layer] : network.named_sublayers()) {
+    if (layer->kind() == "Linear") values[name + ".weight"] = transposed(values[name + ".weight"]);
+  }
+  return values;
+}
+
+}  // namespace
+
+Weights::Weights(const fs::path& folder, const Description& description)
+    : base_prefix_(description.base_model.empty() ? "" : description.base_model + "."),
+      modules_(description.modules) {
+  const auto add = [&](const std::string& prefix, const Checkpoint& file) {
+    if (file.layout) fail("its weights are a checkpoint of Oarlock, which --weights takes");
+    for (const auto& [key, tensor] : file.tensors) {
+      if (!unused_.emplace(own_name(prefix + key), tensor).second) {
+        fail("it has {} twice", cited({own_name(prefix + key)}));
+      }
+    }
+  };
+  const Checkpoint main = read_folder(folder);
+  const bool is_base_model = std::ranges::none_of(
+      main.tensors, [&](const auto& item) { return item.first.starts_with(base_prefix_); });
+  add(is_base_model ? base_prefix_ : "", main);
+  metadata_ = main.metadata;
+  for (const auto& [name, path] : modules_) {
+    drop(name);
+    const std::string prefix = name + ".";
+    const bool is_head = description.architecture.classifier_name.starts_with(prefix);
+    if (!is_head || description.head.outputs > 0) add(prefix, read_folder(folder / path));
+  }
+}
+
+void Weights::drop(const std::string& layer_name) {
+  std::erase_if(unused_,
+                [&](const auto& item) { return item.first.starts_with(layer_name + "."); });
+}
+
+Names Weights::load(const nn::Layer& network) {
+  Checkpoint taken;
+  Names missing;
+  for (const auto& entry : network.named_state()) {
+    if (!taken.tensors.insert(unused_.extract(entry.first)).inserted)
+      missing.push_back(entry.first);
+  }
+  if (!missing.empty()) fail("its weights lack {}, which its settings call for", cited(missing));
+
+  Names other_heads;
+  Names unexpected;
+  for (const auto& item : unused_) {
+    const std::string& name = item.first;
+    if (is_buffer(name) || is_pooler(name) || is_idle(name)) continue;
+    const bool is_body =
+        name.starts_with(base_prefix_) || modules_.contains(name.substr(0, name.find('.')));
+    (is_body ? unexpected : other_heads).push_back(name);
+  }
+  if (!unexpected.empty()) {
+    fail("its weights have {}, for which its settings have no layer", cited(unexpected));
+  }
+  std::erase_if(unused_,
+                [](const auto& item) { return !is_pooler(item.first) && !is_idle(item.first); });
+  // Copies, so that the files need not stay mapped.
+  for (auto& [name, tensor] : unused_) {
+    tensor = is_floating(tensor.dtype()) ? tensor.converted(float32).clone() : tensor.clone();
+  }
+
+  load_weights(network, taken, {.layout = WeightLayout::torch});
+  return other_heads;
+}
+
+std::pair<std::string, std::string> Weights::place_of(const std::string& name,
+                                                      bool as_base_model) const {
+  const auto module = modules_.find(name.substr(0, name.find('.')));
+  if (module != modules_.end()) return {module->second + "/" + kWeightsFile, module->first + "."};
+  return {kWeightsFile, as_base_model ? base_prefix_ : ""};
+}
+
+Names Weights::files_for(const nn::Layer& network) const {
+  std::set<std::string> files;
+  for (const auto& entry : network.named_state()) files.insert(place_of(entry.first, false).first);
+  return {files.begin(), files.end()};
+}
+
+void Weights::write(const nn::Layer& network, bool as_base_model, Metadata metadata,
+                    const fs::path& folder) const {
+  StateDict values = in_torch_layout(network);
+  for (const auto& item : unused_) {
+    if (as_base_model || !is_pooler(item.first)) values.insert(item);
+  }
+  std::map<std::string, formats::Safetensors> files = {{kWeightsFile, {{}, std::move(metadata)}}};
+  for (const auto& [name, tensor] : values) {
+    const auto [file, prefix] = place_of(name, as_base_model);
+    files[file].tensors[stored_name(name.substr(prefix.size()))] = tensor;
+  }
+  for (auto& [file, content] : files) {
+    // Transformers 4 refuses a file without this tag.
+    content.metadata["format"] = "pt";
+    formats::write_safetensors(content, folder / file);
+  }
+}
+
+}  // namespace oarlock::folders
