@@ -12,7 +12,7 @@
 #include "oarlock/build_strategy.h"
 #include "oarlock/distributed.h"
 #include "oarlock/version.h"
-#include "workloads.h"
+#include "options.h"
 
 namespace oarlock::cli {
 namespace {
@@ -40,7 +40,8 @@ CLI::Validator not_negative() {
 
 std::string ready_networks() {
   std::string names;
-  for (const Workload& workload : workloads()) names += (names.empty() ? "" : ", ") + workload.name;
+  for (const std::string& name : fine_tune::ready_networks())
+    names += (names.empty() ? "" : ", ") + name;
   return names;
 }
 
@@ -48,7 +49,7 @@ std::string ready_networks() {
 CLI::Validator model_name() {
   const auto check = [](const std::string& text) -> std::string {
     std::error_code error;
-    if (find_workload(text) != nullptr || text.find_first_of("./") != std::string::npos ||
+    if (is_ready_network(text) || text.find_first_of("./") != std::string::npos ||
         std::filesystem::exists(text, error))
       return "";
     return "'" + text + "' is neither an ONNX file nor one of " + ready_networks();
@@ -72,13 +73,14 @@ CLI::Validator count() {
   return number("between 1 and 1024", [](double x) { return x >= 1 && x <= 1024; });
 }
 
-void add_model(CLI::App& command, ModelFlags& flags) {
+void add_model(CLI::App& command, job::ModelOptions& flags) {
   command.add_option("MODEL", flags.name, "An ONNX file, or one of " + ready_networks())
       ->required()
       ->check(model_name());
   command.add_option("--batch-size", flags.batch_size, "Default: the model's own")
       ->check(positive());
-  command.add_option("--threads", flags.threads, "Default: the usable cores, or OMP_NUM_THREADS")
+  command
+      .add_option("--threads", flags.place.threads, "Default: the usable cores, or OMP_NUM_THREADS")
       ->check(count());
   command.add_option("--output", flags.output, "Cut the graph at this value; inspect lists them")
       ->type_name("NAME")
@@ -92,8 +94,8 @@ void add_model(CLI::App& command, ModelFlags& flags) {
       ->group(kOnnxOnly);
 }
 
-void refuse_onnx_flags(const CLI::App& command, const ModelFlags& flags) {
-  if (find_workload(flags.name) == nullptr) return;
+void refuse_onnx_flags(const CLI::App& command, const job::ModelOptions& flags) {
+  if (!is_ready_network(flags.name)) return;
   for (const CLI::Option* option : command.get_options()) {
     if (option->get_group() != kOnnxOnly || option->count() == 0) continue;
     throw UsageError(option->get_name() + " is for ONNX files, not for " + flags.name);
@@ -126,7 +128,7 @@ void expect_same_call_on_all_ranks(const CLI::App& command) {
 }
 
 /// Ends the help with `examples`, and has `action` run once the flags have been read.
-void finish(CLI::App& command, const ModelFlags& model, const std::function<void()>& action,
+void finish(CLI::App& command, const job::ModelOptions& model, const std::function<void()>& action,
             const std::string& examples) {
   command.footer("Examples:\n" + examples);
   command.callback([&command, &model, action] {
@@ -141,7 +143,7 @@ void add_json(CLI::App& command, bool& json) {
   command.add_flag("--json", json, "Print one line of JSON");
 }
 
-void add_weights(CLI::App& command, ModelFlags& flags) {
+void add_weights(CLI::App& command, job::ModelOptions& flags) {
   add_model(command, flags);
   auto* weights = command
                       .add_option("--weights", flags.weights,
@@ -158,15 +160,15 @@ void add_weights(CLI::App& command, ModelFlags& flags) {
       ->group(kOnnxOnly);
 }
 
-CLI::Option* add_loss(CLI::App& command, ModelFlags& flags) {
+CLI::Option* add_loss(CLI::App& command, job::ModelOptions& flags) {
   return command
       .add_option("--loss", flags.loss, "Default: the model's own, or else cross_entropy")
       ->check(CLI::IsMember({"cross_entropy", "mse", "bce"}));
 }
 
-void add_freeze(CLI::App& command, std::optional<std::string>& pattern) {
+void add_freeze(CLI::App& command, std::string& pattern) {
   const auto join = [&pattern](const std::vector<std::string>& patterns) {
-    for (const std::string& one : patterns) pattern = pattern ? *pattern + "|" + one : one;
+    for (const std::string& one : patterns) pattern += (pattern.empty() ? "" : "|") + one;
   };
   command
       .add_option_function<std::vector<std::string>>(
@@ -176,7 +178,7 @@ void add_freeze(CLI::App& command, std::optional<std::string>& pattern) {
       ->check(regular_expression());
 }
 
-void add_what_trains(CLI::App& command, ModelFlags& flags) {
+void add_what_trains(CLI::App& command, job::ModelOptions& flags) {
   command.add_flag("--update-statistics", flags.update_statistics, "Of batch norm")
       ->group(kOnnxOnly);
   command
@@ -187,7 +189,7 @@ void add_what_trains(CLI::App& command, ModelFlags& flags) {
       ->group(kOnnxOnly);
 }
 
-void add_labels(CLI::App& command, ModelFlags& model, DataFlags& data) {
+void add_labels(CLI::App& command, job::ModelOptions& model, job::DataOptions& data) {
   add_loss(command, model);
   command.add_option("--label", data.label, "The column or array that holds the labels");
 }
@@ -210,7 +212,7 @@ void add_recompute(CLI::App& command, StrategyFlags& flags) {
       ->check(number("a size in MiB", [](double x) { return x >= 0 && x < 1e12; }));
 }
 
-void add_saving(CLI::App& command, TrainFlags& flags) {
+void add_saving(CLI::App& command, job::TrainOptions& flags) {
   auto* folder = command
                      .add_option("--checkpoint-dir", flags.checkpoint_dir,
                                  "Keep a checkpoint here, after each epoch")
@@ -232,7 +234,7 @@ void add_saving(CLI::App& command, TrainFlags& flags) {
       ->type_name("FILE.onnx|FILE.safetensors");
 }
 
-void add_data(CLI::App& command, DataFlags& flags) {
+void add_data(CLI::App& command, job::DataOptions& flags) {
   command
       .add_option("--data", flags.path,
                   "A folder of IDX files or images, an .npz, a table, or text")
@@ -250,7 +252,7 @@ void add_data(CLI::App& command, DataFlags& flags) {
       ->check(positive());
 }
 
-void add_optimizer(CLI::App& command, OptimizerFlags& flags) {
+void add_optimizer(CLI::App& command, fine_tune::OptimizerOptions& flags) {
   command.add_option("--optimizer", flags.name, "Default: the network's own")
       ->check(CLI::IsMember({"sgd", "momentum", "adam", "adamw"}));
   command.add_option("--lr", flags.learning_rate, "The learning rate")->check(not_negative());
@@ -293,33 +295,37 @@ void add_compile(CLI::App& command, CompileFlags& flags) {
 
 void add_train(CLI::App& app, TrainFlags& flags) {
   CLI::App& command = *app.add_subcommand("train", "Train a network on a data set");
+  job::TrainOptions& training = flags.training;
   add_weights(command, flags.model);
   add_data(command, flags.data);
   add_labels(command, flags.model, flags.data);
   auto* eval =
-      command.add_option("--eval-data", flags.eval_data, "Default: the folder's test split");
-  command.add_option("--eval-split", flags.eval_split, "Hold out this share of --data to evaluate")
+      command.add_option("--eval-data", training.eval_data, "Default: the folder's test split");
+  command
+      .add_option("--eval-split", training.eval_split, "Hold out this share of --data to evaluate")
       ->check(number("between 0 and 1", [](double x) { return x > 0 && x < 1; }))
       ->excludes(eval);
-  add_optimizer(command, flags.optimizer);
+  add_optimizer(command, training.optimizer);
   add_amp(command, flags.amp);
   add_recompute(command, flags.strategy);
-  command.add_option("--accumulate", flags.accumulate, "Batches for each update")
+  command.add_option("--accumulate", training.accumulate, "Batches for each update")
       ->check(positive());
-  command.add_option("--epochs", flags.epochs, "Default: 1")->check(positive());
-  command.add_flag("--no-shuffle", flags.no_shuffle, "Keep the samples in their order");
+  command.add_option("--epochs", training.epochs, "Default: 1")->check(positive());
+  command.add_flag_callback(
+      "--no-shuffle", [&training] { training.shuffle = false; }, "Keep the samples in their order");
   command
-      .add_option("--seed", flags.seed, "For weights, dropout, shuffling and the split. Default: 0")
+      .add_option("--seed", training.seed,
+                  "For weights, dropout, shuffling and the split. Default: 0")
       ->check(not_negative());
-  add_freeze(command, flags.freeze);
+  add_freeze(command, training.freeze);
   add_what_trains(command, flags.model);
   command
-      .add_option("--replicas", flags.replicas, "Copies in this process, which share each batch")
+      .add_option("--replicas", training.replicas, "Copies in this process, which share each batch")
       ->check(count());
   command.add_flag("--standardize", flags.data.standardize, "Give a table's columns mean 0, std 1")
       ->excludes("--mean", "--std")
       ->group(kOnnxOnly);
-  add_saving(command, flags);
+  add_saving(command, training);
   finish(
       command, flags.model, [&flags] { train(flags); },
       "  oarlock train lenet --data fashion-mnist --epochs 5 --out lenet.onnx\n"
@@ -379,8 +385,8 @@ void add_inspect(CLI::App& app, InspectFlags& flags) {
       command, flags.compile.model,
       [&flags] {
         // An ONNX file's list of initializers shows what is frozen.
-        if (flags.compile.freeze && !flags.train &&
-            find_workload(flags.compile.model.name) != nullptr) {
+        if (!flags.compile.freeze.empty() && !flags.train &&
+            is_ready_network(flags.compile.model.name)) {
           throw UsageError("--freeze has no effect on prediction: add --train");
         }
         inspect(flags);

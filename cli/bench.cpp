@@ -37,7 +37,7 @@ class Runner {
   explicit Runner(const CompileFlags& flags)
       : step_(flags),
         program_(step_.training(), make_strategy(flags.strategy)),
-        executor_(CPUPlace(flags.model.threads)),
+        executor_(flags.model.place),
         fetch_{step_.loss()} {
     step_.initialize(executor_.place());
   }

@@ -3,10 +3,8 @@
 #include <atomic>
 #include <csignal>
 #include <ctime>
-#include <utility>
 
 #include "console.h"
-#include "oarlock/error.h"
 
 namespace oarlock::cli {
 namespace {
@@ -42,6 +40,13 @@ void handle_signals(void (*handler)(int)) {
   if (hangup.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);
 }
 
+class Progress : public callbacks::ProgBarLogger {
+ public:
+  void on(callbacks::Event event, std::int64_t index, const Logs& logs) override {
+    ProgBarLogger::on(event, index, as_printed(logs));
+  }
+};
+
 }  // namespace
 
 void EpochLines::on_epoch_begin(std::int64_t, const Logs&) { watch_ = {}; }
@@ -60,40 +65,12 @@ void EpochLines::print(const std::string& evaluation) const {
   if (!heard && !leaves_files_) model().stop_training();
 }
 
-void Resumption::on_train_begin(const Logs&) {
-  first_updates_ = run().updates;
-  if (run().resumed) remark({fmt::format("resuming after {} updates", first_updates_)});
+job::Observer on_console() {
+  return {.on_note = [](const std::string& note) { remark({note}); }, .callbacks = {Progress()}};
 }
 
-void Resumption::on_train_end(const Logs&) {
-  if (run().resumed && !run().interrupted && run().updates == first_updates_)
-    remark({"the run had nothing left to train; with more --epochs it trains on"});
-}
-
-void ScheduleAlignment::on_train_batch_begin(std::int64_t step, const Logs&) {
-  if (std::exchange(aligned_, true)) return;
-  const auto updates_for = [&](std::int64_t batches) { return (batches - 1) / accumulate_ + 1; };
-  model().optimizer().schedule()->step((run().epoch + 1) * updates_for(run().steps) -
-                                       updates_for(run().steps - step));
-}
-
-void Log::on(callbacks::Event event, std::int64_t index, const Logs& logs) {
-  try {
-    JsonLog::on(event, index, as_printed(logs));
-  } catch (const Error& error) {
-    if (event != callbacks::Event::train_end) throw;
-    complain(error.what());
-  }
-}
-
-void Ending::on_train_end(const Logs& logs) {
-  checkpointed_ = run().checkpointed;
-  result_ = {
-      .updates = run().updates, .interrupted = run().interrupted, .train = logs, .eval = eval_};
-}
-
-StopOnSignal::StopOnSignal(const Model& model) {
-  model_to_stop = &model;
+StopOnSignal::StopOnSignal(const Model& model) : model_(model) {
+  model_to_stop = &model_;
   first_signal_at = -1;
   handle_signals(save_and_stop);
 }

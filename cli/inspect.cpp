@@ -121,8 +121,8 @@ Step make_step(const InspectFlags& flags) {
   try {
     return Step(flags.compile);
   } catch (const Error&) {
-    const std::string path = model_file(flags.compile.model);
-    if (!path.empty()) print_working_cuts(path, flags.json);
+    const std::string& path = flags.compile.model.name;
+    if (!is_ready_network(path)) print_working_cuts(path, flags.json);
     throw;
   }
 }
@@ -134,7 +134,7 @@ void inspect(const InspectFlags& flags) {
   expect_writable(flags.dot);
   BuildStrategy strategy = make_strategy(flags.compile.strategy);
   strategy.debug_graphviz_path = flags.dot;
-  const ModelFlags& model = flags.compile.model;
+  const job::ModelOptions& model = flags.compile.model;
   Step step = make_step(flags);
   expect_apart(flags.dot, step.files());
   expect_same_kind(flags.dot, "a graph", {".dot", ".gv"}, "digraph");
@@ -143,7 +143,7 @@ void inspect(const InspectFlags& flags) {
 
   const CompiledProgram program(flags.train ? step.training() : step.prediction(), strategy);
   const CompileReport report =
-      Executor(CPUPlace(model.threads))
+      Executor(model.place)
           .compile(program, step.feed_shapes(), {flags.train ? step.loss() : step.output()});
 
   if (flags.json) {

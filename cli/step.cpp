@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "console.h"
 #include "oarlock/error.h"
 #include "options.h"
 
@@ -19,8 +20,14 @@ bool has_free_length(const InputSpec& input) {
   return input.shape.size() > 1 && std::any_of(input.shape.begin() + 1, input.shape.end(), is_free);
 }
 
+fine_tune::Tuner open_tuner(const job::ModelOptions& model) {
+  fine_tune::Tuner tuner = job::open_model(model);
+  remark(tuner.take_notes());
+  return tuner;
+}
+
 /// A loop over the steps of a sequence builds only with their number, which `--length` then gives.
-fine_tune::Tuner open_with_length(ModelFlags& model, std::optional<std::int64_t> length) {
+fine_tune::Tuner open_with_length(job::ModelOptions& model, std::optional<std::int64_t> length) {
   try {
     return open_tuner(model);
   } catch (const Error&) {
@@ -38,13 +45,17 @@ Step::Step(const CompileFlags& flags) : model_(flags.model) {
   } else {
     build_loaded(flags);
   }
-  amp_ = amp_config(flags.amp, *network_);
+  amp_ = amp_config(flags.amp);
+  const std::vector<Parameter> weights = network_->parameters();
+  if (amp_ && !weights.empty() && std::ranges::count(weights, float32, &Parameter::dtype) == 0) {
+    throw Error("--amp has no effect, since the model computes in float64");
+  }
 }
 
 void Step::build_ready(const Workload& workload, const CompileFlags& flags) {
   const ProgramGuard guard(main_, startup_);
   network_ = workload.network(workload.task);
-  if (flags.freeze) fine_tune::freeze(*network_, *flags.freeze);
+  if (!flags.freeze.empty()) fine_tune::freeze(*network_, flags.freeze);
   Ints sizes = workload.batch_shape;
   sizes.front() = batch_size_ = model_.batch_size.value_or(sizes.front());
   Shape shape(sizes.begin(), sizes.end());
@@ -58,8 +69,9 @@ void Step::build_ready(const Workload& workload, const CompileFlags& flags) {
 void Step::build_loaded(const CompileFlags& flags) {
   const fine_tune::Tuner& tuner = tuner_.emplace(open_with_length(model_, flags.length));
   network_ = tuner.network();
-  if (flags.freeze) tuner.freeze(*flags.freeze);
-  batch_size_ = batch_size_for(tuner, model_, kUsualBatchSize);
+  if (!flags.freeze.empty()) tuner.freeze(flags.freeze);
+  batch_size_ = tuner.batch_size(
+      model_.batch_size.value_or(tuner.fixed_batch_size().value_or(kUsualBatchSize)));
   std::optional<std::int64_t> length = flags.length;
   if (std::ranges::any_of(tuner.inputs(), has_free_length)) {
     if (!length) length = tuner.usable_length(kUsualLength);
@@ -118,7 +130,7 @@ Program Step::training() {
       (tuner_ ? tuner_->preparation() : fine_tune::preparation("cross_entropy")).loss;
   loss_ = losses.layers.front()(output_, add_label());
   loss_.set_name("loss");
-  const optimizer::Optimizer plain = make_optimizer(model_.name);
+  const optimizer::Optimizer plain = (tuner_ ? *tuner_ : job::open_model(model_)).make_optimizer();
   if (amp_) {
     amp::decorate(plain, *amp_).minimize(loss_);
   } else {

@@ -48,7 +48,7 @@ class Step {
   void build_loaded(const CompileFlags& flags);
   Variable add_label();
 
-  ModelFlags model_;
+  job::ModelOptions model_;
   std::optional<amp::Config> amp_;
   Program main_;
   Program startup_;

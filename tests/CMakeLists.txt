@@ -3,7 +3,7 @@ oarlock_require(GTest "libgtest-dev libgmock-dev")
 # One binary: linking is the slow part of a small change.
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER test_sources EXCLUDE REGEX "/fuzz/main.cpp$")
-add_executable(oarlock_tests ${test_sources} ../cli/workloads.cpp)
+add_executable(oarlock_tests ${test_sources})
 target_include_directories(oarlock_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR})
 target_link_libraries(oarlock_tests PRIVATE oarlock_static GTest::gmock GTest::gtest_main)
 # Tests spend their time in the library, so optimising them only slows the build.

@@ -19,6 +19,7 @@ ROWS = [
     ["src/train", "src/inference", "src/models", "src/distributed"],
     ["src/report"],
     ["src/fine_tune"],
+    ["src/job"],
     ["src/c_api"],
     ["cli", "python", "examples", "benchmarks", "tests"],
 ]

@@ -70,9 +70,15 @@ typedef struct oarlock_model_options {
   int32_t threads;
   /* Batch norm updates its statistics. */
   int32_t update_statistics;
+  /* "paddle" or "torch", for weights that Oarlock did not write. */
+  const char* layout;
+  /* Initializers to train although they look like constants. */
+  const char* const* trainable;
+  int64_t trainable_count;
 } oarlock_model_options;
 
-/* From an ONNX file. */
+/* From an ONNX file, or a ready network by its name, such as "lenet". That is built to suit the
+ * data that has been opened when it is first described, frozen, trained or run. */
 oarlock_status* oarlock_model_load(const char* path, const oarlock_model_options* options,
                                    oarlock_model** model);
 void oarlock_model_free(oarlock_model* model);
@@ -88,9 +94,9 @@ oarlock_status* oarlock_model_freeze(oarlock_model* model, const char* pattern);
 
 typedef struct oarlock_optimizer_options {
   uint64_t size;
-  /* "sgd", "momentum", "adam", or by default "adamw". */
+  /* "sgd", "momentum", "adam" or "adamw". By default the model's own: for a file, "adamw". */
   const char* name;
-  /* By default 1e-4 for the two Adams, and 1e-3 for the others. */
+  /* By default the model's own: for a file, 1e-4 with the two Adams, and 1e-3 with the others. */
   double learning_rate;
   /* By default none, for AdamW too. */
   double weight_decay;
@@ -150,6 +156,8 @@ typedef struct oarlock_data_options {
   int32_t unlabelled;
   /* Of a folder, read the test split. */
   int32_t test_split;
+  /* Gives each column of a table mean 0 and deviation 1. */
+  int64_t standardize;
 } oarlock_data_options;
 
 /* An .npz, a table, or a folder of images or IDX files. The first labelled data that a model opens
@@ -229,6 +237,62 @@ int64_t oarlock_outputs_count(const oarlock_outputs* outputs);
 oarlock_status* oarlock_outputs_get(const oarlock_outputs* outputs, int64_t index,
                                     const char** name, oarlock_tensor* tensor);
 void oarlock_outputs_free(oarlock_outputs* outputs);
+
+/* Whole jobs: `oarlock train`, `eval` and `predict`, with their defaults and their results. Each
+ * field means what the flag of its name does in docs/command-line.md. */
+
+typedef struct oarlock_job {
+  uint64_t size;
+  const char* model;
+  const oarlock_model_options* model_options;
+  /* A path. The job itself sets `unlabelled` and `test_split`. */
+  const char* data;
+  const oarlock_data_options* data_options;
+  int64_t batch_size;
+  /* Called on the caller's thread with what was assumed, skipped or changed. */
+  void (*note)(const char* note, void* context);
+  /* For `note` and `progress`. */
+  void* context;
+} oarlock_job;
+
+typedef struct oarlock_train_options {
+  uint64_t size;
+  int64_t epochs;
+  const char* eval_data;
+  double eval_split;
+  const char* optimizer;
+  double learning_rate;
+  /* A pointer, since 0 is not AdamW's default. */
+  const double* weight_decay;
+  double clip;
+  const char* schedule;
+  int64_t warmup;
+  /* "O1" or "O2", and "bfloat16" or "float16". */
+  const char* amp;
+  const char* amp_dtype;
+  int64_t accumulate;
+  int64_t replicas;
+  double recompute_budget_mib;
+  const char* freeze;
+  const char* checkpoint_dir;
+  int64_t checkpoint_every;
+  const char* log;
+  const char* report;
+  const char* out;
+  /* As for oarlock_model_fit. A job that is cancelled saves as the command does after Ctrl-C. */
+  int32_t (*progress)(const oarlock_progress* progress, void* context);
+  int32_t recompute;
+  int32_t no_shuffle;
+  int32_t resume;
+  int32_t allow_new_data;
+} oarlock_train_options;
+
+oarlock_status* oarlock_job_train(const oarlock_job* job, const oarlock_train_options* options);
+/* Either result may be NULL. */
+oarlock_status* oarlock_job_evaluate(const oarlock_job* job, double* loss, double* accuracy);
+/* Writes `out`, a .csv or an .npz, and gives `outputs`. One of the two may be NULL. */
+oarlock_status* oarlock_job_predict(const oarlock_job* job, const char* out,
+                                    oarlock_outputs** outputs);
 
 /* NOLINTEND(readability-identifier-naming) */
 

@@ -11,12 +11,13 @@
 #include "oarlock/io/data.h"
 #include "oarlock/model.h"
 #include "oarlock/onnx/load.h"
+#include "oarlock/usage_error.h"
 #include "oarlock/visibility.h"
 
 OARLOCK_API_BEGIN
 
-/// From an ONNX file to a tuned one. The command and the C API are thin layers over this, and
-/// docs/fine-tuning.md is the manual.
+/// A model of any source, with its head, its loss and its way of reading data. oarlock/job.h runs
+/// whole jobs on it, and docs/fine-tuning.md is the manual.
 namespace oarlock::fine_tune {
 
 struct OptimizerOptions {
@@ -54,6 +55,19 @@ Metadata export_metadata(const std::string& loss, const io::Schema& schema);
 std::vector<Tensor> predict(const inference::Predictor& predictor, const io::Dataset& data,
                             std::int64_t batch_size);
 
+/// mlp, lenet, resnet18, mobilenetv2, gpt and gpt-dropout.
+std::vector<std::string> ready_networks();
+
+/// What a model is run with where the user does not say.
+struct ModelDefaults {
+  std::int64_t batch_size = 32;
+  std::string optimizer = "adamw";
+  /// For that optimizer.
+  double learning_rate = 1e-4;
+  /// For another one: this for the two Adams, and ten times as much for the others.
+  double adam_rate = 1e-4;
+};
+
 /// What is not given is taken from `weights`, or else from the model's metadata. An option that can
 /// have no effect is an error.
 struct Options {
@@ -76,13 +90,20 @@ struct Options {
   /// A safetensors file to take the weights from.
   std::filesystem::path weights{};
   std::optional<WeightLayout> layout{};
-  /// For `preparation` and `predictor`. 0 is the default, as in CPUPlace.
+  /// Unless 0, it replaces the place's.
   int threads = 0;
+  /// For `preparation` and `predictor`.
+  Place place{};
+  /// The checkpoint that `fit` or `Model::load` will be given, if it exists. Whatever it has
+  /// trained is made trainable.
+  std::filesystem::path resumes{};
 };
 
 struct OARLOCK_HIDDEN TunerState;
 
-/// An ONNX model, made ready to train. Copies are the same tuner; one thread may use it at a time.
+/// An ONNX file or a ready network, made ready to train. A ready network is built when it is first
+/// needed, to suit the data that is open by then. Copies are the same tuner; one thread may use it
+/// at a time.
 ///
 ///     fine_tune::Tuner tuner("model.onnx", {.pool = "mean", .classes = 4});
 ///     const io::Data data = tuner.open_data("train.npz");
@@ -94,7 +115,10 @@ class Tuner {
  public:
   explicit Tuner(const std::filesystem::path& model, const Options& options = {});
 
-  /// The graph as the file has it. It shares its weights with `network`.
+  /// False while a ready network can still be fitted to data.
+  bool is_built() const;
+  /// The graph as an ONNX file has it, which shares its weights with `network`. For any other
+  /// model it is an error.
   const onnx::Network& original() const;
   /// Every file that the model was read from: the ONNX file, its external data, and `weights`.
   std::vector<std::filesystem::path> files() const;
@@ -104,6 +128,9 @@ class Tuner {
   const std::vector<InputSpec>& inputs() const;
   /// Where the file's batch size could not be freed.
   std::optional<std::int64_t> fixed_batch_size() const;
+  /// `wanted`, or else the model's own. It is an error if the model takes only another.
+  std::int64_t batch_size(std::optional<std::int64_t> wanted = {}) const;
+  const ModelDefaults& defaults() const;
   /// Of the export and of `predictor`.
   const std::vector<std::string>& output_names() const;
   /// The one of those that the loss is about.
@@ -127,8 +154,8 @@ class Tuner {
   /// What was assumed or changed since the last call, for the user to see.
   std::vector<std::string> take_notes() const;
 
-  /// Freezes each weight whose whole name, or whose initializer's, matches; a head's are `head.*`.
-  /// It is an error if that is no weight, or if it leaves none to train.
+  /// As `fine_tune::freeze`; a head's weights are `head.*`. It is an error if that changes nothing,
+  /// or if it leaves no weight to train.
   void freeze(const std::string& pattern) const;
 
   /// Reads data into the shapes and dtypes of the inputs, and checks the labels against the output.
@@ -139,9 +166,11 @@ class Tuner {
                        const Tensor& labels = {}) const;
   /// Inputs that the model takes, of ones and zeros. Each free size but the first is `length`.
   std::vector<Tensor> example(std::int64_t batch_size, std::int64_t length) const;
-  /// The greatest such length up to `wanted` that the model runs on, as found by running it.
+  /// The greatest such length up to `wanted` that the model runs on, as its graph shows.
   std::int64_t usable_length(std::int64_t wanted) const;
 
+  /// What the options leave open is taken from `defaults`.
+  optimizer::Optimizer make_optimizer(OptimizerOptions options = {}) const;
   /// The loss, the metrics and the place, for `Model::prepare`.
   PrepareOptions preparation(const optimizer::Optimizer& optimizer = {}) const;
   /// To save with the weights, so that `Options::weights` needs no other option.
@@ -151,8 +180,11 @@ class Tuner {
   inference::Predictor predictor() const;
   /// The graph takes what it always took: the scaling of `schema` is in its metadata, not its ops.
   void export_onnx(const std::filesystem::path& path) const;
+  /// By the path's ending: that export, or a safetensors file that `Options::weights` takes.
+  void save(const std::filesystem::path& path) const;
 
  private:
+  friend struct TunerState;
   std::shared_ptr<TunerState> state_;
 };
 

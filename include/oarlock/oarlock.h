@@ -16,6 +16,7 @@
 #include "oarlock/io/image.h"
 #include "oarlock/io/npy.h"
 #include "oarlock/io/text.h"
+#include "oarlock/job.h"
 #include "oarlock/lazy.h"
 #include "oarlock/model.h"
 #include "oarlock/models.h"

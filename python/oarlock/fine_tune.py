@@ -1,15 +1,15 @@
-"""From an ONNX file to a tuned one. `docs/fine-tuning.md` is the manual."""
+"""A model with its head, its loss and its data. `docs/fine-tuning.md` is the manual."""
 
 import json
 import os
 import warnings
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Literal, Unpack
 
 from oarlock import _core
 from oarlock._checkpoint import Layout, save
-from oarlock._framework import CPUPlace
+from oarlock._framework import CPUPlace, ReferencePlace
 from oarlock._model import Model
 from oarlock._types import Array, ArrayLike, Path
 from oarlock.io._dataset import NativeDataset
@@ -18,6 +18,7 @@ from oarlock.io._text import Tokenizer, text_columns
 from oarlock.metric import _Ready
 from oarlock.nn._layer import NativeLayer
 from oarlock.optimizer import Optimizer
+from oarlock.static._executor import Executor
 from oarlock.static._program import InputSpec
 
 __all__ = ["Tuner"]
@@ -29,10 +30,11 @@ class _NativeMetric(_Ready):
 
 
 class Tuner:
-    """An ONNX model, made ready to train. What is not given comes from `weights`, or from the file.
+    """A model, made ready to train. What is not given comes from `weights`, or from the file.
 
     Args:
-        model: The ONNX file.
+        model: An ONNX file, or the name of a ready network. That is built when it is first needed,
+            to suit the data that is open by then.
         output: The value to cut the graph at. By default, its first output of floats.
         pool: Makes one vector for each sample, from a sequence or an image.
         classes: The outputs of a new head. Without `output`, it replaces a last linear layer.
@@ -43,10 +45,12 @@ class Tuner:
         trainable: Initializers to train although they look like constants.
         weights: A safetensors file to take the weights from.
         layout: That of weights which Oarlock did not write.
+        resumes: The checkpoint that `fit` or `Model.load` will be given, if it exists. Whatever it
+            has trained is made trainable.
         threads: 0 is the default, as in CPUPlace.
+        place: Where it runs, instead of `CPUPlace(threads)`.
 
     Attributes:
-        network: Gives what the loss takes, which is logits where the output is probabilities.
         notes: What was assumed or changed.
     """
 
@@ -64,21 +68,37 @@ class Tuner:
         trainable: Sequence[str] = (),
         weights: Path = "",
         layout: Layout | None = None,
+        resumes: Path = "",
         threads: int = 0,
+        place: CPUPlace | ReferencePlace | None = None,
     ) -> None:
         if isinstance(tokenizer, str | os.PathLike):
             tokenizer = Tokenizer.from_file(tokenizer)
         ending = {"output": output, "pool": pool, "classes": classes, "loss": loss}
         text = {"tokenizer": tokenizer, "max_length": max_length}
         state = {"weights": os.fspath(weights), "layout": layout, "trainable": trainable}
-        running = {"update_statistics": update_statistics, "threads": threads}
+        state["resumes"] = os.fspath(resumes)
+        if place is not None and threads:
+            raise _core.Error("give threads or a place, not both")
+        self._place = CPUPlace(threads) if place is None else place
+        running = {"update_statistics": update_statistics, "executor": Executor(self._place)}
         self._handle = _core.new_tuner(os.fspath(model), {**ending, **text, **state, **running})
-        network, inputs, _, _ = _core.tuner_parts(self)
-        self.network = NativeLayer(network)
-        self.inputs = [InputSpec(*spec) for spec in inputs]
-        self.output_names = _core.tuner_output_names(self)
         self.notes = _core.tuner_take_notes(self)
-        self._threads = threads
+
+    @cached_property
+    def network(self) -> NativeLayer:
+        """Gives what the loss takes, which is logits where the output is probabilities."""
+        return NativeLayer(_core.tuner_parts(self)[0])
+
+    @cached_property
+    def inputs(self) -> list[InputSpec]:
+        """In the order that the network takes them."""
+        return [InputSpec(*spec) for spec in _core.tuner_parts(self)[1]]
+
+    @cached_property
+    def output_names(self) -> list[str]:
+        """Of the export and of `predict`."""
+        return _core.tuner_output_names(self)
 
     def describe(self) -> dict[str, Any]:
         """`inputs`, `outputs`, `initializers`, the `values` to cut at, `loss` and `schema`."""
@@ -113,18 +133,17 @@ class Tuner:
         """The network, prepared with its loss and metrics. The options go to `Model.prepare`."""
         _, _, loss, metrics = _core.tuner_parts(self)
         model = Model(self.network, self.inputs)
-        options.setdefault("place", CPUPlace(self._threads))
+        options.setdefault("place", self._place)
         model.prepare(optimizer, NativeLayer(loss), list(map(_NativeMetric, metrics)), **options)
         return model
 
     def predict(self, data: NativeDataset, batch_size: int | None = None) -> dict[str, Array]:
         """What the export would give. Where batches differ in a size, zeros fill up the smaller.
 
-        `batch_size` is by default 32, or the model's own if that is fixed.
+        `batch_size` is by default the model's own: 32 for a file that fixes none.
         """
         if batch_size is None:
-            first = self.inputs[0].shape[:1] if self.inputs else ()
-            batch_size = first[0] if first and isinstance(first[0], int) and first[0] > 0 else 32
+            batch_size = _core.tuner_batch_size(self)
         outputs = _core.tuner_predict(self, data, batch_size)
         return dict(zip(self.output_names, outputs, strict=True))
 

@@ -19,9 +19,11 @@ Tuner new_tuner(const std::string& model, nb::handle given) {
   const Fields read(given);
   read("output", options.output)("pool", options.pool)("classes", options.classes);
   read("loss", options.loss)("tokenizer", options.tokenizer)("max_length", options.max_length);
-  read("update_statistics", options.update_statistics)("threads", options.threads);
+  read("update_statistics", options.update_statistics);
   read("trainable", options.trainable)("weights", weights)("layout", layout);
   options.weights = weights;
+  options.resumes = from<std::string>(given["resumes"]);
+  options.place = unwrap<Executor>(given["executor"], "an Executor").place();
   if (layout) options.layout = parse_weight_layout(*layout);
   return Tuner(model, options);
 }
@@ -50,6 +52,7 @@ void bind_fine_tune(const Module& m) {
   m.def("new_tuner", new_tuner);
   m.def("tuner_parts", parts_of);
   m.def("tuner_output_names", &Tuner::output_names);
+  m.def("tuner_batch_size", [](const Tuner& tuner) { return tuner.batch_size(); });
   m.def("tuner_take_notes", &Tuner::take_notes);
   m.def("tuner_describe", &Tuner::describe);
   m.def("tuner_doubts", &Tuner::doubts);

@@ -109,5 +109,6 @@ NB_MODULE(_core, core) {
   bind_readers(module);
   bind_text(module);
   bind_fine_tune(module);
+  bind_job(module);
   bind_distributed(module);
 }

@@ -92,6 +92,7 @@ void bind_onnx_load(const Module& module);
 void bind_inference(const Module& module);
 void bind_text(const Module& module);
 void bind_fine_tune(const Module& module);
+void bind_job(const Module& module);
 void bind_data_parallel(const Module& module);
 void bind_distributed(const Module& module);
 

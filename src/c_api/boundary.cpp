@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "base/ints.h"
 #include "oarlock/out_of_memory.h"
+#include "oarlock/usage_error.h"
 #include "oarlock/version.h"
 
 struct oarlock_status {  // NOLINT(readability-identifier-naming)
@@ -53,6 +54,8 @@ oarlock_status* guarded(FunctionRef<void()> work) noexcept {
     return nullptr;
   } catch (const Refusal& error) {
     return new_status(error.code, error.what());
+  } catch (const UsageError& error) {
+    return new_status(OARLOCK_INVALID_ARGUMENT, error.what());
   } catch (const InternalError& error) {
     return new_status(OARLOCK_INTERNAL, error.what());
   } catch (const OutOfMemory& error) {

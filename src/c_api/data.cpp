@@ -5,13 +5,12 @@
 namespace ol = oarlock;
 using namespace oarlock::c_api;
 
-namespace {
-
-ol::io::DataOptions reading_of(const oarlock_data_options& options) {
+ol::io::DataOptions ol::c_api::reading_of(const oarlock_data_options& options) {
   using namespace ol::io;
   DataOptions reading{.labels = options.unlabelled != 0 ? Labels::none : Labels::classes,
                       .label = text_of(options.label),
-                      .split = options.test_split != 0 ? Split::test : Split::train};
+                      .split = options.test_split != 0 ? Split::test : Split::train,
+                      .standardize = options.standardize != 0};
   for (std::int64_t i = 0; i < count_or(options.column_count, 0, "column_count"); ++i) {
     reading.inputs.emplace_back(given(given(options.columns, "columns")[i], "a column"));
   }
@@ -24,8 +23,6 @@ ol::io::DataOptions reading_of(const oarlock_data_options& options) {
   if (options.std != nullptr) scaling.std.assign(options.std, options.std + count);
   return reading;
 }
-
-}  // namespace
 
 oarlock_status* oarlock_data_from_tensors(const oarlock_tensor* tensors, int64_t count,
                                           oarlock_data** data) {
@@ -42,7 +39,7 @@ oarlock_status* oarlock_data_from_texts(oarlock_model* model, const char* const*
                                         int64_t count, const oarlock_tensor* labels,
                                         oarlock_data** data) {
   if (data != nullptr) *data = nullptr;
-  return with_model(model, [&] {
+  return with_tuner(model, [&] {
     require(count > 0, "data needs at least one text");
     std::vector<std::string> column;
     for (int64_t i = 0; i < count; ++i)
@@ -58,7 +55,7 @@ oarlock_status* oarlock_data_from_texts(oarlock_model* model, const char* const*
 oarlock_status* oarlock_data_open(oarlock_model* model, const char* path,
                                   const oarlock_data_options* options, oarlock_data** data) {
   if (data != nullptr) *data = nullptr;
-  return with_model(model, [&] {
+  return with_tuner(model, [&] {
     oarlock_data*& result = cleared(data, "data");
     const ol::io::Data opened =
         model->tuner.open_data(given(path, "path"), reading_of(options_of(options)));

@@ -1,6 +1,5 @@
 // Loads, sets up, saves and runs a model.
 
-#include <cmath>
 #include <mutex>
 #include <utility>
 
@@ -13,15 +12,8 @@ using namespace oarlock::c_api;
 
 namespace {
 
-constexpr int kMostThreads = 1024;
-
-std::optional<double> unless_zero(double value, const char* name) {
-  require(std::isfinite(value) && value >= 0, fmt::format("{} cannot be {}", name, value));
-  return value > 0 ? std::optional(value) : std::nullopt;
-}
-
-void set_optimizer(const oarlock_model& model, const oarlock_optimizer_options& options) {
-  model.model.prepare(model.tuner.preparation(ol::fine_tune::make_optimizer({
+void set_optimizer(oarlock_model& model, const oarlock_optimizer_options& options) {
+  const ol::optimizer::Optimizer optimizer = model.tuner.make_optimizer({
       .name = text_of(options.name),
       .learning_rate = unless_zero(options.learning_rate, "learning_rate"),
       .weight_decay = unless_zero(options.weight_decay, "weight_decay").value_or(0),
@@ -29,34 +21,20 @@ void set_optimizer(const oarlock_model& model, const oarlock_optimizer_options& 
       .schedule = text_of(options.schedule),
       .warmup = count_or(options.warmup, 0, "warmup"),
       .updates = count_or(options.updates, 0, "updates"),
-  })));
+  });
+  if (model.model) model.model->prepare(model.tuner.preparation(optimizer));
+  model.optimizer = optimizer;
 }
 
 std::unique_ptr<oarlock_model> load(const char* path, const oarlock_model_options& options) {
-  require(options.threads >= 0 && options.threads <= kMostThreads,
-          fmt::format("threads cannot be {}", options.threads));
-  ol::fine_tune::Options wanted{.output = text_of(options.output),
-                                .pool = text_of(options.pool),
-                                .classes = count_or(options.classes, 0, "classes"),
-                                .loss = text_of(options.loss),
-                                .update_statistics = options.update_statistics != 0,
-                                .weights = text_of(options.weights),
-                                .threads = options.threads};
-  if (count_or(options.max_length, 0, "max_length") > 0) wanted.max_length = options.max_length;
-  if (!text_of(options.tokenizer).empty()) {
-    wanted.tokenizer = ol::io::Tokenizer::from_file(options.tokenizer);
-  }
+  const ol::job::ModelOptions wanted = model_options_of(path, options);
   const ol::DefaultThreadsGuard threads(options.threads);
-  // The optimizer's state lives in a scope, and must go when the model goes.
-  const ol::ScopeGuard own_scope{ol::Scope()};
-  // The random streams are the process's.
-  static std::mutex seeding;
-  const std::lock_guard lock(seeding);
+  const std::lock_guard lock(seeding());
   ol::seed(options.seed);
-  const ol::fine_tune::Tuner tuner(path, wanted);
-  std::unique_ptr<oarlock_model> model(new oarlock_model{
-      tuner, ol::Model(tuner.network(), tuner.inputs()), options.seed, options.threads});
+  std::unique_ptr<oarlock_model> model(
+      new oarlock_model{ol::job::open_model(wanted), options.seed, options.threads});
   set_optimizer(*model, {});
+  if (model->tuner.is_built()) build(*model);
   return model;
 }
 
@@ -81,7 +59,7 @@ oarlock_status* oarlock_model_describe(oarlock_model* model, const char** json) 
 }
 
 oarlock_status* oarlock_model_take_notes(oarlock_model* model, const char** notes) {
-  return with_model(model, [&] {
+  return with_tuner(model, [&] {
     const char*& result = cleared(notes, "notes");
     model->notes.clear();
     for (const auto& list : {model->tuner.take_notes(), std::exchange(model->data_notes, {})}) {
@@ -97,17 +75,17 @@ oarlock_status* oarlock_model_freeze(oarlock_model* model, const char* pattern) 
 
 oarlock_status* oarlock_model_set_optimizer(oarlock_model* model,
                                             const oarlock_optimizer_options* options) {
-  return with_model(model, [&] { set_optimizer(*model, options_of(options)); });
+  return with_tuner(model, [&] { set_optimizer(*model, options_of(options)); });
 }
 
 oarlock_status* oarlock_model_save_checkpoint(oarlock_model* model, const char* path) {
-  return with_model(model, [&] { model->model.save(given(path, "path")); });
+  return with_model(model, [&] { model->model->save(given(path, "path")); });
 }
 
 oarlock_status* oarlock_model_load_checkpoint(oarlock_model* model, const char* path) {
   return with_model(model, [&] {
     model->predictor.reset();
-    model->model.load(given(path, "path"));
+    model->model->load(given(path, "path"));
   });
 }
 

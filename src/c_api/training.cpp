@@ -29,27 +29,31 @@ const ol::io::DatasetPtr& labelled(const oarlock_model& model, const oarlock_dat
   return samples;
 }
 
-double accuracy_in(const ol::Logs& logs) { return logs.contains("acc") ? logs.at("acc") : NAN; }
-
 class Progress : public ol::callbacks::Callback {
  public:
-  explicit Progress(const oarlock_fit_options& options) : options_(options) {}
+  Progress(OnProgress progress, void* context, std::int64_t accumulate)
+      : progress_(progress), context_(context), accumulate_(accumulate) {}
 
   void on_train_batch_end(std::int64_t, const ol::Logs&) override {
-    latest_ = run().update.value_or(latest_);
+    const std::optional<ol::callbacks::Run::Update>& update = run().update;
+    if (!update) return;
+    latest_ = *update;
     report(NAN, NAN);
   }
   void on_eval_end(const ol::Logs& logs) override { report(logs.at("loss"), accuracy_in(logs)); }
 
  private:
   void report(double eval_loss, double eval_accuracy) const {
-    const oarlock_progress progress{
-        sizeof progress, run().epoch + 1,       run().updates, run().epochs * run().steps,
-        latest_.loss,    latest_.learning_rate, eval_loss,     eval_accuracy};
-    if (options_.progress(&progress, options_.context) != 0) model().save_and_stop();
+    const std::int64_t updates = run().epochs * ol::ceil_div(run().steps, accumulate_);
+    const oarlock_progress progress{sizeof progress, run().epoch + 1, run().updates,
+                                    updates,         latest_.loss,    latest_.learning_rate,
+                                    eval_loss,       eval_accuracy};
+    if (progress_(&progress, context_) != 0) model().save_and_stop();
   }
 
-  oarlock_fit_options options_;
+  OnProgress progress_;
+  void* context_;
+  std::int64_t accumulate_;
   ol::callbacks::Run::Update latest_{NAN, NAN};
 };
 
@@ -61,7 +65,8 @@ void fit(oarlock_model& model, const oarlock_data* data, const oarlock_fit_optio
       .checkpoint_dir = text_of(options.checkpoint_dir),
       .checkpoint_every = count_or(options.checkpoint_every, 0, "checkpoint_every"),
       .resume = options.resume != 0};
-  if (options.progress != nullptr) fitting.callbacks.emplace_back(Progress(options));
+  if (options.progress != nullptr)
+    fitting.callbacks.push_back(progress_callback(options.progress, options.context, 1));
   const ol::io::DataLoader batches(
       labelled(model, data),
       {.batch_size = fitting.batch_size, .shuffle = options.no_shuffle == 0, .seed = model.seed});
@@ -69,7 +74,7 @@ void fit(oarlock_model& model, const oarlock_data* data, const oarlock_fit_optio
                                       ? ol::DataSource()
                                       : ol::DataSource(labelled(model, options.eval_data));
   model.predictor.reset();
-  const ol::FitResult result = model.model.fit(batches, held_out, fitting);
+  const ol::FitResult result = model.model->fit(batches, held_out, fitting);
   if (result.interrupted) {
     throw Refusal(OARLOCK_CANCELLED, fmt::format("cancelled after {} updates", result.updates));
   }
@@ -77,13 +82,18 @@ void fit(oarlock_model& model, const oarlock_data* data, const oarlock_fit_optio
 
 }  // namespace
 
+ol::Shared<ol::callbacks::Callback> ol::c_api::progress_callback(OnProgress progress, void* context,
+                                                                 std::int64_t accumulate) {
+  return Progress(progress, context, accumulate);
+}
+
 oarlock_status* oarlock_model_step(oarlock_model* model, const oarlock_data* batch, double* loss) {
   return with_model(model, [&] {
     const ol::io::Dataset& samples = *labelled(*model, batch);
     const ol::io::Fields fields = samples.batch(ol::iota(samples.size()));
     model->predictor.reset();
     const double before =
-        model->model.train_batch({fields.begin(), fields.end() - 1}, {fields.back()})
+        model->model->train_batch({fields.begin(), fields.end() - 1}, {fields.back()})
             .losses.front();
     if (loss != nullptr) *loss = before;
     if (!std::isfinite(before)) ol::fail("the loss is not finite; check the data and the rate");
@@ -96,13 +106,15 @@ oarlock_status* oarlock_model_fit(oarlock_model* model, const oarlock_data* data
 }
 
 void oarlock_model_cancel(oarlock_model* model) {
-  if (model != nullptr) model->model.save_and_stop();
+  if (model == nullptr) return;
+  model->cancel_waits = true;
+  pass_on_cancel(*model);
 }
 
 oarlock_status* oarlock_model_evaluate(oarlock_model* model, const oarlock_data* data,
                                        int64_t batch_size, double* loss, double* accuracy) {
   return with_model(model, [&] {
-    const ol::Logs logs = model->model.evaluate(
+    const ol::Logs logs = model->model->evaluate(
         labelled(*model, data),
         {.batch_size = batch_size_or_usual(*model, batch_size), .verbose = 0});
     if (loss != nullptr) *loss = logs.at("loss");

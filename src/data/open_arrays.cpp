@@ -92,7 +92,7 @@ Tensor with_channels_first(const Tensor& images) {
 
 /// Rows in an array are scaled as they would be in a table.
 Tensor as_rows(const Tensor& array, const Normalization& scaling, DType precision) {
-  if (scaling.mean == Normalization().mean && scaling.std == Normalization().std) return array;
+  if (is_identity(scaling)) return array;
   if (array.shape().size() != 2) {
     fail("a mean and std apply to images and to rows of numbers, not to {}",
          to_string(array.shape()));
@@ -144,16 +144,30 @@ Tensor read_labels(Tensor labels, Labels kind, Data& data) {
   return as_labels(labels, kind, data.classes);
 }
 
+bool holds_images(const std::string& path, const Tensor& array, const DataOptions& options,
+                  const ModelNeeds& needs, Data& data) {
+  const std::size_t rank = array.shape().size();
+  const bool bytes = array.dtype() == uint8;
+  if (options.as_images || !data.schema.image_shape.empty() || !options.image_shape.empty() ||
+      (options.scaling && (rank == 4 || (rank == 3 && bytes)))) {
+    return true;
+  }
+  const std::optional<ImageArrays>& rule = needs.image_arrays;
+  if (!rule || rank < rule->least_rank || (rule->only_uint8 && !bytes)) return false;
+  // A schema with a scaling and no image shape is that of rows.
+  if (options.schema && !is_identity(data.schema.scaling)) return false;
+  if (rule->only_uint8) data.notes.push_back(path + ": the uint8 pixels are divided by 255");
+  return true;
+}
+
 }  // namespace
 
-void open_arrays(const std::string& path, bool lone, const DataOptions& options, Data& data) {
+void open_arrays(const std::string& path, bool lone, const DataOptions& options,
+                 const ModelNeeds& needs, Data& data) {
   const bool labelled = options.labels != Labels::none;
   if (lone && labelled) fail("{} has no labels: save the inputs and 'label' in one .npz", path);
   Fields fields = lone ? Fields{read_npy(path)} : read_archive(path, options, data);
-  const std::size_t rank = fields[0].shape().size();
-  const bool images = options.as_images || !data.schema.image_shape.empty() ||
-                      !options.image_shape.empty() ||
-                      (options.scaling && (rank == 4 || (rank == 3 && fields[0].dtype() == uint8)));
+  const bool images = holds_images(path, fields[0], options, needs, data);
   with_context(path, [&] {
     for (Tensor& field : fields) {
       // No bytes vouch for the other sizes of an empty array.

@@ -2,11 +2,12 @@
 
 #include <string>
 
-#include "oarlock/io/data.h"
+#include "data/model_needs.h"
 
 namespace oarlock::io {
 
 /// Reads an .npz, or with `lone` an .npy, into `data`, whose schema it follows and completes.
-void open_arrays(const std::string& path, bool lone, const DataOptions& options, Data& data);
+void open_arrays(const std::string& path, bool lone, const DataOptions& options,
+                 const ModelNeeds& needs, Data& data);
 
 }  // namespace oarlock::io

@@ -6,7 +6,9 @@
 #include "data/class_numbers.h"
 #include "data/idx.h"
 #include "data/image/image_folder.h"
+#include "data/image/pixels.h"
 #include "data/input_file.h"
+#include "data/model_needs.h"
 #include "data/open_arrays.h"
 #include "data/unicode.h"
 #include "oarlock/io/data.h"
@@ -85,30 +87,57 @@ void open_idx(const std::string& path, const DataOptions& options, Data& data) {
   });
 }
 
-void open_images(const std::string& path, const DataOptions& options, Data& data) {
+/// The label of each folder, where the model's classes have no names and the folders number them.
+Ints numbers_of_folders(const std::string& path, const std::vector<std::string>& folders,
+                        const DataOptions& options, const ModelNeeds& needs) {
+  if (options.schema) return folder_numbers(path, folders);
+  Ints numbers = displaced_numbers(folders);
+  const auto is_class = [&](std::int64_t n) { return n >= 0 && n < needs.class_count; };
+  if (!std::ranges::all_of(numbers, is_class)) numbers.clear();
+  return numbers;
+}
+
+Ints positions_of(const std::vector<std::string>& names, const std::vector<std::string>& among) {
+  Ints positions;
+  for (const std::string& name : names)
+    positions.push_back(std::ranges::find(among, name) - among.begin());
+  return positions;
+}
+
+void open_images(const std::string& path, const DataOptions& options, const ModelNeeds& needs,
+                 Data& data) {
   std::string folder = image_split_folder(path, options.split);
   if (folder.empty()) folder = image_split_folder(path, Split::train);
   if (!folder.empty()) data.notes.push_back(fmt::format("the images are those of {}", folder));
   Schema& schema = data.schema;
+  const bool labelled = options.labels != Labels::none;
+  if (!needs.takes_other_classes && !options.schema) schema.classes = needs.class_labels;
+  Ints shape = schema.image_shape.empty() ? options.image_shape : schema.image_shape;
+  if (shape.empty()) shape = needs.image_shape;
   const auto images = std::make_shared<ImageFolder>(
-      folder.empty() ? path : folder,
-      ImageFolderOptions{schema.image_shape.empty() ? options.image_shape : schema.image_shape,
-                         schema.classes, options.labels != Labels::none});
+      folder.empty() ? path : folder, ImageFolderOptions{shape, schema.classes, labelled});
+  if (schema.image_shape.empty() && !shape.empty() && shape == needs.image_shape &&
+      std::ranges::count(shape, -1) == 0) {
+    // Choosing a shape reads every header. A damaged one must be found early here too.
+    for (const std::string& image : images->paths()) read_image_shape(image);
+  }
   schema.image_shape = images->image_shape();
   data.notes.insert(data.notes.end(), images->notes().begin(), images->notes().end());
   data.sample_names = images->paths();
   data.dataset = std::make_shared<Transformed>(images, normalize(schema.scaling));
-  if (options.schema && schema.classes.empty() && options.labels != Labels::none) {
-    const Ints numbers = folder_numbers(path, images->classes());
-    data.dataset = std::make_shared<Relabelled>(data.dataset, [numbers](Tensor labels) {
-      for (std::int64_t& label : labels.span<std::int64_t>()) label = numbers[label];
-      return labels;
+  if (labelled && schema.classes.empty()) {
+    Ints labels = numbers_of_folders(path, images->classes(), options, needs);
+    if (labels.empty()) {
+      schema.classes = needs.classes_for(images->classes());
+      labels = positions_of(images->classes(), schema.classes);
+    }
+    data.classes = std::ranges::max(labels) + 1;
+    data.dataset = std::make_shared<Relabelled>(data.dataset, [labels](Tensor folders) {
+      for (std::int64_t& label : folders.span<std::int64_t>()) label = labels[label];
+      return folders;
     });
-    data.classes = std::ranges::max(numbers) + 1;
-  } else {
-    schema.classes = images->classes();
-    data.classes = std::ssize(schema.classes);
   }
+  data.classes = std::max(data.classes, std::ssize(schema.classes));
 }
 
 /// Pixels are divided by 255, and other numbers are not.
@@ -137,7 +166,8 @@ void expect_options_apply(const std::string& path, DataKind kind, const DataOpti
   }
 }
 
-Data open_other_than_table(const std::string& path, DataKind kind, const DataOptions& options) {
+Data open_other_than_table(const std::string& path, DataKind kind, const DataOptions& options,
+                           const ModelNeeds& needs) {
   expect_options_apply(path, kind, options);
   if (options.text)
     fail("a tokenizer reads a column of a .csv or .tsv table, which {} is not", path);
@@ -145,11 +175,13 @@ Data open_other_than_table(const std::string& path, DataKind kind, const DataOpt
     fail("a mean and std apply to images and tables, but {} is neither", path);
   }
   Data data{.schema = options.schema.value_or(
-                Schema{.scaling = options.scaling.value_or(Normalization{}),
+                Schema{.classes = needs.numbered_classes(),
+                       .scaling = options.scaling.value_or(Normalization{}),
                        .channels_last = options.channels_last.value_or(false)})};
   if (kind == DataKind::idx) open_idx(path, options, data);
-  if (kind == DataKind::images) open_images(path, options, data);
-  if (kind == DataKind::arrays) open_arrays(path, extension_of(path) == ".npy", options, data);
+  if (kind == DataKind::images) open_images(path, options, needs, data);
+  if (kind == DataKind::arrays)
+    open_arrays(path, extension_of(path) == ".npy", options, needs, data);
   if (kind == DataKind::text) {
     data.dataset = std::make_shared<ByteText>(path, options.text_length);
     data.classes = 256;
@@ -191,9 +223,13 @@ bool has_test_split(const std::string& path) {
 }
 
 Data open_data(const std::string& path, const DataOptions& options) {
+  return open_data(path, options, {});
+}
+
+Data open_data(const std::string& path, const DataOptions& options, const ModelNeeds& needs) {
   const DataKind kind = data_kind(path);
-  Data data = kind == DataKind::table ? read_table(path, options)
-                                      : open_other_than_table(path, kind, options);
+  Data data = kind == DataKind::table ? read_table(path, options, needs)
+                                      : open_other_than_table(path, kind, options, needs);
   if (options.schema) note_other_kind(path, kind, *options.schema, data);
   return data;
 }

@@ -8,6 +8,10 @@
 /// Shifting by a mean, and dividing by a deviation.
 namespace oarlock::io {
 
+inline bool is_identity(const Normalization& scaling) {
+  return scaling.mean == Normalization().mean && scaling.std == Normalization().std;
+}
+
 /// With one number for each of `count` channels or columns, as `unit` calls them.
 Normalization spread(const Normalization& scaling, std::int64_t count, std::string_view unit);
 /// Of uint8 or float32 images whose last axes are C, H and W, by a scaling that has been spread.

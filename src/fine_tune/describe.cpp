@@ -20,11 +20,6 @@ Json entry(const std::string& name, DType dtype, const Shape& shape) {
   return {{"name", name}, {"dtype", to_string(dtype)}, {"shape", sizes}};
 }
 
-Variables results_of(const nn::Layer& network, const std::vector<InputSpec>& inputs) {
-  const ProgramGuard guard(Program(), Program{});
-  return network.call(declare(inputs));
-}
-
 void add_verdict(const onnx::Verdict& verdict, Json& entry) {
   entry["kind"] =
       verdict.kind == onnx::Verdict::Kind::statistic ? "statistics" : verdict.kind_name();
@@ -40,8 +35,8 @@ Json weights_of(const Tuner& tuner, const std::vector<onnx::Verdict>& verdicts) 
     const Ints& shape = parameter.shape();
     weights.push_back(entry(name, parameter.dtype(), {shape.begin(), shape.end()}));
     weights.back()["trained"] = parameter.is_weight() && parameter.attr().trainable;
-    weights.back()["kind"] = "weight";
-    // A new head has none.
+    weights.back()["kind"] = parameter.is_weight() ? "weight" : "statistics";
+    // Only imported weights have one.
     const auto verdict = std::ranges::find(verdicts, name, &onnx::Verdict::name);
     if (verdict != verdicts.end()) add_verdict(*verdict, weights.back());
   }
@@ -82,15 +77,15 @@ Json values_of(const onnx::Network& graph) {
 
 std::int64_t Tuner::class_axis() const {
   const Variable scores = results_of(*network(), inputs()).front();
-  const std::int64_t axis = state_->ending.class_axis.likely.value_or(scores.rank() - 1);
+  const std::int64_t axis = state_->network().class_axis.likely.value_or(scores.rank() - 1);
   return scores.rank() < 3 || scores.dim(axis).is_known() ? axis : 1;
 }
 
 std::vector<std::string> Tuner::doubts() const {
   std::vector<std::string> sentences;
-  for (const onnx::Verdict& verdict : state_->ending.verdicts) {
+  for (const onnx::Verdict& verdict : state_->network().body.verdicts) {
     const bool frozen = verdict.kind == onnx::Verdict::Kind::weight &&
-                        !original().parameter(verdict.name).attr().trainable;
+                        !network()->parameter(verdict.name).attr().trainable;
     if (verdict.doubtful && !frozen) sentences.push_back(verdict.sentence());
   }
   return sentences;
@@ -101,12 +96,13 @@ std::string Tuner::describe() const {
   for (const InputSpec& input : inputs()) {
     all["inputs"].push_back(entry(input.name, input.dtype, input.shape));
   }
-  for (const Variable& output : results_of(*state_->ending.shipped, inputs())) {
+  for (const Variable& output : results_of(*state_->network().exported, inputs())) {
     const std::string& name = output_names()[all["outputs"].size()];
     all["outputs"].push_back(entry(name, output.dtype(), output.shape()));
   }
-  all["initializers"] = weights_of(*this, state_->ending.verdicts);
-  all["values"] = values_of(original());
+  all["initializers"] = weights_of(*this, state_->network().body.verdicts);
+  const onnx::Network* graph = state_->source->graph();
+  all["values"] = graph == nullptr ? Json::array() : values_of(*graph);
   all["loss"] = loss();
   all["schema"] = schema() ? Json::parse(schema()->to_text()) : Json();
   return all.dump(-1, ' ', false, Json::error_handler_t::replace);

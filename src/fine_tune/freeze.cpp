@@ -29,67 +29,88 @@ std::regex parse_pattern(const std::string& pattern) {
        state.back().first, starts_one ? "; for those that start so, add .* to it" : "");
 }
 
-}  // namespace
+/// What a pattern matches in a network.
+struct Match {
+  std::vector<Parameter> weights;
+  /// Those whose running statistics match.
+  std::vector<nn::AnyLayer> layers;
+  /// Also by state that belongs to no such layer.
+  bool any = false;
 
-void freeze(const nn::Layer& network, const std::string& pattern) {
-  const std::regex expression = parse_pattern(pattern);
-  const NamedParameters state = network.named_state();
+  void freeze() const {
+    for (const Parameter& weight : weights) weight.attr().trainable = false;
+    for (const nn::AnyLayer& layer : layers) layer->eval();
+  }
+};
+
+/// An imported value also goes by the name that its file stores it under.
+Match find_match(const nn::Layer& network, const std::regex& expression) {
   const nn::NamedLayers layers = network.named_sublayers();
-  bool matched = false;
-  for (const auto& [name, parameter] : state) {
+  Match match;
+  for (const auto& [name, parameter] : network.named_state()) {
     const Origin* origin = origin_of(parameter);
     const bool has_stored_name = origin != nullptr && name.ends_with(origin->name);
     const std::string stored =
         has_stored_name ? name.substr(0, name.size() - origin->name.size()) + origin->stored_name
                         : name;
     if (!std::regex_match(name, expression) && !std::regex_match(stored, expression)) continue;
-    matched = true;
-    parameter.attr().trainable = false;
-    if (parameter.is_weight()) continue;
+    match.any = true;
+    if (parameter.is_weight()) {
+      match.weights.push_back(parameter);
+      continue;
+    }
     const std::string owner = name.substr(0, name.rfind('.'));
     for (const auto& [path, layer] : layers) {
-      if (path == owner) layer->eval();
+      if (path == owner) match.layers.push_back(layer);
     }
   }
-  if (!matched) refuse_unmatched(pattern, state);
+  return match;
+}
+
+/// Of the whole file, so also of constants and of what the cut leaves out.
+std::vector<onnx::Verdict> matching_verdicts(const Source& source, const std::regex& expression) {
+  if (source.graph() == nullptr) return {};
+  std::vector<onnx::Verdict> verdicts = source.graph()->verdicts();
+  std::erase_if(verdicts, [&](const onnx::Verdict& one) {
+    return !std::regex_match(one.name, expression) &&
+           !std::regex_match(one.stored_name, expression);
+  });
+  return verdicts;
+}
+
+}  // namespace
+
+void freeze(const nn::Layer& network, const std::string& pattern) {
+  const Match match = find_match(network, parse_pattern(pattern));
+  if (!match.any) refuse_unmatched(pattern, network.named_state());
+  match.freeze();
 }
 
 void Tuner::freeze(const std::string& pattern) const {
   const std::regex expression = parse_pattern(pattern);
-  std::set<std::string> matched;
-  bool statistics = false;
+  const nn::Layer& trained = *state_->network().trained;
+  const Match match = find_match(trained, expression);
+  const std::vector<onnx::Verdict> verdicts = matching_verdicts(*state_->source, expression);
+  const auto matches = [&](onnx::Verdict::Kind kind) {
+    return std::ranges::count(verdicts, kind, &onnx::Verdict::kind) > 0;
+  };
+  if (!match.any && verdicts.empty()) refuse_unmatched(pattern, trained.named_state());
   // A buffer could pass for a weight, so to freeze it anyway is no mistake.
-  bool buffers = false;
-  for (const onnx::Verdict& verdict : original().verdicts()) {
-    if (!std::regex_match(verdict.name, expression) &&
-        !std::regex_match(verdict.stored_name, expression))
-      continue;
-    matched.insert(verdict.name);
-    statistics = statistics || verdict.kind == onnx::Verdict::Kind::statistic;
-    buffers = buffers || verdict.kind == onnx::Verdict::Kind::buffer;
-  }
-  std::vector<Parameter> chosen;
-  bool leaves_one = false;
-  for (const auto& [name, weight] : network()->named_parameters()) {
-    if (matched.contains(name) || std::regex_match(name, expression)) {
-      chosen.push_back(weight);
-    } else {
-      leaves_one = leaves_one || weight.attr().trainable;
-    }
-  }
-  if (chosen.empty() && matched.empty()) refuse_unmatched(pattern, network()->named_state());
-  if (chosen.empty() && !buffers) {
+  if (match.weights.empty() && !verdicts.empty() && !matches(onnx::Verdict::Kind::buffer)) {
     fail("cannot freeze: '{}' matches only what is not trained anyway, such as '{}'", pattern,
-         *matched.begin());
+         std::ranges::min(verdicts, {}, &onnx::Verdict::name).name);
   }
-  if (!leaves_one) {
-    fail(
-        "cannot freeze: '{}' leaves no weight to train; narrow it, or add a head (--classes) and "
-        "leave that out of it",
-        pattern);
+  std::set<std::string> frozen;
+  for (const Parameter& weight : match.weights) frozen.insert(weight.name());
+  const auto still_trains = [&](const Parameter& weight) {
+    return weight.attr().trainable && !frozen.contains(weight.name());
+  };
+  if (std::ranges::none_of(trained.parameters(), still_trains)) {
+    fail("--freeze {} leaves no weight to train: narrow the pattern{}", pattern,
+         state_->info.takes_head ? ", or add a head (--classes) and leave that out of it" : "");
   }
-  for (const Parameter& weight : chosen) weight.attr().trainable = false;
-  if (statistics && state_->options.update_statistics) {
+  match.freeze();
+  if (matches(onnx::Verdict::Kind::statistic) && state_->options.update_statistics) {
     state_->notes.emplace_back("batch norm updates its statistics, in frozen layers too");
   }
 }

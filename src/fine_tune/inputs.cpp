@@ -19,6 +19,11 @@ std::optional<std::int64_t> fixed_size(const Dim& size) {
   return size.is_known() && size != -1 ? std::optional(size.value()) : std::nullopt;
 }
 
+std::optional<std::int64_t> batch_size_of(const std::vector<InputSpec>& inputs) {
+  if (inputs.empty() || inputs.front().shape.empty()) return std::nullopt;
+  return fixed_size(inputs.front().shape.front());
+}
+
 bool has_channels_last(const Shape& shape) {
   const auto is_channels = [](const Dim& size) { return size == 1 || size == 3; };
   return shape.size() == 4 && is_channels(shape[3]) && !is_channels(shape[1]);
@@ -28,6 +33,11 @@ Variables declare(const std::vector<InputSpec>& inputs) {
   Variables feeds;
   for (const InputSpec& input : inputs) feeds.push_back(data(input.name, input.shape, input.dtype));
   return feeds;
+}
+
+Variables results_of(const nn::Layer& network, const std::vector<InputSpec>& inputs) {
+  const ProgramGuard guard(Program(), Program{});
+  return network.call(declare(inputs));
 }
 
 io::TokenField field_of(const std::string& input) {

@@ -1,32 +1,31 @@
 #pragma once
 
-#include "fine_tune/state.h"
+#include <cstdint>
+#include <string>
+#include <string_view>
 
-/// What travels with a tuned model. docs/fine-tuning.md lists the keys.
+#include "fine_tune/source.h"
+
+/// What travels with a trained model. docs/fine-tuning.md lists the keys.
 namespace oarlock::fine_tune {
 
-inline bool same_scaling(const io::Normalization& a, const io::Normalization& b) {
-  return a.mean == b.mean && a.std == b.std;
-}
+/// Of our keys in an ONNX file. A checkpoint's have none, as its format keeps this one for itself.
+inline constexpr std::string_view kOnnxPrefix = "oarlock.";
 
+Metadata with_prefix(const Metadata& ours);
 /// Our entries of an ONNX file, under the keys that they have in a checkpoint.
 Metadata without_prefix(const Metadata& all);
-bool written_by_tuner(const Checkpoint& weights);
 
-/// Takes the cut and the head. True if the weights bring their own head.
-bool take_ending(const Checkpoint& weights, Options& options);
-/// Takes how data is read, as far as the options leave it open.
-void take_reading(const Metadata& stored, bool new_head, TunerState& tuner);
+/// "" and 0 for a key that is missing.
+std::string text_at(const Metadata& stored, const char* key);
+std::int64_t count_at(const Metadata& stored, const char* key);
 
-/// Whether the file's head follows the layer that the tuner's head replaces. Stored checkpoints
-/// have such heads after an activation that is written out, though they name no output.
-bool holds_replaced_layer(const Checkpoint& weights, const TunerState& tuner);
-/// Names the entries of the original's metadata that an export leaves out, if there are any.
-void note_outdated_metadata(const TunerState& tuner, std::vector<std::string>& notes);
+/// Whether the file says which cut, pooling and head it was trained with.
+bool describes_head(const Checkpoint& file);
+/// Whether the file's metadata has a data specification.
+bool describes_data(const Checkpoint& file);
 
-Metadata checkpoint_metadata_of(const TunerState& tuner);
-Metadata onnx_metadata_of(const TunerState& tuner);
-void export_with_metadata(const TunerState& tuner, const std::filesystem::path& path,
-                          Metadata more);
+/// The options, with the cut, the pooling and the head that the weights were trained with.
+Options with_head_of(const Checkpoint& weights, Options options);
 
 }  // namespace oarlock::fine_tune

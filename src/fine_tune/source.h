@@ -1,33 +1,155 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "oarlock/checkpoint.h"
+#include "data/model_needs.h"
+#include "fine_tune/data_spec.h"
+#include "fine_tune/losses.h"
+#include "fine_tune/scores.h"
 #include "oarlock/fine_tune.h"
-#include "onnx/export/original.h"
 
+/// A model source gives a layer, its inputs, how they are prepared, and how it is written back.
+/// Heads, losses, freezing, weights, metadata and resuming are the same for all, and not its job.
+///
+/// To add one, write a `SourceOpener` in a new file, and name it in sources/table.cpp.
 namespace oarlock::fine_tune {
 
-/// An ONNX file, imported as far as the options need it.
-struct Source {
-  /// With each of the file's outputs that can be imported, or else with the cut alone.
-  onnx::Network graph;
-  /// The names of all the file's outputs.
-  std::vector<std::string> outputs;
-  /// The first of those that holds floats. It is trained unless the options name another value.
-  std::string first_scores;
-  /// For the outputs that an export cannot take from `graph`.
-  onnx::CopiedNodes copied;
-  /// What the file calls its classes, unless it just numbers them from 0.
-  std::vector<std::string> class_labels;
+using Notes = std::vector<std::string>;
+
+/// What is known of a model before any data has been read.
+struct ModelInfo {
+  /// As the user named it.
+  std::string name{};
+  /// None if the network is built for the samples of its data, as they are.
+  std::optional<std::vector<InputSpec>> inputs{};
+  /// `Source::body` is not called until the network is needed, so that it can suit the data.
+  bool waits_for_data = false;
+  /// Whether it takes the options that cut, pool and add a head, and a tokenizer.
+  bool takes_head = true;
+  /// The file that the user named comes first.
+  std::vector<std::filesystem::path> files{};
+
+  /// What the model's own files say about reading data.
+  DataSpec data{};
+  /// For its own output, if neither the options nor a specification name a loss.
+  std::string loss = "cross_entropy";
+  /// What it calls the classes of its own output, unless it only numbers them from 0. Labels are
+  /// numbered by these. A source that waits for data gets other labels too, as the data has them.
+  std::vector<std::string> class_labels{};
+  /// For each kind of data that it cannot take, what it needs instead.
+  std::map<io::DataKind, std::string> refused_data{};
+  /// Which arrays are images. By default, uint8 arrays that fit a float input.
+  std::optional<io::ImageArrays> image_arrays{};
+  /// The longest sequence that it takes. By default its graph says, but one that waits for data
+  /// has no graph yet when texts are read.
+  std::optional<std::int64_t> longest{};
+  /// It reads sequences of any length, with no scaling, and its loss is cross_entropy.
+  bool predicts_bytes = false;
+  /// Whether a table's columns are standardised without being asked for.
+  bool standardizes = false;
+
+  ModelDefaults defaults{};
 };
 
-/// What a checkpoint of Oarlock's has trained, although `graph` takes it for a constant or ties it
-/// to another weight.
-std::vector<std::string> trained_besides(const onnx::Network& graph, const Checkpoint& weights);
+/// What the data that is open asks of a network that waits for it.
+struct DataShape {
+  /// Of one sample's first input.
+  Ints sample{};
+  DType dtype = float32;
+  /// The classes of the labels, or their numbers in a sample. None without labels.
+  std::optional<std::int64_t> outputs{};
+};
 
-Source load_source(const std::filesystem::path& path, const Options& options);
+inline bool goes_by(const onnx::Verdict& verdict, const std::string& name) {
+  return verdict.name == name || verdict.stored_name == name;
+}
+
+/// The part of a model that is kept. Pooling and a new head follow it if the options ask for them.
+struct Body {
+  std::vector<InputSpec> inputs{};
+  /// Gives one value: the features for pooling or a head, or else the trained output.
+  nn::AnyLayer layer{};
+  /// Its name, for messages.
+  std::string value{};
+  /// Whether it has its features on axis 1, if the source can tell.
+  std::optional<bool> channels_first{};
+  /// What it holds, where that is not the logits that a loss takes.
+  Scores scores{};
+  /// The op that the export ends in after pooling or a head, such as "Softmax", or "".
+  std::string activation{};
+
+  /// The outputs of the export, and the one of them that the value becomes.
+  std::vector<std::string> output_names{"output"};
+  std::string trained_output = "output";
+  /// If there are several: gives them all, with the value in the place of the trained one.
+  nn::AnyLayer all_outputs{};
+
+  /// Why each value is trained or not, for a format that does not mark its weights.
+  std::vector<onnx::Verdict> verdicts{};
+  /// The weights that the model's files supply, those that `layer` leaves out included.
+  NamedParameters stored{};
+  /// What a checkpoint must say for the source to build this body again.
+  Metadata metadata{};
+};
+
+/// A body with its head. Both layers share their weights.
+struct Network {
+  Body body;
+  /// Gives the logits that the loss takes.
+  nn::AnyLayer trained;
+  /// Gives `body.output_names`.
+  nn::AnyLayer exported;
+  /// The name of the new head among the sublayers, or "".
+  std::string head{};
+  /// The trained output of `exported` is this function of the logits.
+  std::string activation{};
+  ClassAxis class_axis{};
+};
+
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  virtual ModelInfo info(Notes& notes) const = 0;
+  /// Called once. `spec` has the loss, and the class names of the data that is open.
+  virtual Body body(const DataSpec& spec, const std::optional<DataShape>& data, Notes& notes) = 0;
+
+  /// By default `export_network`. `metadata` has the specification, under an ONNX file's keys.
+  virtual void export_onnx(const Network& network, const std::filesystem::path& path,
+                           const Metadata& metadata) const;
+  /// For a format of its own, such as a folder. By default, every path is refused.
+  virtual void expect_writable(const std::filesystem::path& path) const;
+  virtual void write(const Network& network, const std::filesystem::path& path,
+                     const DataSpec& spec) const;
+  /// The entries of the model's own metadata that an export keeps.
+  virtual Metadata kept_metadata(const DataSpec& /*spec*/, Notes& /*notes*/) const { return {}; }
+
+  /// A checkpoint's metadata, reworded where it means this network in other words.
+  virtual Metadata in_own_terms(const Checkpoint& file, const Network& /*network*/) const {
+    return file.metadata;
+  }
+  /// The graph of a model that was imported from one, which can be cut at any value.
+  virtual const onnx::Network* graph() const { return nullptr; }
+};
+
+struct SourceRequest {
+  std::string name;
+  /// With the cut, the pooling and the head that `weights` was trained with.
+  const Options& options;
+  /// Each is empty if there is none. The source only looks at them: it loads neither.
+  const Checkpoint& weights;
+  const Checkpoint& resumed;
+};
+
+/// Null if the name is not of its kind.
+using SourceOpener = std::unique_ptr<Source>(const SourceRequest& request);
+
+/// In the order that they are asked.
+std::vector<SourceOpener*>& source_openers();
 
 }  // namespace oarlock::fine_tune

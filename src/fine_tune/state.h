@@ -1,36 +1,57 @@
 #pragma once
 
-#include "fine_tune/ending.h"
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
 #include "fine_tune/source.h"
 
 namespace oarlock::fine_tune {
 
 struct TunerState {
-  /// With what the files had to add.
-  Options options;
-  onnx::Network original;
-  /// See `Source`.
-  std::string first_scores;
-  onnx::CopiedNodes copied;
-  std::vector<std::string> class_labels;
-  Ending ending;
-  std::string trained_output;
-  std::optional<io::Schema> schema;
-  /// The schema from before a new head: its inputs still hold, but not its classes.
-  std::optional<io::Schema> inherited;
-  std::vector<std::string> notes;
-  /// Data sets keep the schema that they were opened with, so it may no longer change.
-  bool has_read_data = false;
-  bool has_read_labels = false;
-  /// Those of data without labels that was opened before there was one.
-  std::vector<io::Schema> unlabelled;
+  TunerState(const std::string& name, const Options& given);
+  static TunerState& of(const Tuner& tuner) { return *tuner.state_; }
 
+  /// Builds it at the first call, and loads `options.weights`.
+  const Network& network();
+  bool is_built() const { return network_.has_value(); }
+  /// The longest sequence that the model takes, if there is a limit.
+  std::optional<std::int64_t> longest();
+
+  Metadata checkpoint_metadata();
+  Metadata onnx_metadata();
+  void export_onnx(const std::filesystem::path& path, Metadata more);
+
+  /// With the head that the weights were trained with.
+  Options options;
+  std::unique_ptr<Source> source;
+  ModelInfo info;
+  /// Replaced as a whole: by the first labelled data, and by a checkpoint that is loaded.
+  DataSpec spec;
+  Notes notes;
+
+  /// How each data set that was given out is read. A checkpoint that is loaded must agree.
+  std::vector<io::Schema> open_schemas;
+  /// Of that data, for a source that waits for it.
+  std::optional<DataShape> data_shape;
   /// See `formats::DescribedNetwork`.
   std::optional<std::map<std::string, std::uint32_t>> base_checksums;
 
-  /// What `usable_length` has found: the model runs on the one, and not on the other.
-  std::int64_t good_length = 0;
-  std::optional<std::int64_t> bad_length;
+ private:
+  void load_weights(const Network& built);
+
+  /// As the user gave them.
+  Options given_;
+  /// Until they have been loaded.
+  Checkpoint weights_;
+  /// The weights bring a head of their own.
+  bool saved_head_ = false;
+  std::optional<Network> network_;
+  /// Once the graph has been asked.
+  std::optional<std::int64_t> longest_;
 };
 
 }  // namespace oarlock::fine_tune

@@ -2,9 +2,9 @@
 #include <cmath>
 
 #include "amp/config.h"
-#include "cli/workloads.h"
 #include "ir/graph.h"
 #include "ir/slot.h"
+#include "models/workloads.h"
 #include "oarlock/amp.h"
 #include "oarlock/lazy.h"
 #include "oarlock/models.h"
@@ -158,7 +158,7 @@ TEST(MixedPrecision, LeavesTheFusionsTheirPatterns) {
 }
 
 std::int64_t training_arena(const std::string& name, Level level) {
-  const cli::Workload& workload = *cli::find_workload(name);
+  const models::Workload& workload = *models::find_workload(name);
   const Program program;
   const ProgramGuard guard(program, Program());
   const Ints& shape = workload.batch_shape;

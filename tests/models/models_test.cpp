@@ -1,4 +1,4 @@
-#include "cli/workloads.h"
+#include "models/workloads.h"
 #include "nn/harness.h"
 
 namespace oarlock::nn_test {
@@ -8,7 +8,7 @@ TEST(Models, HaveAsManyWeightsAsInPyTorch) {
   const std::map<std::string, std::int64_t> counts = {
       {"mlp", 269322},          {"lenet", 61706},  {"resnet18", 11173962},
       {"mobilenetv2", 2236682}, {"gpt", 10942720}, {"gpt-dropout", 10942720}};
-  for (const cli::Workload& workload : cli::workloads()) {
+  for (const models::Workload& workload : models::workloads()) {
     const ProgramGuard guard{Program(), Program()};
     std::int64_t count = 0;
     for (const Parameter& weight : workload.network(workload.task)->parameters()) {
@@ -25,7 +25,7 @@ Tensor cycling(const Ints& shape, std::int64_t first) {
 }
 
 TEST(Models, EachLearnsASmallBatch) {
-  for (const cli::Workload& workload : cli::workloads()) {
+  for (const models::Workload& workload : models::workloads()) {
     SCOPED_TRACE(workload.name);
     const Tensor input = workload.text ? cycling({1, 5}, 0) : wave({6, 2, 12, 13});
     const Tensor label = cycling(workload.text ? Ints{1, 5} : Ints{6}, 1);

@@ -136,7 +136,7 @@ def test_a_disk_that_fills_up_leaves_the_old_file(site, line):
 def test_a_log_and_a_report_that_fail_cost_no_weights(site):
     (site / "old.html").write_bytes(OLD)
     line = f"{TRAIN} --log log --report old.html --out w.safetensors"
-    site.run(line, "cannot write log", "cannot write old.html", limits=disk_of(3000))
+    site.run(line, "cannot write log", "cannot write 'old.html'", limits=disk_of(3000))
     assert (site / "old.html").read_bytes() == OLD
     steps = [json.loads(text)["step"] for text in (site / "log").read_text().splitlines()]
     assert 10 < steps[-1] == len(steps) < 100

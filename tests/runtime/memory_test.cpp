@@ -1,5 +1,5 @@
 #include "base/philox.h"
-#include "cli/workloads.h"
+#include "models/workloads.h"
 #include "oarlock/models.h"
 #include "oarlock/nn.h"
 #include "oarlock/optimizer.h"
@@ -12,7 +12,7 @@ namespace {
 using Memory = InProgram;
 
 TEST_F(Memory, TheReadyNetworksPackTightlyAndNeverOverlap) {
-  for (const cli::Workload& workload : cli::workloads()) {
+  for (const models::Workload& workload : models::workloads()) {
     SCOPED_TRACE(workload.name);
     const Program program;
     const ProgramGuard guard(program, Program());

@@ -56,7 +56,9 @@ struct Listing {
   }
 };
 
-Ints choose_shape(const std::vector<std::string>& paths, std::vector<std::string>& notes) {
+/// `wanted` has -1 where the images decide.
+Ints choose_shape(const std::vector<std::string>& paths, Ints wanted,
+                  std::vector<std::string>& notes) {
   std::map<Ints, std::int64_t> sizes;
   std::int64_t channels = 1;
   for (const std::string& path : paths) {
@@ -69,10 +71,16 @@ Ints choose_shape(const std::vector<std::string>& paths, std::vector<std::string
   if (sizes.size() > 1) {
     const std::int64_t longest = std::max({size[0], size[1], kLargestChosenSide});
     for (std::int64_t& side : size) side = ceil_div(side * kLargestChosenSide, longest);
-    notes.push_back(fmt::format("the images have {} different sizes: all are resized to {}x{}",
-                                sizes.size(), size[0], size[1]));
   }
-  return {channels, size[0], size[1]};
+  const Ints found = {channels, size[0], size[1]};
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    if (wanted[i] == -1) wanted[i] = found[i];
+  }
+  if (sizes.size() > 1) {
+    notes.push_back(fmt::format("the images have {} different sizes: all are resized to {}x{}",
+                                sizes.size(), wanted[1], wanted[2]));
+  }
+  return wanted;
 }
 
 }  // namespace
@@ -131,7 +139,9 @@ ImageFolder::ImageFolder(const std::string& folder, ImageFolderOptions options)
   }
   if (options_.labelled) assign_labels(folder, names);
   Ints& shape = options_.image_shape;
-  if (shape.empty()) shape = choose_shape(paths_, notes_);
+  if (shape.empty()) shape = {-1, -1, -1};
+  if (shape.size() == 3 && std::ranges::count(shape, -1) > 0)
+    shape = choose_shape(paths_, shape, notes_);
   if (shape.size() != 3 || (shape[0] != 1 && shape[0] != 3) || std::ranges::min(shape) < 1) {
     fail("images are read as [1, H, W] or [3, H, W], not {}", to_string(shape));
   }

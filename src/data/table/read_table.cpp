@@ -5,6 +5,7 @@
 
 #include "base/error_context.h"
 #include "data/class_numbers.h"
+#include "data/model_needs.h"
 #include "data/scaling.h"
 #include "data/table/table_columns.h"
 #include "data/unicode.h"
@@ -30,7 +31,8 @@ void refuse_summary(const Table& table, const Row& row, std::size_t text,
 
 class LabelColumn {
  public:
-  LabelColumn(Table& table, std::size_t column) : table_(table), column_(column) {}
+  LabelColumn(Table& table, std::size_t column, const ModelNeeds& needs)
+      : table_(table), column_(column), needs_(needs) {}
 
   void add(const Row& row) {
     const std::string& cell = cells_.emplace_back(composed(row.cells[column_]));
@@ -45,9 +47,10 @@ class LabelColumn {
     if (kind == Labels::values || (classes.empty() && (classes_known || mostly_numbers()))) {
       for (std::int64_t i = 0; i < count; ++i) values.push_back(number(i));
       if (kind != Labels::values) rename_unless_positions(kind, classes_known, values, classes);
+      classes = needs_.classes_for(classes);
     } else if (classes.empty()) {
-      classes = sorted_names(cells_);
-      check_names(classes, data.notes);
+      classes = needs_.classes_for(sorted_names(cells_));
+      if (classes != needs_.class_labels) check_names(classes, data.notes);
     }
     if (kind != Labels::values && !classes.empty()) values = positions(classes);
     if (kind == Labels::binary && classes.size() > 2) {
@@ -133,6 +136,7 @@ class LabelColumn {
 
   Table& table_;
   std::size_t column_;
+  const ModelNeeds& needs_;
   std::vector<std::string> cells_;
   Ints lines_;
 };
@@ -170,14 +174,20 @@ Chosen choose_columns(const Table& table, const DataOptions& options, Data& data
 }  // namespace
 
 Data read_table(const std::string& path, const DataOptions& options) {
-  Data data{.schema = options.schema.value_or(Schema{
-                .columns = options.inputs, .scaling = options.scaling.value_or(Normalization{})})};
+  return read_table(path, options, {});
+}
+
+Data read_table(const std::string& path, const DataOptions& options, const ModelNeeds& needs) {
+  Data data{.schema = options.schema.value_or(
+                Schema{.columns = options.inputs,
+                       .classes = needs.numbered_classes(),
+                       .scaling = options.scaling.value_or(Normalization{})})};
   Schema& schema = data.schema;
   Table table(path, options, data.notes);
   const auto [inputs, label] = choose_columns(table, options, data);
 
   std::optional<LabelColumn> column_of_labels;
-  if (options.labels != Labels::none) column_of_labels.emplace(table, *label);
+  if (options.labels != Labels::none) column_of_labels.emplace(table, *label, needs);
   std::vector<double> values;
   std::vector<std::vector<std::string>> texts(options.text ? inputs.size() : 0);
   RowReader rows = table.rows();

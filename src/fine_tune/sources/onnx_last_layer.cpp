@@ -1,4 +1,4 @@
-#include "fine_tune/last_layer.h"
+#include "fine_tune/sources/onnx_last_layer.h"
 
 #include <algorithm>
 #include <set>
@@ -9,15 +9,15 @@ namespace oarlock::fine_tune {
 namespace {
 
 using Names = std::vector<std::string>;
-using Source = onnx::Network::Source;
+using Producer = onnx::Network::Source;
 
 bool is_one_of(const std::string& op, std::initializer_list<std::string_view> ops) {
   return std::ranges::find(ops, op) != ops.end();
 }
 
 /// The op behind a value, past those that only hand it on.
-Source real_source(const onnx::Network& graph, const std::string& value) {
-  Source source = graph.source_of(value);
+Producer real_source(const onnx::Network& graph, const std::string& value) {
+  Producer source = graph.source_of(value);
   while (is_one_of(source.op, {"Identity", "Cast"})) source = graph.source_of(source.inputs[0]);
   return source;
 }
@@ -41,7 +41,7 @@ bool is_in_activations(const std::string& op) {
 /// The weight that the value is, perhaps transposed. Undefined for any other value.
 Parameter weight_behind(const onnx::Network& graph, std::string value) {
   while (!graph.parameter(value).defined()) {
-    const Source source = graph.source_of(value);
+    const Producer source = graph.source_of(value);
     if (!is_one_of(source.op, {"Identity", "Cast", "Transpose"})) break;
     value = source.inputs[0];
   }
@@ -52,7 +52,7 @@ Parameter weight_behind(const onnx::Network& graph, std::string value) {
 std::set<std::string> ancestry(const onnx::Network& graph, const std::string& value) {
   std::set<std::string> found = {value};
   for (Names open = {value}; !open.empty();) {
-    const Source source = graph.source_of(open.back());
+    const Producer source = graph.source_of(open.back());
     open.pop_back();
     for (const std::string& input : source.inputs) {
       if (!input.empty() && found.insert(input).second) open.push_back(input);
@@ -66,23 +66,23 @@ std::set<std::string> ancestry(const onnx::Network& graph, const std::string& va
 std::string before_activation(const onnx::Network& graph, const std::string& value) {
   bool transposed = false;
   const auto source_of = [&](const std::string& name) {
-    Source source = real_source(graph, name);
+    Producer source = real_source(graph, name);
     while (rearranges(source.op)) {
       transposed = transposed || source.op == "Transpose";
       source = real_source(graph, source.inputs.at(0));
     }
     return source;
   };
-  Source source = source_of(value);
+  Producer source = source_of(value);
   if (source.op == "Log") source = source_of(source.inputs.at(0));
   if (!is_one_of(source.op, {"Softmax", "LogSoftmax", "Sigmoid"})) return value;
   // Exporters write a softmax over channels as one over the last axis, between two transposes.
-  const Source before = real_source(graph, source.inputs.at(0));
+  const Producer before = real_source(graph, source.inputs.at(0));
   return (transposed && before.op == "Transpose" ? before : source).inputs.at(0);
 }
 
 std::string input_of_linear(const onnx::Network& graph, const std::string& value) {
-  Source source = real_source(graph, value);
+  Producer source = real_source(graph, value);
   if (source.op == "Add") {
     const bool bias_first = weight_behind(graph, source.inputs[0]).defined();
     if (!bias_first && !weight_behind(graph, source.inputs[1]).defined()) return "";
@@ -103,7 +103,7 @@ std::string only_logits(const onnx::Network& graph, const std::string& probabili
     const std::string value = open.back();
     open.pop_back();
     if (value.empty() || !seen.insert(value).second) continue;
-    const Source source = graph.source_of(value);
+    const Producer source = graph.source_of(value);
     if (source.op == "Shape") continue;
     if (source.op == "Identity" || source.op == "Cast" || input_of_linear(graph, value).empty()) {
       if (!source.op.empty() && !is_in_activations(source.op)) return "";
@@ -117,7 +117,7 @@ std::string only_logits(const onnx::Network& graph, const std::string& probabili
 
 std::optional<bool> has_channels_first(const onnx::Network& graph, std::string value) {
   while (!value.empty()) {
-    const Source source = graph.source_of(value);
+    const Producer source = graph.source_of(value);
     if (source.op.starts_with("Conv") || source.op.ends_with("Pool") ||
         is_one_of(source.op, {"BatchNormalization", "InstanceNormalization", "Resize"})) {
       return true;

@@ -1,0 +1,112 @@
+#include "job.h"
+
+#include "module.h"
+#include "runtime.h"
+#include "training.h"
+#include "without_gil.h"
+
+namespace oarlock::python {
+namespace {
+
+/// A file's name need not be UTF-8, and a note may hold one.
+nb::object decoded(const std::string& text) {
+  return nb::steal(PyUnicode_DecodeFSDefault(text.c_str()));
+}
+
+job::DataOptions data_options_in(nb::handle dict) {
+  job::DataOptions data;
+  const Fields read(dict);
+  read("data", data.path)("label", data.label)("columns", data.columns);
+  read("mean", data.mean)("std", data.std)("standardize", data.standardize);
+  return data;
+}
+
+job::TrainOptions train_options_in(nb::handle dict) {
+  job::TrainOptions options;
+  fine_tune::OptimizerOptions& optimizer = options.optimizer;
+  nb::handle amp;
+  const Fields read(dict);
+  read("epochs", options.epochs)("eval_data", options.eval_data)("eval_split", options.eval_split);
+  read("optimizer", optimizer.name)("learning_rate", optimizer.learning_rate);
+  read("weight_decay", optimizer.weight_decay)("clip", optimizer.clip);
+  read("schedule", optimizer.schedule)("warmup", optimizer.warmup);
+  read("amp", amp)("build_strategy", options.build_strategy)("accumulate", options.accumulate);
+  read("replicas", options.replicas)("shuffle", options.shuffle)("seed", options.seed);
+  read("freeze", options.freeze)("checkpoint_dir", options.checkpoint_dir);
+  read("checkpoint_every", options.checkpoint_every)("resume", options.resume);
+  read("allow_new_data", options.allow_new_data);
+  read("log", options.log)("report", options.report)("out", options.out);
+  if (amp.is_valid()) options.amp = unwrap<amp::Config>(amp, "a config");
+  return options;
+}
+
+/// The dict keeps the functions alive for as long as the job runs.
+job::Observer observer_in(nb::handle dict) {
+  job::Observer observer;
+  const Fields read(dict);
+  read("callbacks", observer.callbacks);
+  observer.callbacks.push_back(signal_watcher());
+  observer.on_note = [dict](const std::string& note) {
+    const nb::gil_scoped_acquire gil;
+    dict["on_note"](decoded(note));
+  };
+  observer.on_start = [dict](const Model& model) {
+    const nb::gil_scoped_acquire gil;
+    dict["on_start"](to_handle(model), to_handle(model.network()));
+  };
+  return observer;
+}
+
+struct Call {
+  explicit Call(nb::handle dict)
+      : model(model_options(dict)), data(data_options_in(dict)), observer(observer_in(dict)) {}
+  job::ModelOptions model;
+  job::DataOptions data;
+  job::Observer observer;
+};
+
+nb::object train(nb::handle dict) {
+  const Call call(dict);
+  const job::TrainOptions options = train_options_in(dict);
+  const job::TrainResult result =
+      without_gil([&] { return job::train(call.model, call.data, options, call.observer); });
+  return to_tuple(result.updates, result.interrupted, to_python(result.train),
+                  to_python(result.eval), decoded(result.saved), decoded(result.interruption));
+}
+
+nb::object evaluate(nb::handle dict) {
+  const Call call(dict);
+  const job::Evaluation result =
+      without_gil([&] { return job::evaluate(call.model, call.data, call.observer); });
+  return to_tuple(result.samples, to_python(result.results));
+}
+
+nb::object predict(nb::handle dict, const std::string& out) {
+  const Call call(dict);
+  const job::Predictions result =
+      without_gil([&] { return job::predict(call.model, call.data, out, call.observer); });
+  nb::list files;
+  for (const std::string& file : result.files) files.append(decoded(file));
+  return to_tuple(to_python(result.outputs), nb::object(files), to_python(result.classes));
+}
+
+}  // namespace
+
+job::ModelOptions model_options(nb::handle dict) {
+  job::ModelOptions model{.place = unwrap<Executor>(dict["executor"], "an Executor").place()};
+  const Fields read(dict);
+  read("model", model.name)("weights", model.weights)("layout", model.layout);
+  read("loss", model.loss)("batch_size", model.batch_size);
+  read("output", model.output)("pool", model.pool)("classes", model.classes);
+  read("tokenizer", model.tokenizer)("max_length", model.max_length);
+  read("update_statistics", model.update_statistics)("trainable", model.trainable);
+  return model;
+}
+
+void bind_job(const Module& m) {
+  m.def("job_train", train);
+  m.def("job_evaluate", evaluate);
+  m.def("job_predict", predict);
+}
+
+}  // namespace oarlock::python

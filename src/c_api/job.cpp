@@ -1,0 +1,149 @@
+// Runs whole jobs.
+
+#include <cmath>
+#include <mutex>
+
+#include "base/error.h"
+#include "c_api/handles.h"
+#include "oarlock/threads.h"
+
+namespace ol = oarlock;
+using namespace oarlock::c_api;
+
+namespace {
+
+struct Job {
+  ol::job::ModelOptions model;
+  ol::job::DataOptions data;
+  ol::job::Observer observer;
+  std::uint64_t seed = 0;
+  void* context = nullptr;
+};
+
+ol::job::DataOptions data_options_of(const char* path, const oarlock_data_options& options) {
+  require(options.unlabelled == 0 && options.test_split == 0,
+          "a job decides on `unlabelled` and `test_split` itself");
+  const ol::io::DataOptions reading = reading_of(options);
+  ol::job::DataOptions data{.path = path,
+                            .label = reading.label,
+                            .columns = reading.inputs,
+                            .standardize = reading.standardize};
+  if (reading.scaling) {
+    data.mean = reading.scaling->mean;
+    data.std = reading.scaling->std;
+  }
+  return data;
+}
+
+Job job_of(const oarlock_job* pointer) {
+  const oarlock_job job = options_of(given(pointer, "job"));
+  const oarlock_model_options model = options_of(job.model_options);
+  Job result{.model = model_options_of(given(job.model, "model"), model),
+             .data = data_options_of(given(job.data, "data"), options_of(job.data_options)),
+             .seed = model.seed,
+             .context = job.context};
+  if (count_or(job.batch_size, 0, "batch_size") > 0) result.model.batch_size = job.batch_size;
+  if (job.note != nullptr) {
+    result.observer.on_note = [job](const std::string& note) {
+      job.note(note.c_str(), job.context);
+    };
+  }
+  return result;
+}
+
+std::optional<ol::amp::Config> amp_of(const oarlock_train_options& options) {
+  const std::string dtype = text_of(options.amp_dtype);
+  if (text_of(options.amp).empty()) {
+    require(dtype.empty(), "amp_dtype needs amp");
+    return std::nullopt;
+  }
+  ol::amp::Config config{.level = ol::amp::parse_level(options.amp)};
+  if (!dtype.empty()) config.dtype = ol::parse_dtype(dtype);
+  return config;
+}
+
+ol::job::TrainOptions training_of(const oarlock_train_options& options) {
+  constexpr std::int64_t kMostReplicas = 1024;
+  constexpr double kMostMib = 1e12;
+  require(options.replicas <= kMostReplicas, "there cannot be so many replicas");
+  require(options.recompute_budget_mib < kMostMib, "recompute_budget_mib must be a size in MiB");
+  ol::job::TrainOptions training{
+      .epochs = count_or(options.epochs, 1, "epochs"),
+      .eval_data = text_of(options.eval_data),
+      .eval_split = unless_zero(options.eval_split, "eval_split"),
+      .optimizer = {.name = text_of(options.optimizer),
+                    .learning_rate = unless_zero(options.learning_rate, "learning_rate"),
+                    .clip = unless_zero(options.clip, "clip"),
+                    .schedule = text_of(options.schedule),
+                    .warmup = count_or(options.warmup, 0, "warmup")},
+      .amp = amp_of(options),
+      .accumulate = count_or(options.accumulate, 1, "accumulate"),
+      .replicas = static_cast<int>(count_or(options.replicas, 1, "replicas")),
+      .shuffle = options.no_shuffle == 0,
+      .freeze = text_of(options.freeze),
+      .checkpoint_dir = text_of(options.checkpoint_dir),
+      .checkpoint_every = count_or(options.checkpoint_every, 0, "checkpoint_every"),
+      .resume = options.resume != 0,
+      .allow_new_data = options.allow_new_data != 0,
+      .log = text_of(options.log),
+      .report = text_of(options.report),
+      .out = text_of(options.out)};
+  if (options.weight_decay != nullptr) {
+    training.optimizer.weight_decay =
+        unless_zero(*options.weight_decay, "weight_decay").value_or(0);
+  }
+  const auto budget = unless_zero(options.recompute_budget_mib, "recompute_budget_mib");
+  training.build_strategy.recompute = options.recompute != 0 || budget;
+  training.build_strategy.recompute_budget_bytes = std::llround(budget.value_or(0) * (1 << 20));
+  return training;
+}
+
+}  // namespace
+
+oarlock_status* oarlock_job_train(const oarlock_job* job, const oarlock_train_options* options) {
+  return guarded([&] {
+    Job wanted = job_of(job);
+    const oarlock_train_options given_options = options_of(options);
+    ol::job::TrainOptions training = training_of(given_options);
+    if (wanted.seed != 0) training.seed = static_cast<std::int64_t>(wanted.seed);
+    if (given_options.progress != nullptr) {
+      wanted.observer.callbacks.push_back(
+          progress_callback(given_options.progress, wanted.context, training.accumulate));
+    }
+    const ol::DefaultThreadsGuard threads(wanted.model.place.threads);
+    std::unique_lock lock(seeding());
+    wanted.observer.on_start = [&](const ol::Model&) { lock.unlock(); };
+    const ol::job::TrainResult result =
+        ol::job::train(wanted.model, wanted.data, training, wanted.observer);
+    if (result.interrupted) throw Refusal(OARLOCK_CANCELLED, result.interruption);
+  });
+}
+
+oarlock_status* oarlock_job_evaluate(const oarlock_job* job, double* loss, double* accuracy) {
+  return guarded([&] {
+    const Job wanted = job_of(job);
+    const ol::DefaultThreadsGuard threads(wanted.model.place.threads);
+    const ol::Logs results = ol::job::evaluate(wanted.model, wanted.data, wanted.observer).results;
+    if (loss != nullptr) *loss = results.at("loss");
+    if (accuracy != nullptr) *accuracy = accuracy_in(results);
+  });
+}
+
+oarlock_status* oarlock_job_predict(const oarlock_job* job, const char* out,
+                                    oarlock_outputs** outputs) {
+  if (outputs != nullptr) *outputs = nullptr;
+  return guarded([&] {
+    require(!text_of(out).empty() || outputs != nullptr, "out and outputs are both null");
+    const Job wanted = job_of(job);
+    const ol::DefaultThreadsGuard threads(wanted.model.place.threads);
+    const ol::job::Predictions predictions =
+        ol::job::predict(wanted.model, wanted.data, text_of(out), wanted.observer);
+    if (outputs == nullptr) return;
+    oarlock_outputs result;
+    for (const auto& [name, tensor] : predictions.outputs) {
+      result.names.push_back(name);
+      result.tensors.push_back(tensor);
+    }
+    *outputs = new oarlock_outputs(std::move(result));
+  });
+}

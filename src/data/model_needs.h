@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "oarlock/io/data.h"
+
+namespace oarlock::io {
+
+/// Which arrays are images, beyond those that the options or the schema call so.
+struct ImageArrays {
+  /// With the axis of samples.
+  std::size_t least_rank = 1;
+  bool only_uint8 = false;
+};
+
+/// What a model asks of data, as rules that a reader applies to what it finds. With them, data is
+/// read right the first time. The classes count only where there is no schema.
+struct ModelNeeds {
+  std::optional<ImageArrays> image_arrays{};
+  /// [C, H, W] of an image folder's samples, with -1 where the images decide.
+  Ints image_shape{};
+  /// Labels that are names are numbered by these. So are numbers, if these are numbers too.
+  std::vector<std::string> class_labels{};
+  /// Other names are no error, but become the classes in the place of those.
+  bool takes_other_classes = false;
+  /// Folders such as `1` and `2` mean those classes, if the model has so many.
+  std::int64_t class_count = 0;
+
+  /// The classes to number labels by, where the data has these names.
+  std::vector<std::string> classes_for(std::vector<std::string> names) const;
+  /// The classes that are known before any label is read: the model's, if they are numbers.
+  std::vector<std::string> numbered_classes() const;
+};
+
+Data open_data(const std::string& path, const DataOptions& options, const ModelNeeds& needs);
+Data read_table(const std::string& path, const DataOptions& options, const ModelNeeds& needs);
+
+}  // namespace oarlock::io

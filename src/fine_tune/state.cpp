@@ -1,0 +1,172 @@
+// Opens a model's source, and builds the network with its head and its weights.
+
+#include "fine_tune/state.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error_context.h"
+#include "fine_tune/head.h"
+#include "fine_tune/longest_input.h"
+#include "fine_tune/metadata.h"
+#include "ir/builder.h"
+#include "ir/graph.h"
+#include "nn/origin.h"
+
+namespace oarlock::fine_tune {
+namespace {
+
+/// Empty if there is none, or if it is damaged: resuming refuses that, and knows the way on.
+Checkpoint resumed_checkpoint(const std::filesystem::path& path) {
+  if (std::error_code absent; !std::filesystem::exists(path, absent)) return {};
+  try {
+    return read_checkpoint(path);
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+std::unique_ptr<Source> open_source(const SourceRequest& request) {
+  for (SourceOpener* open : source_openers()) {
+    if (std::unique_ptr<Source> source = open(request)) return source;
+  }
+  throw_internal("the last source takes any name");
+}
+
+void refuse_head_options(const std::string& model, const Options& given) {
+  const std::initializer_list<std::pair<const char*, bool>> flags = {
+      {"--output", !given.output.empty()},
+      {"--pool", !given.pool.empty()},
+      {"--classes", given.classes != 0},
+      {"--tokenizer", given.tokenizer.has_value()},
+      {"--max-length", given.max_length.has_value()},
+      {"--update-statistics", given.update_statistics},
+      {"--trainable", !given.trainable.empty()}};
+  for (const auto& [flag, is_given] : flags) {
+    if (is_given) throw UsageError(fmt::format("{} is for ONNX files, not for {}", flag, model));
+  }
+}
+
+/// Refuses those of the user's options that can have no effect.
+void expect_effect(const Options& given, const Body& body, const DataSpec& spec) {
+  const std::vector<onnx::Verdict>& verdicts = body.verdicts;
+  const std::vector<InputSpec>& inputs = body.inputs;
+  const auto has_that_length = [&](const InputSpec& input) {
+    return !input.shape.empty() &&
+           std::count(input.shape.begin() + 1, input.shape.end(), Dim(*given.max_length)) > 0;
+  };
+  if (given.max_length && !spec.tokenizer && std::ranges::none_of(inputs, has_that_length)) {
+    fail("a greatest length needs a tokenizer, or a model with loops over a free length");
+  }
+  if (given.tokenizer && std::ranges::none_of(inputs, is_integer, &InputSpec::dtype)) {
+    fail("a tokenizer gives ids, but the model takes no integers: leave out --tokenizer");
+  }
+  const auto is_state = [](const auto& entry) { return !entry.second.is_weight(); };
+  const bool has_statistics =
+      verdicts.empty()
+          ? std::ranges::any_of(body.layer->named_state(), is_state)
+          : std::ranges::count(verdicts, onnx::Verdict::Kind::statistic, &onnx::Verdict::kind) > 0;
+  if (given.update_statistics && !has_statistics) {
+    fail(
+        "--update-statistics has no effect, since the trained part of the model has no batch norm. "
+        "Exporters fold those into the layers before them: export in training mode, or without "
+        "constant folding, or leave the option out");
+  }
+  for (const std::string& name : given.trainable) {
+    const auto is_named = [&](const onnx::Verdict& one) { return goes_by(one, name); };
+    if (std::ranges::none_of(verdicts, is_named)) {
+      fail("--trainable {} has no effect, since the trained output does not depend on it", name);
+    }
+  }
+}
+
+}  // namespace
+
+TunerState::TunerState(const std::string& name, const Options& given) : given_(given) {
+  if (given.layout && given.weights.empty()) fail("a layout needs a file of weights");
+  if (!given.weights.empty()) weights_ = read_checkpoint(given.weights);
+  options = with_head_of(weights_, given);
+  source = open_source({name, options, weights_, resumed_checkpoint(given.resumes)});
+  info = source->info(notes);
+  if (!info.takes_head) {
+    refuse_head_options(name, given);
+    options = given;
+  }
+  if (options.threads != 0) options.place.threads = options.threads;
+  if (options.classes > 0) info.class_labels.clear();
+
+  saved_head_ =
+      options.classes > 0 && describes_head(weights_) && count_at(weights_.metadata, "classes") > 0;
+  const bool new_head = options.classes > 0 && !saved_head_;
+  spec = overridden(describes_data(weights_) ? spec_from_metadata(weights_.metadata) : info.data,
+                    options, new_head);
+  if (spec.loss.empty()) spec.loss = new_head ? "cross_entropy" : info.loss;
+  labels_for(spec.loss);
+  if (info.predicts_bytes && spec.loss != "cross_entropy") {
+    throw UsageError(fmt::format("{} predicts bytes, so its loss is cross_entropy", name));
+  }
+  expect_valid_head(options, spec.loss);
+  if (!info.waits_for_data) network();
+  if (new_head) source->kept_metadata(spec, notes);
+}
+
+const Network& TunerState::network() {
+  if (network_) return *network_;
+  // Without a startup program, new weights own their values, whatever guard the caller is under.
+  const Program scratch;
+  const ir::BuildScope scope({.main = ir::Access::graph(scratch).shared_from_this()});
+  Network built = with_head(source->body(spec, data_shape, notes), options, spec, notes);
+  expect_effect(given_, built.body, spec);
+  if (!options.weights.empty()) load_weights(built);
+  weights_ = {};
+  return network_.emplace(std::move(built));
+}
+
+void TunerState::load_weights(const Network& built) {
+  const nn::Layer& wanted = saved_head_ ? *built.trained : *built.body.layer;
+  const NamedParameters state = wanted.named_state();
+  // The file need not have what the body leaves out, and may have it.
+  for (const auto& [name, parameter] : built.body.stored) {
+    if (std::ranges::count(state, name, &NamedParameters::value_type::first) > 0) continue;
+    weights_.tensors.erase(name);
+    if (const Origin* origin = origin_of(parameter)) weights_.tensors.erase(origin->stored_name);
+  }
+  with_context("cannot load '" + options.weights.string() + "'",
+               [&] { oarlock::load_weights(wanted, weights_, {.layout = options.layout}); });
+}
+
+std::optional<std::int64_t> TunerState::longest() {
+  if (info.longest || info.waits_for_data) return info.longest;
+  if (!longest_) {
+    longest_ = longest_input(*network().trained, network().body.inputs, spec, kAnyLength);
+  }
+  return longest_ == kAnyLength ? std::nullopt : longest_;
+}
+
+Metadata TunerState::checkpoint_metadata() {
+  Metadata all = to_metadata(spec);
+  all.insert(network().body.metadata.begin(), network().body.metadata.end());
+  if (info.takes_head) {
+    all.insert({{"output", options.output},
+                {"pool", options.pool},
+                {"classes", std::to_string(options.classes)}});
+  }
+  return all;
+}
+
+Metadata TunerState::onnx_metadata() {
+  Metadata ours = to_metadata(spec);
+  // Only a model that can be cut has a choice of outputs.
+  if (info.takes_head) ours["output"] = network().body.trained_output;
+  Metadata all = with_prefix(ours);
+  Notes told_already;
+  all.merge(source->kept_metadata(spec, told_already));
+  return all;
+}
+
+void TunerState::export_onnx(const std::filesystem::path& path, Metadata more) {
+  more.merge(onnx_metadata());
+  source->export_onnx(network(), path, more);
+}
+
+}  // namespace oarlock::fine_tune

@@ -1,0 +1,93 @@
+#include "job/options.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <functional>
+
+#include "base/error.h"
+#include "fine_tune/state.h"
+#include "oarlock/distributed.h"
+
+namespace oarlock::job {
+namespace {
+
+std::optional<io::Normalization> scaling_of(const DataOptions& data) {
+  if (data.mean.empty() && data.std.empty()) return std::nullopt;
+  io::Normalization scaling;
+  if (!data.mean.empty()) scaling.mean = data.mean;
+  if (!data.std.empty()) scaling.std = data.std;
+  return scaling;
+}
+
+}  // namespace
+
+bool is_first_rank() {
+  try {
+    return distributed::get_rank() == 0;
+  } catch (const Error&) {
+    // Under a launcher that cannot be joined, the process is alone. Only training refuses that.
+    return true;
+  }
+}
+
+void tell(const Observer& observer, const std::vector<std::string>& notes) {
+  if (observer.on_note) std::ranges::for_each(notes, std::cref(observer.on_note));
+}
+
+fine_tune::Tuner open_tuner(const ModelOptions& model, const std::string& resumes) {
+  if (model.name.empty()) throw UsageError("a job needs a model");
+  if (model.batch_size.value_or(1) < 1) {
+    throw UsageError(fmt::format("--batch-size must be positive, not {}", *model.batch_size));
+  }
+  fine_tune::Options options{.output = model.output,
+                             .pool = model.pool,
+                             .classes = model.classes,
+                             .loss = model.loss,
+                             .max_length = model.max_length,
+                             .update_statistics = model.update_statistics,
+                             .trainable = model.trainable,
+                             .weights = model.weights,
+                             .place = model.place,
+                             .resumes = resumes};
+  if (!model.tokenizer.empty()) options.tokenizer = io::Tokenizer::from_file(model.tokenizer);
+  if (!model.layout.empty()) options.layout = parse_weight_layout(model.layout);
+  return fine_tune::Tuner(model.name, options);
+}
+
+fine_tune::Tuner open_model(const ModelOptions& model) { return open_tuner(model, ""); }
+
+io::Data open_data(const fine_tune::Tuner& tuner, const DataOptions& data, io::Split split,
+                   bool labelled, const Observer& observer) {
+  if (data.path.empty()) throw UsageError("a job needs data");
+  if (std::error_code error; !std::filesystem::exists(data.path, error) && !error) {
+    fail("there is no file or folder {}", data.path);
+  }
+  io::Data opened =
+      tuner.open_data(data.path, {.labels = labelled ? io::Labels::classes : io::Labels::none,
+                                  .label = data.label,
+                                  .inputs = data.columns,
+                                  .scaling = scaling_of(data),
+                                  .split = split,
+                                  .standardize = data.standardize});
+  tell(observer, opened.notes);
+  return opened;
+}
+
+std::vector<std::string> parts_of(const fine_tune::Tuner& tuner) {
+  const std::vector<std::filesystem::path>& files = fine_tune::TunerState::of(tuner).info.files;
+  if (files.empty()) return {};
+  return {files.begin() + 1, files.end()};
+}
+
+bool is_ready_network(const std::string& name) {
+  return std::ranges::count(fine_tune::ready_networks(), name) > 0;
+}
+
+void expect_amp_applies(const nn::Layer& network) {
+  const std::vector<Parameter> weights = network.parameters();
+  if (!weights.empty() && std::ranges::count(weights, float32, &Parameter::dtype) == 0) {
+    fail("--amp has no effect, since the model computes in float64");
+  }
+}
+
+}  // namespace oarlock::job
