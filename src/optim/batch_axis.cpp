@@ -118,21 +118,33 @@ Samples BatchAxis::by_factor(const Node& node, const BatchUse& use, std::size_t 
 /// The op works along the samples' axis. It may still move whole samples, or parts of each one.
 Samples BatchAxis::without_factor(const Node& node, const ir::AxisRule& rule, std::size_t operand,
                                   ValueId result) const {
-  const ValueId x = node.inputs[operand];
-  const Samples& from = samples_[x];
-  if (rule.reshapes) return after_reshape(x, result);
-  // A reshape makes a batch of 1 look like any other axis of size 1, or hides it in a longer axis.
-  // What stretches the one, or moves data along the other, is taken to stay within the sample.
+  if (rule.reshapes) return after_reshape(node.inputs[operand], result);
   if (is_batch_of_one()) {
-    const std::int64_t added = std::ssize(shape(result)) - std::ssize(shape(x));
-    const bool is_hidden = from.axis < 0 || shape(x)[from.axis] != 1;
-    if (std::ranges::count(rule.broadcasting, static_cast<std::int64_t>(operand)) > 0 ||
-        (is_hidden && ir::is_linear(graph_, node))) {
-      return {Kind::apart, from.axis + added, 1};
-    }
+    if (const auto axis = axis_of_only_sample(node, rule, operand, result))
+      return {Kind::apart, *axis, 1};
   }
   if (rule.concatenated) return after_concat_or_split(node, operand, result);
   return node.is(ops::kSlice) ? after_slice(node) : mixed();
+}
+
+/// A reshape can hide a batch of 1 in a longer axis, or put it beside another axis of size 1. An op
+/// that only moves data along the longer axis, or lengthens one of the short ones, is taken to stay
+/// within the sample.
+std::optional<std::int64_t> BatchAxis::axis_of_only_sample(const Node& node,
+                                                           const ir::AxisRule& rule,
+                                                           std::size_t operand,
+                                                           ValueId result) const {
+  const ValueId x = node.inputs[operand];
+  const std::int64_t from = samples_[x].axis;
+  const std::int64_t to = from + std::ssize(shape(result)) - std::ssize(shape(x));
+  const bool broadcasts =
+      std::ranges::count(rule.broadcasting, static_cast<std::int64_t>(operand)) > 0;
+  if (!broadcasts && !ir::is_linear(graph_, node)) return std::nullopt;
+  if (from < 0 || shape(x)[from] != 1) return to;
+  if (to + 1 < std::ssize(shape(result)) && shape(result)[to + 1] == 1 &&
+      (broadcasts || rule.concatenated))
+    return to + 1;
+  return broadcasts ? std::optional(to) : std::nullopt;
 }
 
 bool BatchAxis::indexes_batch(const Node& node, const ir::AxisRule& rule, bool by_position) const {

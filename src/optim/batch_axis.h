@@ -66,6 +66,8 @@ class BatchAxis {
   Samples by_factor(const ir::Node& node, const BatchUse& use, std::size_t result) const;
   Samples without_factor(const ir::Node& node, const ir::AxisRule& rule, std::size_t operand,
                          ir::ValueId result) const;
+  std::optional<std::int64_t> axis_of_only_sample(const ir::Node& node, const ir::AxisRule& rule,
+                                                  std::size_t operand, ir::ValueId result) const;
 
   bool indexes_batch(const ir::Node& node, const ir::AxisRule& rule, bool by_position) const;
   Samples after_indexing(const ir::Node& node, const ir::AxisRule& rule) const;

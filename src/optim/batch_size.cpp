@@ -16,6 +16,7 @@ void add_symbols(const Dim& size, std::set<std::string>& symbols) {
 
 BatchSize::BatchSize(const ir::Graph& graph, const std::vector<const ir::Node*>& nodes) {
   std::set<std::string> inner;
+  std::vector<Shape> feeds;
   for (const ir::Node* node : nodes) {
     for (const ir::Requirement& requirement : node->requirements) {
       if (requirement.relation == ir::Requirement::Relation::equal)
@@ -23,6 +24,7 @@ BatchSize::BatchSize(const ir::Graph& graph, const std::vector<const ir::Node*>&
     }
     if (!node->is(ir::kInput) || graph.type(node->output()).rank() == 0) continue;
     const Shape& shape = graph.type(node->output()).shape;
+    feeds.push_back(shape);
     leading_.push_back(shape.front());
     add_symbols(shape.front(), symbols_);
     for (std::size_t axis = 1; axis < shape.size(); ++axis) add_symbols(shape[axis], inner);
@@ -34,9 +36,12 @@ BatchSize::BatchSize(const ir::Graph& graph, const std::vector<const ir::Node*>&
   if (is_free()) {
     size_ = *std::ranges::find_if(leading_, [&](const Dim& size) { return affects(size); });
   } else if (!leading_.empty()) {
-    // A fixed batch size is the one that most feeds start with.
-    size_ = std::ranges::max(leading_, {},
-                             [&](const Dim& size) { return std::ranges::count(leading_, size); });
+    // A fixed batch size is the one that most feeds start with. In a tie, a square feed is likelier
+    // to be a mask.
+    size_ = std::ranges::max(feeds, {}, [&](const Shape& shape) {
+              return std::pair(std::ranges::count(leading_, shape[0]),
+                               shape.size() != 2 || shape[0] != shape[1]);
+            }).front();
   }
 }
 

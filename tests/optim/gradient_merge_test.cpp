@@ -267,6 +267,7 @@ TEST(GradientMerge, ABatchOfOneHasPositionsToo) {
   using V = const Variable&;
   const std::vector<Loss> losses = {
       plain_cross_entropy, [](V s, V) { return mean(sum(square(s))); },
+      [](V s, V) { return mean(amax(stack({s, s * s}), {0})); },
       [](V s, V y) { return mean(gather(flatten(s), arange(s.dim(0)) * 3 + maximum(y, 0))); }};
   for (const Loss& loss : losses) expect_one_large_batch(loss, iota(13), true);
   const Loss weighted = [](V s, V y) {
@@ -317,6 +318,18 @@ TEST(GradientMerge, FollowsTheSamplesThroughAFlatten) {
   for (const auto& [loss, cause] : mixing) {
     for (const int batch : {-1, 4}) EXPECT_TRUE(merge_refused(loss, batch, cause)) << batch;
   }
+}
+
+TEST(GradientMerge, FollowsTheSamplesThroughASequenceLayer) {
+  // At a batch of 4, the steps, the units and the samples are equally many.
+  const nn::LSTM lstm(3, 4);
+  lstm.freeze();
+  const Loss loss = [&](const Variable& s, const Variable& y) {
+    const Variable steps = stack({s, s * s, -s, tanh(s)}, 1);
+    const Variable last = select(lstm.call({steps}).front(), 1, -1);
+    return F::cross_entropy(last, y);
+  };
+  expect_one_large_batch(loss, {0, 4, 8, 12}, true);
 }
 
 TEST(GradientMerge, TheBatchSizeCancelsBetweenAMeanAndTheMeanOfItsMask) {
