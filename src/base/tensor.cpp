@@ -34,6 +34,22 @@ To convert(From value) {
   return static_cast<To>(value);
 }
 
+// Whole models are widened this way, and a lookup is several times as fast as the arithmetic.
+template <class Narrow>
+void widen(std::span<const Narrow> from, float* to) {
+  static const std::vector<float> values = [] {
+    std::vector<float> all(std::size_t{1} << 16U);
+    Narrow half{};
+    for (float& value : all) {
+      value = half;
+      ++half.bits;
+    }
+    return all;
+  }();
+  const float* table = values.data();
+  for (const Narrow& half : from) *to++ = table[half.bits];
+}
+
 }  // namespace
 
 Tensor::Tensor(Ints shape, DType dtype) : Tensor(uninitialized(std::move(shape), dtype)) {
@@ -96,7 +112,11 @@ Tensor Tensor::converted(DType dtype) const {
   visit_dtype(dtype_, [&]<class From>(From) {
     visit_dtype(dtype, [&]<class To>(To) {
       To* out = result.span<To>().data();
-      for (const From value : span<From>()) *out++ = convert<To>(value);
+      if constexpr (std::is_class_v<From> && std::is_same_v<To, float>) {
+        widen(span<const From>(), out);
+      } else {
+        for (const From value : span<From>()) *out++ = convert<To>(value);
+      }
     });
   });
   return result;

@@ -8,6 +8,7 @@
 #include <charconv>
 
 #include "base/error_context.h"
+#include "base/file_pages.h"
 #include "base/ints.h"
 #include "formats/safetensors.h"
 #include "formats/shards.h"
@@ -61,6 +62,7 @@ void verify(const formats::Safetensors& content) {
     if (value_of(content.metadata, checksum_key(name)) != checksum(tensor.data(), tensor.bytes())) {
       fail("it is damaged: the tensor '{}' does not match its checksum", name);
     }
+    release_file_pages(tensor.data(), tensor.bytes());
   }
 }
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "base/dtype.h"
 #include "base/error_context.h"
 #include "nn/origin.h"
 #include "nn/state.h"
@@ -54,35 +53,13 @@ void find_linear_weights(const nn::Layer& layer, const std::string& prefix, Name
   }
 }
 
-Tensor transposed(const Tensor& matrix) {
-  constexpr std::int64_t kBand = 16;
-  const std::int64_t rows = matrix.shape()[0];
-  const std::int64_t columns = matrix.shape()[1];
-  Tensor result = Tensor::uninitialized({columns, rows}, matrix.dtype());
-  if (matrix.size() == 0) return result;
-  visit_dtype(matrix.dtype(), [&]<class T>(T) {
-    const T* in = matrix.span<T>().data();
-    T* out = result.span<T>().data();
-    // A band of rows at a time, so that both sides use whole cache lines.
-    for (std::int64_t first = 0; first < rows; first += kBand) {
-      const std::int64_t end = std::min(first + kBand, rows);
-      for (std::int64_t column = 0; column < columns; ++column) {
-        for (std::int64_t row = first; row < end; ++row)
-          out[column * rows + row] = in[row * columns + column];
-      }
-    }
-  });
-  return result;
-}
-
-/// Returns the names of the new tensors.
-Names transpose_linear_weights(const nn::Layer& layer, StateDict& values) {
+/// The names of the matrices that a file in PyTorch's layout holds transposed.
+Names linear_weights_in(const StateDict& values, const nn::Layer& layer) {
   Names names;
   find_linear_weights(layer, "", names);
   std::erase_if(names, [&](const std::string& name) {
     return !values.contains(name) || values.at(name).shape().size() != 2;
   });
-  for (const std::string& name : names) values[name] = transposed(values[name]);
   return names;
 }
 
@@ -131,18 +108,19 @@ UnmatchedKeys load_weights(const nn::Layer& layer, const Checkpoint& checkpoint,
   if (layout == WeightLayout::torch) expect_none_folded(state, values);
   const bool is_whole = checkpoint.layout && !options.skip_mismatch;
   values = is_whole ? completed(state, values) : under_own_names(state, values);
-  const Names copies =
-      layout == WeightLayout::torch ? transpose_linear_weights(layer, values) : Names();
+  const Names transposes =
+      layout == WeightLayout::torch ? linear_weights_in(values, layer) : Names();
 
   std::vector<std::string> skipped;
   for (const auto& [name, parameter] : state) {
-    if (!options.skip_mismatch || !values.contains(name) || fits(values.at(name), parameter))
+    if (!options.skip_mismatch || !values.contains(name) ||
+        fits(values.at(name), parameter, transposes.contains(name)))
       continue;
     values.erase(name);
     skipped.push_back(name);
   }
-  UnmatchedKeys keys =
-      write_state(without_absent_aliases(state, values), values, !options.skip_mismatch, copies);
+  UnmatchedKeys keys = write_state(without_absent_aliases(state, values), values,
+                                   !options.skip_mismatch, transposes);
   keys.unexpected.insert(keys.unexpected.end(), skipped.begin(), skipped.end());
   return keys;
 }

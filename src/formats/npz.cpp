@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ctime>
+#include <filesystem>
 #include <map>
 #include <tuple>
 
@@ -68,6 +69,11 @@ Tensor read_array(zip_t* archive, const std::string& array, const std::string& p
   const std::int64_t length = formats::npy_length(*bytes, name);
   if (length > limit.bytes() - unpacked) limit.refuse();
   unpacked += length;
+  // A string that grows by copying holds its bytes twice for a moment. The file's size bounds what
+  // a false header can reserve.
+  std::error_code is_pipe;
+  const std::uintmax_t file_bytes = std::filesystem::file_size(path, is_pipe);
+  if (!is_pipe) bytes->reserve(std::min<std::uintmax_t>(length + 1, file_bytes));
   // Only reading past the end verifies the checksum.
   read_up_to(file.get(), length + 1, *bytes, name);
   return formats::decode_npy(*bytes, name, bytes);

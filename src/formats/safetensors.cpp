@@ -8,6 +8,7 @@
 
 #include "base/atomic_file.h"
 #include "base/error_context.h"
+#include "base/file_pages.h"
 #include "base/ints.h"
 #include "base/text.h"
 #include "formats/limits.h"
@@ -148,7 +149,8 @@ Safetensors parse(const MappedFile& file) {
   for (const Entry& entry : entries) {
     const Tensor bytes = Tensor::borrow(file.data.get() + start + entry.begin,
                                         {entry.end - entry.begin}, uint8, file.data);
-    content.tensors[entry.name] = entry.type->read(bytes, entry.shape);
+    const Tensor& tensor = content.tensors[entry.name] = entry.type->read(bytes, entry.shape);
+    if (tensor.data() != bytes.data()) release_file_pages(bytes.data(), bytes.bytes());
   }
   return content;
 }

@@ -19,12 +19,15 @@ void adopt_value(const Parameter& parameter, const Tensor& value);
 StateDict read_state(const NamedParameters& state);
 
 /// Sets each of `state` to the value of its name. A wrong shape or dtype is an error, and with
-/// `strict` so is an unmatched name. After an error nothing has changed. The tensors named in
-/// `given_away` may be kept instead of copied.
+/// `strict` so is an unmatched name. After an error nothing has changed. The matrices named in
+/// `transposes` are transposed first.
+///
+/// It copies one tensor at a time, and then releases that tensor's pages if they are a file's. So
+/// loading needs room for the state and its largest tensor, not for the file too.
 UnmatchedKeys write_state(const NamedParameters& state, const StateDict& values, bool strict = true,
-                          const std::set<std::string>& given_away = {});
+                          const std::set<std::string>& transposes = {});
 
 /// Whether `write_state` can give the parameter this value.
-bool fits(const Tensor& value, const Parameter& parameter);
+bool fits(const Tensor& value, const Parameter& parameter, bool is_transposed = false);
 
 }  // namespace oarlock

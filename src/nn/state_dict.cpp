@@ -1,10 +1,15 @@
+#include <algorithm>
 #include <cstring>
 #include <set>
 
+#include "base/available_memory.h"
 #include "base/error.h"
+#include "base/file_pages.h"
+#include "base/host_tensors.h"
 #include "base/ints.h"
 #include "base/joined.h"
 #include "nn/state.h"
+#include "oarlock/out_of_memory.h"
 
 namespace oarlock {
 namespace {
@@ -42,26 +47,72 @@ void refuse_unmatched(const UnmatchedKeys& keys) {
   if (!problems.empty()) fail("the state dict does not fit{}", problems);
 }
 
-Tensor fitted(const std::string& name, const Parameter& parameter, const Tensor& value) {
-  if (!value.defined()) fail("the state dict's '{}' holds nothing", name);
-  if (!fits(value, parameter)) {
-    fail("'{}' is {}{}, but the state dict has {}{}", name, to_string(parameter.dtype()),
-         to_string(parameter.shape()), to_string(value.dtype()), to_string(value.shape()));
-  }
-  return value.converted(parameter.dtype());
+Ints shape_of(const Tensor& value, bool is_transposed) {
+  return is_transposed ? Ints(value.shape().rbegin(), value.shape().rend()) : value.shape();
 }
 
-bool same_bytes(const Tensor& a, const Tensor& b) {
-  return a.bytes() == b.bytes() &&
-         (a.bytes() == 0 || std::memcmp(a.data(), b.data(), a.bytes()) == 0);
+/// A value that a parameter is about to get.
+struct Change {
+  std::string name;
+  Parameter parameter;
+  Tensor given;
+  bool is_transposed = false;
+
+  /// The value in the parameter's layout and in `dtype`, in storage of its own.
+  Tensor copy_as(DType dtype) const {
+    Tensor value = (is_transposed ? transposed(given) : given).converted(dtype);
+    if (value.data() == given.data()) value = value.clone();
+    release_file_pages(given.data(), given.bytes());
+    return value;
+  }
+
+  std::int64_t bytes() const { return given.size() * std::int64_t(size_of(parameter.dtype())); }
+};
+
+void expect_fit(const Change& change) {
+  const auto& [name, parameter, value, is_transposed] = change;
+  if (!value.defined()) fail("the state dict's '{}' holds nothing", name);
+  if (!fits(value, parameter, is_transposed)) {
+    fail("'{}' is {}{}, but the state dict has {}{}", name, to_string(parameter.dtype()),
+         to_string(parameter.shape()), to_string(value.dtype()),
+         to_string(shape_of(value, is_transposed)));
+  }
+  // An integer may be too large for its parameter, which only converting it shows.
+  if (is_integer(value.dtype())) value.converted(parameter.dtype());
+}
+
+void expect_same_value(const Change& first, const Change& second) {
+  const Tensor a = first.copy_as(first.parameter.dtype());
+  const Tensor b = second.copy_as(second.parameter.dtype());
+  if (a.bytes() != b.bytes() || std::memcmp(a.data(), b.data(), a.bytes()) != 0) {
+    fail("'{}' and '{}' are one parameter, but the state dict has two values", first.name,
+         second.name);
+  }
+}
+
+// Running out of memory halfway would leave some parameters changed.
+void expect_room(const std::vector<Change>& changes) {
+  std::int64_t growth = 0;
+  std::int64_t largest = 0;
+  for (const Change& change : changes) {
+    largest = std::max(largest, change.bytes());
+    if (!change.parameter.is_initialized()) growth += change.bytes();
+  }
+  if (growth + largest < kLeastCheckedBytes) return;
+  const AvailableMemory available = available_memory();
+  if (growth + largest <= available.bytes) return;
+  throw OutOfMemory(fmt::format("out of memory: loading needs {}, but only {} are available {}",
+                                show_bytes(growth + largest), show_bytes(available.bytes),
+                                available.where));
 }
 
 }  // namespace
 
-bool fits(const Tensor& value, const Parameter& parameter) {
+bool fits(const Tensor& value, const Parameter& parameter, bool is_transposed) {
   const bool convertible = (is_floating(value.dtype()) && is_floating(parameter.dtype())) ||
                            (is_integer(value.dtype()) && is_integer(parameter.dtype()));
-  return value.shape() == parameter.shape() && (value.dtype() == parameter.dtype() || convertible);
+  return shape_of(value, is_transposed) == parameter.shape() &&
+         (value.dtype() == parameter.dtype() || convertible);
 }
 
 StateDict read_state(const NamedParameters& state) {
@@ -72,30 +123,25 @@ StateDict read_state(const NamedParameters& state) {
 }
 
 UnmatchedKeys write_state(const NamedParameters& state, const StateDict& values, bool strict,
-                          const std::set<std::string>& given_away) {
+                          const std::set<std::string>& transposes) {
   UnmatchedKeys keys = unmatched_keys(state, values);
   if (strict) refuse_unmatched(keys);
 
-  struct Change {
-    std::string name;
-    Parameter parameter;
-    Tensor value;
-  };
   std::vector<Change> changes;
   std::map<std::string, std::size_t> first_change;
   for (const auto& [name, parameter] : state) {
     const auto given = values.find(name);
     if (given == values.end()) continue;
-    changes.push_back({name, parameter, fitted(name, parameter, given->second)});
-    const auto known = first_change.emplace(parameter.name(), changes.size() - 1).first;
-    const Change& first = changes[known->second];
-    if (&first != &changes.back() && !same_bytes(first.value, changes.back().value)) {
-      fail("'{}' and '{}' are one parameter, but the state dict has two values", first.name, name);
-    }
+    const Change change{name, parameter, given->second, transposes.contains(name)};
+    expect_fit(change);
+    const auto [first, is_new] = first_change.emplace(parameter.name(), changes.size());
+    if (!is_new) expect_same_value(changes[first->second], change);
+    // Two parameters of one name may still have a value each.
+    if (is_new || changes[first->second].parameter != parameter) changes.push_back(change);
   }
-  for (const auto& [name, parameter, value] : changes) {
-    const bool is_own = given_away.contains(name) || value.dtype() != values.at(name).dtype();
-    adopt_value(parameter, is_own ? value : value.clone());
+  expect_room(changes);
+  for (const Change& change : changes) {
+    adopt_value(change.parameter, change.copy_as(change.parameter.dtype()));
   }
   return keys;
 }

@@ -261,5 +261,18 @@ TEST_F(CheckpointFile, ATiedWeightNeedsOnlyOneOfItsNames) {
   EXPECT_TRUE(same_bits(shared.weight().value(), small["w"]));
 }
 
+TEST_F(CheckpointFile, LoadingKeepsWhatWasWrittenToTheMapping) {
+  const nn::Linear layer(64, 256);
+  const StateDict saved = layer.state_dict();
+  save(saved, path);
+  const Checkpoint mapped = read_checkpoint(path);
+  const Tensor expected = saved.at("weight").clone();
+  for (const Tensor& tensor : {mapped.tensors.at("weight"), expected})
+    tensor.span<float>()[5000] = 7;
+  load_weights(layer, mapped);
+  EXPECT_TRUE(same_bits(layer.state_dict().at("weight"), expected));
+  EXPECT_TRUE(same_bits(mapped.tensors.at("weight"), expected));
+}
+
 }  // namespace
 }  // namespace oarlock::checks

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "base/error_context.h"
+#include "base/host_tensors.h"
 #include "ir/builder.h"
 #include "ir/graph.h"
 #include "ir/slot.h"
@@ -74,13 +75,13 @@ Parameter parameter_of(const Initial& initial, const std::string& prefix) {
   ir::Slot slot{
       .name = prefix + initial.origin.stored_name,
       .shape = initial.value.shape(),
-      .dtype = initial.value.dtype(),
+      .dtype = is_half(initial.value.dtype()) ? float32 : initial.value.dtype(),
       .kind = trained ? ir::Slot::Kind::weight : ir::Slot::Kind::state,
       .attr = {.trainable = trained},
       .cell = std::make_shared<ir::Cell>(),
       .origin = std::make_shared<const Origin>(initial.origin),
   };
-  slot.cell->set(initial.value);
+  slot.cell->set(widened(initial.value));
   return ir::Access::parameter(std::make_shared<ir::Slot>(std::move(slot)));
 }
 
@@ -312,7 +313,7 @@ Network network_of(File file, const LoadOptions& options, std::int64_t length = 
     const Verdict& verdict = initial.verdict;
     if (!verdict.reason.empty()) network.verdicts.push_back(verdict);
     if (verdict.kind == Verdict::Kind::constant) {
-      network.constants[verdict.stored_name] = initial.value;
+      network.constants[verdict.stored_name] = widened(initial.value);
     } else {
       network.state.emplace_back(verdict.name, parameter_of(initial, prefix));
     }

@@ -1,12 +1,16 @@
 // From protobuf messages to plain data.
 
 #include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 #include <onnx/onnx_pb.h>
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "base/error_context.h"
+#include "base/file_pages.h"
+#include "base/host_tensors.h"
 #include "base/ints.h"
 #include "base/printable.h"
 #include "onnx/element_types.h"
@@ -75,7 +79,7 @@ class Reader {
     std::vector<Stored> initializers;
     for (proto::TensorProto& message : *model.mutable_graph()->mutable_initializer()) {
       const std::string name = as_utf8(message.name());
-      initializers.push_back({name, tensor(message, name)});
+      initializers.push_back({name, stored_tensor(message, name)});
       proto::TensorProto().Swap(&message);
     }
     model.mutable_graph()->clear_initializer();
@@ -141,6 +145,10 @@ class Reader {
   }
 
   Tensor tensor(const proto::TensorProto& message, const std::string& name) {
+    return widened(stored_tensor(message, name));
+  }
+
+  Tensor stored_tensor(const proto::TensorProto& message, const std::string& name) {
     const std::optional<DType> dtype = stored_dtype(message.data_type());
     if (!dtype) {
       file_.foreign_types[name] = element_type_name(message.data_type());
@@ -282,6 +290,27 @@ class Reader {
   int depth_ = 0;
 };
 
+/// Gives protobuf the bytes, and releases a file's pages behind it, so that the file and the
+/// message are never both resident.
+class ReleasingSource final : public google::protobuf::io::CopyingInputStream {
+ public:
+  explicit ReleasingSource(std::string_view bytes) : left_(bytes), unreleased_(bytes.data()) {}
+
+  int Read(void* buffer, int size) override {
+    constexpr std::ptrdiff_t kReleasedAtOnce = std::ptrdiff_t{2} << 20;
+    const std::size_t count = left_.copy(static_cast<char*>(buffer), size);
+    left_.remove_prefix(count);
+    if (const std::ptrdiff_t read = left_.data() - unreleased_; read >= kReleasedAtOnce) {
+      release_file_pages(std::exchange(unreleased_, left_.data()), read);
+    }
+    return static_cast<int>(count);
+  }
+
+ private:
+  std::string_view left_;
+  const char* unreleased_;
+};
+
 proto::ModelProto parse(std::string_view bytes) {
   if (bytes.empty()) fail("it is empty");
   if (bytes.starts_with("version https://git-lfs")) {
@@ -294,8 +323,10 @@ proto::ModelProto parse(std::string_view bytes) {
     fail("it is not an ONNX model, which holds at most 2 GiB and keeps the rest in external data");
   }
   proto::ModelProto model;
-  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const std::uint8_t*>(bytes.data()),
-                                                static_cast<int>(bytes.size()));
+  constexpr int kBlockBytes = 64 << 10;
+  ReleasingSource source(bytes);
+  google::protobuf::io::CopyingInputStreamAdaptor blocks(&source, kBlockBytes);
+  google::protobuf::io::CodedInputStream stream(&blocks);
   // A branch is three messages deep, and protobuf does not say when its own limit is the cause.
   stream.SetRecursionLimit(8 * kDeepestNesting);
   if (model.ParseFromCodedStream(&stream) && stream.ConsumedEntireMessage() && model.has_graph()) {

@@ -5,6 +5,7 @@
 
 #include "base/dtype.h"
 #include "base/error.h"
+#include "base/file_pages.h"
 #include "base/ints.h"
 #include "formats/limits.h"
 
@@ -44,14 +45,19 @@ Tensor from_bytes(std::string_view bytes, const Ints& shape, DType dtype) {
   return tensor;
 }
 
-Tensor elements(const proto::TensorProto& message, DType dtype, ExternalData& external) {
+}  // namespace
+
+Tensor read_tensor(const proto::TensorProto& message, DType dtype, ExternalData& external) {
   const Ints shape(message.dims().begin(), message.dims().end());
   const auto size = static_cast<std::size_t>(
       formats::stored_bytes(shape, static_cast<std::int64_t>(size_of(dtype))));
   if (message.data_location() == proto::TensorProto::EXTERNAL) {
     std::map<std::string, std::string> entries;
     for (const auto& entry : message.external_data()) entries[entry.key()] = entry.value();
-    return from_bytes(external.bytes(entries, size), shape, dtype);
+    const std::string_view bytes = external.bytes(entries, size);
+    Tensor tensor = from_bytes(bytes, shape, dtype);
+    release_file_pages(bytes.data(), bytes.size());
+    return tensor;
   }
   if (message.has_raw_data()) {
     if (message.raw_data().size() != size) {
@@ -64,13 +70,6 @@ Tensor elements(const proto::TensorProto& message, DType dtype, ExternalData& ex
   if (dtype == float64) return from_list(message.double_data(), shape, dtype);
   if (dtype == int64) return from_list(message.int64_data(), shape, dtype);
   return from_list(message.int32_data(), shape, dtype);
-}
-
-}  // namespace
-
-Tensor read_tensor(const proto::TensorProto& message, DType dtype, ExternalData& external) {
-  const Tensor tensor = elements(message, dtype, external);
-  return is_half(dtype) ? tensor.converted(float32) : tensor;
 }
 
 }  // namespace oarlock::onnx

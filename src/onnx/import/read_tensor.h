@@ -7,7 +7,7 @@
 
 namespace oarlock::onnx {
 
-/// The elements, which are stored as `dtype`. 16-bit floats become float32.
+/// The elements, which are stored as `dtype`.
 Tensor read_tensor(const ::onnx::TensorProto& message, DType dtype, ExternalData& external);
 
 }  // namespace oarlock::onnx

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/host_tensors.h"
 #include "base/joined.h"
 #include "base/text.h"
 #include "oarlock/onnx/list_values.h"
@@ -56,7 +57,7 @@ class Survey {
   Values first_values(const std::map<std::string, Tensor>& fixed_inputs) {
     Values values;
     for (const Stored& stored : file_.graph.initializers) {
-      values[stored.name] = Value::of(stored.value);
+      values[stored.name] = Value::of(widened(stored.value));
     }
     for (const ValueInfo& input : file_.graph.inputs) {
       if (values.contains(input.name)) continue;

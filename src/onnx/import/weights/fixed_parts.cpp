@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/host_tensors.h"
 #include "onnx/import/weights/numbers.h"
 #include "onnx/import/weights/verdict.h"
 
@@ -20,7 +21,7 @@ Tensor first_bias_only(const Tensor& biases) {
     if (!is_first && biases.at(i) != 0) return {};
     kept.push_back(is_first ? 1 : 0);
   }
-  return Tensor(biases.shape(), kept).converted(biases.dtype());
+  return Tensor(biases.shape(), kept).converted(widened(biases).dtype());
 }
 
 }  // namespace
@@ -55,7 +56,7 @@ Tensor summed_biases(const Tensor& biases) {
   for (std::int64_t i = 0; i < biases.size(); ++i) {
     sums.push_back(i % width < width / 2 ? biases.at(i) + biases.at(i + width / 2) : 0);
   }
-  return Tensor(biases.shape(), sums).converted(biases.dtype());
+  return Tensor(biases.shape(), sums).converted(widened(biases).dtype());
 }
 
 void fix_second_biases(Graph& graph, Findings& findings) {

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/host_tensors.h"
 #include "base/ints.h"
 
 namespace oarlock::onnx {
@@ -11,19 +12,34 @@ namespace {
 
 /// Calls `read` with the elements, in whichever width they have.
 auto with_numbers(const Tensor& tensor, const auto& read) {
-  return tensor.dtype() == float64 ? read(tensor.span<const double>())
-                                   : read(tensor.span<const float>());
+  const Tensor wide = widened(tensor);
+  return wide.dtype() == float64 ? read(wide.span<const double>()) : read(wide.span<const float>());
 }
 
 bool all_numbers(const Tensor& tensor, const auto& holds) {
   return with_numbers(tensor, [&](auto all) { return std::all_of(all.begin(), all.end(), holds); });
 }
 
+/// Whether each element of `a` equals the element of `b` at `place_in_b` of its position.
+bool all_equal(const Tensor& a, const Tensor& b, const auto& place_in_b) {
+  // Most pairs differ at once, and need not be widened.
+  for (std::int64_t i = 0; i < std::min<std::int64_t>(a.size(), 4); ++i) {
+    if (a.at(i) != b.at(place_in_b(i))) return false;
+  }
+  const Tensor wide = widened(b);
+  return with_numbers(a, [&]<class T>(std::span<const T> left) {
+    if (wide.dtype() != dtype_of<T>()) return false;
+    const auto right = wide.span<const T>();
+    for (std::int64_t i = 0; i < a.size(); ++i) {
+      if (left[i] != right[place_in_b(i)]) return false;
+    }
+    return true;
+  });
+}
+
 }  // namespace
 
-bool is_float(const Tensor& tensor) {
-  return tensor.defined() && (tensor.dtype() == float32 || tensor.dtype() == float64);
-}
+bool is_float(const Tensor& tensor) { return tensor.defined() && is_floating(tensor.dtype()); }
 
 bool is_uniform(const Tensor& tensor) {
   return tensor.size() < 2 || is_filled_with(tensor, tensor.at(0));
@@ -87,24 +103,13 @@ std::optional<std::int64_t> only_zero_row(const Tensor& tensor) {
 }
 
 bool are_equal(const Tensor& a, const Tensor& b) {
-  if (a.shape() != b.shape() || a.dtype() != b.dtype()) return false;
-  return with_numbers(a, [&]<class T>(std::span<T> all) {
-    return std::equal(all.begin(), all.end(), b.span<T>().begin());
-  });
+  return a.shape() == b.shape() && all_equal(a, b, [](std::int64_t i) { return i; });
 }
 
 bool is_transpose_of(const Tensor& a, const Tensor& b) {
   const Ints& shape = a.shape();
-  if (shape.size() != 2 || b.shape() != Ints{shape[1], shape[0]} || a.dtype() != b.dtype()) {
-    return false;
-  }
-  return with_numbers(a, [&]<class T>(std::span<T> left) {
-    const auto right = b.span<T>();
-    for (std::int64_t i = 0; i < a.size(); ++i) {
-      if (left[i] != right[i % shape[1] * shape[0] + i / shape[1]]) return false;
-    }
-    return true;
-  });
+  if (shape.size() != 2 || b.shape() != Ints{shape[1], shape[0]}) return false;
+  return all_equal(a, b, [&](std::int64_t i) { return i % shape[1] * shape[0] + i / shape[1]; });
 }
 
 Tensor repeated_slice(const Tensor& tensor, std::size_t axis) {
