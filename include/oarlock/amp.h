@@ -49,20 +49,20 @@ struct Config {
   std::optional<bool> use_dynamic_loss_scaling{};
 };
 
-/// Adds the casts to the forward ops of `program`. Its variables keep their names and dtypes, and
+/// Makes the chosen forward ops of `program` 16-bit. Its variables keep their names and dtypes, and
 /// can still be fetched. A decorated optimizer does this itself; call it for an eval program.
 void auto_cast(const Program& program, const Config& config);
 
 class OARLOCK_HIDDEN MixedPrecision;
 
-/// An optimizer whose `minimize` adds the casts and the loss scaling. The gradients that it returns
+/// An optimizer whose `minimize` calls `auto_cast` and scales the loss. The gradients that it returns
 /// are those of the scaled loss. A copy of it as a plain Optimizer does the same.
 class DecoratedOptimizer : public optimizer::Optimizer {
  public:
   DecoratedOptimizer(const Optimizer& inner, const Config& config);
 
   /// Under O2, stores the 16-bit weights now, instead of in the first run that reads them; the
-  /// parameters themselves are the float32 master weights. Adds the casts to `test_program`.
+  /// parameters themselves are the float32 master weights. Auto-casts `test_program` too.
   void amp_init(const std::optional<Scope>& scope = {},
                 const std::optional<Program>& test_program = {}) const;
 

@@ -1,6 +1,6 @@
-// Each 16-bit op gets casts on both sides, and the user's variable becomes the result of the cast
-// behind it. So every variable keeps its dtype, its gradient and its stop_gradient. The casts
-// between two 16-bit ops cost nothing: the compiler drops them.
+// Chooses the 16-bit ops and gives them their precision, which their gradients inherit. Only their
+// weights get casts: the compiler decides which activations are rounded, since that depends on what
+// it keeps for backward. So every variable keeps its dtype, its gradient and its stop_gradient.
 
 #include <algorithm>
 #include <unordered_map>
@@ -54,13 +54,13 @@ class AutoCast {
     find_what_feeds_products();
     std::vector<bool> chosen;
     for (const Node& node : graph_.nodes) {
-      const bool half = is_convertible(node) && should_convert(node);
+      chosen.push_back(is_convertible(node) && should_convert(node));
+      const bool half = chosen.back() || ops::precision_of(node) != float32;
       for (const ValueId output : node.outputs)
         origins_[output] = half ? Origin::half : origin_of_float32(node);
-      chosen.push_back(half);
     }
     ops::rebuild(graph_, [&](Node node, ir::NodeId id) {
-      if (chosen[id]) return append_with_casts(std::move(node));
+      if (chosen[id]) convert(node);
       graph_.append(std::move(node));
     });
   }
@@ -83,7 +83,8 @@ class AutoCast {
 
   bool is_convertible(const Node& node) const {
     if (node.role != Role::forward || node.slot || node.outputs.empty() ||
-        node.op->has(ir::kView) || node.is(ops::kCast) || lists_.norms.contains(node.op)) {
+        node.op->has(ir::kView) || node.is(ops::kCast) || node.is(ops::kWeightCast) ||
+        ops::precision_of(node) != float32 || lists_.norms.contains(node.op)) {
       return false;
     }
     return std::ranges::any_of(node.inputs, [&](ValueId value) { return is_float32(value); });
@@ -130,31 +131,27 @@ class AutoCast {
     return config_.level == Level::O2 ? Origin::half : Origin::precise;
   }
 
-  void append_with_casts(Node node) {
+  void convert(Node& node) {
+    ops::set_precision(node, config_.dtype);
     for (ValueId& input : node.inputs) {
-      if (is_float32(input)) input = narrowed(input, node);
-    }
-    const ir::ValueIds results = node.outputs;
-    for (ValueId& output : node.outputs) {
-      if (is_float32(output)) output = ops::add_twin(graph_, output, config_.dtype);
-    }
-    graph_.append(node);
-    for (std::size_t i = 0; i < results.size(); ++i) {
-      if (results[i] == node.outputs[i]) continue;
-      graph_.append(
-          ops::cast_node(node.outputs[i], results[i], float32, node, {{ops::kAutomatic, true}}));
+      if (is_float32(input) && ops::is_weight(graph_, input)) input = rounded(input, node);
     }
   }
 
-  ValueId narrowed(ValueId value, const Node& reader) {
-    const auto [entry, is_new] = narrowed_.try_emplace(value);
+  ValueId rounded(ValueId weight, const Node& reader) {
+    const auto [entry, is_new] = rounded_.try_emplace(weight);
     if (!is_new) return entry->second;
-    ir::Attrs flags = {{ops::kAutomatic, true}};
-    if (ops::is_weight(graph_, value)) {
-      flags.set({ops::kOfWeight, true});
-      if (config_.level == Level::O2) flags.set({ops::kStored, true});
-    }
-    return entry->second = ops::append_cast(graph_, value, config_.dtype, reader, flags);
+    const ValueId narrow = append_cast(weight, config_.dtype, reader);
+    return entry->second = append_cast(narrow, float32, reader);
+  }
+
+  ValueId append_cast(ValueId value, DType to, const Node& reader) {
+    const ValueId result = ops::add_twin(graph_, value, to);
+    Node cast = ops::cast_node(value, result, to, reader);
+    cast.op = &ops::kWeightCast;
+    if (is_half(to) && config_.level == Level::O2) cast.attrs.set({"stored", true});
+    graph_.append(std::move(cast));
+    return result;
   }
 
   Graph& graph_;
@@ -162,7 +159,7 @@ class AutoCast {
   Lists lists_;
   std::vector<Origin> origins_;
   std::vector<bool> feeds_product_;
-  std::unordered_map<ValueId, ValueId> narrowed_;
+  std::unordered_map<ValueId, ValueId> rounded_;
 };
 
 }  // namespace

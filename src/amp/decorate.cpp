@@ -54,7 +54,7 @@ class MixedPrecision final : public optimizer::Wrapper {
  private:
   void note_stored_weights(const ir::Graph& graph) {
     for (const ir::Node& node : graph.nodes) {
-      if (node.role != Role::forward || !node.attrs.flag(ops::kStored)) continue;
+      if (!node.is(ops::kWeightCast) || !node.attrs.flag("stored")) continue;
       const ir::SlotPtr& slot = graph.producer(ops::viewed_value(graph, node.inputs[0]))->slot;
       if (slot) stored_weights_[slot->name] = slot;
     }

@@ -10,7 +10,6 @@
 #include "nn/state.h"
 #include "oarlock/nn/initializer.h"
 #include "oarlock/ops.h"
-#include "ops/elementwise.h"
 #include "ops/indexing.h"
 #include "ops/norm.h"
 #include "ops/precision.h"
@@ -37,10 +36,10 @@ void round_after_merging(std::vector<ParameterGradient>& gradients) {
   const std::lock_guard lock(graph.mutex);
   std::set<std::string> narrowed;
   for (ir::Node& node : graph.nodes) {
-    if (!node.is(ops::kCast) || !node.attrs.flag(ops::kOfWeight)) continue;
-    if (graph.type(node.inputs[0]).dtype == float16) {
-      node.attrs.set({ops::kOfWeight, false});
-    } else if (node.role == Role::forward && graph.type(node.output()).dtype == float16) {
+    if (!node.is(ops::kWeightCast) || graph.type(node.output()).dtype != float16) continue;
+    if (node.role == Role::backward) {
+      node.attrs.set({"merged", true});
+    } else {
       const ir::SlotPtr& weight = graph.producer(ops::viewed_value(graph, node.inputs[0]))->slot;
       if (weight) narrowed.insert(weight->name);
     }

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "ir/builder.h"
 #include "oarlock/ops.h"
+#include "ops/precision.h"
 
 namespace oarlock::autodiff {
 namespace {
@@ -49,6 +50,15 @@ void mark_training_only(Graph& graph, ir::NodeId first) {
     graph.nodes[id].attrs.set({"training_only", true});
 }
 
+// The gradient of a 16-bit op is made of 16-bit ops.
+void pass_on_precision(Graph& graph, ir::NodeId first, DType precision) {
+  if (precision == float32) return;
+  for (const ir::NodeId id : nodes_from(graph, first)) {
+    Node& node = graph.nodes[id];
+    if (!node.inputs.empty() && !node.op->has(ir::kView)) ops::set_precision(node, precision);
+  }
+}
+
 Variables differentiate_decomposition(Graph& graph, const Node& node, const ir::Backward& op) {
   if (node.op->decompose == nullptr) {
     throw Error(
@@ -87,6 +97,7 @@ Variables input_gradients(Graph& graph, const Node& node, const ir::Backward& op
   Variables result = rule_applies ? node.op->gradient(op) : Variables();
   if (result.empty()) result = differentiate_decomposition(graph, node, op);
   if (node.attrs.flag("training_only")) mark_training_only(graph, first);
+  pass_on_precision(graph, first, ops::precision_of(node));
   result.resize(node.inputs.size());
   for (std::size_t i = 0; i < result.size(); ++i) {
     if (!op.wanted[i]) result[i] = {};

@@ -7,6 +7,7 @@
 #include "ir/builder.h"
 #include "oarlock/nn/functional.h"
 #include "oarlock/ops.h"
+#include "ops/precision.h"
 #include "ops/random.h"
 #include "ops/source.h"
 
@@ -22,7 +23,7 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr std::size_t kGradOffset = 3;
 
 Types attention_types(Inference& op, std::size_t first) {
-  const DType dtype = op.floating({first, first + 1, first + 2, first + 4});
+  const DType dtype = product_dtype(op, {first, first + 1, first + 2, first + 4});
   const Shape& q = op.shape(first, 4);
   const Shape& k = op.shape(first + 1, 4);
   const Shape& v = op.shape(first + 2, 4);
@@ -47,12 +48,14 @@ Types attention_types(Inference& op, std::size_t first) {
 }
 
 Types infer_attention_grad(Inference& op) {
-  op.floating({0, 1, 2, 3});
+  const DType dtype = product_dtype(op, {0, 1, 2, 3});
   const Types forward = attention_types(op, kGradOffset);
   for (const std::size_t i : {0, 1})
     op.unify(forward[0].shape, op.shape(i), "the sizes of the result");
   op.unify(forward[1].shape, op.shape(2), "the sizes of the statistic");
-  return {op.in[kGradOffset], op.in[kGradOffset + 1], op.in[kGradOffset + 2]};
+  return {{dtype, op.shape(kGradOffset)},
+          {dtype, op.shape(kGradOffset + 1)},
+          {dtype, op.shape(kGradOffset + 2)}};
 }
 
 // The batch and the heads are factors. The mask may be shared along either.

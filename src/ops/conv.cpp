@@ -6,6 +6,7 @@
 #include "oarlock/nn/functional.h"
 #include "oarlock/ops.h"
 #include "ops/norm.h"
+#include "ops/precision.h"
 #include "ops/window.h"
 
 namespace oarlock {
@@ -44,7 +45,7 @@ Shape output_shape(Inference& op, const Shape& x, const Shape& w) {
 }
 
 Types infer_conv(Inference& op) {
-  const DType dtype = op.floating({0, 1, 2});
+  const DType dtype = product_dtype(op, {0, 1, 2});
   const Shape y = output_shape(op, op.shape(0, 4), op.shape(1, 4));
   if (op.in.size() == 3) op.unify(y[1], op.shape(2, 1)[0], "the output channels and the bias");
   return {{dtype, y}};
@@ -57,7 +58,7 @@ Types infer_grad_input(Inference& op) {
   const Shape& size = window_attr(op, "size", 1);
   const Shape x = {dy[0], w[1] * groups_of(op), size[0], size[1]};
   op.unify(output_shape(op, x, w), dy, "the sizes of the convolution's output");
-  return {{op.floating({0, 1}), x}};
+  return {{product_dtype(op, {0, 1}), x}};
 }
 
 Types infer_grad_weight(Inference& op) {
@@ -66,7 +67,7 @@ Types infer_grad_weight(Inference& op) {
   const Shape& size = window_attr(op, "size", 1);
   const Shape w = {dy[1], x[1] / groups_of(op), size[0], size[1]};
   op.unify(output_shape(op, x, w), dy, "the sizes of the convolution's output");
-  return {{op.floating({0, 1}), w}};
+  return {{product_dtype(op, {0, 1}), w}};
 }
 
 ir::AxisRule conv_axes(const ir::Signature& /*op*/) {

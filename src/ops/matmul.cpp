@@ -8,13 +8,14 @@
 #include "oarlock/ops.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
+#include "ops/precision.h"
 
 namespace oarlock {
 namespace ops {
 namespace {
 
 ir::Types infer_matmul(ir::Inference& op) {
-  const DType dtype = op.floating({0, 1});
+  const DType dtype = product_dtype(op, {0, 1});
   const Shape& a = op.shape(0);
   const Shape& b = op.shape(1);
   if (a.size() < 2 || b.size() < 2) fail("it needs matrices");

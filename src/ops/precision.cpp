@@ -1,9 +1,16 @@
 #include "ops/precision.h"
 
+#include <algorithm>
+
+#include "ir/axis_rule.h"
+#include "ir/builder.h"
 #include "ir/edit.h"
 #include "ir/op.h"
 #include "ir/slot.h"
+#include "ops/attention.h"
+#include "ops/conv.h"
 #include "ops/elementwise.h"
+#include "ops/matmul.h"
 #include "ops/movement.h"
 
 namespace oarlock::ops {
@@ -11,6 +18,58 @@ namespace oarlock::ops {
 using ir::Graph;
 using ir::Node;
 using ir::ValueId;
+
+namespace {
+
+constexpr const char* kPrecision = "precision";
+
+Variables weight_cast_gradient(const ir::Backward& op) {
+  return {ir::emit(kWeightCast, {op.dy}, {{"to", op.in[0].dtype()}})};
+}
+
+}  // namespace
+
+const ir::OpDef kWeightCast{.name = "weight_cast",
+                            .traits = ir::kElementwise,
+                            .infer = [](ir::Inference& op) { return kCast.infer(op); },
+                            .linear = ir::linear_in_all,
+                            .gradient = weight_cast_gradient};
+
+DType precision_of(const Node& node) {
+  return node.attrs.has(kPrecision) ? node.attrs.dtype(kPrecision) : float32;
+}
+
+void set_precision(Node& node, DType precision) { node.attrs.set({kPrecision, precision}); }
+
+bool is_product(const Node& node) {
+  return node.is(kMatmul) || node.is(kConv) || node.is(kConvGradInput) ||
+         node.is(kConvGradWeight) || node.is(kAttention) || node.is(kAttentionGrad);
+}
+
+bool has_narrow_operand(const Graph& graph, const Node& node) {
+  const auto is_narrow = [&](ValueId input) { return is_half(graph.type(input).dtype); };
+  return is_product(node) && std::ranges::any_of(node.inputs, is_narrow);
+}
+
+DType product_dtype(const ir::Inference& op, std::initializer_list<std::size_t> operands) {
+  if (!op.attrs.has(kPrecision)) return op.floating(operands);
+  for (const std::size_t operand : operands) {
+    if (operand < op.in.size() && !is_half(op.in[operand].dtype)) op.expect_dtype(operand, float32);
+  }
+  return float32;
+}
+
+void set_product_precisions(Graph& graph, ir::NodeId first, DType precision) {
+  if (precision == float32) return;
+  for (ir::NodeId id = first; id < graph.node_count(); ++id) {
+    if (is_product(graph.nodes[id])) set_precision(graph.nodes[id], precision);
+  }
+}
+
+bool is_widening(const Graph& graph, const Node& node) {
+  return node.is(kCast) && is_half(graph.type(node.inputs[0]).dtype) &&
+         graph.type(node.output()).dtype == float32;
+}
 
 ValueId add_twin(Graph& graph, ValueId value, DType dtype) {
   return graph.add_value({dtype, graph.type(value).shape},
@@ -30,22 +89,21 @@ bool is_weight(const Graph& graph, ValueId value) {
          source.slot->kind == ir::Slot::Kind::weight;
 }
 
-Node cast_node(ValueId input, ValueId output, DType to, const Node& like, const ir::Attrs& flags) {
+Node cast_node(ValueId input, ValueId output, DType to, const Node& like) {
   Node cast;
   cast.op = &kCast;
   cast.inputs = {input};
   cast.outputs = {output};
-  cast.attrs = flags.with({"to", to});
+  cast.attrs = {{"to", to}};
   cast.role = like.role;
   cast.origin = like.origin;
   cast.where = like.where;
   return cast;
 }
 
-ValueId append_cast(Graph& graph, ValueId value, DType to, const Node& like,
-                    const ir::Attrs& flags) {
+ValueId append_cast(Graph& graph, ValueId value, DType to, const Node& like) {
   const ValueId result = add_twin(graph, value, to);
-  graph.append(cast_node(value, result, to, like, flags));
+  graph.append(cast_node(value, result, to, like));
   return result;
 }
 

@@ -1,22 +1,38 @@
 #pragma once
 
+#include <initializer_list>
+
 #include "base/function_ref.h"
 #include "ir/graph.h"
+#include "ir/op.h"
 
-// What mixed precision and the passes that carry it out agree on.
+// What mixed precision, the passes that carry it out, and the backends agree on.
 namespace oarlock::ops {
 
-// Flags of a cast, which its gradient inherits.
+/// weight_cast(x) {to, stored, merged}: mixed precision takes a weight to 16 bits and back with a
+/// pair of these. Unlike a pair of casts, they round the weight's gradient only if that is float16,
+/// whose overflow the loss scaler has to see. With `stored`, the 16-bit weight is kept from run to
+/// run. With `merged`, the gradient is not rounded here, because the sum of several batches' will
+/// be.
+extern const ir::OpDef kWeightCast;
 
-/// Mixed precision made it, so the compiler may leave the value in float32 instead.
-inline constexpr const char* kAutomatic = "automatic";
-/// It converts a weight, or a view of one.
-inline constexpr const char* kOfWeight = "weight";
-/// The converted weight is kept from run to run.
-inline constexpr const char* kStored = "stored";
+/// The dtype that the node's floating operands and results may be rounded to. Its arithmetic is
+/// float32 all the same. For a fused node, ask the nodes of its body.
+DType precision_of(const ir::Node& node);
+void set_precision(ir::Node& node, DType precision);
 
-/// The dtype that a node had before the compiler made it float32.
-inline constexpr const char* kPrecision = "precision";
+/// Whether the node is a matmul, a convolution, an attention, or the gradient of one. A product
+/// that has been given a precision takes any mix of float32 and 16-bit operands, and gives float32.
+bool is_product(const ir::Node& node);
+/// Whether the node is a product that has a 16-bit operand.
+bool has_narrow_operand(const ir::Graph& graph, const ir::Node& node);
+/// For a product's shape rule: checks the dtypes of these operands, and returns the result's.
+DType product_dtype(const ir::Inference& op, std::initializer_list<std::size_t> operands);
+/// Gives the products among the nodes from `first` on the precision of the node that they replace.
+void set_product_precisions(ir::Graph& graph, ir::NodeId first, DType precision);
+
+/// Whether the node casts a 16-bit value to float32.
+bool is_widening(const ir::Graph& graph, const ir::Node& node);
 
 /// Whether the node's outputs are other ways to address its only input.
 bool is_plain_view(const ir::Node& node);
@@ -31,11 +47,9 @@ bool is_weight(const ir::Graph& graph, ir::ValueId value);
 ir::ValueId add_twin(ir::Graph& graph, ir::ValueId value, DType dtype);
 
 /// A cast with the role and the line of `like`.
-ir::Node cast_node(ir::ValueId input, ir::ValueId output, DType to, const ir::Node& like,
-                   const ir::Attrs& flags = {});
+ir::Node cast_node(ir::ValueId input, ir::ValueId output, DType to, const ir::Node& like);
 /// Appends such a cast, and returns its result.
-ir::ValueId append_cast(ir::Graph& graph, ir::ValueId value, DType to, const ir::Node& like,
-                        const ir::Attrs& flags = {});
+ir::ValueId append_cast(ir::Graph& graph, ir::ValueId value, DType to, const ir::Node& like);
 
 /// Appends the views that lead from `viewed_value(value)` to `value` again, on top of `base`.
 ir::ValueId append_views(ir::Graph& graph, ir::ValueId value, ir::ValueId base, Role role);

@@ -16,6 +16,7 @@
 #include "ops/movement.h"
 #include "ops/norm.h"
 #include "ops/pool.h"
+#include "ops/precision.h"
 #include "ops/random.h"
 #include "ops/recurrent.h"
 #include "ops/reduce.h"
@@ -63,6 +64,8 @@ std::span<const ir::OpDef* const> all_ops() {
       &kLayerNorm, &kLayerNormGrad, &kBatchNorm, &kBatchNormGrad,
       // pool.h
       &kMaxPool, &kMaxPoolGrad, &kAvgPool, &kAvgPoolGrad,
+      // precision.h
+      &kWeightCast,
       // random.h
       &kUniform, &kDropout,
       // recurrent.h

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "ir/builder.h"
 #include "ir/edit.h"
+#include "ops/precision.h"
 #include "ops/source.h"
 #include "passes/pass.h"
 
@@ -29,11 +30,13 @@ void decompose(const Context& pass) {
                                 "this backend has no kernel for it", node.where));
     }
     const ir::BuildScope scope(graph, node);
+    const ir::NodeId first = graph.node_count();
     const Variables outputs =
         node.op->decompose({ir::Access::variables(graph, node.inputs),
                             ir::Access::variables(graph, node.outputs), node.attrs});
     ensure(outputs.size() == node.outputs.size(),
            "a decomposition gives the wrong number of results");
+    ops::set_product_precisions(graph, first, ops::precision_of(node));
     ir::erase(graph, id);
     for (std::size_t i = 0; i < outputs.size(); ++i)
       ir::redefine(graph, node.outputs[i], ir::Access::id(outputs[i]));

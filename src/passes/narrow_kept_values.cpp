@@ -22,25 +22,15 @@ using ir::kNone;
 using ir::Node;
 using ir::ValueId;
 
-std::optional<DType> precision_of(const Node& op) {
-  if (!op.attrs.has(ops::kPrecision)) return std::nullopt;
-  return op.attrs.dtype(ops::kPrecision);
-}
-
-/// The dtype in which the node takes `value`, if that is a 16-bit one throughout its body.
-std::optional<DType> precision_of_read(const Node& node, ValueId value) {
-  std::optional<DType> precision;
+/// The precision in which the node takes `value`: float32 if any op of its body needs that.
+DType precision_of_read(const Node& node, ValueId value) {
+  DType precision = float32;
   for (const Node& op : ops::ops_of(node)) {
     if (std::ranges::count(op.inputs, value) == 0) continue;
-    precision = precision_of(op);
-    if (!precision) break;
+    precision = ops::precision_of(op);
+    if (precision == float32) break;
   }
   return precision;
-}
-
-bool is_widening(const Graph& graph, const Node& node) {
-  return node.is(ops::kCast) && is_half(graph.type(node.inputs[0]).dtype) &&
-         graph.type(node.output()).dtype == float32;
 }
 
 /// Why the result `value` of `op` must stay in float32, or null.
@@ -74,7 +64,7 @@ class Narrowing {
     ValueId base = kNone;
     bool is_kept = false;
     bool has_float32_reader = false;
-    std::optional<DType> read_as;
+    DType read_as = float32;
     /// Its 16-bit form, if it has one.
     ValueId narrow = kNone;
     /// A float32 op made it, so float32 readers still get it unrounded.
@@ -90,7 +80,7 @@ class Narrowing {
       Value& value = values_[values_[input].base];
       value.is_kept = true;
       value.read_as = precision_of_read(node, input);
-      value.has_float32_reader |= !value.read_as;
+      value.has_float32_reader |= value.read_as == float32;
     }
   }
 
@@ -99,7 +89,7 @@ class Narrowing {
       for (const ValueId input : ir::ValueIds(node.inputs)) redirect(node, input);
     }
     const Node& placed = graph_.nodes[graph_.append(std::move(node))];
-    if (is_widening(graph_, placed)) {
+    if (ops::is_widening(graph_, placed)) {
       values_[placed.output()].narrow = placed.inputs[0];
     } else if (placed.role == Role::forward && !placed.inputs.empty()) {
       for (const ValueId output : placed.outputs) narrow_if_kept(placed, output);
@@ -112,9 +102,9 @@ class Narrowing {
     const Node& op = *std::ranges::find_if(ops::ops_of(node), [&](const Node& inner) {
       return std::ranges::count(inner.outputs, id) > 0;
     });
-    value.is_precise = !precision_of(op);
+    value.is_precise = ops::precision_of(op) == float32;
     if (value.is_precise && value.has_float32_reader) return;
-    const DType dtype = (value.is_precise ? value.read_as : precision_of(op)).value_or(float32);
+    const DType dtype = value.is_precise ? value.read_as : ops::precision_of(op);
     if (const char* reason = obstacle(op, id, dtype)) return pass_.decline(reason);
     value.narrow = ops::append_cast(graph_, id, dtype, node);
     pass_.rewrote();
@@ -123,7 +113,8 @@ class Narrowing {
   void redirect(Node& reader, ValueId input) {
     const ValueId base = values_[input].base;
     const Value& value = values_[base];
-    if (value.narrow == kNone || (value.is_precise && !precision_of_read(reader, input))) return;
+    if (value.narrow == kNone || (value.is_precise && precision_of_read(reader, input) == float32))
+      return;
     const bool is_loop = reader.op->has(ir::kElementwise) || reader.is(ops::kFusedLoop);
     // A loop converts as it loads, which costs less than sharing a widened copy would.
     const bool is_private =
@@ -162,7 +153,7 @@ class Narrowing {
 
 void narrow_kept_values(const Context& pass) {
   const auto is_involved = [&](const Node& op) {
-    return precision_of(op) || is_widening(pass.graph, op);
+    return ops::precision_of(op) != float32 || ops::is_widening(pass.graph, op);
   };
   const auto has_half = [&](const Node& node) {
     return std::ranges::any_of(ops::ops_of(node), is_involved);

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "ir/edit.h"
 #include "ir/verify.h"
+#include "passes/narrow_operands.h"
 #include "passes/sharding/sharding.h"
 
 namespace oarlock::passes {
@@ -58,6 +59,7 @@ constexpr std::array kPipeline = {
     Pass{"recompute_cheap_activations_pass", recompute_cheap_activations,
          &BuildStrategy::recompute_cheap_activations},
     Pass{"narrow_kept_values_pass", narrow_kept_values},
+    Pass{"narrow_operands_pass", narrow_operands},
     Pass{"fuse_elewise_add_act_pass", fuse_elewise_add_act,
          &BuildStrategy::fuse_elewise_add_act_ops},
     Pass{"fusion_group_pass", fusion_group, &BuildStrategy::enable_auto_fusion},

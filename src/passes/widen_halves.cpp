@@ -1,6 +1,7 @@
-// Runs every 16-bit op in float32, so that no kernel, pattern or fusion needs a 16-bit form. Such
-// an op is marked with its dtype, for narrow_kept_values. What is left in 16 bits is what lies
-// outside the step (feeds, state and fetches), and the results of the casts that must round.
+// Puts all arithmetic into float32, so that no pattern or fusion needs a 16-bit form. An op on
+// 16-bit variables gets their dtype as its precision, like one that mixed precision chose. What is
+// left in 16 bits is what lies outside the step (feeds, state and fetches), and the results of the
+// casts that must round. narrow_operands later gives those to the products as they are.
 
 #include <algorithm>
 #include <map>
@@ -9,6 +10,7 @@
 #include "ir/op.h"
 #include "ir/slot.h"
 #include "ops/elementwise.h"
+#include "ops/fused.h"
 #include "ops/precision.h"
 #include "ops/source.h"
 #include "ops/stored_cast.h"
@@ -22,15 +24,22 @@ using ir::Node;
 using ir::ValueId;
 
 std::optional<DType> half_dtype_of(const Graph& graph, const Node& node) {
-  for (const Node& inner : node.body) {
-    if (const auto dtype = half_dtype_of(graph, inner)) return dtype;
-  }
   for (const ir::ValueIds* values : {&node.inputs, &node.outputs}) {
     for (const ValueId value : *values) {
       if (is_half(graph.type(value).dtype)) return graph.type(value).dtype;
     }
   }
   return std::nullopt;
+}
+
+bool is_source(const Node& node) {
+  return (node.is(ir::kRead) && node.inputs.empty()) || node.is(ir::kInput) ||
+         node.is(ops::kConstant);
+}
+
+bool needs_rewriting(const Graph& graph, const Node& node) {
+  if (ops::precision_of(node) != float32) return true;
+  return half_dtype_of(graph, node) && !is_source(node) && !ops::is_widening(graph, node);
 }
 
 class Widening {
@@ -40,8 +49,14 @@ class Widening {
       wide_.push_back(value);
       dtypes_.push_back(graph_.type(value).dtype);
     }
-    rounds_on_exit_.resize(wide_.size());
-    for (const Node& node : graph_.nodes) precisions_.push_back(half_dtype_of(graph_, node));
+    exit_dtypes_.resize(wide_.size(), float32);
+    for (const Node& node : graph_.nodes) {
+      precisions_.push_back(half_dtype_of(graph_, node));
+      if (node.role != Role::forward) continue;
+      for (const ValueId output : node.outputs) {
+        if (dtypes_[output] == float32) exit_dtypes_[output] = ops::precision_of(node);
+      }
+    }
   }
 
   void run() {
@@ -65,13 +80,14 @@ class Widening {
   void append(Node node, std::optional<DType> precision) {
     if (precision) pass_.rewrote();
     if (node.is(ir::kWrite) || node.is(ir::kFetch)) return append_exit(std::move(node));
+    if (node.is(ops::kWeightCast)) return replace_weight_cast(node);
     if (precision && node.is(ops::kCast)) return replace_cast(node);
     forward(node.inputs);
     if (!precision) {
       graph_.append(std::move(node));
     } else if (node.is(ir::kRead) && !node.inputs.empty()) {
       wide_[node.output()] = rounded(node.inputs[0], *precision, node);
-    } else if (node.is(ir::kRead) || node.is(ir::kInput) || node.is(ops::kConstant)) {
+    } else if (is_source(node)) {
       graph_.append(node);
       wide_[node.output()] = ops::append_cast(graph_, node.output(), float32, node);
     } else {
@@ -84,7 +100,7 @@ class Widening {
       if (is_half(dtypes_[output])) graph_.values[output].type.dtype = float32;
     }
     if (node.attrs.has("dtype")) node.attrs.set({"dtype", float32});
-    if (!node.inputs.empty()) node.attrs.set({ops::kPrecision, precision});
+    if (!node.inputs.empty()) ops::set_precision(node, precision);
     graph_.append(std::move(node));
   }
 
@@ -92,7 +108,10 @@ class Widening {
     const ValueId value = node.inputs[0];
     ValueId& input = node.inputs[0] = wide_[value];
     if (is_half(dtypes_[value])) input = ops::append_cast(graph_, input, dtypes_[value], node);
-    if (const auto dtype = rounds_on_exit_[value]) input = rounded(input, *dtype, node);
+    if (is_half(exit_dtypes_[value])) {
+      input = rounded(input, exit_dtypes_[value], node);
+      pass_.rewrote();
+    }
     graph_.append(std::move(node));
   }
 
@@ -107,23 +126,28 @@ class Widening {
 
   void replace_cast(const Node& cast) {
     const ValueId source = wide_[cast.inputs[0]];
-    const DType from = dtypes_[cast.inputs[0]];
     const DType to = dtypes_[cast.output()];
+    wide_[cast.output()] = is_half(to) ? rounded(source, to, cast) : converted(source, to, cast);
+  }
+
+  void replace_weight_cast(const Node& cast) {
+    const ValueId source = wide_[cast.inputs[0]];
+    const DType to = dtypes_[cast.output()];
+    const bool spares_gradient =
+        cast.role == Role::backward && (to != float16 || cast.attrs.flag("merged"));
     ValueId& result = wide_[cast.output()];
-    if (!cast.attrs.flag(ops::kAutomatic)) {
-      result = is_half(to) ? rounded(source, to, cast) : converted(source, to, cast);
-    } else if (!cast.attrs.flag(ops::kOfWeight)) {
+    if (to == float32 || spares_gradient || is_widened_from(source, to)) {
       result = source;
-      if (is_half(from)) rounds_on_exit_[cast.output()] = from;
-    } else if (is_half(from)) {
-      // A scaled gradient waits for the overflow check, and must show there if float16 is too
-      // small.
-      result = from == float16 ? rounded(source, from, cast) : source;
-    } else if (cast.attrs.flag(ops::kStored) && ops::is_weight(graph_, source)) {
+    } else if (cast.attrs.flag("stored") && ops::is_weight(graph_, source)) {
       result = ops::append_views(graph_, source, stored_weight(source, to, cast), cast.role);
     } else {
       result = rounded(source, to, cast);
     }
+  }
+
+  bool is_widened_from(ValueId value, DType dtype) const {
+    const Node& source = *graph_.producer(ops::viewed_value(graph_, value));
+    return ops::is_widening(graph_, source) && graph_.type(source.inputs[0]).dtype == dtype;
   }
 
   ValueId stored_weight(ValueId weight, DType dtype, const Node& like) {
@@ -142,8 +166,8 @@ class Widening {
   // Of the values and the nodes as they were before the pass.
   ir::ValueIds wide_;
   std::vector<DType> dtypes_;
-  /// For the float32 variable that holds a 16-bit op's result.
-  std::vector<std::optional<DType>> rounds_on_exit_;
+  /// What a float32 value is rounded to if it is fetched or assigned: its op's precision.
+  std::vector<DType> exit_dtypes_;
   std::vector<std::optional<DType>> precisions_;
   /// The widened copies, by the weight's name and the stored dtype.
   std::map<std::pair<std::string, DType>, ValueId> stored_;
@@ -152,10 +176,11 @@ class Widening {
 }  // namespace
 
 void widen_halves(const Context& pass) {
-  const auto has_half = [&](const Node& node) {
-    return half_dtype_of(pass.graph, node).has_value();
+  const auto is_involved = [&](const Node& node) {
+    return std::ranges::any_of(ops::ops_of(node),
+                               [&](const Node& op) { return needs_rewriting(pass.graph, op); });
   };
-  if (std::ranges::none_of(pass.graph.nodes, has_half)) return;
+  if (std::ranges::none_of(pass.graph.nodes, is_involved)) return;
   ir::unfuse_all(pass.graph);
   Widening(pass).run();
 }

@@ -9,6 +9,7 @@
 #include "oarlock/lazy.h"
 #include "oarlock/models.h"
 #include "oarlock/nn.h"
+#include "ops/precision.h"
 #include "support/checks.h"
 
 namespace oarlock::checks {
@@ -38,14 +39,12 @@ double relative_error(const std::vector<Tensor>& actual, const std::vector<Tenso
   return std::sqrt(error / length);
 }
 
-/// The ops of the forward pass that have a 16-bit result.
+/// The ops of the forward pass that have a 16-bit precision.
 std::vector<std::string> half_ops(const Program& program) {
   std::vector<std::string> names;
-  for (const Operation& op : program.ops()) {
-    if (op.role == Role::forward && op.type != "cast" && !op.outputs.empty() &&
-        is_half(op.outputs[0].dtype())) {
-      names.push_back(op.type);
-    }
+  for (const ir::Node& node : ir::Access::graph(program).nodes) {
+    if (node.role == Role::forward && is_half(ops::precision_of(node)))
+      names.emplace_back(node.op->name);
   }
   return names;
 }

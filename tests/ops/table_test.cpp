@@ -174,6 +174,8 @@ TEST(OpTable, HasARowForEveryOp) {
   // Only the planner and the passes make these, so no builder can put them in a row.
   std::set<std::string, std::less<>> covered = {"check_indices", "coalesce", "copy", "fetch",
                                                 "stored_cast"};
+  // Only auto_cast makes it, and the tests of mixed precision run it.
+  covered.insert("weight_cast");
   // It computes nothing; the tests of fleet run it.
   covered.insert("comm_init");
   for (const Case& source : all_cases()) {

@@ -3,6 +3,7 @@
 #include "backends/cpu/registry.h"
 #include "backends/reference/backend.h"
 #include "base/parallel.h"
+#include "ops/precision.h"
 
 namespace oarlock::cpu {
 namespace {
@@ -12,7 +13,9 @@ class CpuBackend final : public HostBackend {
   std::string_view name() const override { return "cpu"; }
 
   bool supports(const ir::Graph& graph, const ir::Node& node) const override {
-    return find_kernel(graph, node) != nullptr || reference::backend().supports(graph, node);
+    if (find_kernel(graph, node) != nullptr) return true;
+    // Widening the operands for a tuned kernel costs far less than a plain loop would.
+    return !ops::has_narrow_operand(graph, node) && reference::backend().supports(graph, node);
   }
 
   Kernel prepare(KernelRequest& request) const override {

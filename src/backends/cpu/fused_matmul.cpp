@@ -141,7 +141,7 @@ class FusedMatmul {
     inputs[product_] = product;
     const KernelArgs loop_args{inputs, args.outputs, scratch + loop_scratch_};
     const auto multiply = [&](GemmEpilogue epilogue) {
-      matmul_.run(args.in(a_), args.in(b_), product, scratch, epilogue,
+      matmul_.run(args.in<void>(a_), args.in<void>(b_), product, scratch, epilogue,
                   bias_ < 0 ? nullptr : args.in(bias_));
     };
     if (loop_.steps.empty()) return multiply({});

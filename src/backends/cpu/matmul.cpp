@@ -1,10 +1,12 @@
 #include "backends/cpu/matmul.h"
 
 #include <algorithm>
+#include <string>
 
 #include "backends/cpu/kernels/blocking.h"
 #include "backends/cpu/packing.h"
 #include "backends/cpu/registry.h"
+#include "ir/graph.h"
 #include "ops/matmul.h"
 
 namespace oarlock::cpu {
@@ -22,9 +24,14 @@ int64_t stride_at(const TensorDesc& tensor, int64_t back) {
 }
 
 // A matrix of one row or column may claim any stride there, and 1 suits the fast paths.
-MatrixView strides_of(const TensorDesc& tensor) {
+Factor strides_of(const TensorDesc& tensor) {
   return {nullptr, size_at(tensor, 1) > 1 ? stride_at(tensor, 1) : size_at(tensor, 0),
-          size_at(tensor, 0) > 1 ? stride_at(tensor, 0) : 1};
+          size_at(tensor, 0) > 1 ? stride_at(tensor, 0) : 1, tensor.dtype};
+}
+
+// The operands of a float32 product may be 16-bit.
+bool accepts(const ir::Graph& graph, const ir::Node& node) {
+  return graph.type(node.output()).dtype == float32;
 }
 
 Kernel prepare_matmul(KernelRequest& request) {
@@ -33,7 +40,7 @@ Kernel prepare_matmul(KernelRequest& request) {
   return {.name = matmul.is_batched() ? "matmul.batched" : "matmul",
           .run =
               [matmul](const KernelArgs& args) {
-                matmul.run(args.in(0), args.in(1), args.out(0), args.scratch);
+                matmul.run(args.in<void>(0), args.in<void>(1), args.out(0), args.scratch);
               },
           .scratch_bytes = matmul.scratch_bytes(),
           .flops = matmul.flops(),
@@ -52,7 +59,7 @@ Matmul::Matmul(TensorDesc& a, const TensorDesc& b, int threads, bool may_pack) {
       lay_out(a, b);
     }
     if (count_ == 1) {
-      packed_.emplace(product_.m, product_.n, product_.k, threads);
+      packed_.emplace(product_, threads);
       return;
     }
   }
@@ -98,23 +105,12 @@ void Matmul::lay_out(const TensorDesc& a, const TensorDesc& b) {
 
 std::vector<Kernel::Packing> Matmul::packings(int input) const {
   if (!packed_) return {};
-  return {packing_of(input, "panels", packed_floats(product_.k, product_.n),
-                     [sizes = product_](const float* b, float* packed) {
-                       pack_panels({b, sizes.b.row_stride, sizes.b.column_stride}, sizes.k, sizes.n,
-                                   packed);
-                     })};
+  const auto pack = [packed = *packed_](const void* b, void* to) { packed.pack(b, to); };
+  return {{input, "panels for " + std::to_string(panel_width()), packed_->packed_bytes(), pack}};
 }
 
-void Matmul::run_packed(const PackedProduct& product, GemmEpilogue epilogue) const {
-  const ProductGrid& grid = packed_.value();
-  parallel(grid.tasks(), [&](int task) {
-    const Range rows = grid.rows(task);
-    const Range columns = grid.columns(task);
-    multiply_packed(product.part(rows, columns), [&](Range down, Range across, int) {
-      if (!epilogue) return;
-      epilogue(shifted(down, rows.begin), shifted(across, columns.begin), task);
-    });
-  });
+int64_t Matmul::scratch_bytes() const {
+  return packed_ ? packed_->scratch_bytes() : scratch_per_task_ * tasks_;
 }
 
 double Matmul::flops() const {
@@ -122,43 +118,32 @@ double Matmul::flops() const {
          static_cast<double>(product_.k);
 }
 
-void Matmul::run(const float* a, const float* b, float* c, void* scratch, GemmEpilogue epilogue,
+void Matmul::run(const void* a, const void* b, float* c, void* scratch, GemmEpilogue epilogue,
                  const float* bias) const {
-  if (packed_) {
-    return run_packed({.m = product_.m,
-                       .n = product_.n,
-                       .k = product_.k,
-                       .a = a,
-                       .lda = product_.a.row_stride,
-                       .panels = b,
-                       .c = c,
-                       .ldc = product_.n,
-                       .bias = bias},
-                      epilogue);
-  }
+  if (packed_) return packed_->run(a, b, bias, c, scratch, epilogue);
   parallel_for(count_, tasks_, [&](Range matrices, int task) {
     for (int64_t index = matrices.begin; index < matrices.end; ++index) {
       const int64_t first_row = index * product_.m;
-      Gemm product = product_;
+      MixedGemm product = product_;
       product.a.data = a;
       product.b.data = b;
       product.c = c + first_row * product.n;
       product.bias = bias;
       int64_t rest = index;
       for (const BatchAxis& axis : axes_) {
-        product.a.data += rest % axis.size * axis.a_stride;
-        product.b.data += rest % axis.size * axis.b_stride;
+        product.a = product.a.advanced(rest % axis.size * axis.a_stride);
+        product.b = product.b.advanced(rest % axis.size * axis.b_stride);
         rest /= axis.size;
       }
-      gemm(product, threads_, static_cast<char*>(scratch) + task * scratch_per_task_,
-           [&](Range rows, Range columns, int thread) {
-             if (!epilogue) return;
-             epilogue(shifted(rows, first_row), columns, task + thread);
-           });
+      mixed_gemm(product, threads_, static_cast<char*>(scratch) + task * scratch_per_task_,
+                 [&](Range rows, Range columns, int thread) {
+                   if (!epilogue) return;
+                   epilogue(shifted(rows, first_row), columns, task + thread);
+                 });
     }
   });
 }
 
-KernelRows matmul_kernels() { return {{&ops::kMatmul, prepare_matmul}}; }
+KernelRows matmul_kernels() { return {{&ops::kMatmul, prepare_matmul, accepts}}; }
 
 }  // namespace oarlock::cpu

@@ -4,13 +4,14 @@
 #include <optional>
 #include <vector>
 
-#include "backends/cpu/kernels/gemm.h"
-#include "backends/cpu/kernels/packed_product.h"
+#include "backends/cpu/kernels/mixed_gemm.h"
+#include "backends/cpu/kernels/packed_gemm.h"
 #include "device/backend.h"
 
 namespace oarlock::cpu {
 
-/// A batched product for fixed shapes and strides. Its result is row-major.
+/// A batched product for fixed shapes and strides. Its operands may be 16-bit, and its result is
+/// float32 and row-major.
 class Matmul {
  public:
   /// May ask for another layout of `a`, as a kernel request does. With `may_pack`, `b` is the same
@@ -20,13 +21,13 @@ class Matmul {
   /// If there is one, `run` takes its result for `b`, which is this input of the kernel.
   std::vector<Kernel::Packing> packings(int input) const;
 
-  std::int64_t scratch_bytes() const { return scratch_per_task_ * tasks_; }
+  std::int64_t scratch_bytes() const;
   double flops() const;
   bool is_batched() const { return count_ > 1; }
 
   /// The epilogue sees the result as one matrix, whose rows count through all the leading axes.
   /// `bias`, if given, has a value for each column.
-  void run(const float* a, const float* b, float* c, void* scratch, GemmEpilogue epilogue = {},
+  void run(const void* a, const void* b, float* c, void* scratch, GemmEpilogue epilogue = {},
            const float* bias = nullptr) const;
 
  private:
@@ -37,15 +38,14 @@ class Matmul {
   };
 
   void lay_out(const TensorDesc& a, const TensorDesc& b);
-  void run_packed(const PackedProduct& product, GemmEpilogue epilogue) const;
 
-  Gemm product_;                 ///< of one matrix, without addresses
+  MixedGemm product_;            ///< of one matrix, without addresses
   std::vector<BatchAxis> axes_;  ///< from the innermost
   std::int64_t count_ = 1;
   int tasks_ = 1;    ///< that share the matrices
   int threads_ = 1;  ///< that share one matrix
   std::int64_t scratch_per_task_ = 0;
-  std::optional<ProductGrid> packed_;
+  std::optional<PackedGemm> packed_;
 };
 
 }  // namespace oarlock::cpu

@@ -28,7 +28,7 @@ void run_pass(void (*pass)(const passes::Context&), ir::Graph& graph) {
 // So that the file rounds to 16 bits where a run does, and nowhere else.
 void widen_halves(ir::Graph& graph) {
   for (ir::Node& node : graph.nodes) {
-    if (node.attrs.flag(ops::kStored)) node.attrs.set({ops::kStored, false});
+    if (node.is(ops::kWeightCast)) node.attrs.set({"stored", false});
   }
   run_pass(passes::widen_halves, graph);
 }

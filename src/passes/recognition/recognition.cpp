@@ -10,6 +10,7 @@
 #include "ir/substitute.h"
 #include "oarlock/ops.h"
 #include "ops/elementwise.h"
+#include "ops/precision.h"
 
 namespace oarlock::passes {
 namespace {
@@ -284,11 +285,21 @@ void derive(Graph& graph, const std::vector<NodeId>& composite, ValueId result,
   }
 }
 
+// What the region's products agree on, or else float32.
+DType precision_of(const Graph& graph, const Region& region) {
+  std::set<DType> found;
+  for (const NodeId id : region.members) {
+    if (ops::is_product(graph.nodes[id])) found.insert(ops::precision_of(graph.nodes[id]));
+  }
+  return found.size() == 1 ? *found.begin() : float32;
+}
+
 void replace(Graph& graph, const Replacement& replacement) {
   const Node& root = graph.nodes[replacement.region.members.back()];
   const ir::BuildScope scope(graph, root);
   const NodeId first = graph.node_count();
   const ValueId result = ir::Access::id(replacement.region.build());
+  ops::set_product_precisions(graph, first, precision_of(graph, replacement.region));
   const std::vector<NodeId> composite = autodiff::nodes_from(graph, first);
   for (const Derivation& derivation : replacement.derivations)
     derive(graph, composite, result, derivation);

@@ -5,6 +5,7 @@
 
 #include "backends/cpu/kernels/blocking.h"
 #include "backends/cpu/kernels/gemm_tiles.h"
+#include "backends/cpu/kernels/mixed_gemm.h"
 #include "base/ints.h"
 
 namespace oarlock::cpu {
@@ -29,8 +30,19 @@ Range piece_of(int64_t count, int64_t unit, int64_t index, int64_t pieces) {
           index + 1 == pieces ? count : units * (index + 1) / pieces * unit};
 }
 
+MixedGemm as_mixed(const Gemm& product) {
+  return {product.m, product.n,   product.k,     Factor::of(product.a), Factor::of(product.b),
+          product.c, product.ldc, product.alpha, product.accumulate,    product.bias};
+}
+
+// The same sizes and result, with float32 operands.
+Gemm with_operands(const MixedGemm& product, MatrixView a, MatrixView b) {
+  return {product.m,   product.n,     product.k,          a,           b, product.c,
+          product.ldc, product.alpha, product.accumulate, product.bias};
+}
+
 // The part of the product that falls in `rows` and `columns`, summed over `depth`.
-Gemm part_of(const Gemm& whole, Range rows, Range columns, Range depth) {
+MixedGemm part_of(const MixedGemm& whole, Range rows, Range columns, Range depth) {
   const bool first = depth.begin == 0;
   return {.m = rows.size(),
           .n = columns.size(),
@@ -55,60 +67,68 @@ int64_t serial_scratch_floats(int64_t m, int64_t n, int64_t k) {
 }
 
 // B is read where it lies if few strips read it, or if it is compact enough to stay in cache.
-Panels panels_for(const Gemm& block, float* buffer) {
+Panels panels_for(const MixedGemm& block, float* buffer) {
+  if (block.b.is_narrow()) return widen_panels(block.b, block.k, block.n, buffer);
+  const MatrixView b = block.b.floats();
   const int64_t width = panel_width();
-  const bool whole_vectors = block.b.column_stride == 1 && block.n % (width / 2) == 0;
-  const int64_t stride = std::abs(block.b.row_stride);
+  const bool whole_vectors = b.column_stride == 1 && block.n % (width / 2) == 0;
+  const int64_t stride = std::abs(b.row_stride);
   const bool compact = block.k * stride <= kFirstLevelFloats || stride <= 2 * width;
   if (whole_vectors && (compact || block.m <= 3 * kTileRows)) {
-    return {block.b.data, block.b.row_stride, width};
+    return {b.data, b.row_stride, width};
   }
-  return pack_panels(block.b, block.k, block.n, buffer);
+  return pack_panels(b, block.k, block.n, buffer);
 }
 
 // A strip of a transposed A takes a cache line for each step, and a stride with a large power of
 // two in it puts them all in a few sets.
-bool copying_a_pays(const Gemm& block) {
+bool copying_a_pays(const MixedGemm& block) {
   const int64_t stride = std::abs(block.a.column_stride);
   return stride % 128 == 0 && block.k * stride > kFirstLevelFloats && block.n > kWidestPanel;
 }
 
-Region region_of(MatrixView view, int64_t rows, int64_t columns) {
-  if (view.column_stride == 1) return {view.data, columns, rows, view.row_stride};
-  if (view.row_stride == 1) return {view.data, rows, columns, view.column_stride};
+MatrixView copy_of_a(const MixedGemm& band, float* buffer) {
+  if (band.a.is_narrow()) return widen_matrix(band.a, band.m, band.k, buffer);
+  const int64_t stride = band.k + kLineFloats;
+  copy_matrix(band.a.floats(), band.m, band.k, buffer, stride);
+  return {buffer, stride, 1};
+}
+
+// A region is only prefetched, so two narrow elements may count as one float.
+Region region_of(Factor view, int64_t rows, int64_t columns) {
+  const auto* data = static_cast<const float*>(view.data);
+  const auto floats = [&](int64_t elements) { return view.is_narrow() ? elements / 2 : elements; };
+  if (view.column_stride == 1) return {data, floats(columns), rows, floats(view.row_stride)};
+  if (view.row_stride == 1) return {data, floats(rows), columns, floats(view.column_stride)};
   return {};
 }
 
 // `next` is the block that follows, if any; its operands are fetched meanwhile.
-void multiply_block(const Gemm& block, const Gemm& next, float* band_buffer, float* panel_buffer,
-                    FunctionRef<void(Range rows)> finished) {
+void multiply_block(const MixedGemm& block, const MixedGemm& next, float* band_buffer,
+                    float* panel_buffer, FunctionRef<void(Range rows)> finished) {
   const Panels panels = panels_for(block, panel_buffer);
-  const bool copy_a = copying_a_pays(block);
+  const bool copy_a = block.a.is_narrow() || copying_a_pays(block);
   const int64_t band_rows =
       copy_a ? kBandRows : round_up(std::max<int64_t>(kBandFloats / block.n, 1), kBandRows);
   const Region next_b = region_of(next.b, next.k, next.n);
   for (int64_t row = 0; row < block.m; row += band_rows) {
     const Range rows{row, std::min(row + band_rows, block.m)};
-    Gemm band = part_of(block, rows, {0, block.n}, {0, block.k});
-    if (copy_a) {
-      const int64_t stride = block.k + kLineFloats;
-      copy_matrix(band.a, band.m, band.k, band_buffer, stride);
-      band.a = {band_buffer, stride, 1};
-    }
+    const MixedGemm band = part_of(block, rows, {0, block.n}, {0, block.k});
+    const MatrixView a = copy_a ? copy_of_a(band, band_buffer) : band.a.floats();
     const Region next_a =
         rows.end < block.m
             ? region_of(block.a.from(rows.end, 0), std::min(band_rows, block.m - rows.end), block.k)
             : region_of(next.a, std::min(band_rows, next.m), next.k);
     const Range runs{next_b.runs * rows.begin / block.m, next_b.runs * rows.end / block.m};
     multiply_panels(
-        band, panels,
+        with_operands(band, a, {}), panels,
         {next_a,
          {next_b.data + runs.begin * next_b.stride, next_b.length, runs.size(), next_b.stride}});
     finished(rows);
   }
 }
 
-int64_t depth_limit(const Gemm& product, int64_t rows) {
+int64_t depth_limit(const MixedGemm& product, int64_t rows) {
   // A few rows make no use of a block in cache; a shallow one lets them read B as a few streams.
   if (rows <= 3 * kTileRows && product.b.column_stride == 1 && product.n >= kNarrowestBlock)
     return 16;
@@ -119,15 +139,17 @@ int64_t depth_limit(const Gemm& product, int64_t rows) {
   return small_c && product.k > kBlockDepth ? kBlockDepth / 2 : kBlockDepth;
 }
 
-// Returns false if the product is not one of a dense vector and a matrix with a unit stride.
-bool multiply_vector(const Gemm& product, int64_t rows) {
-  Gemm row = product;
+// Returns false unless the product is a float32 one of a dense vector and a matrix with a unit
+// stride.
+bool multiply_vector(const MixedGemm& product, int64_t rows) {
+  if (product.a.is_narrow() || product.b.is_narrow()) return false;
+  Gemm row = with_operands(product, product.a.floats(), product.b.floats());
   if (rows > 1) {
     if (product.n != 1 || product.ldc != 1 || product.bias != nullptr) return false;
     row.m = 1;
     row.n = product.m;
-    row.a = product.b.transposed();
-    row.b = product.a.transposed();
+    row.a = product.b.floats().transposed();
+    row.b = product.a.floats().transposed();
   }
   if (row.a.column_stride != 1) return false;
   if (row.b.row_stride != 1 && row.b.column_stride != 1) return false;
@@ -135,7 +157,7 @@ bool multiply_vector(const Gemm& product, int64_t rows) {
   return true;
 }
 
-void write_empty_sum(const Gemm& product) {
+void write_empty_sum(const MixedGemm& product) {
   if (product.accumulate) return;
   constexpr float kZero = 0;
   const MatrixView start =
@@ -145,7 +167,8 @@ void write_empty_sum(const Gemm& product) {
 
 // How a sum is cut follows from `most_rows`, which every task shares, so that a row has the same
 // bits wherever it stands.
-void multiply_share(const Gemm& product, int64_t most_rows, void* scratch, GemmEpilogue epilogue) {
+void multiply_share(const MixedGemm& product, int64_t most_rows, void* scratch,
+                    GemmEpilogue epilogue) {
   if (product.m == 0 || product.n == 0) return;
   if (product.k == 0) write_empty_sum(product);
   if (product.k == 0 || multiply_vector(product, most_rows)) {
@@ -164,7 +187,7 @@ void multiply_share(const Gemm& product, int64_t most_rows, void* scratch, GemmE
     return piece_of(product.n, kWidestPanel, index / depth_blocks, column_blocks);
   };
   const auto block_at = [&](int64_t index) {
-    if (index == column_blocks * depth_blocks) return Gemm();
+    if (index == column_blocks * depth_blocks) return MixedGemm();
     const int64_t begin = index % depth_blocks * depth_step;
     return part_of(product, {0, product.m}, columns_at(index),
                    {begin, std::min(begin + depth_step, product.k)});
@@ -212,19 +235,19 @@ Split choose_split(int64_t m, int64_t n, int64_t k, int threads) {
 }
 
 // Each task but the first sums its share of the depth into scratch; then they add up by rows.
-void multiply_by_depth(const Gemm& product, int tasks, float* scratch, GemmEpilogue epilogue) {
+void multiply_by_depth(const MixedGemm& product, int tasks, float* scratch, GemmEpilogue epilogue) {
   const int64_t own_floats = serial_scratch_floats(product.m, product.n, product.k);
   const int64_t partial_floats = round_up(product.m * product.n, kLineFloats);
   float* partials = scratch + tasks * own_floats;
   parallel(tasks, [&](int task) {
-    Gemm part = part_of(product, {0, product.m}, {0, product.n},
-                        piece_of(product.k, kLineFloats, task, tasks));
+    MixedGemm part = part_of(product, {0, product.m}, {0, product.n},
+                             piece_of(product.k, kLineFloats, task, tasks));
     if (task > 0) {
       part.c = partials + (task - 1) * partial_floats;
       part.ldc = product.n;
       part.accumulate = false;
     }
-    gemm_serial(part, scratch + task * own_floats);
+    multiply_share(part, part.m, scratch + task * own_floats, {});
   });
   const int adders = threads_for(partial_floats * (tasks - 1), tasks);
   parallel_for(product.m, adders, [&](Range rows, int task) {
@@ -248,12 +271,16 @@ int64_t gemm_scratch_bytes(int64_t m, int64_t n, int64_t k, int threads) {
 }
 
 void gemm_serial(const Gemm& product, void* scratch, GemmEpilogue epilogue) {
-  multiply_share(product, product.m, scratch, epilogue);
+  multiply_share(as_mixed(product), product.m, scratch, epilogue);
 }
 
 void gemm(const Gemm& product, int threads, void* scratch, GemmEpilogue epilogue) {
+  mixed_gemm(as_mixed(product), threads, scratch, epilogue);
+}
+
+void mixed_gemm(const MixedGemm& product, int threads, void* scratch, GemmEpilogue epilogue) {
   const Split split = choose_split(product.m, product.n, product.k, threads);
-  if (split.tasks() == 1) return gemm_serial(product, scratch, epilogue);
+  if (split.tasks() == 1) return multiply_share(product, product.m, scratch, epilogue);
   auto* floats = static_cast<float*>(scratch);
   if (split.depth > 1) return multiply_by_depth(product, split.depth, floats, epilogue);
   const int64_t own_floats = serial_scratch_floats(product.m, product.n, product.k);

@@ -104,8 +104,12 @@ void narrow_simd(DType dtype, const float* from, void* to, int64_t count) {
   convert_run(dtype, from, static_cast<uint16_t*>(to), count);
 }
 
-void widen_simd(DType dtype, const void* from, float* to, int64_t count) {
-  convert_run(dtype, static_cast<const uint16_t*>(from), to, count);
+HWY_FLATTEN void widen_simd(DType dtype, const void* from, int64_t from_stride, float* to,
+                            int64_t to_stride, int64_t runs, int64_t length) {
+  for (int64_t run = 0; run < runs; ++run) {
+    convert_run(dtype, static_cast<const uint16_t*>(from) + run * from_stride, to + run * to_stride,
+                length);
+  }
 }
 
 void round_simd(DType dtype, const float* from, float* to, int64_t count) {
@@ -132,11 +136,16 @@ void convert(const float* from, Float16* to, std::int64_t count) {
 }
 
 void convert(const BFloat16* from, float* to, std::int64_t count) {
-  HWY_DYNAMIC_DISPATCH(widen_simd)(bfloat16, from, to, count);
+  widen_runs(bfloat16, from, 0, to, 0, 1, count);
 }
 
 void convert(const Float16* from, float* to, std::int64_t count) {
-  HWY_DYNAMIC_DISPATCH(widen_simd)(float16, from, to, count);
+  widen_runs(float16, from, 0, to, 0, 1, count);
+}
+
+void widen_runs(DType dtype, const void* from, std::int64_t from_stride, float* to,
+                std::int64_t to_stride, std::int64_t runs, std::int64_t length) {
+  HWY_DYNAMIC_DISPATCH(widen_simd)(dtype, from, from_stride, to, to_stride, runs, length);
 }
 
 void round_to(DType dtype, const float* from, float* to, std::int64_t count) {

@@ -30,6 +30,27 @@ struct Hint {
   int64_t step = 0;
 };
 
+template <bool kMayContinue, int kRows, int kVectors>
+HWY_INLINE void start_tile(const PackedProduct& product, int64_t row, int64_t column,
+                           Floats (&sums)[kRows][kVectors]) {
+  if (kMayContinue && product.continues) {
+    const int64_t last_lanes = product.n - column - (kVectors - 1) * kLanes;
+    const float* c = product.c + row * product.ldc + column;
+    OARLOCK_UNROLL for (int i = 0; i < kRows; ++i, advance(c, product.ldc)) {
+      OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) {
+        sums[i][j] = load(c + j * kLanes, j + 1 < kVectors ? kLanes : last_lanes);
+      }
+    }
+    return;
+  }
+  OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) {
+    const int64_t first = column + j * kLanes;
+    const Floats bias =
+        product.bias != nullptr ? load(product.bias + first, product.n - first) : zeros();
+    OARLOCK_UNROLL for (auto& line : sums) line[j] = bias;
+  }
+}
+
 template <int kRows, int kVectors>
 HWY_INLINE void store_tile(const PackedProduct& product, int64_t row, int64_t column,
                            Floats (&sums)[kRows][kVectors]) {
@@ -72,12 +93,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const PackedProduct& product, int64
   const float* b = product.panels + panels.begin * kPanel * product.k;
   for (int64_t column = panels.begin * kPanel; column < panels.end * kPanel; column += kPanel) {
     Floats sums[kRows][kVectors];
-    OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) {
-      const int64_t first = column + j * kLanes;
-      const Floats bias =
-          product.bias != nullptr ? load(product.bias + first, product.n - first) : zeros();
-      OARLOCK_UNROLL for (auto& line : sums) line[j] = bias;
-    }
+    start_tile<!kIndexed>(product, row, column, sums);
     const int64_t* steps = product.steps;
     int64_t term = 0;
     const auto add_term = [&](int ahead) HWY_ATTR {

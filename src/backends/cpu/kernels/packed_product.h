@@ -28,6 +28,8 @@ struct PackedProduct {
   std::int64_t ldc = 0;
   const float* bias = nullptr;
   Finish finish;
+  /// The sums start from what C holds, in place of the bias. Not together with the tables.
+  bool continues = false;
 
   /// `columns` begins at a multiple of `kWidestPanel`.
   PackedProduct part(Range part_rows, Range columns) const;
