@@ -122,6 +122,15 @@ def test_a_model_loads(tmp_path, make):
     assert_allclose(figures["loss"], recorded["eval"], 1e-5)
 
 
+def test_a_tuner_that_is_told_of_a_checkpoint_can_load_it(tmp_path):
+    _, recorded = released_run(tmp_path, tied_modules)
+    tuner = ol.fine_tune.Tuner(tmp_path / "model.onnx", resumes=tmp_path / "last.safetensors")
+    tuned = tuner.model()
+    tuned.load(tmp_path / "last.safetensors")
+    figures = tuned.evaluate(tuner.open_data(tmp_path / "data.npz"), verbose=0)
+    assert_allclose(figures["loss"], recorded["eval"], 1e-5)
+
+
 def test_a_file_may_lack_a_branchs_weight_but_no_plain_layers(tmp_path):
     path = tmp_path / "w.safetensors"
     network = ol.onnx.load(weights_in_nodes())
