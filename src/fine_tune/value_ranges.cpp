@@ -111,7 +111,8 @@ std::optional<Extremes> ValueRanges::of_binary(const ir::Node& node, Extremes a,
 }
 
 bool ValueRanges::is_outer(const ir::Node& node) const {
-  return count(node.inputs[0]) * count(node.inputs[1]) == count(node.output());
+  // Their product could overflow. An operand with a range is never empty.
+  return count(node.output()) / count(node.inputs[0]) == count(node.inputs[1]);
 }
 
 std::int64_t ValueRanges::count(ir::ValueId value) const {
