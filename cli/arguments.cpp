@@ -359,10 +359,11 @@ void add_predict(CLI::App& app, ApplyFlags& flags) {
 void add_bench(CLI::App& app, BenchFlags& flags) {
   CLI::App& command = *app.add_subcommand("bench", "Time training steps on random batches");
   add_compile(command, flags.compile);
-  command.add_option("--seconds", flags.seconds, "Default: 5, and at least five steps")
+  command.add_option("--seconds", flags.options.seconds, "Default: 5, and at least five steps")
       ->check(not_negative());
-  command.add_flag("--profile", flags.profile, "Also give each kernel's time and GFLOP/s");
-  command.add_option("--trace", flags.trace, "Write one step as a Chrome trace")->type_name("FILE");
+  command.add_flag("--profile", flags.options.profile, "Also give each kernel's time and GFLOP/s");
+  command.add_option("--trace", flags.options.trace, "Write one step as a Chrome trace")
+      ->type_name("FILE");
   add_json(command, flags.json);
   finish(
       command, flags.compile.model, [&flags] { bench(flags); },
@@ -375,22 +376,14 @@ void add_inspect(CLI::App& app, InspectFlags& flags) {
       *app.add_subcommand("inspect", "Show what a model holds, and how it compiles");
   add_compile(command, flags.compile);
   auto* train =
-      command.add_flag("--train", flags.train, "The training step, instead of prediction");
+      command.add_flag("--train", flags.options.train, "The training step, instead of prediction");
   for (const char* name : {"--recompute", "--recompute-budget"})
     command.get_option(name)->needs(train);
-  command.add_option("--dot", flags.dot, "Write the optimised graph for Graphviz")
+  command.add_option("--dot", flags.options.dot, "Write the optimised graph for Graphviz")
       ->type_name("FILE");
   add_json(command, flags.json);
   finish(
-      command, flags.compile.model,
-      [&flags] {
-        // An ONNX file's list of initializers shows what is frozen.
-        if (!flags.compile.freeze.empty() && !flags.train &&
-            is_ready_network(flags.compile.model.name)) {
-          throw UsageError("--freeze has no effect on prediction: add --train");
-        }
-        inspect(flags);
-      },
+      command, flags.compile.model, [&flags] { inspect(flags); },
       "  oarlock inspect encoder.onnx\n"
       "  oarlock inspect gpt --train --recompute-budget 64 --dot gpt.dot");
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "oarlock/job.h"
+#include "oarlock/profiling.h"
 
 /// The commands and their flags. Only arguments.cpp sees the parser, which is slow to compile.
 namespace oarlock::cli {
@@ -48,17 +49,14 @@ struct CompileFlags {
 
 struct BenchFlags {
   CompileFlags compile;
-  double seconds = 5;
+  profiling::BenchOptions options;
   bool json = false;
-  bool profile = false;
-  std::string trace;
 };
 
 struct InspectFlags {
   CompileFlags compile;
-  bool train = false;
+  profiling::InspectOptions options;
   bool json = false;
-  std::string dot;
 };
 
 void train(const TrainFlags& flags);

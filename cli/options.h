@@ -13,5 +13,6 @@ bool is_ready_network(const std::string& name);
 BuildStrategy make_strategy(const StrategyFlags& flags);
 /// Nothing without `--amp`.
 std::optional<amp::Config> amp_config(const AmpFlags& flags);
+profiling::StepOptions step_options(const CompileFlags& flags);
 
 }  // namespace oarlock::cli

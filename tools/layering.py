@@ -20,6 +20,7 @@ ROWS = [
     ["src/report"],
     ["src/fine_tune"],
     ["src/job"],
+    ["src/profiling"],
     ["src/c_api"],
     ["cli", "python", "examples", "benchmarks", "tests"],
 ]

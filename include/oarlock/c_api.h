@@ -205,6 +205,8 @@ typedef struct oarlock_fit_options {
   /* Goes on from that file with the bits of an unbroken run, or starts afresh if there is none. */
   int32_t resume;
   int32_t no_shuffle;
+  /* An HTML page to write at the end, with the curves, the memory plan and the passes. */
+  const char* report;
 } oarlock_fit_options;
 
 oarlock_status* oarlock_model_fit(oarlock_model* model, const oarlock_data* data,
@@ -293,6 +295,49 @@ oarlock_status* oarlock_job_evaluate(const oarlock_job* job, double* loss, doubl
 /* Writes `out`, a .csv or an .npz, and gives `outputs`. One of the two may be NULL. */
 oarlock_status* oarlock_job_predict(const oarlock_job* job, const char* out,
                                     oarlock_outputs** outputs);
+
+/* `oarlock bench` and `oarlock inspect`. Their job has no data. docs/profiling.md is the manual. */
+
+typedef struct oarlock_step_options {
+  uint64_t size;
+  /* Each free size but the batch's. */
+  int64_t length;
+  const char* freeze;
+  const char* amp;
+  const char* amp_dtype;
+  /* The compiler's switches, with commas between them. "recompute" is one. */
+  const char* enable;
+  const char* disable;
+  double recompute_budget_mib;
+} oarlock_step_options;
+
+typedef struct oarlock_bench_options {
+  uint64_t size;
+  /* By default 5. It times at least five steps. */
+  double seconds;
+  /* A file for one step as a Chrome trace. */
+  const char* trace;
+  /* Also times each kernel. */
+  int32_t profile;
+  /* Gives the command's text, instead of its JSON. */
+  int32_t as_text;
+} oarlock_bench_options;
+
+typedef struct oarlock_inspect_options {
+  uint64_t size;
+  /* A file for the optimised graph, for Graphviz. */
+  const char* dot;
+  /* Plans the training step, instead of prediction. */
+  int32_t train;
+  int32_t as_text;
+} oarlock_inspect_options;
+
+/* `result` is the JSON that the command prints. The caller frees it with oarlock_text_free. */
+oarlock_status* oarlock_job_bench(const oarlock_job* job, const oarlock_step_options* step,
+                                  const oarlock_bench_options* options, char** result);
+oarlock_status* oarlock_job_inspect(const oarlock_job* job, const oarlock_step_options* step,
+                                    const oarlock_inspect_options* options, char** result);
+void oarlock_text_free(char* text);
 
 /* NOLINTEND(readability-identifier-naming) */
 

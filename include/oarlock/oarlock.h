@@ -27,6 +27,7 @@
 #include "oarlock/optimizer.h"
 #include "oarlock/optimizer/gradient_merge.h"
 #include "oarlock/out_of_memory.h"
+#include "oarlock/profiling.h"
 #include "oarlock/program.h"
 #include "oarlock/threads.h"
 #include "oarlock/unique_name.h"

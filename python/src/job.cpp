@@ -46,10 +46,7 @@ job::Observer observer_in(nb::handle dict) {
   const Fields read(dict);
   read("callbacks", observer.callbacks);
   observer.callbacks.push_back(signal_watcher());
-  observer.on_note = [dict](const std::string& note) {
-    const nb::gil_scoped_acquire gil;
-    dict["on_note"](decoded(note));
-  };
+  observer.on_note = note_taker(dict);
   observer.on_start = [dict](const Model& model) {
     const nb::gil_scoped_acquire gil;
     dict["on_start"](to_handle(model), to_handle(model.network()));
@@ -101,6 +98,13 @@ job::ModelOptions model_options(nb::handle dict) {
   read("tokenizer", model.tokenizer)("max_length", model.max_length);
   read("update_statistics", model.update_statistics)("trainable", model.trainable);
   return model;
+}
+
+std::function<void(const std::string&)> note_taker(nb::handle dict) {
+  return [dict](const std::string& note) {
+    const nb::gil_scoped_acquire gil;
+    dict["on_note"](decoded(note));
+  };
 }
 
 void bind_job(const Module& m) {

@@ -110,5 +110,6 @@ NB_MODULE(_core, core) {
   bind_text(module);
   bind_fine_tune(module);
   bind_job(module);
+  bind_profiling(module);
   bind_distributed(module);
 }

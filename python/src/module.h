@@ -93,6 +93,7 @@ void bind_inference(const Module& module);
 void bind_text(const Module& module);
 void bind_fine_tune(const Module& module);
 void bind_job(const Module& module);
+void bind_profiling(const Module& module);
 void bind_data_parallel(const Module& module);
 void bind_distributed(const Module& module);
 

@@ -1,10 +1,9 @@
 // Runs whole jobs.
 
-#include <cmath>
 #include <mutex>
 
 #include "base/error.h"
-#include "c_api/handles.h"
+#include "c_api/job_options.h"
 #include "oarlock/threads.h"
 
 namespace ol = oarlock;
@@ -37,36 +36,17 @@ ol::job::DataOptions data_options_of(const char* path, const oarlock_data_option
 
 Job job_of(const oarlock_job* pointer) {
   const oarlock_job job = options_of(given(pointer, "job"));
-  const oarlock_model_options model = options_of(job.model_options);
-  Job result{.model = model_options_of(given(job.model, "model"), model),
-             .data = data_options_of(given(job.data, "data"), options_of(job.data_options)),
-             .seed = model.seed,
-             .context = job.context};
-  if (count_or(job.batch_size, 0, "batch_size") > 0) result.model.batch_size = job.batch_size;
-  if (job.note != nullptr) {
-    result.observer.on_note = [job](const std::string& note) {
-      job.note(note.c_str(), job.context);
-    };
-  }
-  return result;
-}
-
-std::optional<ol::amp::Config> amp_of(const oarlock_train_options& options) {
-  const std::string dtype = text_of(options.amp_dtype);
-  if (text_of(options.amp).empty()) {
-    require(dtype.empty(), "amp_dtype needs amp");
-    return std::nullopt;
-  }
-  ol::amp::Config config{.level = ol::amp::parse_level(options.amp)};
-  if (!dtype.empty()) config.dtype = ol::parse_dtype(dtype);
-  return config;
+  const JobModel model = model_of(job);
+  return {.model = model.options,
+          .data = data_options_of(given(job.data, "data"), options_of(job.data_options)),
+          .observer = {.on_note = model.on_note},
+          .seed = model.seed,
+          .context = job.context};
 }
 
 ol::job::TrainOptions training_of(const oarlock_train_options& options) {
   constexpr std::int64_t kMostReplicas = 1024;
-  constexpr double kMostMib = 1e12;
   require(options.replicas <= kMostReplicas, "there cannot be so many replicas");
-  require(options.recompute_budget_mib < kMostMib, "recompute_budget_mib must be a size in MiB");
   ol::job::TrainOptions training{
       .epochs = count_or(options.epochs, 1, "epochs"),
       .eval_data = text_of(options.eval_data),
@@ -76,7 +56,8 @@ ol::job::TrainOptions training_of(const oarlock_train_options& options) {
                     .clip = unless_zero(options.clip, "clip"),
                     .schedule = text_of(options.schedule),
                     .warmup = count_or(options.warmup, 0, "warmup")},
-      .amp = amp_of(options),
+      .amp = amp_of(options.amp, options.amp_dtype),
+      .build_strategy = strategy_of(options.recompute != 0, options.recompute_budget_mib),
       .accumulate = count_or(options.accumulate, 1, "accumulate"),
       .replicas = static_cast<int>(count_or(options.replicas, 1, "replicas")),
       .shuffle = options.no_shuffle == 0,
@@ -92,9 +73,6 @@ ol::job::TrainOptions training_of(const oarlock_train_options& options) {
     training.optimizer.weight_decay =
         unless_zero(*options.weight_decay, "weight_decay").value_or(0);
   }
-  const auto budget = unless_zero(options.recompute_budget_mib, "recompute_budget_mib");
-  training.build_strategy.recompute = options.recompute != 0 || budget;
-  training.build_strategy.recompute_budget_bytes = std::llround(budget.value_or(0) * (1 << 20));
   return training;
 }
 

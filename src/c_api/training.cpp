@@ -6,6 +6,7 @@
 #include "base/ints.h"
 #include "c_api/handles.h"
 #include "data/probabilities.h"
+#include "oarlock/html_report.h"
 
 namespace ol = oarlock;
 using namespace oarlock::c_api;
@@ -67,6 +68,8 @@ void fit(oarlock_model& model, const oarlock_data* data, const oarlock_fit_optio
       .resume = options.resume != 0};
   if (options.progress != nullptr)
     fitting.callbacks.push_back(progress_callback(options.progress, options.context, 1));
+  if (!text_of(options.report).empty())
+    fitting.callbacks.emplace_back(ol::callbacks::HtmlReport(options.report, "Training report"));
   const ol::io::DataLoader batches(
       labelled(model, data),
       {.batch_size = fitting.batch_size, .shuffle = options.no_shuffle == 0, .seed = model.seed});

@@ -5,7 +5,7 @@
 
 #include "base/error.h"
 #include "job/options.h"
-#include "job/output_checks.h"
+#include "train/output_checks.h"
 
 namespace oarlock::job {
 namespace {
@@ -99,10 +99,10 @@ Predictions predict(const ModelOptions& model, const DataOptions& data, const st
   if (!out.empty() && !out.ends_with(".csv") && !out.ends_with(".npz")) {
     throw UsageError("--out must end in .npz or .csv");
   }
-  expect_apart(out, {data.path, model.name, model.weights, model.tokenizer});
-  expect_room(out);
+  train::expect_apart(out, {data.path, model.name, model.weights, model.tokenizer});
+  train::expect_room(out);
   const Tuner tuner = open_trained(model, observer);
-  expect_apart(out, parts_of(tuner));
+  train::expect_apart(out, parts_of(tuner));
   const io::Data opened = open_data(tuner, data, io::Split::test, false, observer);
   const std::vector<std::string>& names = tuner.output_names();
   tell(observer, tuner.take_notes());

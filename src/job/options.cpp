@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "fine_tune/state.h"
-#include "oarlock/distributed.h"
+#include "train/output_checks.h"
 
 namespace oarlock::job {
 namespace {
@@ -21,14 +21,7 @@ std::optional<io::Normalization> scaling_of(const DataOptions& data) {
 
 }  // namespace
 
-bool is_first_rank() {
-  try {
-    return distributed::get_rank() == 0;
-  } catch (const Error&) {
-    // Under a launcher that cannot be joined, the process is alone. Only training refuses that.
-    return true;
-  }
-}
+bool is_first_rank() { return train::writes_outputs(); }
 
 void tell(const Observer& observer, const std::vector<std::string>& notes) {
   if (observer.on_note) std::ranges::for_each(notes, std::cref(observer.on_note));

@@ -9,8 +9,9 @@
 #include "base/ints.h"
 #include "fine_tune/state.h"
 #include "job/options.h"
-#include "job/output_checks.h"
 #include "oarlock/files.h"
+#include "report/training_report.h"
+#include "train/output_checks.h"
 
 namespace oarlock::job {
 namespace {
@@ -42,9 +43,9 @@ std::vector<std::string> weight_files(const std::filesystem::path& weights) {
 void expect_no_shard_at(const std::filesystem::path& out, const std::string& weights) {
   for (const std::filesystem::path index : weight_files(weights)) {
     if (index.extension() != ".json") continue;
-    const std::string text = beginning_of(index, std::filesystem::file_size(index));
+    const std::string text = train::beginning_of(index, std::filesystem::file_size(index));
     if (text.find('"' + out.filename().string() + '"') == std::string::npos) continue;
-    expect_apart(out, {index.parent_path() / out.filename()});
+    train::expect_apart(out, {index.parent_path() / out.filename()});
   }
 }
 
@@ -105,19 +106,18 @@ void check_outputs(const ModelOptions& model, const DataOptions& data,
   std::vector<std::string> used = {data.path, options.eval_data, model.tokenizer,
                                    checkpoint_file(options)};
   if (!model.tokenizer.empty()) used.push_back(model.tokenizer + "/tokenizer.json");
-  expect_apart(options.out, used);
+  train::expect_apart(options.out, used);
   const std::string model_file = is_ready_network(model.name) ? "" : model.name;
   used.insert(used.end(), {options.out, model_file, model.weights});
   for (const std::string& file : weight_files(model.weights)) used.push_back(file);
-  expect_apart(options.log, used);
+  train::expect_apart(options.log, used);
   used.push_back(options.log);
-  expect_apart(options.report, used);
+  train::expect_apart(options.report, used);
   expect_no_shard_at(options.out, model.weights);
   expect_no_checkpoint_at(options.out);
-  expect_same_kind(options.report, "a report", {".html", ".htm"}, "<!doctype html>");
-  if (has_common_format(options.out)) expect_room(options.out);
-  expect_writable(options.report);
-  expect_writable(options.log);
+  report::expect_report_path(options.report);
+  if (has_common_format(options.out)) train::expect_room(options.out);
+  train::expect_writable(options.log);
 }
 
 void check_outputs(const Tuner& tuner, const TrainOptions& options) {
@@ -126,7 +126,7 @@ void check_outputs(const Tuner& tuner, const TrainOptions& options) {
   }
   for (const std::string& output :
        {options.out, options.log, options.report, checkpoint_file(options)}) {
-    expect_apart(output, parts_of(tuner));
+    train::expect_apart(output, parts_of(tuner));
   }
 }
 
@@ -134,7 +134,7 @@ void expect_room_for_weights(const nn::Layer& network, const std::string& out) {
   if (!has_common_format(out)) return;
   std::int64_t count = 0;
   for (const Parameter& weight : network.parameters()) count += element_count(weight.shape());
-  expect_room(out, count * std::int64_t{sizeof(float)});
+  train::expect_room(out, count * std::int64_t{sizeof(float)});
 }
 
 TrainResult keep_weights(const Tuner& tuner, const TrainOptions& options, const FitResult& fitted,

@@ -36,7 +36,6 @@ th, td { text-align: left; vertical-align: top; padding: .2em 1.5em .2em 0; bord
 summary { cursor: pointer; margin-top: 1em; }
 )";
 
-constexpr const char* kDoctype = "<!doctype html>";
 constexpr const char* kUnfinished = "Unfinished, after ";
 
 /// Such as "loss 0.3121  accuracy 88.54%".
@@ -72,8 +71,6 @@ std::string page_of(const TrainingRun& run) {
               Html{kDoctype}, run.title, Html{kStyle}, summary_of(run.result), sections)
       .markup;
 }
-
-bool is_page(std::string_view head) { return head.starts_with(kDoctype); }
 
 bool is_unfinished_page(std::string_view head) {
   // With the tags, so that a title which holds these words cannot match.

@@ -7,11 +7,12 @@
 
 namespace oarlock::report {
 
+inline constexpr const char* kDoctype = "<!doctype html>";
+
 /// One page that needs no other file and no script.
 std::string page_of(const TrainingRun& run);
 
-// These two recognise such a page by the beginning of its file.
-bool is_page(std::string_view head);
+/// Whether a file that begins so is the page of an unfinished run.
 bool is_unfinished_page(std::string_view head);
 
 }  // namespace oarlock::report

@@ -1,4 +1,4 @@
-#include "job/output_checks.h"
+#include "train/output_checks.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -11,11 +11,11 @@
 
 #include "base/atomic_file.h"
 #include "base/error.h"
-#include "job/options.h"
+#include "oarlock/distributed.h"
 #include "oarlock/files.h"
 #include "oarlock/usage_error.h"
 
-namespace oarlock::job {
+namespace oarlock::train {
 namespace {
 
 namespace fs = std::filesystem;
@@ -31,8 +31,17 @@ fs::file_status status_of(const std::string& path) {
 
 }  // namespace
 
+bool writes_outputs() {
+  try {
+    return distributed::get_rank() == 0;
+  } catch (const Error&) {
+    // Under a launcher that cannot be joined, the process is alone. Only training refuses that.
+    return true;
+  }
+}
+
 void expect_room(const std::string& path, std::int64_t bytes) {
-  if (path.empty() || !is_first_rank()) return;
+  if (path.empty() || !writes_outputs()) return;
   if (fs::is_directory(status_of(path))) fail("cannot write {}: it is a folder", path);
   if (fs::is_other(status_of(path))) fail("cannot write {}: it is not an ordinary file", path);
   // The writer would make a missing folder, but that is most often a slip of the keys.
@@ -44,7 +53,7 @@ void expect_room(const std::string& path, std::int64_t bytes) {
 void expect_writable(const std::string& path) {
   if (!fs::is_other(status_of(path))) return expect_room(path);
   // Opening and closing a pipe would tell its reader that the text has ended.
-  if (!is_first_rank() || fs::is_fifo(status_of(path))) return;
+  if (!writes_outputs() || fs::is_fifo(status_of(path))) return;
   const int descriptor = open(path.c_str(), O_WRONLY | O_CLOEXEC);
   const int reason = descriptor >= 0 && write(descriptor, "", 0) == 0 ? 0 : errno;
   if (descriptor >= 0) close(descriptor);
@@ -79,4 +88,4 @@ std::string beginning_of(const std::string& path, std::size_t bytes) {
   return text;
 }
 
-}  // namespace oarlock::job
+}  // namespace oarlock::train

@@ -5,7 +5,10 @@
 #include <vector>
 
 /// Refuses outputs that cannot be written, or that would destroy something, before any work.
-namespace oarlock::job {
+namespace oarlock::train {
+
+/// Under a launcher, only the first process does, and so only it tries a write.
+bool writes_outputs();
 
 // These two refuse a path before the work that would be lost, and let an empty one pass. They try a
 // write, since permissions say nothing of a full disk, and little to root.
@@ -24,4 +27,4 @@ void expect_same_kind(const std::string& output, const std::string& kind,
 /// At most so many bytes. Empty unless it is an ordinary file.
 std::string beginning_of(const std::string& path, std::size_t bytes);
 
-}  // namespace oarlock::job
+}  // namespace oarlock::train
