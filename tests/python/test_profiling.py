@@ -22,12 +22,15 @@ from test_c_api import (
     Refused,
     X,
     api,
+    model_options,
     options,
 )
 
 import oarlock as ol
 
 TIMES = ("step_ms", "compile_ms", "first_step_s", "peak_mib")
+THREADS = model_options(threads=1)
+ONE_THREAD = c.cast(THREADS, POINTER)
 job = options(model=TEXT, model_options=POINTER, data=TEXT, data_options=POINTER, batch_size=COUNT)
 step_options = options(
     length=COUNT, freeze=TEXT, amp=TEXT, amp_dtype=TEXT, enable=TEXT, disable=TEXT, budget=REAL
@@ -63,9 +66,9 @@ def test_all_three_run_the_same_steps(cli, model):
         found = ol.profiling.bench(model, seconds=0, batch_size=3, place=ol.CPUPlace(1))
         assert timeless(found.to_dict()) == expected
     assert (found.loss, found.steps, found.kernel_ms) == (expected["loss"], 5, [])
-    wanted = job(model=model.encode(), batch_size=3)
+    wanted = job(model=model.encode(), model_options=ONE_THREAD, batch_size=3)
     in_c = json.loads(from_c("bench", wanted, None, bench_options(seconds=1e-12)))
-    assert timeless(in_c) == pytest.approx(expected, rel=1e-5)
+    assert timeless(in_c) == expected
 
 
 def test_the_loss_and_the_flops_are_those_of_the_model(cli, tmp_path):
@@ -96,7 +99,7 @@ def test_all_three_plan_the_same_step(cli):
     assert found.contents["inputs"] == expected["inputs"]
 
     step = step_options(length=5, freeze=b"words", amp=b"O1", disable=b"memory_optimize")
-    wanted = job(model=b"encoder.onnx")
+    wanted = job(model=b"encoder.onnx", model_options=ONE_THREAD)
     assert (
         timeless(json.loads(from_c("inspect", wanted, step, inspect_options(train=1)))) == expected
     )
@@ -111,7 +114,7 @@ def test_a_ready_network_takes_its_weights(cli):
     # With these, every sample's scores are the last bias, which gives a loss of 0 or 1000.
     marked = {name: np.zeros_like(value) for name, value in weights.items()}
     marked[max(name for name in marked if name.endswith("bias"))][0] = 1000
-    ol.save(marked, "marked.safetensors", metadata=ol.read_checkpoint("w.safetensors").metadata)
+    ol.save(marked, "marked.safetensors", metadata=ol.read_checkpoint("w.safetensors")[1])
     assert ol.profiling.bench("mlp", weights="marked.safetensors", seconds=0).loss > 100
 
 
@@ -125,6 +128,18 @@ def test_it_leaves_the_callers_programs_and_weights_alone(cli):
         str(ol.static.default_startup_program()),
     )
     np.testing.assert_array_equal(tuner.network.state_dict()["w1"], tiny.CLASSIFIER["w1"])
+
+
+@pytest.mark.parametrize("model", [{"model": "mlp"}, {"model": "model.onnx", "classes": 5}])
+def test_the_callers_guards_change_nothing(cli, model):
+    ol.seed(0)
+    expected = ol.profiling.bench(**model, seconds=0).loss
+    main, startup = ol.static.Program(), ol.static.Program()
+    empty = str(main)
+    with ol.static.program_guard(main, startup):
+        ol.seed(0)
+        assert ol.profiling.bench(**model, seconds=0).loss == expected
+    assert (str(main), str(startup)) == (empty, empty)
 
 
 def test_a_signal_ends_a_long_benchmark():
