@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/file_pages.h"
 #include "data/checksum.h"
 #include "train/parameter_values.h"
 
@@ -25,7 +26,11 @@ std::int64_t joint_checksum(const WeightChecksums& checksums) {
 bool holds_all(const StateDict& values, const WeightChecksums& checksums) {
   return std::ranges::all_of(checksums, [&](const auto& entry) {
     const auto found = values.find(entry.first);
-    return found != values.end() && io::Checksum().add(found->second).value() == entry.second;
+    if (found == values.end()) return false;
+    const Tensor& value = found->second;
+    const std::uint32_t checksum = io::Checksum().add(value).value();
+    release_file_pages(value.data(), value.bytes());
+    return checksum == entry.second;
   });
 }
 

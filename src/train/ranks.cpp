@@ -4,6 +4,7 @@
 #include <exception>
 
 #include "base/error.h"
+#include "base/file_pages.h"
 #include "comm/group.h"
 
 namespace oarlock::train {
@@ -169,7 +170,10 @@ Checkpoint read_on_first_rank(const std::string& path) {
       file.tensors[name] = index.take_type();
     }
   }
-  for (const auto& item : file.tensors) broadcast(item.second.data(), item.second.bytes());
+  for (const auto& [name, tensor] : file.tensors) {
+    broadcast(tensor.data(), tensor.bytes());
+    release_file_pages(tensor.data(), tensor.bytes());
+  }
   return file;
 }
 
