@@ -15,10 +15,18 @@ from oarlock.job import ModelOptions, _model_call
 from oarlock.static._report import CompileReport, report_of
 from oarlock.static._strategy import BuildStrategy
 
-__all__ = ["Benchmark", "Inspection", "bench", "inspect"]
+__all__ = [
+    "BenchOptions",
+    "Benchmark",
+    "InspectOptions",
+    "Inspection",
+    "StepOptions",
+    "bench",
+    "inspect",
+]
 
 
-class _StepOptions(ModelOptions, total=False):
+class StepOptions(ModelOptions, total=False):
     """The keywords that open a model and compile its step."""
 
     #: Each free size but the batch's.
@@ -30,7 +38,7 @@ class _StepOptions(ModelOptions, total=False):
     on_note: Callable[[str], object] | None
 
 
-class _BenchOptions(_StepOptions, total=False):
+class BenchOptions(StepOptions, total=False):
     """The keywords of `bench`."""
 
     #: How long to time; by default 5. It times at least five steps.
@@ -41,7 +49,7 @@ class _BenchOptions(_StepOptions, total=False):
     trace: Path | None
 
 
-class _InspectOptions(_StepOptions, total=False):
+class InspectOptions(StepOptions, total=False):
     """The keywords of `inspect`."""
 
     #: Plans the training step, instead of prediction.
@@ -106,19 +114,19 @@ def _call(model: Path, options: Mapping[str, Any], known: type) -> dict[str, Any
     return call
 
 
-def bench(model: Path, **options: Unpack[_BenchOptions]) -> Benchmark:
+def bench(model: Path, **options: Unpack[BenchOptions]) -> Benchmark:
     """Times whole training steps of an ONNX file or a ready network, on random batches.
 
     New weights and dropout follow `oarlock.seed`. After `seed(0)`, the losses are the command's.
     """
-    plan, *rest = _core.profiling_bench(_call(model, options, _BenchOptions))
+    plan, *rest = _core.profiling_bench(_call(model, options, BenchOptions))
     return Benchmark(report_of(plan), *rest)
 
 
-def inspect(model: Path, **options: Unpack[_InspectOptions]) -> Inspection:
+def inspect(model: Path, **options: Unpack[InspectOptions]) -> Inspection:
     """Plans a step without running it. If a file is refused, the error lists the cuts that work."""
     plan, text, line, batch_size, weights, contents = _core.profiling_inspect(
-        _call(model, options, _InspectOptions)
+        _call(model, options, InspectOptions)
     )
     return Inspection(
         report_of(plan), text, line, batch_size, weights, json.loads(contents or "{}")
