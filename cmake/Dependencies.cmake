@@ -12,9 +12,10 @@ macro(oarlock_require package debian_packages)
 endmacro()
 
 # The same for a library without a CMake file that works everywhere. The target is oarlock_<name>.
+# Further arguments are other names that the library's file may have.
 function(oarlock_require_plain name debian_package)
   find_path(${name}_INCLUDE_DIR ${name}.h)
-  find_library(${name}_LIBRARY ${name})
+  find_library(${name}_LIBRARY NAMES ${ARGN} ${name})
   if(NOT ${name}_INCLUDE_DIR OR NOT ${name}_LIBRARY)
     oarlock_missing(lib${name} ${debian_package})
   endif()
@@ -31,6 +32,7 @@ oarlock_require(PNG "libpng-dev")
 oarlock_require(JPEG "libjpeg-dev")
 oarlock_require_plain(zip "libzip-dev")
 oarlock_require_plain(utf8proc "libutf8proc-dev")
+oarlock_require_plain(pcre2 "libpcre2-dev" pcre2-8)
 oarlock_require(nlohmann_json "nlohmann-json3-dev")
 oarlock_require(Protobuf "libprotobuf-dev")
 # Only ONNX's protobuf messages are used.

@@ -1,6 +1,6 @@
 """Fine-tunes a pretrained GPT-2 on a text file, then continues a prompt.
 
-pip install huggingface_hub tokenizers
+pip install huggingface_hub
 python fine_tune_gpt2.py TEXT [--model distilbert/distilgpt2] [--steps N] [--out FILE.safetensors]
 """
 
@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
 
 import oarlock as ol
 from oarlock import nn
@@ -99,7 +98,7 @@ def main():
     parser.add_argument("--out", type=Path, help="where to save the tuned weights")
     args = parser.parse_args()
 
-    tokenizer = Tokenizer.from_file(str(model_file(args.model, "tokenizer.json")))
+    tokenizer = ol.io.Tokenizer.from_file(model_file(args.model, "tokenizer.json"))
     tokens = np.array(tokenizer.encode(args.text.read_text(encoding="utf-8")).ids)
     if len(tokens) <= args.length:
         parser.error(f"the text has {len(tokens)} tokens, and needs more than --length")

@@ -187,10 +187,11 @@ LabelledImages read_idx_folder(const std::string& folder, Split split,
                                const Normalization& scaling = {});
 
 /// A file's bytes, cut into pieces of `length`. Fields, both int64: a piece, and the byte that
-/// follows each of its bytes. A file too short for one piece gives a shorter one.
+/// follows each of its bytes. A file too short for one piece gives a shorter one. Text with a
+/// byte order mark, or in a named `encoding`, becomes UTF-8 first.
 class ByteText : public Dataset {
  public:
-  ByteText(const std::string& path, std::int64_t length);
+  ByteText(const std::string& path, std::int64_t length, const std::string& encoding = "");
   std::int64_t size() const override;
   Fields batch(const Ints& indices) const override;
   std::optional<std::uint32_t> checksum() const override;

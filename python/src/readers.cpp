@@ -50,11 +50,15 @@ static io::TokenField from_python(nb::handle object, As<io::TokenField>) {
                                 {"input_ids", "attention_mask", "token_type_ids"});
 }
 
+static io::PaddingSide from_python(nb::handle object, As<io::PaddingSide>) {
+  return choice<io::PaddingSide>(object, "padding_side", {"right", "left"});
+}
+
 io::TextOptions text_options(nb::handle dict) {
   io::TextOptions options{.tokenizer = from<io::Tokenizer>(dict["tokenizer"])};
   const Fields read(dict);
   read("fields", options.fields)("max_length", options.max_length);
-  read("fixed_length", options.fixed_length);
+  read("fixed_length", options.fixed_length)("padding_side", options.padding_side);
   return options;
 }
 
@@ -70,7 +74,7 @@ io::DataOptions data_options(nb::handle dict) {
   fields("channels_last", options.channels_last);
   fields("as_images", options.as_images)("text_length", options.text_length);
   fields("standardize", options.standardize)("header", options.header);
-  fields("delimiter", delimiter)("decimal", decimal);
+  fields("delimiter", delimiter)("decimal", decimal)("encoding", options.encoding);
   options.labels = static_cast<io::Labels>(labels);
   options.split = test ? io::Split::test : io::Split::train;
   if (schema) options.schema = io::Schema::from_text(*schema);

@@ -4,6 +4,9 @@
 
 #include <algorithm>
 #include <array>
+#include <cerrno>
+#include <cstdint>
+#include <memory>
 
 #include "base/error.h"
 #include "data/input_file.h"
@@ -14,69 +17,100 @@ namespace {
 
 using namespace std::string_view_literals;
 
-std::string to_utf8(std::string_view bytes, const char* encoding, const std::string& path) {
-  std::string text(3 * bytes.size(), '\0');
-  iconv_t converter = iconv_open("UTF-8", encoding);
-  if (reinterpret_cast<std::intptr_t>(converter) == -1) fail("this system lacks {}", encoding);
-  char* in = const_cast<char*>(bytes.data());
-  char* out = text.data();
-  std::size_t unread = bytes.size();
-  std::size_t room = text.size();
-  iconv(converter, &in, &unread, &out, &room);
-  iconv_close(converter);
-  text.resize(text.size() - room);
-  if (unread > 0) {
-    fail("{}, line {}: this is not {} text. Save the file as UTF-8", path,
-         std::ranges::count(text, '\n') + 1, encoding);
+constexpr std::array<std::pair<std::string_view, const char*>, 5> kByteOrderMarks = {{
+    {"\xEF\xBB\xBF", "UTF-8"},
+    {"\xFF\xFE\0\0"sv, "UTF-32LE"},
+    {"\0\0\xFE\xFF"sv, "UTF-32BE"},
+    {"\xFF\xFE", "UTF-16LE"},
+    {"\xFE\xFF", "UTF-16BE"},
+}};
+
+constexpr const char* kAdvice =
+    "Name its encoding with --encoding (such as windows-1252, gbk or utf-16le), or save it as "
+    "UTF-8";
+
+std::unique_ptr<void, int (*)(iconv_t)> converter_from(const std::string& encoding) {
+  // After a slash, iconv reads options, one of which drops what it cannot convert.
+  if (encoding.find('/') == std::string::npos) {
+    iconv_t converter = iconv_open("UTF-8", encoding.c_str());
+    if (reinterpret_cast<std::intptr_t>(converter) != -1) return {converter, iconv_close};
   }
-  return text;
+  fail("--encoding {} is unknown to this system. `iconv -l` lists the names", excerpt(encoding));
 }
 
-/// Digits and separators have a zero byte each in UTF-16, and always on the same side.
-const char* unmarked_utf16(std::string_view bytes) {
-  bytes = bytes.substr(0, 4096);
-  std::array<std::size_t, 2> zeros{};
-  for (std::size_t i = 0; i < bytes.size(); ++i) zeros[i % 2] += bytes[i] == 0 ? 1 : 0;
-  if (4 * std::max(zeros[0], zeros[1]) <= bytes.size()) return nullptr;
-  return zeros[1] > zeros[0] ? "UTF-16LE" : "UTF-16BE";
+std::ptrdiff_t line_after(std::string_view text) { return std::ranges::count(text, '\n') + 1; }
+
+struct Conversion {
+  std::string text;
+  /// Otherwise the text ends at the first bytes that the encoding does not have.
+  bool complete = true;
+};
+
+Conversion to_utf8(std::string_view bytes, const std::string& encoding) {
+  const auto converter = converter_from(encoding);
+  Conversion result;
+  result.text.reserve(bytes.size());
+  char* in = const_cast<char*>(bytes.data());
+  std::size_t unread = bytes.size();
+  std::array<char, 16384> buffer{};
+  for (bool flushed = false; result.complete && !flushed;) {
+    // A last call without input gives the letter that some encodings hold back for its accent.
+    flushed = unread == 0;
+    char* out = buffer.data();
+    std::size_t room = buffer.size();
+    const std::size_t status =
+        iconv(converter.get(), flushed ? nullptr : &in, &unread, &out, &room);
+    result.complete = status != static_cast<std::size_t>(-1) || errno == E2BIG;
+    result.text.append(buffer.data(), out);
+  }
+  return result;
+}
+
+bool is_utf8_beyond_ascii(std::string_view bytes) {
+  return valid_utf8_bytes(bytes) == bytes.size() &&
+         std::ranges::any_of(bytes, [](unsigned char byte) { return byte >= 0x80; });
 }
 
 }  // namespace
 
-std::optional<std::string> decode_marked(std::string_view bytes, const std::string& path) {
-  constexpr std::array<std::pair<std::string_view, const char*>, 4> kMarks = {{
-      {"\xFF\xFE\0\0"sv, "UTF-32LE"},
-      {"\0\0\xFE\xFF"sv, "UTF-32BE"},
-      {"\xFF\xFE", "UTF-16LE"},
-      {"\xFE\xFF", "UTF-16BE"},
-  }};
-  if (bytes.starts_with("\uFEFF")) return std::string(bytes.substr(3));
-  for (const auto& [mark, encoding] : kMarks) {
-    if (bytes.starts_with(mark)) return to_utf8(bytes.substr(mark.size()), encoding, path);
+std::optional<std::string> transcoded(std::string_view bytes, const std::string& encoding,
+                                      const std::string& path) {
+  for (const auto& [mark, marked] : kByteOrderMarks) {
+    if (!bytes.starts_with(mark)) continue;
+    auto [text, complete] = to_utf8(bytes.substr(mark.size()), marked);
+    if (complete) return std::move(text);
+    fail("{}, line {}: this is not {}, which the file's byte order mark names", path,
+         line_after(text), marked);
   }
-  return std::nullopt;
+  if (encoding.empty()) return std::nullopt;
+  auto [text, complete] = to_utf8(bytes, encoding);
+  if (complete) return std::move(text);
+  fail("{}, line {}: this is not {}, which --encoding names", path, line_after(text),
+       excerpt(encoding));
 }
 
-std::string read_text(const std::string& path, std::vector<std::string>& notes) {
+std::string read_text(const std::string& path, const std::string& encoding,
+                      std::vector<std::string>& notes) {
   const auto content = InputFile(path).read_rest();
   const std::string_view bytes(reinterpret_cast<const char*>(content.data()), content.size());
   if (bytes.starts_with("PK\3\4") || bytes.starts_with("\xD0\xCF\x11\xE0")) {
     fail("{} is a workbook or an archive, not text: export the table as CSV", path);
   }
-  std::optional<std::string> text = decode_marked(bytes, path);
-  if (!text) {
-    const char* utf16 = unmarked_utf16(bytes);
-    text = utf16 != nullptr ? to_utf8(bytes, utf16, path) : std::string(bytes);
+  std::optional<std::string> text = transcoded(bytes, encoding, path);
+  // Other encodings almost never happen to be valid UTF-8, but one flag may be given for two files.
+  if (text && !bytes.ends_with(*text) && is_utf8_beyond_ascii(bytes)) {
+    notes.push_back(fmt::format("{} looks like UTF-8, but is read as {}, which --encoding names",
+                                path, excerpt(encoding)));
   }
-  if (text->find('\0') != std::string::npos) fail("{} is not text: it has zero bytes", path);
+  if (!text) text = bytes;
+  if (text->find('\0') != std::string::npos) {
+    fail("{} is not UTF-8 text: it has zero bytes. {}", path, kAdvice);
+  }
   const std::string_view valid(text->data(), valid_utf8_bytes(*text));
-  if (valid.size() == text->size()) return std::move(*text);
-  const auto line = std::ranges::count(valid, '\n') + 1;
-  if (std::ranges::any_of(valid, [](unsigned char c) { return c >= 0x80; })) {
-    fail("{}, line {}: the text starts as UTF-8, but this is not", path, line);
+  if (valid.size() < text->size()) {
+    fail("{}, line {}: this is not UTF-8. {}", path, line_after(valid), kAdvice);
   }
-  notes.push_back(fmt::format("{} is not UTF-8 (line {}): it is read as Windows-1252", path, line));
-  return to_utf8(*text, "WINDOWS-1252", path);
+  return std::move(*text);
 }
 
 }  // namespace oarlock::io

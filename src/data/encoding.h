@@ -7,9 +7,13 @@
 
 namespace oarlock::io {
 
-/// A text file as UTF-8, from UTF-8, UTF-16, UTF-32 or, with a note, Windows-1252.
-std::string read_text(const std::string& path, std::vector<std::string>& notes);
-/// As UTF-8 and without the mark, if the bytes start with a byte order mark.
-std::optional<std::string> decode_marked(std::string_view bytes, const std::string& path);
+/// The bytes as UTF-8, if a byte order mark or else `encoding` says what they are. Nothing is
+/// guessed, since most bytes are valid text in many encodings. `encoding` is iconv's name, or "".
+std::optional<std::string> transcoded(std::string_view bytes, const std::string& encoding,
+                                      const std::string& path);
+
+/// A text file as UTF-8, which it must be already unless `transcoded` converts it.
+std::string read_text(const std::string& path, const std::string& encoding,
+                      std::vector<std::string>& notes);
 
 }  // namespace oarlock::io

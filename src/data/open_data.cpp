@@ -161,6 +161,9 @@ void expect_options_apply(const std::string& path, DataKind kind, const DataOpti
   if (options.delimiter || options.decimal || options.header) {
     fail("a delimiter, a decimal mark and a header apply to tables, but {} is none", path);
   }
+  if (!options.encoding.empty() && kind != DataKind::text) {
+    fail("--encoding applies to tables and text, but {} is neither", path);
+  }
   if (options.standardize && !options.schema) {
     fail("only a table of numbers can be standardised, and {} is none", path);
   }
@@ -183,7 +186,7 @@ Data open_other_than_table(const std::string& path, DataKind kind, const DataOpt
   if (kind == DataKind::arrays)
     open_arrays(path, extension_of(path) == ".npy", options, needs, data);
   if (kind == DataKind::text) {
-    data.dataset = std::make_shared<ByteText>(path, options.text_length);
+    data.dataset = std::make_shared<ByteText>(path, options.text_length, options.encoding);
     data.classes = 256;
   }
   if (options.labels == Labels::none && (kind == DataKind::idx || kind == DataKind::text)) {

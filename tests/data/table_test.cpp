@@ -32,9 +32,9 @@ TEST(Table, ReadsEverySavedFormAsTheCleanOne) {
   for (const std::string& text : Names{
            "a,b,kind\n1.5,1200,é\n-2,0.25,dog\n",
            "\uFEFFa,b,kind\r\n1.5,1200,é\r\n-2,0.25,dog",
-           "a,b,kind\r1.5,1200,\xE9\r-2,0.25,dog\r",
+           "a,b,kind\r1.5,1200,é\r-2,0.25,dog\r",
            utf16(u"\uFEFFa\tb\tkind\r\n1.5\t1200\té\r\n-2\t0.25\tdog\r\n", false),
-           utf16(u"a,b,kind\n1.5,1200,é\n-2,0.25,dog\n", true),
+           utf16(u"\uFEFFa,b,kind\n1.5,1200,é\n-2,0.25,dog\n", true),
            "sep=;\na;b;kind\n1,5;1.200;é\n-2;0,25;dog\n",
            "a;b;kind\n1,5;1\u202F200;e\u0301\n\u22122;2,5E-1;dog\n",
            "\"a\", \"b\" ,kind\n\"1.5\",\"1,200\", \"é \"\n -2 ,\u00A0.25,\"dog\"\n",
@@ -124,6 +124,34 @@ TEST(Csv, KeepsTextAsText) {
   EXPECT_EQ(folder.read("out.csv"),
             "'=p_0,'=p_1,label\n0.1,-2,'=1+1\n3,4,\"a,\"\"b\"\"\"\n5,6,\"x;'@y\"\n7,8,-1\n");
   EXPECT_EQ(io::read_table(folder.file("out.csv")).schema.columns, (Names{"=p_0", "=p_1"}));
+}
+
+TEST(Encoding, IsUtf8OrWhatAMarkOrTheUserNames) {
+  const auto classes = [](const std::string& text, const char* encoding) {
+    return parse(text, {.encoding = encoding}).schema.classes;
+  };
+  EXPECT_EQ(classes("a,label\n1,\xE9\n", "windows-1252"), Names{"é"});
+  EXPECT_EQ(classes("a,label\n1,\xE9\n", "windows-1251"), Names{"й"});
+  EXPECT_EQ(classes("\uFEFFa,label\n1,é\n", "windows-1251"), Names{"é"});
+  // This encoding holds a letter back until it knows that no accent follows.
+  EXPECT_EQ(classes("a,label\n1,ba", "windows-1258"), Names{"ba"});
+  EXPECT_EQ(parse("a,label\n1,é\n", {.encoding = "latin1"}).notes.size(),
+            parse("a,label\n1,é\n", {.encoding = "utf-8"}).notes.size() + 1);
+
+  EXPECT_TRUE(refused([&] { classes("a,label\n1,\xE9\n", ""); }, {"line 2", "--encoding"}));
+  EXPECT_TRUE(refused([&] { classes(utf16(u"a,label\n1,x\n", false), ""); }, {"--encoding"}));
+  EXPECT_TRUE(refused([&] { classes("a,label\n1,\xBA", "gbk"); }, {"line 2", "not 'gbk'"}));
+  EXPECT_TRUE(refused([&] { classes("\uFEFFa,label\n1,\xE9\n", ""); }, {"line 2", "order mark"}));
+  for (const char* unknown : {"klingon", "ascii//IGNORE"}) {
+    EXPECT_TRUE(refused([&] { classes("a,label\n1,x\n", unknown); }, {unknown, "iconv -l"}));
+  }
+}
+
+TEST(Encoding, AppliesToTextButNotToArrays) {
+  const Folder folder;
+  const io::DataOptions latin{.encoding = "latin1"};
+  EXPECT_EQ(field(io::open_data(folder.write("text", "\xE9t"), latin), 0), (Floats{0xC3, 0xA9}));
+  EXPECT_TRUE(refused([&] { io::open_data(folder.write("a.npy", ""), latin); }, {"--encoding"}));
 }
 
 TEST(ByteText, ReadsMarkedUnicodeAsUtf8) {

@@ -146,6 +146,41 @@ TEST_F(Limits, Tokenizers) {
       checks::refused([&] { io::Tokenizer::from_json(large); }, {"the limit is 134217728"}));
 }
 
+TEST_F(Limits, StagesOfATokenizer) {
+  const auto encode = [](const std::string& parts, const std::string& text) {
+    const io::Tokenizer tokenizer = io::Tokenizer::from_json(tokenizer_with(parts));
+    return tokenizer.decode(tokenizer.encode(text).ids);
+  };
+  const auto splitting = [](const std::string& pattern) {
+    return R"("pre_tokenizer":{"type":"Split","behavior":"Isolated","pattern":{"Regex":")" +
+           pattern + "\"}},";
+  };
+  EXPECT_TRUE(refuses(kTokenizer, tokenizer_with(splitting(repeated("a", 16385))), "is 16384"));
+  EXPECT_TRUE(checks::refused([&] { encode(splitting("(a+)+$"), repeated("a", 60) + "!"); },
+                              {"backtracks too far"}));
+  // So many groups overflow the stack of compiled patterns, and are left to the interpreter.
+  EXPECT_EQ(encode(splitting("(a|bc)+"), repeated("a", 20'000) + "row"), "[UNK] row");
+  const std::string bytes = R"("pre_tokenizer":{"type":"Sequence","pretokenizers":[)" +
+                            repeated(R"({"type":"ByteLevel","add_prefix_space":false},)", 60);
+  EXPECT_TRUE(
+      checks::refused([&] { encode(bytes + "null]},", "é"); }, {"pre-tokenizers", "64 times"}));
+  const std::string doubling =
+      R"("decoder":{"type":"Sequence","decoders":[)" +
+      repeated(R"({"type":"Replace","pattern":{"String":"r"},"content":"rr"},)", 60);
+  EXPECT_TRUE(
+      checks::refused([&] { encode(doubling + "null]},", "row"); }, {"decoders", "64 times"}));
+}
+
+TEST_F(Limits, AWholeTextMayBeOneWord) {
+  for (const char* model : {R"("vocab":{"a":0,"aa":1,"aaaa":2},"merges":["a a","aa aa"])",
+                            R"("vocab":[["a",-1],["aa",-1],["aaaa",-1]])"}) {
+    const auto tokenizer = io::Tokenizer::from_json(R"({"model":{)" + std::string(model) + "}}");
+    EXPECT_TRUE(holds_within(256 * kMiB, [&] {
+      return tokenizer.encode(std::string(200'000, 'a')).ids == Ints(50'000, 2);
+    }));
+  }
+}
+
 TEST_F(Limits, ALongWordIsCutIntoPieces) {
   std::string file = tokenizer_with("");
   file.replace(file.find(":9,"), 3, ":4000000000,");

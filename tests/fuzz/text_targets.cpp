@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "data/unicode.h"
 #include "fuzz/target.h"
 #include "oarlock/io/data.h"
 
@@ -9,6 +10,21 @@ namespace oarlock::fuzz {
 namespace {
 
 using namespace std::string_literals;
+
+/// The last entry is there to be encoded.
+constexpr const char* kSampleText = R"("~":"Rows, [M] éÅ ﬁ 水 한글 İΣ 12 x"})";
+
+std::string bpe_with(const std::string& parts) {
+  return R"({"model":{"type":"BPE","unk_token":"?","fuse_unk":true,"byte_fallback":true,)"
+         R"("ignore_merges":true,"merges":["o w",["ow","s"],"Ġ x"],"vocab":{"?":0,"o":1,"w":2,)"
+         R"("s":3,"ow":4,"ows":5,"Ġ":6,"x":7,"Ġx":8,"<0xC3>":9,"<0xA9>":10,"▁":11,"Ã":12}},)" +
+         parts + kSampleText;
+}
+
+/// In base64, a double array of 256 units, nearly all zero, that replaces a comma with "fi".
+std::string charsmap() {
+  return "AAQAAAAAAAAAAAC" + std::string(225, 'A') + "LLU" + std::string(1127, 'A') + "BmaQA=";
+}
 
 Files tokenizer_seeds() {
   return {
@@ -23,10 +39,27 @@ Files tokenizer_seeds() {
           R"({"type":"Replace","pattern":{"String":"r"},"content":"rr"}]},)"
           R"("pre_tokenizer":{"type":"Sequence","pretokenizers":[{"type":"Whitespace"},)"
           R"({"type":"Punctuation"},{"type":"Digits","individual_digits":true}]},)"),
+      bpe_with(
+          R"("pre_tokenizer":{"type":"Sequence","pretokenizers":[{"type":"Split","invert":false,)"
+          R"("behavior":"Isolated","pattern":{"Regex":"(?i:'s)| ?\\p{L}+|[\\d,]{1,3}|\\s+(?!\\S)|x"}},)"
+          R"({"type":"ByteLevel","add_prefix_space":true,"use_regex":true}]},)"
+          R"("post_processor":{"type":"ByteLevel"},"decoder":{"type":"ByteLevel"},)"),
+      bpe_with(
+          R"("normalizer":{"type":"Sequence","normalizers":[{"type":"Prepend","prepend":"▁"},)"
+          R"({"type":"Replace","pattern":{"Regex":" *"},"content":"▁"}]},)"
+          R"("decoder":{"type":"Sequence","decoders":[{"type":"ByteFallback"},{"type":"Fuse"},)"
+          R"({"type":"Replace","pattern":{"String":"▁"},"content":" "},)"
+          R"({"type":"Strip","content":" ","start":1,"stop":1}]},)"),
+      R"({"model":{"type":"Unigram","unk_id":0,"byte_fallback":true,"vocab":[["?",0],["▁",-1.5],)"
+      R"(["ow",-2],["o",-3],["▁x",-1e-3],["<0x2C>",0]]},"padding":{"pad_id":0,"direction":"Left"},)"
+      R"("pre_tokenizer":{"type":"Metaspace","replacement":"▁","prepend_scheme":"first"},)"
+      R"("decoder":{"type":"Metaspace","replacement":"▁"},)"
+      R"("normalizer":{"type":"Precompiled","precompiled_charsmap":")" +
+          charsmap() + "\"}," + kSampleText,
       tokenizer_with(
           R"("added_tokens":[{"id":7,"content":"[M]","lstrip":true,"rstrip":true},)"
           R"({"id":8,"content":"x","normalized":true,"single_word":true}],)"
-          R"("pre_tokenizer":{"type":"WhitespaceSplit"},)"
+          R"("pre_tokenizer":{"type":"WhitespaceSplit"},"decoder":{"type":"WordPiece"},)"
           R"("truncation":{"max_length":40,"strategy":"OnlySecond"},)"
           R"("post_processor":{"type":"TemplateProcessing","special_tokens":{"c":{"ids":[5]}},)"
           R"("single":[{"SpecialToken":{"id":"c","type_id":0}},{"Sequence":{"id":"A","type_id":0}}],)"
@@ -43,6 +76,14 @@ void read_tokenizer(const std::string& path) {
     expect(encoding.ids.size() == encoding.type_ids.size(), "an id has no type");
     expect(tokenizer.max_length() == 0 || std::ssize(encoding.ids) <= tokenizer.max_length(),
            "there are more ids than the tokenizer allows");
+    expect(encoding.ids.size() == encoding.offsets.size(), "an id has no offsets");
+    for (const auto [begin, end] : encoding.offsets) {
+      expect(begin >= 0 && begin <= end && end <= std::max<std::int64_t>(std::ssize(text), 3),
+             "offsets lie outside the text");
+    }
+    std::string decoded;
+    succeeds([&] { decoded = tokenizer.decode(encoding.ids, false); });
+    expect(io::valid_utf8_bytes(decoded) == decoded.size(), "decoded text is not UTF-8");
   }
 }
 
@@ -58,7 +99,7 @@ Files csv_seeds() {
           "\xEF\xBB\xBFtext\tlabel\n\"Row, \"\"row\"\"\nrows\"\tgood\nnaïve\tbad\nrow\tgood\n",
           "\xFF\xFE"
           "1\0|\0002\0\n\0003\0|\0004\0\n\0"s,
-          "sep=,\n# a remark\nname,x,y\ncaf\xE9,\"1,000\",-1\n'=a,2,1\nname,x,y\nb,3,1\n",
+          "sep=,\n# a remark\nname,x,y\ncafé,\"1,000\",-1\n'=a,2,1\nname,x,y\nb,3,1\n",
           gzipped("0,1,2\n1,2,3\n4,5,6\n")};
 }
 
@@ -71,6 +112,7 @@ void read_csv(const std::string& path) {
     succeeds([&] { io::open_data(path, options); }, path);
   };
   succeeds([&] { open({.labels = io::Labels::binary, .standardize = true}); }, path);
+  succeeds([&] { open({.encoding = "gb18030"}); }, path);
   const bool texts = succeeds([&] { open({.text = io::TextOptions{tokenizer}}); }, path);
   if (!succeeds([&] { open({}); }, path) && !texts) open({.labels = io::Labels::values});
 }
@@ -85,11 +127,10 @@ std::string mutate_csv(const std::string& file, Mutator& mutator) {
 
 }  // namespace
 
-// The last entry is there to be encoded.
 std::string tokenizer_with(const std::string& parts) {
   return R"({"model":{"type":"WordPiece","unk_token":"[UNK]","continuing_subword_prefix":"##",)"
          R"("max_input_chars_per_word":9,"vocab":{"[UNK]":0,"[PAD]":1,"row":2,"##s":3,",":4}},)" +
-         parts + R"("~":"Rows, [M] éÅ ﬁ 水 한글 İΣ 12 x"})";
+         parts + kSampleText;
 }
 
 const Target kCsv{"csv", "table.csv", read_csv, csv_seeds, mutate_csv};

@@ -1,9 +1,10 @@
-"""Records the peers' answers for tests/python/test_recorded.py: `./dev parity --record`."""
+"""Records the peers' answers for the tests in tests/python: `./dev parity --record`."""
 
 import json
 from pathlib import Path
 
 import peers
+import record_tokens
 from cases import layers, optimizers, tensors
 from cases.agreement import fingerprint
 from cases.scripts import SCRIPTS
@@ -30,3 +31,4 @@ def main():
 
 if __name__ == "__main__":
     main()
+    record_tokens.main()

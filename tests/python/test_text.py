@@ -53,11 +53,10 @@ def test_truncation_keeps_the_special_tokens():
 @pytest.mark.parametrize(
     ("changes", "words"),
     [
-        ({"model": {"vocab": {}, "merges": []}}, "'BPE'"),
-        ({"model": {"type": "Unigram", "vocab": []}}, "'Unigram'"),
+        ({"model": {"vocab": {}, "unk_token": "a"}}, "'WordLevel'"),
         ({"model": None}, "no tokenizer.json"),
-        ({"normalizer": sequence("NFD", "Precompiled")}, "'Precompiled'"),
-        ({"pre_tokenizer": {"type": "Metaspace"}}, "Metaspace"),
+        ({"normalizer": sequence("NFD", "Nmt")}, "'Nmt'"),
+        ({"pre_tokenizer": {"type": "UnicodeScripts"}}, "UnicodeScripts"),
         ({"post_processor": {"type": "TemplateProcessing"}}, "'single' not found"),
         ({"truncation": {"max_length": -1}}, "-1"),
     ],
@@ -111,6 +110,16 @@ def test_two_columns_are_a_pair(tmp_path):
     data, texts = read(tmp_path, "q,p,label\na,b,1\n", inputs=["p", "q"], fields=fields)
     assert texts == ["b [SEP] a"]
     np.testing.assert_array_equal(data[0][1], [0, 0, 0, 1, 1])
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "shift_jis", "utf-16be"])
+def test_a_table_is_read_in_the_encoding_that_is_named(tmp_path, encoding):
+    path = tmp_path / "table.csv"
+    path.write_bytes(("x,label\n" + "1,水\n2,船\n" * 3000).encode(encoding))
+    data = io.open_data(path, encoding=encoding)
+    assert (data.classes, len(data)) == (["水", "船"], 6000)
+    with pytest.raises(ol.Error, match="--encoding"):
+        io.open_data(path)
 
 
 @pytest.mark.parametrize(

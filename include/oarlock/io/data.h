@@ -81,6 +81,10 @@ struct DataOptions {
   std::optional<char> delimiter{};
   std::optional<char> decimal{};
   std::optional<bool> header{};
+
+  /// Tables and text: iconv's name for the encoding of a file without a byte order mark, such as
+  /// "windows-1252" or "gbk". By default UTF-8.
+  std::string encoding{};
 };
 
 struct Data {

@@ -12,7 +12,7 @@ import numpy as np
 from oarlock import _core
 from oarlock._types import Array, ArrayLike, Path
 from oarlock.io._dataset import NativeDataset
-from oarlock.io._text import TokenField, Tokenizer
+from oarlock.io._text import PaddingSide, TokenField, Tokenizer
 
 # In the order of the library's enum.
 _LABELS = ("classes", "binary", "values", "none")
@@ -60,9 +60,11 @@ class DataOptions(TypedDict, total=False):
     fields: Sequence[TokenField]
     max_length: int | None
     fixed_length: bool
+    padding_side: PaddingSide | None
     delimiter: str | None
     decimal: str | None
     header: bool | None
+    encoding: str
 
 
 def _open(reader: Callable[[dict[str, Any]], tuple[Any, ...]], options: DataOptions) -> Data:

@@ -15,7 +15,7 @@ namespace oarlock::io {
 Table::Table(const std::string& path, const DataOptions& options, std::vector<std::string>& notes)
     : path_(path),
       notes_(notes),
-      text_(read_text(path, notes)),
+      text_(read_text(path, options.encoding, notes)),
       layout_(find_layout(text_, path, options, notes)),
       decimal_(options.decimal),
       decimal_given_(options.decimal) {

@@ -10,18 +10,19 @@
 namespace oarlock::io {
 namespace {
 
-std::vector<std::uint8_t> read_bytes(const std::string& path) {
+std::vector<std::uint8_t> read_bytes(const std::string& path, const std::string& encoding) {
   std::vector<std::uint8_t> bytes = InputFile(path).read_rest();
   const auto text =
-      decode_marked({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, path);
+      transcoded({reinterpret_cast<const char*>(bytes.data()), bytes.size()}, encoding, path);
   if (text) bytes.assign(text->begin(), text->end());
   return bytes;
 }
 
 }  // namespace
 
-ByteText::ByteText(const std::string& path, std::int64_t length)
-    : bytes_(read_bytes(path)), length_(std::min<std::int64_t>(length, std::ssize(bytes_) - 1)) {
+ByteText::ByteText(const std::string& path, std::int64_t length, const std::string& encoding)
+    : bytes_(read_bytes(path, encoding)),
+      length_(std::min<std::int64_t>(length, std::ssize(bytes_) - 1)) {
   if (length < 1) fail("a piece of text cannot have length {}", length);
   if (bytes_.size() < 2) fail("{} is too short: it takes two bytes to predict one", path);
 }

@@ -3,15 +3,12 @@
 #include <utf8proc.h>
 
 #include <algorithm>
-#include <cstdlib>
-#include <memory>
-#include <new>
+#include <array>
 #include <span>
-#include <vector>
 
 #include "base/error.h"
 
-namespace oarlock::io::characters {
+namespace oarlock::io::tokenization {
 namespace {
 
 // Each table lists where its set starts and stops, in turn. tests/parity compares every code point.
@@ -193,35 +190,31 @@ bool has_category(char32_t c, utf8proc_category_t first, utf8proc_category_t las
   return category >= first && category <= last;
 }
 
-Text mapped(TextView text, Form form) {
-  std::vector<utf8proc_uint8_t> bytes(4 * text.size());
-  utf8proc_ssize_t used = 0;
-  for (const char32_t c : text) {
-    used += utf8proc_encode_char(static_cast<utf8proc_int32_t>(c), bytes.data() + used);
-  }
-  int options = form == Form::nfc || form == Form::nfkc ? UTF8PROC_COMPOSE : UTF8PROC_DECOMPOSE;
-  if (form == Form::nfkd || form == Form::nfkc) options |= UTF8PROC_COMPAT;
-  utf8proc_uint8_t* result = nullptr;
-  const auto length = utf8proc_map(bytes.data(), used, &result,
-                                   static_cast<utf8proc_option_t>(options | UTF8PROC_STABLE));
-  const std::unique_ptr<void, void (*)(void*)> owner(result, std::free);
-  if (length < 0) throw std::bad_alloc();
-  return decode({reinterpret_cast<const char*>(result), static_cast<std::size_t>(length)});
-}
-
 }  // namespace
 
-Text decode(std::string_view utf8) {
-  Text text;
-  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(utf8.data());
-  for (std::ptrdiff_t at = 0; at < std::ssize(utf8);) {
-    utf8proc_int32_t code = 0;
-    const auto length = utf8proc_iterate(bytes + at, std::ssize(utf8) - at, &code);
-    if (length < 0) fail("the text is not UTF-8, at byte {}", at + 1);
-    text += static_cast<char32_t>(code);
-    at += length;
-  }
-  return text;
+Character first_multibyte_character(std::string_view text) {
+  utf8proc_int32_t code = 0;
+  const auto size = utf8proc_iterate(reinterpret_cast<const utf8proc_uint8_t*>(text.data()),
+                                     std::ssize(text), &code);
+  ensure(size > 0, "the tokenizer's stages keep their text UTF-8");
+  return {static_cast<char32_t>(code), static_cast<std::size_t>(size)};
+}
+
+Character last_character(std::string_view text) {
+  std::size_t begin = text.size() - 1;
+  while (begin > 0 && is_continuation(text[begin])) --begin;
+  return first_character(text.substr(begin));
+}
+
+std::size_t count_characters(std::string_view text) {
+  return text.size() - std::ranges::count_if(text, is_continuation);
+}
+
+void append_utf8(std::string& text, char32_t c) {
+  if (c < 0x80) return text.push_back(static_cast<char>(c));
+  std::array<utf8proc_uint8_t, 4> bytes{};
+  const auto size = utf8proc_encode_char(static_cast<utf8proc_int32_t>(c), bytes.data());
+  text.append(reinterpret_cast<const char*>(bytes.data()), size);
 }
 
 bool is_space(char32_t c) { return is_in(kSpaces, c); }
@@ -237,31 +230,13 @@ bool is_word_part(char32_t c) {
          has_category(c, UTF8PROC_CATEGORY_PC, UTF8PROC_CATEGORY_PC) || is_in(kOtherWordParts, c);
 }
 
-Text lower_case(TextView text) {
-  Text lower;
-  for (const char32_t c : text) {
-    if (c == U'\u0130') {
-      lower += U"i\u0307";
-    } else if (c == U'\uA7CB' || c == U'\uA7DC') {
-      // Capitals that Unicode 16 gave to old letters.
-      lower += c == U'\uA7CB' ? U'\u0264' : U'\u019B';
-    } else {
-      lower += static_cast<char32_t>(utf8proc_tolower(static_cast<utf8proc_int32_t>(c)));
-    }
-  }
-  return lower;
+bool is_kept_whole(char32_t c) { return is_in(kKeptWhole, c); }
+
+char32_t lower_case(char32_t c) {
+  // Unicode 16 gave these capitals to old letters.
+  if (c == U'\uA7CB') return U'\u0264';
+  if (c == U'\uA7DC') return U'\u019B';
+  return static_cast<char32_t>(utf8proc_tolower(static_cast<utf8proc_int32_t>(c)));
 }
 
-Text normal_form(TextView text, Form form) {
-  if (std::ranges::all_of(text, [](char32_t c) { return c < 0x80; })) return Text(text);
-  Text result;
-  std::size_t start = 0;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    if (!is_in(kKeptWhole, text[i])) continue;
-    result += mapped(text.substr(start, i - start), form) + text[i];
-    start = i + 1;
-  }
-  return result + mapped(text.substr(start), form);
-}
-
-}  // namespace oarlock::io::characters
+}  // namespace oarlock::io::tokenization

@@ -1,227 +1,211 @@
-// From text to ids, and from ids to padded batches.
+// The stages of a tokenizer.json, in the order that a text meets them. Each stage reads its own
+// part of the file, and refuses by name what it does not know, since that would change the ids.
 
-#include <algorithm>
+#include <filesystem>
 
-#include "base/error_context.h"
-#include "base/function_ref.h"
-#include "data/checksum.h"
-#include "data/indices.h"
-#include "data/text/tokenizer_rules.h"
+#include "base/error.h"
+#include "data/encoding.h"
+#include "data/input_file.h"
+#include "data/text/added_tokens.h"
+#include "data/text/characters.h"
+#include "data/text/decoder.h"
+#include "data/text/model.h"
+#include "data/text/normalizer.h"
+#include "data/text/post_processor.h"
+#include "data/text/pre_tokenizer.h"
+#include "data/text/truncation.h"
+#include "data/unicode.h"
+#include "oarlock/io/text.h"
 
 namespace oarlock::io {
+
+using namespace tokenization;
+
 namespace {
 
-using characters::Text;
-using characters::TextView;
-using Rules = TokenizerRules;
+std::unique_ptr<Model> read_model(Setting model) {
+  if (!model.is_object()) fail("it has no model, so it is no tokenizer.json");
+  // Old files do not name their model.
+  const char* apparent = !model["merges"].is_null()                      ? "BPE"
+                         : model["vocab"].is_list()                      ? "Unigram"
+                         : !model["continuing_subword_prefix"].is_null() ? "WordPiece"
+                                                                         : "WordLevel";
+  const std::string type = model["type"].string_or(apparent);
+  if (type == "WordPiece") return read_word_piece(model);
+  if (type == "BPE") return read_bpe(model);
+  if (type == "Unigram") return read_unigram(model);
+  fail("its model is {}, and only WordPiece, BPE and Unigram are supported", excerpt(type));
+}
 
-const Rules::AddedToken* token_at(const Rules::AddedTokens& tokens, TextView rest) {
-  const auto candidates = tokens.find(rest.front());
-  if (candidates == tokens.end()) return nullptr;
-  for (const Rules::AddedToken& token : candidates->second) {
-    if (rest.starts_with(token.content)) return &token;
+PaddingSide read_padding_side(Setting padding) {
+  const std::string side = padding["direction"].string_or("Right");
+  if (side != "Left" && side != "Right")
+    fail("the padding direction {} is not supported", excerpt(side));
+  return side == "Left" ? PaddingSide::left : PaddingSide::right;
+}
+
+/// Changes the tokens' origins from characters of the text to its bytes.
+void count_in_bytes(std::string_view text, std::vector<Token>& tokens) {
+  std::vector<std::uint32_t> starts;
+  for (std::uint32_t at = 0; at <= text.size(); ++at) {
+    if (at == text.size() || !is_continuation(text[at])) starts.push_back(at);
   }
-  return nullptr;
-}
-
-bool stands_alone(TextView text, std::size_t begin, std::size_t end) {
-  return (begin == 0 || !characters::is_word_part(text[begin - 1])) &&
-         (end == text.size() || !characters::is_word_part(text[end]));
-}
-
-/// Appends the id of each added token, and gives the text between them to `between`.
-void split_at(const Rules::AddedTokens& tokens, TextView text, Ints& ids,
-              FunctionRef<void(TextView)> between) {
-  std::size_t done = 0;
-  for (std::size_t at = 0; at < text.size();) {
-    const Rules::AddedToken* token = token_at(tokens, text.substr(at));
-    std::size_t begin = at;
-    at += token == nullptr ? 1 : token->content.size();
-    if (token == nullptr || (token->single_word && !stands_alone(text, begin, at))) continue;
-    while (token->lstrip && begin > done && characters::is_space(text[begin - 1])) --begin;
-    if (begin > done) between(text.substr(done, begin - done));
-    ids.push_back(token->id);
-    done = at;
-    while (token->rstrip && done < text.size() && characters::is_space(text[done])) ++done;
-  }
-  if (done < text.size()) between(text.substr(done));
-}
-
-std::vector<TextView> words_of(const Rules& rules, TextView text) {
-  std::vector<TextView> words = {text};
-  for (const auto kind_of : rules.splitters) {
-    std::vector<TextView> parts;
-    for (const TextView word : words) {
-      for (std::size_t begin = 0, end = 0; begin < word.size(); begin = end) {
-        const Rules::Kind kind = kind_of(word[end++]);
-        while (kind != Rules::Kind::alone && end < word.size() && kind_of(word[end]) == kind) ++end;
-        if (kind != Rules::Kind::dropped) parts.push_back(word.substr(begin, end - begin));
-      }
-    }
-    words = std::move(parts);
-  }
-  return words;
-}
-
-/// The longest piece first. False if some part of the word is no piece.
-bool add_pieces(const Rules& rules, TextView word, Ints& ids) {
-  if (word.size() > rules.longest_word) return false;
-  Text piece;
-  for (std::size_t begin = 0; begin < word.size();) {
-    piece = begin == 0 ? Text() : rules.continuation;
-    const std::size_t prefix = piece.size();
-    piece += word.substr(begin, rules.longest_token);
-    while (piece.size() > prefix && !rules.vocabulary.contains(piece)) piece.pop_back();
-    if (piece.size() == prefix) return false;
-    ids.push_back(rules.vocabulary.at(piece));
-    begin += piece.size() - prefix;
-  }
-  return true;
-}
-
-Ints ids_of(const Rules& rules, std::string_view utf8) {
-  Ints ids;
-  const auto add_words = [&](TextView text) {
-    for (const TextView word : words_of(rules, text)) {
-      const std::size_t before = ids.size();
-      if (add_pieces(rules, word, ids)) continue;
-      ids.resize(before);
-      ids.push_back(rules.unknown_id);
-    }
-  };
-  split_at(rules.raw_tokens, characters::decode(utf8), ids, [&](TextView raw) {
-    split_at(rules.normalized_tokens, rules.normalized(Text(raw)), ids, add_words);
-  });
-  return ids;
-}
-
-/// How many ids each text keeps, so that both have at most `room`.
-Ints lengths_within(const Rules& rules, Ints lengths, std::int64_t room) {
-  lengths.resize(2);
-  if (lengths[0] + lengths[1] <= room) return lengths;
-  if (rules.shortened) {
-    const std::size_t which = *rules.shortened;
-    lengths[which] = room - lengths[1 - which];
-    if (lengths[which] > 0) return lengths;
-    fail("the tokenizer may shorten only the {} text, and that is not enough",
-         which == 0 ? "first" : "second");
-  }
-  const std::size_t shorter = lengths[0] > lengths[1] ? 1 : 0;
-  lengths[shorter] = std::min(lengths[shorter], room / 2);
-  lengths[1 - shorter] = room - lengths[shorter];
-  return lengths;
-}
-
-void truncate(const Rules& rules, std::vector<Ints>& texts, std::int64_t room) {
-  Ints lengths;
-  for (const Ints& ids : texts) lengths.push_back(std::ssize(ids));
-  lengths = lengths_within(rules, lengths, room);
-  for (std::size_t i = 0; i < texts.size(); ++i) {
-    if (rules.keeps_end) texts[i].erase(texts[i].begin(), texts[i].end() - lengths[i]);
-    texts[i].resize(lengths[i]);
-  }
+  for (Token& token : tokens) token.origin = {starts[token.origin.begin], starts[token.origin.end]};
 }
 
 }  // namespace
 
-Text Rules::normalized(Text text) const {
-  // Replacements could double the text at each step. NFKD makes at most 18 characters of one.
-  constexpr std::size_t kMostGrowth = 64;
-  const std::size_t most = kMostGrowth * text.size();
-  for (const auto& step : normalizers) {
-    text = step(std::move(text));
-    if (text.size() > most) {
-      fail("the normalizers make a text longer than the limit of {} times its length", kMostGrowth);
+struct TokenizerPipeline {
+  Normalizer normalizer;
+  PreTokenizer pre_tokenizer;
+  std::unique_ptr<Model> model;
+  AddedTokens added_tokens;
+  Truncation truncation;
+  PostProcessor post_processor;
+  Decoder decoder;
+  TokenId pad_id;
+  PaddingSide padding_side;
+  std::string json;
+
+  explicit TokenizerPipeline(Setting file)
+      : normalizer(file["normalizer"]),
+        pre_tokenizer(file["pre_tokenizer"]),
+        model(read_model(file["model"])),
+        added_tokens(file["added_tokens"], model->vocabulary(), normalizer),
+        truncation(file["truncation"]),
+        post_processor(file["post_processor"]),
+        decoder(file["decoder"]),
+        pad_id(read_pad_id(file["padding"])),
+        padding_side(read_padding_side(file["padding"])),
+        json(file.to_json()) {}
+
+  std::optional<TokenId> id_of(std::string_view token) const {
+    const std::optional<TokenId> added = added_tokens.id_of(token);
+    return added ? added : model->vocabulary().id_of(token);
+  }
+
+  const std::string* token_of(std::int64_t id) const {
+    if (id < 0 || id > UINT32_MAX) return nullptr;
+    const std::string* added = added_tokens.token_of(static_cast<TokenId>(id));
+    return added != nullptr ? added : model->vocabulary().token_of(static_cast<TokenId>(id));
+  }
+
+  TokenId read_pad_id(Setting padding) const {
+    if (!padding.is_null()) return padding.at("pad_id").count();
+    // Language models have no token for it, and pad with the one that ends a text.
+    for (const char* usual : {"[PAD]", "<pad>", "<|endoftext|>", "<|end_of_text|>"}) {
+      if (const auto id = id_of(usual)) return *id;
+    }
+    return 0;
+  }
+
+  std::vector<Token> tokenize(std::string_view text) const {
+    std::vector<Token> tokens;
+    // Appends the added tokens of a text, and leaves what lies between them to `between`.
+    const auto split = [&](const AddedTokenFinder& finder, const AlignedText& whole,
+                           const auto& between) {
+      for (const auto& [range, id] : finder.segments(whole.view())) {
+        if (id) {
+          tokens.push_back(
+              {*id, whole.origin(range), post_processor.spaces_to_trim(whole.view(range))});
+        } else {
+          between(whole.slice(range));
+        }
+      }
+    };
+    split(added_tokens.in_raw_text(), AlignedText(text), [&](AlignedText raw) {
+      split(added_tokens.in_normalized_text(), normalizer.normalize(std::move(raw)),
+            [&](AlignedText normalized) {
+              add_subwords(pre_tokenizer.split(std::move(normalized)), tokens);
+            });
+    });
+    return tokens;
+  }
+
+  void add_subwords(const Words& words, std::vector<Token>& tokens) const {
+    std::vector<Subword> subwords;
+    for (const Range word : words.ranges) {
+      subwords.clear();
+      model->tokenize(words.text.view(word), subwords);
+      for (const auto& [id, range] : subwords) {
+        tokens.push_back({id, words.text.origin({word.begin + range.begin, word.begin + range.end}),
+                          post_processor.spaces_to_trim(*model->vocabulary().token_of(id))});
+      }
     }
   }
-  return text;
+};
+
+namespace {
+
+std::shared_ptr<const TokenizerPipeline> read_pipeline(std::string_view json,
+                                                       const std::string& source) {
+  std::shared_ptr<const TokenizerPipeline> pipeline;
+  Setting::parse(json, source,
+                 [&](Setting file) { pipeline = std::make_shared<TokenizerPipeline>(file); });
+  return pipeline;
+}
+
+}  // namespace
+
+Tokenizer Tokenizer::from_json(std::string_view json) {
+  return Tokenizer(read_pipeline(json, "the tokenizer"));
+}
+
+Tokenizer Tokenizer::from_file(const std::string& path) {
+  const std::string file =
+      is_folder(path) ? (std::filesystem::path(path) / "tokenizer.json").string() : path;
+  const std::vector<std::uint8_t> content = InputFile(file).read_rest();
+  const std::string_view bytes(reinterpret_cast<const char*>(content.data()), content.size());
+  const std::optional<std::string> marked = transcoded(bytes, "", file);
+  return Tokenizer(read_pipeline(marked ? *marked : bytes, file));
 }
 
 Encoding Tokenizer::encode(std::string_view text, std::optional<std::string_view> pair,
                            const EncodeOptions& options) const {
-  std::vector<Ints> texts = {ids_of(*rules_, text)};
-  if (pair) texts.push_back(ids_of(*rules_, *pair));
-  Rules::Template pieces = pair ? rules_->pair : rules_->single;
-  if (!options.add_special_tokens) std::erase_if(pieces, [](const auto& p) { return !p.text; });
+  Sequences sequences;
+  sequences.push_back(pipeline_->tokenize(text));
+  if (pair) sequences.push_back(pipeline_->tokenize(*pair));
 
+  const PostProcessor& post_processor = pipeline_->post_processor;
   if (const std::int64_t most = options.max_length.value_or(max_length()); most != 0) {
-    std::int64_t special = 0;
-    for (const Rules::Piece& piece : pieces) special += std::ssize(piece.ids);
+    const std::int64_t special =
+        options.add_special_tokens ? post_processor.special_token_count(pair.has_value()) : 0;
     if (most < special) fail("a length of {} has no room for {} special tokens", most, special);
-    truncate(*rules_, texts, most - special);
+    pipeline_->truncation.shorten(sequences, most - special);
   }
-  Encoding encoding;
-  for (const Rules::Piece& piece : pieces) {
-    const Ints& ids = piece.text ? texts[*piece.text] : piece.ids;
-    encoding.ids.insert(encoding.ids.end(), ids.begin(), ids.end());
-    encoding.type_ids.resize(encoding.ids.size(), piece.type_id);
+  for (std::size_t i = 0; i < sequences.size(); ++i) {
+    post_processor.trim_offsets(sequences[i]);
+    if (options.offset_unit == OffsetUnit::bytes)
+      count_in_bytes(i == 0 ? text : *pair, sequences[i]);
   }
-  return encoding;
+  return post_processor.join(sequences, options.add_special_tokens);
+}
+
+std::string Tokenizer::decode(const Ints& ids, bool skip_special_tokens) const {
+  Decoder::Tokens tokens;
+  for (const std::int64_t id : ids) {
+    if (id < 0) fail("cannot decode the id {}: ids are not negative", id);
+    const std::string* token = pipeline_->token_of(id);
+    if (token == nullptr || (skip_special_tokens && pipeline_->added_tokens.is_special(*token)))
+      continue;
+    tokens.push_back(*token);
+  }
+  return pipeline_->decoder.decode(std::move(tokens));
 }
 
 std::optional<std::int64_t> Tokenizer::token_to_id(const std::string& token) const {
-  const Text text = characters::decode(token);
-  for (const auto* ids : {&rules_->added_ids, &rules_->vocabulary}) {
-    if (ids->contains(text)) return ids->at(text);
-  }
-  return std::nullopt;
+  return pipeline_->id_of(token);
 }
 
-const std::string& Tokenizer::to_json() const { return rules_->json; }
-std::int64_t Tokenizer::pad_id() const { return rules_->pad_id; }
-std::int64_t Tokenizer::max_length() const { return rules_->max_length; }
-
-Texts::Texts(const std::vector<std::vector<std::string>>& columns, const Tensor& labels,
-             TextOptions options)
-    : options_(std::move(options)) {
-  if (columns.empty() || columns.size() > 2 || columns.front().size() != columns.back().size()) {
-    fail("a tokenizer takes one column of texts, or two of the same length");
-  }
-  options_.max_length = options_.max_length.value_or(options_.tokenizer.max_length());
-  if (options_.fixed_length && options_.max_length == 0) fail("fixed_length needs a max_length");
-  for (std::size_t i = 0; i < columns.front().size(); ++i) {
-    std::optional<std::string_view> pair;
-    if (columns.size() == 2) pair = columns.back()[i];
-    rows_.push_back(with_context(fmt::format("text {}", i + 1), [&] {
-      return options_.tokenizer.encode(columns.front()[i], pair,
-                                       {.max_length = options_.max_length});
-    }));
-    longest_ = std::max(longest_, std::ssize(rows_.back().ids));
-  }
-  if (labels.defined() && labels_.emplace(Fields{labels}).size() != std::ssize(rows_)) {
-    fail("there are {} texts but {} labels", rows_.size(), labels.shape().front());
-  }
+std::optional<std::string> Tokenizer::id_to_token(std::int64_t id) const {
+  const std::string* token = pipeline_->token_of(id);
+  if (token == nullptr) return std::nullopt;
+  return *token;
 }
 
-std::optional<std::uint32_t> Texts::checksum() const {
-  Checksum sum;
-  for (const Encoding& row : rows_) sum.add(row.ids);
-  if (labels_) sum.add(Ints{labels_->checksum().value_or(0)});
-  return sum.value();
-}
-
-Fields Texts::batch(const Ints& indices) const {
-  check_indices(indices, size());
-  std::int64_t length = options_.fixed_length ? options_.max_length.value_or(1) : 1;
-  for (const std::int64_t index : indices) length = std::max(length, std::ssize(rows_[index].ids));
-  Fields fields;
-  for (const TokenField field : options_.fields) {
-    const std::int64_t padding = field == TokenField::input_ids ? options_.tokenizer.pad_id() : 0;
-    fields.push_back(
-        Tensor::full({std::ssize(indices), length}, static_cast<double>(padding), int64));
-    std::int64_t* out = fields.back().span<std::int64_t>().data();
-    for (const std::int64_t index : indices) {
-      const Encoding& row = rows_[index];
-      if (field == TokenField::attention_mask) {
-        std::fill_n(out, row.ids.size(), 1);
-      } else {
-        std::ranges::copy(field == TokenField::input_ids ? row.ids : row.type_ids, out);
-      }
-      out += length;
-    }
-  }
-  if (labels_) fields.push_back(labels_->batch(indices).front());
-  return fields;
-}
+const std::string& Tokenizer::to_json() const { return pipeline_->json; }
+std::int64_t Tokenizer::pad_id() const { return pipeline_->pad_id; }
+PaddingSide Tokenizer::padding_side() const { return pipeline_->padding_side; }
+std::int64_t Tokenizer::max_length() const { return pipeline_->truncation.max_length(); }
 
 }  // namespace oarlock::io
