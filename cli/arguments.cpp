@@ -242,6 +242,9 @@ void add_data(CLI::App& command, job::DataOptions& flags) {
   command.add_option("--columns", flags.columns, "The input columns of a table: A, or A,B")
       ->delimiter(',')
       ->allow_extra_args(false);
+  command
+      .add_option("--encoding", flags.encoding, "Of a table or text, such as gbk. Default: UTF-8")
+      ->type_name("NAME");
   command.add_option("--mean", flags.mean, "Taken off pixels in [0, 1]: X, or X,Y,Z by channel")
       ->delimiter(',')
       ->allow_extra_args(false)

@@ -158,6 +158,8 @@ typedef struct oarlock_data_options {
   int32_t test_split;
   /* Gives each column of a table mean 0 and deviation 1. */
   int64_t standardize;
+  /* Of a table or text without a byte order mark, as iconv names it. By default UTF-8. */
+  const char* encoding;
 } oarlock_data_options;
 
 /* An .npz, a table, or a folder of images or IDX files. The first labelled data that a model opens

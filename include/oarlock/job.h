@@ -49,6 +49,7 @@ struct DataOptions {
   std::vector<double> mean{};
   std::vector<double> std{};
   bool standardize = false;
+  std::string encoding{};
 };
 
 struct TrainOptions {

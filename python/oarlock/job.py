@@ -64,6 +64,7 @@ class Options(ModelOptions, total=False):
     mean: float | Sequence[float] | None
     std: float | Sequence[float] | None
     standardize: bool
+    encoding: str | None
     #: Above 0, which is the default, progress and notes go to standard error.
     verbose: int
     #: Takes each note of what was assumed, skipped or changed, instead of standard error.

@@ -17,6 +17,7 @@ job::DataOptions data_options_in(nb::handle dict) {
   job::DataOptions data;
   const Fields read(dict);
   read("data", data.path)("label", data.label)("columns", data.columns);
+  read("encoding", data.encoding);
   read("mean", data.mean)("std", data.std)("standardize", data.standardize);
   return data;
 }

@@ -10,7 +10,8 @@ ol::io::DataOptions ol::c_api::reading_of(const oarlock_data_options& options) {
   DataOptions reading{.labels = options.unlabelled != 0 ? Labels::none : Labels::classes,
                       .label = text_of(options.label),
                       .split = options.test_split != 0 ? Split::test : Split::train,
-                      .standardize = options.standardize != 0};
+                      .standardize = options.standardize != 0,
+                      .encoding = text_of(options.encoding)};
   for (std::int64_t i = 0; i < count_or(options.column_count, 0, "column_count"); ++i) {
     reading.inputs.emplace_back(given(given(options.columns, "columns")[i], "a column"));
   }

@@ -26,7 +26,8 @@ ol::job::DataOptions data_options_of(const char* path, const oarlock_data_option
   ol::job::DataOptions data{.path = path,
                             .label = reading.label,
                             .columns = reading.inputs,
-                            .standardize = reading.standardize};
+                            .standardize = reading.standardize,
+                            .encoding = reading.encoding};
   if (reading.scaling) {
     data.mean = reading.scaling->mean;
     data.std = reading.scaling->std;

@@ -17,6 +17,8 @@ struct DataSpec {
   std::optional<io::Tokenizer> tokenizer{};
   /// The limit that the user gave. Those of the tokenizer and of the model hold besides.
   std::optional<std::int64_t> max_length{};
+  /// A trained model keeps the side that it was trained with, whatever its tokenizer says.
+  io::PaddingSide padding_side = io::PaddingSide::right;
   /// That of the training data. All other data is read by it.
   std::optional<io::Schema> schema{};
   /// Until there is a schema: the preprocessing that the model came with, such as the schema from
@@ -29,6 +31,8 @@ struct DataSpec {
 /// Under the keys of a checkpoint.
 Metadata to_metadata(const DataSpec& spec);
 DataSpec spec_from_metadata(const Metadata& stored);
+/// Files without that key were padded on the right.
+io::PaddingSide stored_padding_side(const Metadata& stored);
 
 /// `stored`, with what the options give in its place. A new head needs a new loss and new classes.
 DataSpec overridden(DataSpec stored, const Options& options, bool new_head);

@@ -51,6 +51,9 @@ std::string difference(TunerState& tuner, const DataSpec& trained) {
   if (own.tokenizer && trained.tokenizer && own.max_length != trained.max_length) {
     return "greatest length";
   }
+  if (own.tokenizer && trained.tokenizer && own.padding_side != trained.padding_side) {
+    return "padding side";
+  }
   if (!trained.schema) return "";
   for (io::Schema schema : own.schema ? std::vector{*own.schema} : tuner.open_schemas) {
     // Without a schema, only data without labels can be open.
@@ -63,9 +66,10 @@ std::string difference(TunerState& tuner, const DataSpec& trained) {
   return "";
 }
 
-/// The checkpoint's schema replaces ours. The rest only fills what is open.
+/// The checkpoint's schema and padding side replace ours. The rest only fills what is open.
 DataSpec adopted(DataSpec own, const DataSpec& trained) {
   if (trained.schema) own.schema = trained.schema;
+  if (trained.tokenizer) own.padding_side = trained.padding_side;
   if (!own.tokenizer) own.tokenizer = trained.tokenizer;
   if (!own.max_length) own.max_length = trained.max_length;
   return own;

@@ -183,7 +183,8 @@ void follow_inputs(const std::string& path, DataKind kind, const std::vector<Inp
 io::TextOptions text_options(const std::vector<InputSpec>& inputs, const DataSpec& spec,
                              std::optional<std::int64_t> longest) {
   if (!spec.tokenizer) fail("text needs a tokenizer");
-  io::TextOptions text{.tokenizer = *spec.tokenizer, .fields = {}};
+  io::TextOptions text{
+      .tokenizer = *spec.tokenizer, .fields = {}, .padding_side = spec.padding_side};
   text.max_length = spec.max_length.value_or(text.tokenizer.max_length());
   for (const InputSpec& input : inputs) {
     text.fields.push_back(field_of(input.name));

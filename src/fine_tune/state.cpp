@@ -86,7 +86,8 @@ TunerState::TunerState(const std::string& name, const Options& given) : given_(g
   if (given.layout && given.weights.empty()) fail("a layout needs a file of weights");
   if (!given.weights.empty()) weights_ = read_checkpoint(given.weights);
   options = with_head_of(weights_, given);
-  source = open_source({name, options, weights_, resumed_checkpoint(given.resumes)});
+  const auto resumed = resumed_checkpoint(given.resumes);
+  source = open_source({name, options, weights_, resumed});
   info = source->info(notes);
   if (!info.takes_head) {
     refuse_head_options(name, given);
@@ -100,6 +101,8 @@ TunerState::TunerState(const std::string& name, const Options& given) : given_(g
   const bool new_head = options.classes > 0 && !saved_head_;
   spec = overridden(describes_data(weights_) ? spec_from_metadata(weights_.metadata) : info.data,
                     options, new_head);
+  if (resumed.metadata.contains("tokenizer"))
+    spec.padding_side = stored_padding_side(resumed.metadata);
   if (spec.loss.empty()) spec.loss = new_head ? "cross_entropy" : info.loss;
   labels_for(spec.loss);
   if (info.predicts_bytes && spec.loss != "cross_entropy") {

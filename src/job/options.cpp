@@ -61,7 +61,8 @@ io::Data open_data(const fine_tune::Tuner& tuner, const DataOptions& data, io::S
                                   .inputs = data.columns,
                                   .scaling = scaling_of(data),
                                   .split = split,
-                                  .standardize = data.standardize});
+                                  .standardize = data.standardize,
+                                  .encoding = data.encoding});
   tell(observer, opened.notes);
   return opened;
 }

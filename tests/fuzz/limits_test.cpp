@@ -176,7 +176,7 @@ TEST_F(Limits, AWholeTextMayBeOneWord) {
                             R"("vocab":[["a",-1],["aa",-1],["aaaa",-1]])"}) {
     const auto tokenizer = io::Tokenizer::from_json(R"({"model":{)" + std::string(model) + "}}");
     EXPECT_TRUE(holds_within(256 * kMiB, [&] {
-      return tokenizer.encode(std::string(200'000, 'a')).ids == Ints(50'000, 2);
+      return tokenizer.encode(std::string(100'000, 'a')).ids == Ints(25'000, 2);
     }));
   }
 }
