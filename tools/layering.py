@@ -25,6 +25,8 @@ ROWS = [
     ["cli", "python", "examples", "benchmarks", "tests"],
 ]
 PUBLIC_API_ONLY = ("cli/", "examples/")
+# Only the backends' headers can turn a device's addresses into pointers.
+BELOW_THE_SEAM = ("src/backends/", "src/runtime/place.cpp", "tests/", "benchmarks/")
 
 
 def row_of(name: str) -> int | None:
@@ -45,4 +47,6 @@ def violations(path: Path) -> list[str]:
             found.append(f"{name}: includes {included}, which lies in a later row")
         elif name.startswith(PUBLIC_API_ONLY) and included.startswith("src/"):
             found.append(f"{name}: includes {included}, but may use the public API only")
+        elif included.startswith("src/backends/") and not name.startswith(BELOW_THE_SEAM):
+            found.append(f"{name}: includes {included}, but must go through src/device")
     return found

@@ -55,16 +55,17 @@ void auto_cast(const Program& program, const Config& config);
 
 class OARLOCK_HIDDEN MixedPrecision;
 
-/// An optimizer whose `minimize` calls `auto_cast` and scales the loss. The gradients that it returns
-/// are those of the scaled loss. A copy of it as a plain Optimizer does the same.
+/// An optimizer whose `minimize` calls `auto_cast` and scales the loss. The gradients that it
+/// returns are those of the scaled loss. A copy of it as a plain Optimizer does the same.
 class DecoratedOptimizer : public optimizer::Optimizer {
  public:
   DecoratedOptimizer(const Optimizer& inner, const Config& config);
 
-  /// Under O2, stores the 16-bit weights now, instead of in the first run that reads them; the
-  /// parameters themselves are the float32 master weights. Auto-casts `test_program` too.
+  /// Under O2, stores the 16-bit weights on `place` now, instead of in the first run that reads
+  /// them; the parameters themselves are the float32 master weights. Auto-casts `test_program` too.
   void amp_init(const std::optional<Scope>& scope = {},
-                const std::optional<Program>& test_program = {}) const;
+                const std::optional<Program>& test_program = {},
+                const Place& place = CPUPlace()) const;
 
   /// A float32 scalar, once `minimize` has been called. Undefined if the loss is not scaled.
   Parameter loss_scaling() const;

@@ -40,6 +40,9 @@ struct BuildStrategy {
   std::int64_t recompute_budget_bytes = 0;
   /// Lets 3×3 convolutions use Winograd's method, whose rounding error is about ten times larger.
   bool winograd = true;
+  /// Lays frozen weights out as their kernels read them once, instead of in each step, and keeps
+  /// what else depends on them alone. That takes more memory outside the arena.
+  bool prepack_weights = true;
 
   // These count only in a data-parallel program: see docs/distributed.md.
   /// Under Reduce each parameter has one owner, which alone keeps its optimizer state.

@@ -25,9 +25,9 @@ struct Config;
 }  // namespace inference
 
 namespace runtime {
+struct OARLOCK_HIDDEN CompiledState;
 class OARLOCK_HIDDEN ExecutorState;
 struct OARLOCK_HIDDEN Internals;
-class OARLOCK_HIDDEN PlanCache;
 }  // namespace runtime
 
 /// Where programs run.
@@ -68,9 +68,8 @@ class CompiledProgram {
   CompileReport report() const;
 
  private:
-  friend class runtime::ExecutorState;
   friend struct runtime::Internals;
-  std::shared_ptr<runtime::PlanCache> plans_;
+  std::shared_ptr<runtime::CompiledState> state_;
 };
 
 /// Runs programs, one at a time, in one arena that grows to fit the largest.

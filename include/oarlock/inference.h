@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,8 @@ struct Config {
   /// With bfloat16 or float16, weight matrices and filters are rounded to that dtype. The
   /// arithmetic stays float32.
   DType precision = float32;
+  /// Where a predictor runs, by default on `CPUPlace()`. `threads` overrides the place's own.
+  std::optional<Place> place{};
 };
 
 /// Paddle's older names: a Config with every pass off, and one with every pass on.
@@ -89,6 +92,7 @@ class Predictor {
   std::vector<KernelTime> profile(const std::vector<Tensor>& inputs) const;
 
  private:
+  friend Predictor create_predictor(const Config&);
   friend Predictor create_predictor(const Config&, const nn::AnyLayer&,
                                     const std::vector<InputSpec>&);
   struct OARLOCK_HIDDEN State;

@@ -38,7 +38,8 @@ struct CompileReport {
   std::int64_t arena_bytes = 0;
   /// The most that is alive at one time: no arena for this order can be smaller.
   std::int64_t live_bytes = 0;
-  /// Parameters, optimizer moments and other state, which lie outside the arena.
+  /// What lies outside the arena: parameters, optimizer moments and other state, and the packed
+  /// or 16-bit forms that are kept of them.
   std::int64_t state_bytes = 0;
   double compile_ms = 0;
   /// Of a data-parallel program, over all processes. The other figures are those of one replica.

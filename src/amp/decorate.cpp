@@ -1,9 +1,12 @@
 #include "amp/loss_scaler.h"
 #include "base/error.h"
+#include "device/cell.h"
 #include "ir/graph.h"
 #include "ir/slot.h"
 #include "oarlock/ops.h"
 #include "ops/precision.h"
+#include "runtime/place.h"
+#include "runtime/prologue.h"
 #include "runtime/state_table.h"
 
 namespace oarlock::amp {
@@ -34,18 +37,18 @@ class MixedPrecision final : public optimizer::Wrapper {
     inner(scaler_ ? scaler_->unscale(update) : update);
   }
 
-  void initialize(const Scope& scope, const std::optional<Program>& test_program) const {
+  void initialize(const Place& place, const Scope& scope,
+                  const std::optional<Program>& test_program) {
     if (!has_loss_) fail("amp_init: call minimize first");
     if (test_program) auto_cast(*test_program, config_);
     for (const auto& [name, slot] : stored_weights_) {
-      const std::shared_ptr<ir::Cell> cell = runtime::Access::table(scope)->bind(*slot);
-      const Tensor master = cell->get();
+      const std::shared_ptr<Cell> cell = runtime::Access::table(scope)->bind(*slot);
       // A lazy weight is converted when it gets its value.
-      if (!master.defined() && slot->first_value.defined()) continue;
-      if (!master.defined()) {
+      if (!cell->has_value() && slot->first_value.defined()) continue;
+      if (!cell->has_value())
         fail("amp_init: '{}' has no value in this scope; run the startup program first", name);
-      }
-      cell->set_narrowed(master.converted(config_.dtype), master);
+      stored_casts_[name] =
+          runtime::store_cast(*cell, config_.dtype, runtime::backend_of(place).device());
     }
   }
 
@@ -64,6 +67,8 @@ class MixedPrecision final : public optimizer::Wrapper {
   bool has_loss_ = false;
   std::optional<LossScaler> scaler_;
   std::map<std::string, ir::SlotPtr> stored_weights_;
+  /// A form lasts only while it is held, and no plan holds these before the first step.
+  std::map<std::string, std::shared_ptr<DerivedForm>> stored_casts_;
 };
 
 DecoratedOptimizer::DecoratedOptimizer(const Optimizer& inner, const Config& config)
@@ -74,8 +79,9 @@ DecoratedOptimizer::DecoratedOptimizer(const Optimizer& inner,
     : Optimizer(optimizer::Wrapper::around(inner, precision)), precision_(precision) {}
 
 void DecoratedOptimizer::amp_init(const std::optional<Scope>& scope,
-                                  const std::optional<Program>& test_program) const {
-  precision_->initialize(scope.value_or(global_scope()), test_program);
+                                  const std::optional<Program>& test_program,
+                                  const Place& place) const {
+  precision_->initialize(place, scope.value_or(global_scope()), test_program);
 }
 
 Parameter DecoratedOptimizer::loss_scaling() const { return precision_->loss_scaling(); }

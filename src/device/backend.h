@@ -8,42 +8,28 @@
 #include <vector>
 
 #include "base/function_ref.h"
+#include "device/device.h"
 #include "device/tensor_desc.h"
 #include "ir/node.h"
 
 namespace oarlock {
 
+class Collectives;
 class Communicator;
+class Stream;
+/// A launch's operands as pointers. Only backends may include its definition.
+struct KernelArgs;
 
 namespace ir {
 class Graph;
 }  // namespace ir
 
-/// The addresses for one run of a kernel. Each points at its tensor's element [0, ..., 0].
-struct KernelArgs {
-  void* const* inputs = nullptr;
-  void* const* outputs = nullptr;
-  /// `Kernel::scratch_bytes` of undefined content, aligned to 64 bytes.
-  void* scratch = nullptr;
-  /// This replica's link to the others; null unless the program is data parallel.
-  Communicator* communicator = nullptr;
-
-  template <class T = float>
-  const T* in(std::size_t index) const {
-    return static_cast<const T*>(inputs[index]);
-  }
-  template <class T = float>
-  T* out(std::size_t index) const {
-    return static_cast<T*>(outputs[index]);
-  }
-};
-
 /// One node, prepared for fixed shapes and layouts.
 struct Kernel {
   /// For reports, such as "conv.depthwise".
   std::string name;
-  /// Writes every element of every used output. It does not allocate, and only a check throws. It
-  /// is not called when the node has outputs and all of them are empty.
+  /// Writes every element of every used output. It neither allocates nor throws, and a stream may
+  /// call it later. It is not called when the node has outputs and all of them are empty.
   std::function<void(const KernelArgs&)> run;
   std::int64_t scratch_bytes = 0;
   double flops = 0;
@@ -62,7 +48,8 @@ struct Kernel {
     /// Names the arrangement: plans share the result for one input and one key.
     std::string key;
     std::int64_t bytes = 0;
-    std::function<void(const void* input, void* packed)> pack;
+    /// Reads input 0, and writes the packed bytes to output 0.
+    std::function<void(const KernelArgs&)> run;
   };
   std::vector<Packing> packings;
 
@@ -90,37 +77,36 @@ struct KernelRequest {
   KernelOptions options;
   /// The dtype and shape of any value, for those inside the node's body.
   FunctionRef<TensorDesc(ir::ValueId)> describe;
-  /// The inputs that are the same in every run, and may be packed. Empty if there are none.
+  /// The inputs that seldom change, and so may be packed. Empty if there are none.
   std::vector<bool> unchanging;
 };
 
-/// The device seam. Code above it reaches device memory only through these.
+/// The seam between the compiler and a kind of processor. Code above it holds only opaque
+/// addresses, so all that enters or leaves the device does so through a copy that it asks for.
 class Backend {
  public:
   virtual ~Backend() = default;
 
+  /// Backends of one name have the same kernels, and differ at most in their device.
   virtual std::string_view name() const = 0;
-
-  /// Uninitialised, and aligned to 64 bytes.
-  virtual std::shared_ptr<void> allocate(std::int64_t bytes) const = 0;
-  virtual void copy(void* to, const void* from, std::int64_t bytes) const = 0;
-  virtual void fill(void* to, std::uint8_t byte, std::int64_t bytes) const = 0;
+  virtual const Device& device() const = 0;
 
   /// Whether `prepare` takes this node, for any sizes. If not, the compiler decomposes or unfuses
   /// it. Views, feeds, slots and constants never reach a backend.
   virtual bool supports(const ir::Graph& graph, const ir::Node& node) const = 0;
   virtual Kernel prepare(KernelRequest& request) const = 0;
+  /// A kernel that copies so many bytes from its input to its output.
+  virtual Kernel prepare_copy(std::int64_t bytes) const = 0;
 
-  /// Calls `kernels` with the calling thread set up for this backend, and restores it afterwards.
-  virtual void execute(FunctionRef<void()> kernels) const { kernels(); }
-};
+  virtual std::unique_ptr<Stream> make_stream() const = 0;
+  /// For the replica that works on `stream`, and reaches the others through `communicator`. Both
+  /// outlive the result.
+  virtual std::unique_ptr<Collectives> make_collectives(Stream& stream,
+                                                        Communicator& communicator) const = 0;
 
-/// A backend whose memory is the host's.
-class HostBackend : public Backend {
- public:
-  std::shared_ptr<void> allocate(std::int64_t bytes) const final;
-  void copy(void* to, const void* from, std::int64_t bytes) const final;
-  void fill(void* to, std::uint8_t byte, std::int64_t bytes) const final;
+  /// Calls `work`, which uses a stream, with the calling thread set up for this backend. Restores
+  /// the thread afterwards.
+  virtual void execute(FunctionRef<void()> work) const { work(); }
 };
 
 }  // namespace oarlock

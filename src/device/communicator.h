@@ -10,7 +10,7 @@
 
 namespace oarlock {
 
-/// The seam between replicas: one replica's end of it. All replicas make the same calls in the same
+/// One replica's link to the others, for host memory. All replicas make the same calls in the same
 /// order. A call throws `Error` if another replica has aborted, died or stalled.
 class Communicator {
  public:

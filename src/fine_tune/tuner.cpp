@@ -93,9 +93,8 @@ PrepareOptions Tuner::preparation(const optimizer::Optimizer& optimizer) const {
 }
 
 inference::Predictor Tuner::predictor() const {
-  inference::Config config;
-  config.threads = state_->options.place.threads;
-  return inference::create_predictor(config, state_->network().exported, inputs());
+  return inference::create_predictor({.place = state_->options.place}, state_->network().exported,
+                                     inputs());
 }
 
 void Tuner::export_onnx(const std::filesystem::path& path) const { state_->export_onnx(path, {}); }

@@ -5,14 +5,10 @@
 
 #include "base/error.h"
 #include "base/joined.h"
-#include "ir/edit.h"
 #include "ir/op.h"
-#include "ops/attention.h"
-#include "ops/random.h"
 #include "ops/source.h"
-#include "passes/pass.h"
-#include "runtime/internals.h"
-#include "runtime/plan_cache.h"
+#include "runtime/compiled_state.h"
+#include "runtime/place.h"
 
 namespace oarlock {
 namespace inference {
@@ -21,15 +17,11 @@ namespace {
 using ir::Graph;
 using ir::Node;
 
-constexpr const char* kPrune = "prune_for_inference_pass";
-constexpr const char* kDropDropout = "delete_dropout_op_pass";
-constexpr const char* kFoldBatchNorm = "conv_bn_fuse_pass";
-constexpr const char* kFuseConv = "fuse_conv_epilogue_pass";
 constexpr const char* kFoldConstants = "constant_folding_pass";
-constexpr const char* kPackWeights = "prepack_weights_pass";
 
 // The switches that count without gradients, under their names in the report.
-constexpr std::array<BuildStrategy::Switch, 12> kStrategyPasses = {{
+constexpr std::array<BuildStrategy::Switch, 13> kStrategyPasses = {{
+    {"prepack_weights_pass", &BuildStrategy::prepack_weights},
     {"fuse_dot_product_attention_pass", &BuildStrategy::fuse_dot_product_attention},
     {"recognize_composites_pass", &BuildStrategy::recognize_composites},
     {"fuse_relu_depthwise_conv_pass", &BuildStrategy::fuse_relu_depthwise_conv},
@@ -44,36 +36,12 @@ constexpr std::array<BuildStrategy::Switch, 12> kStrategyPasses = {{
     {"winograd", &BuildStrategy::winograd},
 }};
 
-// `clone(for_test)` has put them into eval mode, unless their mode was fixed.
-void drop_dropout(const passes::Context& pass) {
-  for (Node& node : pass.graph.nodes) {
-    if (!node.is(ops::kDropout) && !(node.is(ops::kAttention) && node.attrs.number("rate") > 0))
-      continue;
-    if (node.attrs.flag("training")) {
-      pass.decline("its mode was fixed to training");
-      continue;
-    }
-    pass.rewrote();
-    if (node.is(ops::kAttention)) {
-      node.attrs.set({"rate", 0.0});
-    } else {
-      node.op = &ir::kIdentity;
-      node.inputs.resize(1);
-      node.attrs = {};
-    }
-  }
-}
-
-std::int64_t drop_writes(Graph& graph) {
-  return ir::keep_reachable(
-      graph, [](const Node& node) { return node.op->has(ir::kEffect) && !node.is(ir::kWrite); });
-}
-
 }  // namespace
 
 const std::vector<std::string>& pass_names() {
   static const std::vector<std::string> names = [] {
-    std::vector<std::string> all = {kFoldBatchNorm, kFuseConv, kFoldConstants, kPackWeights};
+    std::vector<std::string> all = {passes::kFoldBatchNorm, passes::kFuseConvEpilogue,
+                                    kFoldConstants};
     for (const BuildStrategy::Switch& pass : kStrategyPasses) all.emplace_back(pass.name);
     return all;
   }();
@@ -86,7 +54,7 @@ void check(const Config& config) {
     fail("the precision must be float32, bfloat16 or float16, not {}", to_string(config.precision));
   }
   for (const auto& [name, on] : config.passes) {
-    if (name == kPrune || name == kDropDropout) {
+    if (name == passes::kPruneForInference || name == passes::kDeleteDropout) {
       if (!on) fail("{} cannot be turned off: it is what makes the eval graph", name);
     } else if (std::ranges::count(pass_names(), name) == 0) {
       fail("there is no pass '{}' to switch; there are {}", name, joined(pass_names()));
@@ -102,14 +70,15 @@ Compiler::Compiler(const Config& config, const Program& program)
     : optimize_(config.optimize),
       passes_(config.passes),
       precision_(config.precision),
-      program_(program.clone(/*for_test=*/true)),
-      pruned_(std::max(
-          ir::Access::graph(program).node_count() - ir::Access::graph(program_).node_count(), 0)) {
+      program_(program.clone(/*for_test=*/true)) {
   check(config);
-  Executor(CPUPlace(config.threads));  // refuses too many
+  runtime::check_thread_count(config.threads);
   threads = config.threads;
-  folds_constants = is_on(kFoldConstants);
-  packs_weights = is_on(kPackWeights);
+  pruned = std::max(
+      ir::Access::graph(program).node_count() - ir::Access::graph(program_).node_count(), 0);
+  switches = {.fold_batch_norm = is_on(passes::kFoldBatchNorm),
+              .fuse_conv_epilogue = is_on(passes::kFuseConvEpilogue),
+              .fold_constants = is_on(kFoldConstants)};
 }
 
 bool Compiler::is_on(const std::string& pass) const {
@@ -131,7 +100,8 @@ void Compiler::enter(const Scope& scope) {
   scope_ = scope;
 }
 
-void Compiler::freeze() {
+void Compiler::freeze_now(Weights weights) {
+  copies_weights_ = weights == Weights::copied;
   freeze(ir::Access::graph(program_));
   weights_.clear();  // The program has them now, so any scope will do.
 }
@@ -151,7 +121,8 @@ void Compiler::freeze(Graph& graph) {
     if (!value.defined()) {
       const Parameter parameter = ir::Access::parameter(node.slot);
       parameter.initialize();
-      value = parameter.value();
+      value = copies_weights_ ? parameter.value()
+                              : runtime::Access::table(scope)->bind(*node.slot)->get();
       runtime::check_state_type(node.slot->name, node.slot->shape, node.slot->dtype, value);
       if (parameter.is_weight() && value.dtype() == float32 && value.shape().size() > 1)
         value = value.converted(precision_).converted(float32);
@@ -165,37 +136,15 @@ void Compiler::freeze(Graph& graph) {
   scope_ = scope;
 }
 
-std::vector<PassReport> Compiler::prepare(Graph& graph) {
-  std::vector<PassReport> reports = {{.name = kPrune, .rewrites = pruned_ + drop_writes(graph)}};
-  freeze(graph);
-  const auto run = [&](const char* name, bool enabled, void (*pass)(const passes::Context&)) {
-    const auto supports = [](const Graph& in, const Node& node) {
-      return runtime::backend_of(CPUPlace()).supports(in, node);
-    };
-    PassReport& report = reports.emplace_back(PassReport{.name = name, .enabled = enabled});
-    if (!enabled) return;
-    pass({graph, {}, supports, report});
-    ir::normalize(graph);
-    PassReport unreported;
-    passes::simplify({graph, {}, supports, unreported});
-    ir::normalize(graph);
-    ir::remove_dead_nodes(graph);
-  };
-  run(kDropDropout, true, drop_dropout);
-  run(kFoldBatchNorm, is_on(kFoldBatchNorm), passes::fold_batch_norm);
-  run(kFuseConv, is_on(kFuseConv), passes::fuse_conv_epilogue);
-  return reports;
-}
-
 void attach(const CompiledProgram& compiled, const std::shared_ptr<Compiler>& compiler) {
-  runtime::PlanCache& plans = runtime::Internals::plans(compiled);
-  const std::lock_guard lock(plans.mutex);
-  if (plans.inference) fail("with_inference_optimize was called on this program already");
-  if (plans.replicas) fail("with_inference_optimize cannot be combined with with_data_parallel");
-  if (plans.is_compiled()) fail("with_inference_optimize must come before the program's first run");
-  plans.inference = compiler;
-  plans.set_strategy(compiler->adjusted(plans.strategy()));
-  plans.program = compiler->program();
+  runtime::CompiledState& state = runtime::Internals::state(compiled);
+  const std::lock_guard lock(state.mutex);
+  runtime::PlanCache& plans = state.plans;
+  if (plans.mode().inference) fail("with_inference_optimize was called on this program already");
+  if (state.replicas) fail("with_inference_optimize cannot be combined with with_data_parallel");
+  if (plans.has_planned()) fail("with_inference_optimize must come before the program's first run");
+  plans.configure(compiler->adjusted(plans.strategy()), {.inference = compiler});
+  state.program = compiler->program();
 }
 
 }  // namespace inference
@@ -206,6 +155,8 @@ CompiledProgram CompiledProgram::with_inference_optimize(const inference::Config
         "with_inference_optimize compiles this program, so its Config cannot name a model; use "
         "create_predictor for that");
   }
+  if (config.place)
+    fail("with_inference_optimize runs on the executor's place, so its Config cannot name one");
   inference::attach(*this, std::make_shared<inference::Compiler>(config, program()));
   return *this;
 }

@@ -9,7 +9,7 @@
 
 namespace oarlock::inference {
 
-/// The inference passes of one model, as a Config sets them.
+/// How one model is compiled for inference, as a Config sets it.
 class Compiler final : public runtime::Inference {
  public:
   /// Refuses a Config that makes no sense.
@@ -19,21 +19,22 @@ class Compiler final : public runtime::Inference {
   const Program& program() const { return program_; }
   /// `strategy`, with the Config's switches.
   BuildStrategy adjusted(BuildStrategy strategy) const;
+  /// Only the weights of a network that nothing else can train may be shared.
+  enum class Weights : std::uint8_t { copied, shared };
   /// Takes all weights from `global_scope()` now, instead of at the first run.
-  void freeze();
+  void freeze_now(Weights weights);
 
   void enter(const Scope& scope) override;
-  std::vector<PassReport> prepare(ir::Graph& graph) override;
+  void freeze(ir::Graph& graph) override;
 
  private:
   bool is_on(const std::string& pass) const;
-  void freeze(ir::Graph& graph);
 
   bool optimize_;
   std::map<std::string, bool> passes_;
   DType precision_;
   Program program_;
-  std::int64_t pruned_;
+  bool copies_weights_ = true;
 
   std::mutex mutex_;
   std::optional<Scope> scope_;

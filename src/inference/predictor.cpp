@@ -49,7 +49,27 @@ struct Model {
   std::vector<InputSpec> outputs;
   FetchList fetches;
   Metadata metadata;
+  Place place;
 };
+
+std::shared_ptr<const Model> make_model(const Config& config, const nn::AnyLayer& network,
+                                        const std::vector<InputSpec>& inputs,
+                                        Compiler::Weights weights) {
+  const onnx::EvalGraph traced = onnx::trace(network, inputs);
+  auto model =
+      std::make_shared<Model>(Model{.compiler = std::make_shared<Compiler>(config, traced.program),
+                                    .inputs = traced.inputs,
+                                    .metadata = traced.metadata,
+                                    .place = config.place.value_or(CPUPlace())});
+  model->compiler->freeze_now(weights);
+  ir::Graph& graph = ir::Access::graph(model->compiler->program());
+  for (std::size_t i = 0; i < traced.outputs.size(); ++i) {
+    const Variable output = ir::Access::variable(graph, ir::resolve(graph, traced.outputs[i]));
+    model->outputs.push_back({traced.output_names[i], output.shape(), output.dtype()});
+    model->fetches.emplace_back(output);
+  }
+  return model;
+}
 
 Ports ports_for(const std::vector<InputSpec>& specs, bool are_inputs) {
   Ports ports;
@@ -133,6 +153,7 @@ struct Predictor::State {
   explicit State(std::shared_ptr<const Model> shared)
       : model(std::move(shared)),
         program(model->compiler->program()),
+        executor(model->place),
         inputs(ports_for(model->inputs, true)),
         outputs(ports_for(model->outputs, false)) {
     attach(program, model->compiler);
@@ -197,35 +218,24 @@ Predictor create_predictor(const Config& config) {
   check(config);
   if (config.model.empty() == config.model_bytes.empty())
     fail("a predictor's Config needs a model: either a file, or its bytes");
-  const Config settings = {.threads = config.threads,
-                           .optimize = config.optimize,
-                           .passes = config.passes,
-                           .precision = config.precision};
-  if (config.model.empty()) return create_predictor(settings, onnx::load_bytes(config.model_bytes));
   std::filesystem::path path = config.model;
   std::error_code unknown;
-  if (!is_regular_file(path, unknown) && exists(std::filesystem::path(path) += ".onnx", unknown))
+  if (!path.empty() && !is_regular_file(path, unknown) &&
+      exists(std::filesystem::path(path) += ".onnx", unknown)) {
     path += ".onnx";
-  return create_predictor(settings, onnx::load(path));
+  }
+  const nn::AnyLayer network =
+      path.empty() ? onnx::load_bytes(config.model_bytes) : onnx::load(path);
+  return Predictor(std::make_shared<Predictor::State>(
+      make_model(config, network, {}, Compiler::Weights::shared)));
 }
 
 Predictor create_predictor(const Config& config, const nn::AnyLayer& network,
                            const std::vector<InputSpec>& inputs) {
   if (!config.model.empty() || !config.model_bytes.empty())
     fail("a predictor takes either a network or a Config with a model, not both");
-  const onnx::EvalGraph traced = onnx::trace(network, inputs);
-  auto model =
-      std::make_shared<Model>(Model{.compiler = std::make_shared<Compiler>(config, traced.program),
-                                    .inputs = traced.inputs,
-                                    .metadata = traced.metadata});
-  model->compiler->freeze();
-  ir::Graph& graph = ir::Access::graph(model->compiler->program());
-  for (std::size_t i = 0; i < traced.outputs.size(); ++i) {
-    const Variable output = ir::Access::variable(graph, ir::resolve(graph, traced.outputs[i]));
-    model->outputs.push_back({traced.output_names[i], output.shape(), output.dtype()});
-    model->fetches.emplace_back(output);
-  }
-  return Predictor(std::make_shared<Predictor::State>(model));
+  return Predictor(std::make_shared<Predictor::State>(
+      make_model(config, network, inputs, Compiler::Weights::copied)));
 }
 
 }  // namespace oarlock::inference

@@ -1,6 +1,7 @@
 #include "oarlock/parameter.h"
 
 #include "base/ints.h"
+#include "device/cell.h"
 #include "ir/builder.h"
 #include "ir/graph.h"
 #include "nn/lazy.h"
@@ -15,7 +16,7 @@ namespace {
 
 using ir::Access;
 
-std::shared_ptr<ir::Cell> cell_of(const ir::Slot& slot) {
+std::shared_ptr<Cell> cell_of(const ir::Slot& slot) {
   return runtime::Access::table(global_scope())->bind(slot);
 }
 
@@ -44,7 +45,7 @@ Parameter create(ir::Slot description, bool lazy) {
       build_initializer(*startup, slot);
     }
   } else {
-    slot->cell = std::make_shared<ir::Cell>();
+    slot->cell = std::make_shared<Cell>();
     if (lazy) {
       defer_initializer(slot);
     } else {

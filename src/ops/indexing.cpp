@@ -133,11 +133,12 @@ const ir::OpDef kCheckIndices{
     .axes = ir::no_axis_rule,
 };
 
-void refuse_index(const ir::Attrs& attrs, std::int64_t index, std::int64_t position) {
-  if (attrs.has("message")) fail("{}", attrs.text("message"));
+std::string describe_failed_check(const ir::Attrs& attrs, std::int64_t index,
+                                  std::int64_t position) {
+  if (attrs.has("message")) return attrs.text("message");
   if (attrs.has("first")) position += attrs.integer("first");
-  fail("{} {} at position {} is outside [0, {}), {}", attrs.text("noun"), index, position,
-       attrs.integer("bound"), attrs.text("context"));
+  return fmt::format("{} {} at position {} is outside [0, {}), {}", attrs.text("noun"), index,
+                     position, attrs.integer("bound"), attrs.text("context"));
 }
 
 Variable as_indices(std::string_view op, const Operand& indices) {

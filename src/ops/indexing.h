@@ -16,13 +16,15 @@ extern const ir::OpDef kGatherElements;
 /// scatter_add_elements(x, indices, updates) {axis}: `x`, plus `updates` where gather_elements
 /// would read.
 extern const ir::OpDef kScatterAddElements;
-/// check_indices(indices) {bound, [ignored], noun, context}: no outputs. Its kernel calls
-/// `refuse_index` for the first index outside [0, bound) that is not `ignored`. With
+/// check_indices(indices) {bound, [ignored], noun, context}: no outputs. Its kernel fails the
+/// step's status at the first index outside [0, bound) that is not `ignored`. With
 /// {message} in place of the noun and the context, it refuses a step for any other reason. Replicas
 /// refuse together if it is "agreed"; "first" is then a shard's position in the whole batch.
 extern const ir::OpDef kCheckIndices;
 
-[[noreturn]] void refuse_index(const ir::Attrs& attrs, std::int64_t index, std::int64_t position);
+/// What the user is told when such a check has failed.
+std::string describe_failed_check(const ir::Attrs& attrs, std::int64_t index,
+                                  std::int64_t position);
 
 /// Integer indices as int64.
 Variable as_indices(std::string_view op, const Operand& indices);

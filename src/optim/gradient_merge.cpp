@@ -1,6 +1,7 @@
 #include "oarlock/optimizer/gradient_merge.h"
 
 #include "base/error.h"
+#include "device/cell.h"
 #include "ir/builder.h"
 #include "ir/graph.h"
 #include "ir/slot.h"
@@ -207,7 +208,7 @@ class GradientMerge::Merger : public Wrapper {
       Access::parameter(std::make_shared<ir::Slot>(ir::Slot{.name = unique_name("k_steps"),
                                                             .dtype = int64,
                                                             .attr = {.trainable = false},
-                                                            .cell = std::make_shared<ir::Cell>()}));
+                                                            .cell = std::make_shared<Cell>()}));
   Parameter count_;
   Parameter total_weight_;
 

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "device/cell.h"
 #include "ir/graph.h"
 #include "ir/names.h"
 #include "ir/slot.h"
@@ -20,7 +21,7 @@ Parameter make_rate_slot(double rate) {
   Parameter slot = ir::Access::parameter(
       std::make_shared<ir::Slot>(ir::Slot{.name = ir::process_unique_name("learning_rate"),
                                           .attr = {.trainable = false},
-                                          .cell = std::make_shared<ir::Cell>()}));
+                                          .cell = std::make_shared<Cell>()}));
   write_rate(slot, rate);
   return slot;
 }

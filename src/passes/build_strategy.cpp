@@ -20,6 +20,7 @@ const std::vector<BuildStrategy::Switch>& BuildStrategy::switches() {
       {"recompute_cheap_activations", &BuildStrategy::recompute_cheap_activations},
       {"recompute", &BuildStrategy::recompute},
       {"winograd", &BuildStrategy::winograd},
+      {"prepack_weights", &BuildStrategy::prepack_weights},
   };
   return all;
 }

@@ -53,7 +53,8 @@ void widen_halves(const Context& pass);
 /// autodiff wrote it: it removes the identities that only give a forward value a second variable.
 void drop_aliases(const Context& pass);
 
-// For graphs without gradients. A predictor runs them before the pipeline.
+// For inference alone.
+void delete_dropout(const Context& pass);
 void fold_batch_norm(const Context& pass);
 void fuse_conv_epilogue(const Context& pass);
 

@@ -11,23 +11,53 @@
 namespace oarlock::passes {
 namespace {
 
+enum class Use : std::uint8_t { always, replicas, inference };
+
 struct Pass {
   const char* name;
   void (*run)(const Context&);
-  /// Null for a pass that always runs.
+  /// Null for a pass that has no switch in the strategy.
   bool BuildStrategy::* enabled = nullptr;
+  Use use = Use::always;
   /// In place of `run`, for a pass that only data-parallel programs have.
   void (*run_for_replicas)(const Context&, Sharding&) = nullptr;
+  bool InferenceSwitches::* enabled_for_inference = nullptr;
+
+  bool is_used_in(const Mode& mode) const {
+    return use == Use::always ||
+           (use == Use::replicas ? mode.sharding != nullptr : mode.inference != nullptr);
+  }
+  bool is_on(const BuildStrategy& strategy, const Mode& mode) const {
+    if (enabled_for_inference != nullptr) return mode.inference->*enabled_for_inference;
+    return enabled == nullptr || strategy.*enabled;
+  }
 };
 
 constexpr Pass for_replicas(const char* name, void (*run)(const Context&, Sharding&),
                             bool BuildStrategy::* enabled = nullptr) {
-  return {name, nullptr, enabled, run};
+  return {.name = name,
+          .run = nullptr,
+          .enabled = enabled,
+          .use = Use::replicas,
+          .run_for_replicas = run};
 }
 
-// Recognition comes first, while each gradient is still as autodiff wrote it. Fusion comes last,
+constexpr Pass for_inference(const char* name, void (*run)(const Context&),
+                             bool InferenceSwitches::* enabled = nullptr) {
+  return {.name = name, .run = run, .use = Use::inference, .enabled_for_inference = enabled};
+}
+
+// Recognition comes early, while each gradient is still as autodiff wrote it. Fusion comes last,
 // from the most special kernel to the most general.
 constexpr std::array kPipeline = {
+    for_inference(kDeleteDropout, delete_dropout),
+    for_inference("simplify_pass", simplify),
+    for_inference("dead_code_pass", dead_code),
+    for_inference(kFoldBatchNorm, fold_batch_norm, &InferenceSwitches::fold_batch_norm),
+    for_inference("simplify_pass", simplify),
+    for_inference("dead_code_pass", dead_code),
+    for_inference(kFuseConvEpilogue, fuse_conv_epilogue, &InferenceSwitches::fuse_conv_epilogue),
+
     for_replicas("find_batch_pass", find_batch),
     Pass{"dead_code_pass", dead_code},
     Pass{"simplify_pass", drop_aliases},
@@ -80,14 +110,14 @@ PassReport& report_of(const Pass& pass, std::vector<PassReport>& reports) {
   return reports.emplace_back(PassReport{.name = pass.name});
 }
 
-void run(const Pass& pass, const Context& context, Sharding* sharding = nullptr) {
-  context.report.enabled = pass.enabled == nullptr || context.strategy.*pass.enabled;
+void run(const Pass& pass, const Context& context, const Mode& mode = {}) {
+  context.report.enabled = pass.is_on(context.strategy, mode);
   if (!context.report.enabled) return;
   const std::int64_t before = context.report.rewrites;
   if (pass.run != nullptr) {
     pass.run(context);
   } else {
-    pass.run_for_replicas(context, *sharding);
+    pass.run_for_replicas(context, *mode.sharding);
   }
   if (context.report.rewrites != before) ir::normalize(context.graph);
   if (!context.strategy.debug_checks) return;
@@ -101,11 +131,11 @@ void run(const Pass& pass, const Context& context, Sharding* sharding = nullptr)
 }  // namespace
 
 std::vector<PassReport> optimize(ir::Graph& graph, const BuildStrategy& strategy, Supports supports,
-                                 Sharding* sharding) {
+                                 const Mode& mode) {
   std::vector<PassReport> reports;
   for (const Pass& pass : kPipeline) {
-    if (pass.run != nullptr || sharding != nullptr)
-      run(pass, {graph, strategy, supports, report_of(pass, reports)}, sharding);
+    if (pass.is_used_in(mode))
+      run(pass, {graph, strategy, supports, report_of(pass, reports)}, mode);
   }
   return reports;
 }
@@ -115,7 +145,7 @@ BuildStrategy apply_switches(ir::Graph& graph, const BuildStrategy& strategy, Su
   BuildStrategy remaining = strategy;
   for (const Pass& pass : kPipeline) {
     if (will_shard && pass.run_for_replicas == shard_batch) break;
-    if (pass.enabled == nullptr || pass.run == nullptr) continue;
+    if (pass.enabled == nullptr || pass.use != Use::always) continue;
     PassReport report;
     run(pass, {graph, strategy, supports, report});
     remaining.*pass.enabled = false;

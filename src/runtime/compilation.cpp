@@ -1,6 +1,7 @@
 #include "runtime/compilation.h"
 
 #include <algorithm>
+#include <numeric>
 #include <unordered_set>
 
 #include "base/atomic_file.h"
@@ -112,20 +113,15 @@ std::vector<SlotSpec> used_slots(const Graph& graph) {
     if (!node.slot) continue;
     SlotSpec& spec = by_name[node.slot->name];
     spec = {node.slot, spec.read || node.is(ir::kRead), spec.written || node.is(ir::kWrite)};
-    if (const ir::SlotPtr& master = node.slot->master) {
-      by_name[master->name].slot = master;
-      by_name[master->name].read = true;
-    }
   }
   std::vector<SlotSpec> slots;
   for (const auto& item : by_name) slots.push_back(item.second);
   return slots;
 }
 
-void find_masters(Compilation& compilation) {
-  for (SlotSpec& spec : compilation.slots) {
-    if (spec.slot->master) spec.master = compilation.slot_index(spec.slot->master->name);
-  }
+std::int64_t drop_writes(Graph& graph) {
+  return ir::keep_reachable(
+      graph, [](const Node& node) { return node.op->has(ir::kEffect) && !node.is(ir::kWrite); });
 }
 
 std::size_t fingerprint_of(const Graph& graph, const BuildStrategy& strategy,
@@ -160,18 +156,24 @@ std::vector<FetchTarget> resolve_fetches(const Graph& program, const FetchList& 
 
 Compilation::Compilation(const Graph& program, const std::vector<FetchTarget>& fetches,
                          const BuildStrategy& strategy, const Backend& backend,
-                         std::shared_ptr<Inference> for_inference,
-                         std::shared_ptr<passes::Sharding> replicas)
+                         const CompileMode& mode)
     : graph(program.clone()),
       assumptions(*graph),
       fetch_count(fetches.size()),
-      inference(std::move(for_inference)),
-      sharding(std::move(replicas)) {
-  if (sharding) passes::scale_loss_gradient(*graph, strategy, *sharding);
+      inference(mode.inference) {
+  if (mode.replicas) {
+    sharding = std::make_shared<passes::Sharding>(
+        passes::Sharding{.replicas = mode.replicas->total, .loss_name = mode.replicas->loss_name});
+    passes::scale_loss_gradient(*graph, strategy, *sharding);
+  }
   feeds = declared_feeds(*graph);
   append_fetches(*graph, fetches);
-  const std::int64_t pruned = prune_to_fetches(*graph);
-  const auto earlier = inference ? inference->prepare(*graph) : std::vector<PassReport>();
+  passes.push_back({.name = "prune_to_fetches", .rewrites = prune_to_fetches(*graph)});
+  if (inference) {
+    passes.push_back(
+        {.name = passes::kPruneForInference, .rewrites = inference->pruned + drop_writes(*graph)});
+    inference->freeze(*graph);
+  }
   for (const Node& node : graph->nodes) {
     if (node.is(ir::kInput)) feeds[feed_index(node.attrs.text("name"))].needed = true;
   }
@@ -182,12 +184,12 @@ Compilation::Compilation(const Graph& program, const std::vector<FetchTarget>& f
   const auto supports = [&](const Graph& in, const Node& node) {
     return ops::is_exchange(*node.op) || node.is(ops::kStoredCast) || backend.supports(in, node);
   };
-  passes = passes::optimize(*graph, strategy, supports, sharding.get());
+  const passes::Mode pipeline{.sharding = sharding.get(),
+                              .inference = inference ? &inference->switches : nullptr};
+  std::ranges::move(passes::optimize(*graph, strategy, supports, pipeline),
+                    std::back_inserter(passes));
   if (sharding) fetch_count = sharding->fetch_axes.size();
-  passes.insert(passes.begin(), earlier.begin(), earlier.end());
-  passes.insert(passes.begin(), {.name = "prune_to_fetches", .rewrites = pruned});
   slots = used_slots(*graph);
-  find_masters(*this);
   if (!strategy.debug_graphviz_path.empty())
     write_text(strategy.debug_graphviz_path, ir::to_dot(*graph));
 }
@@ -210,7 +212,6 @@ Compilation Compilation::for_replica(int rank) const {
     ensure(own.graph->slot_use(spec.slot->name) == nullptr, "a replica needs another's state");
     return true;
   });
-  find_masters(own);
   return own;
 }
 
@@ -226,6 +227,26 @@ FeedShapes Compilation::feed_shapes(const std::map<std::string, Ints>& by_name) 
   FeedShapes shapes(feeds.size());
   for (const auto& [name, shape] : by_name) shapes[feed_index(name)] = &shape;
   return shapes;
+}
+
+FeedShapes Compilation::feed_shapes(const Feed& feed) const {
+  FeedShapes shapes(feeds.size());
+  for (const auto& [name, tensor] : feed) {
+    const std::size_t index = feed_index(name);
+    check_feed(feeds[index], tensor);
+    shapes[index] = &tensor.shape();
+  }
+  return shapes;
+}
+
+Sizes Compilation::sizes_of(const FeedShapes& shapes, const SampleCounts& samples, int rank) const {
+  Sizes sizes(feeds, shapes);
+  if (sharding) sizes.define(passes::kIsFirstSymbol, rank == 0 ? 1 : 0);
+  for (const auto& [symbol, counts] : samples) {
+    sizes.define(passes::local_symbol(symbol), counts[rank]);
+    sizes.define(passes::offset_symbol(symbol), std::reduce(counts.begin(), counts.begin() + rank));
+  }
+  return sizes;
 }
 
 std::size_t Compilation::slot_index(const std::string& name) const {

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <map>
+#include <optional>
+#include <string>
 #include <variant>
 #include <vector>
 
@@ -25,16 +28,30 @@ struct SlotSpec {
   ir::SlotPtr slot;
   bool read = false;
   bool written = false;
-  /// For a weight's 16-bit copy, the position of the weight, which is an earlier one.
-  std::size_t master = 0;
+
+  std::int64_t bytes() const { return TensorDesc::row_major(slot->dtype, slot->shape).bytes(); }
 };
+
+/// What a program is compiled for. With neither part, that is one plain step.
+struct CompileMode {
+  struct Replicas {
+    /// In this process, and in all.
+    int local = 1;
+    int total = 1;
+    int first_rank = 0;
+    std::string loss_name;
+  };
+  std::optional<Replicas> replicas{};
+  std::shared_ptr<Inference> inference{};
+};
+
+/// For each batch symbol of a data-parallel program, how many samples each replica has.
+using SampleCounts = std::map<std::string, Ints>;
 
 /// A program, pruned to one fetch list and optimised. Its sizes are still symbolic.
 struct Compilation {
   Compilation(const ir::Graph& program, const std::vector<FetchTarget>& fetches,
-              const BuildStrategy& strategy, const Backend& backend,
-              std::shared_ptr<Inference> for_inference = {},
-              std::shared_ptr<passes::Sharding> replicas = {});
+              const BuildStrategy& strategy, const Backend& backend, const CompileMode& mode = {});
 
   /// Without the updates that other replicas own, and the state that only those need.
   Compilation for_replica(int rank) const;
@@ -59,6 +76,10 @@ struct Compilation {
   std::size_t feed_index(const std::string& name) const;
   /// Points into `by_name`.
   FeedShapes feed_shapes(const std::map<std::string, Ints>& by_name) const;
+  /// Points into `feed`. Refuses a tensor of the wrong dtype.
+  FeedShapes feed_shapes(const Feed& feed) const;
+  /// As the replica of this rank sees them. `shapes` are those of the whole batch.
+  Sizes sizes_of(const FeedShapes& shapes, const SampleCounts& samples, int rank) const;
   std::size_t slot_index(const std::string& name) const;
 };
 

@@ -3,7 +3,8 @@
 #include "ir/edit.h"
 #include "oarlock/executor.h"
 #include "passes/pipeline.h"
-#include "runtime/plan_cache.h"
+#include "runtime/compiled_state.h"
+#include "runtime/place.h"
 
 namespace oarlock {
 
@@ -15,16 +16,16 @@ void runtime::check_strategy(const BuildStrategy& strategy) {
 }
 
 CompiledProgram::CompiledProgram(const Program& program, const BuildStrategy& strategy)
-    : plans_(std::make_shared<runtime::PlanCache>(strategy)) {
+    : state_(std::make_shared<runtime::CompiledState>(strategy)) {
   runtime::check_strategy(strategy);
-  plans_->program = program;
+  state_->program = program;
 }
 
-Program CompiledProgram::program() const { return plans_->program.value(); }
+Program CompiledProgram::program() const { return state_->program.value(); }
 
 CompileReport CompiledProgram::report() const {
-  const std::lock_guard lock(plans_->mutex);
-  return plans_->report();
+  const std::lock_guard lock(state_->mutex);
+  return state_->plans.report();
 }
 
 BuildStrategy apply_build_strategy(const Program& main, const Program& startup,

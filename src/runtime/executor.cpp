@@ -1,10 +1,12 @@
 #include "oarlock/executor.h"
 
 #include "base/error.h"
+#include "base/parallel.h"
 #include "ir/builder.h"
-#include "runtime/internals.h"
+#include "runtime/compiled_state.h"
+#include "runtime/inference.h"
 #include "runtime/memory_need.h"
-#include "runtime/plan_cache.h"
+#include "runtime/place.h"
 #include "runtime/replicas/launch.h"
 #include "runtime/replicas/replicas.h"
 
@@ -14,19 +16,11 @@ namespace {
 
 constexpr std::size_t kMostPrograms = 16;
 
-void bind_cells(PlanCache::Entry& entry, const std::shared_ptr<StateTable>& scope) {
-  if (entry.scope.lock() == scope) return;
-  entry.cells.clear();
-  for (const SlotSpec& spec : entry.compilation.slots)
-    entry.cells.push_back(scope->bind(*spec.slot));
-  entry.scope = scope;
-}
-
 // That of the program whose variables it shares, if there is one.
-Scope scope_for(const PlanCache& plans, const std::optional<Scope>& given) {
-  if (!plans.replicas || !plans.replicas->options().share_vars_from)
+Scope scope_for(const CompiledState& state, const std::optional<Scope>& given) {
+  if (!state.replicas || !state.replicas->options().share_vars_from)
     return given.value_or(global_scope());
-  PlanCache& other = Internals::plans(*plans.replicas->options().share_vars_from);
+  CompiledState& other = Internals::state(*state.replicas->options().share_vars_from);
   const std::lock_guard lock(other.mutex);
   const std::optional<Scope>& shared = other.replicas->first_scope;
   if (!shared) fail("share_vars_from: that program has not run, so it has no variables to share");
@@ -64,18 +58,20 @@ class ExecutorState {
     const KnownProgram& known = programs_.find_or_make(
         [&](const KnownProgram& other) { return other.graph.lock().get() == &graph; },
         [&] {
-          return KnownProgram{graph.weak_from_this(), std::make_unique<PlanCache>(BuildStrategy())};
+          return KnownProgram{graph.weak_from_this(),
+                              std::make_unique<CompiledState>(BuildStrategy())};
         });
-    launch(*known.plans, graph, place_);
-    return run_once(*known.plans, graph, feed, fetch, scope, nullptr);
+    launch(*known.state, graph, place_);
+    return run_once(*known.state, graph, feed, fetch, scope, nullptr);
   }
 
   std::vector<Tensor> run(const CompiledProgram& compiled, const Feed& feed, const FetchList& fetch,
                           const std::optional<Scope>& scope, std::vector<KernelTime>* times) {
     std::vector<Tensor> results;
-    run_bound(compiled, scope, [&](PlanCache& plans, const ir::Graph& program, const Scope& in) {
-      results = run_once(plans, program, feed, fetch, in, times);
-    });
+    run_bound(compiled, scope,
+              [&](CompiledState& state, const ir::Graph& program, const Scope& in) {
+                results = run_once(state, program, feed, fetch, in, times);
+              });
     return results;
   }
 
@@ -83,50 +79,50 @@ class ExecutorState {
                                          const FetchList& fetch,
                                          const std::optional<Scope>& scope) {
     std::vector<ReplicaFetch> results;
-    run_bound(compiled, scope, [&](PlanCache& plans, const ir::Graph& program, const Scope& in) {
-      if (!plans.replicas) {
-        fail("a list of feeds, or results that are not merged, need with_data_parallel");
-      }
-      results = plans.replicas->run(program, place_, feed, fetch, in, nullptr);
-    });
+    run_bound(compiled, scope,
+              [&](CompiledState& state, const ir::Graph& program, const Scope& in) {
+                if (!state.replicas) {
+                  fail("a list of feeds, or results that are not merged, need with_data_parallel");
+                }
+                results = state.replicas->run(program, place_, feed, fetch, in, nullptr);
+              });
     return results;
   }
 
   CompileReport compile(const CompiledProgram& compiled, const std::map<std::string, Ints>& shapes,
                         const FetchList& fetch) const {
-    PlanCache& plans = *compiled.plans_;
-    const std::lock_guard lock(plans.mutex);
-    check_place(plans);
+    CompiledState& state = Internals::state(compiled);
+    const std::lock_guard lock(state.mutex);
+    check_place(state);
     const ir::Graph& program = ir::Access::graph(compiled.program());
-    if (plans.replicas) {
-      plans.replicas->compile(program, place_, shapes, fetch);
-      return plans.report();
+    if (state.replicas) {
+      state.replicas->compile(program, place_, shapes, fetch);
+    } else {
+      PlanCache::Entry& entry = state.plans.compile(program, fetch, worker_.backend());
+      plan(state.plans, entry, entry.compilation.feed_shapes(shapes));
     }
-    PlanCache::Entry& entry = plans.compile(program, fetch, place_);
-    plans.plan(entry, entry.compilation.feed_shapes(shapes), place_);
-    return plans.report();
+    return state.plans.report();
   }
 
   void expect_room(const CompiledProgram& compiled, const Feed& feed, const FetchList& fetch,
                    const Scope& scope) {
-    PlanCache& plans = *compiled.plans_;
-    const std::scoped_lock lock(mutex_, plans.mutex);
-    if (plans.replicas) return;
-    PlanCache::Entry& entry = plans.compile(ir::Access::graph(compiled.program()), fetch, place_);
-    Held held;
-    const Plan& plan = plans.plan(entry, worker_.bind_feeds(entry.compilation, feed, held), place_);
-    bind_cells(entry, Access::table(scope));
-    worker_.expect_room(entry.compilation, plan, entry.cells);
+    CompiledState& state = Internals::state(compiled);
+    const std::scoped_lock lock(mutex_, state.mutex);
+    if (state.replicas) return;
+    PlanCache::Entry& entry =
+        state.plans.compile(ir::Access::graph(compiled.program()), fetch, worker_.backend());
+    PreparedPlan& prepared = plan(state.plans, entry, entry.compilation.feed_shapes(feed));
+    worker_.expect_room(entry.compilation, prepared, entry.cells_in(scope));
   }
 
  private:
   struct KnownProgram {
     std::weak_ptr<ir::Graph> graph;
-    std::unique_ptr<PlanCache> plans;
+    std::unique_ptr<CompiledState> state;
   };
 
-  void check_place(const PlanCache& plans) const {
-    if (plans.place && *plans.place != place_) {
+  void check_place(const CompiledState& state) const {
+    if (state.place && *state.place != place_) {
       fail(
           "this CompiledProgram belongs to the place of its first run; compile the program again "
           "for another");
@@ -135,33 +131,38 @@ class ExecutorState {
 
   // A CompiledProgram belongs to the place and the scope of the first run that succeeds.
   void run_bound(const CompiledProgram& compiled, const std::optional<Scope>& given,
-                 FunctionRef<void(PlanCache&, const ir::Graph&, const Scope&)> body) {
-    PlanCache& plans = *compiled.plans_;
-    const std::scoped_lock lock(mutex_, plans.mutex);
-    const Scope scope = scope_for(plans, given);
-    check_place(plans);
-    if (plans.place && plans.scope.lock() != Access::table(scope)) {
+                 FunctionRef<void(CompiledState&, const ir::Graph&, const Scope&)> body) {
+    CompiledState& state = Internals::state(compiled);
+    const std::scoped_lock lock(mutex_, state.mutex);
+    const Scope scope = scope_for(state, given);
+    check_place(state);
+    if (state.place && state.scope.lock() != Access::table(scope)) {
       fail(
           "this CompiledProgram belongs to the scope of its first run; compile the program again "
           "for another");
     }
-    if (plans.inference) plans.inference->enter(scope);
-    launch(plans, ir::Access::graph(compiled.program()), place_);
-    body(plans, ir::Access::graph(compiled.program()), scope);
-    plans.place = place_;
-    plans.scope = Access::table(scope);
+    if (const auto& inference = state.plans.mode().inference) inference->enter(scope);
+    launch(state, ir::Access::graph(compiled.program()), place_);
+    body(state, ir::Access::graph(compiled.program()), scope);
+    state.place = place_;
+    state.scope = Access::table(scope);
   }
 
-  std::vector<Tensor> run_once(PlanCache& plans, const ir::Graph& program, const Feed& feed,
+  std::vector<Tensor> run_once(CompiledState& state, const ir::Graph& program, const Feed& feed,
                                const FetchList& fetch, const Scope& scope,
                                std::vector<KernelTime>* times) {
-    if (plans.replicas)
-      return merged(plans.replicas->run(program, place_, feed, fetch, scope, times));
-    PlanCache::Entry& entry = plans.compile(program, fetch, place_);
-    Held held;
-    const Plan& plan = plans.plan(entry, worker_.bind_feeds(entry.compilation, feed, held), place_);
-    bind_cells(entry, Access::table(scope));
-    return worker_.run(entry.compilation, plan, entry.cells, scope, held, times);
+    if (state.replicas)
+      return merged(state.replicas->run(program, place_, feed, fetch, scope, times));
+    PlanCache::Entry& entry = state.plans.compile(program, fetch, worker_.backend());
+    PreparedPlan& prepared = plan(state.plans, entry, entry.compilation.feed_shapes(feed));
+    return worker_.run(entry.compilation, prepared, feed, entry.cells_in(scope), scope, times);
+  }
+
+  PreparedPlan& plan(PlanCache& plans, PlanCache::Entry& entry, const FeedShapes& shapes) const {
+    const auto& inference = plans.mode().inference;
+    const int wanted = inference && inference->threads > 0 ? inference->threads : place_.threads;
+    const Target target{&worker_.backend(), wanted > 0 ? wanted : default_thread_count()};
+    return *plans.plan(entry, shapes, {&target, 1}).replicas.front();
   }
 
   Place place_;

@@ -29,22 +29,24 @@ void MemoryNeed::add_state(const ir::Slot& slot, std::int64_t copies) {
   if (largest == nullptr || bytes_of(slot) > bytes_of(*largest)) largest = &slot;
 }
 
-void MemoryNeed::expect_available(const Compilation& step) const {
-  const std::int64_t total = checked_add(checked_add(arena, state), results);
+void MemoryNeed::expect_available(const Compilation& step, const Device& device) const {
+  const std::int64_t total = checked_add(checked_add(arena, state), checked_add(derived, results));
   if (total < kLeastCheckedBytes) return;
-  const AvailableMemory available = available_memory();
+  const AvailableMemory available = device.available_memory();
   if (total <= available.bytes) return;
   // Without feeds, as in a startup program, the arena serves only to make the state.
   const bool blames_state = state > (step.feeds.empty() ? kLeastCheckedBytes : available.bytes);
   throw OutOfMemory(fmt::format(
       "out of memory: the step needs {} more ({} of arena, {} of state, {} of results), but only "
       "{} are available {}. {}",
-      show_bytes(total), show_bytes(arena), show_bytes(state), show_bytes(results),
+      show_bytes(total), show_bytes(arena), show_bytes(state + derived), show_bytes(results),
       show_bytes(available.bytes), available.where,
       blames_state
           ? fmt::format("The largest state is '{}', {}{}: make the model smaller, freeze "
                         "weights, or choose an optimizer that keeps less",
                         largest->name, to_string(largest->dtype), to_string(largest->shape))
+      : total - derived <= available.bytes
+          ? "Turn off prepack_weights, which keeps a second copy of the frozen weights"
           : remedies_for_arena(step)));
 }
 

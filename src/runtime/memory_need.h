@@ -10,13 +10,15 @@ namespace oarlock::runtime {
 struct MemoryNeed {
   std::int64_t arena = 0;
   std::int64_t state = 0;
+  /// Packed weights, and whatever else is computed once.
+  std::int64_t derived = 0;
   std::int64_t results = 0;
   /// Of the state that is counted.
   const ir::Slot* largest = nullptr;
 
   void add_state(const ir::Slot& slot, std::int64_t copies = 1);
   /// Refuses the step unless that much is available, with the remedies that suit it.
-  void expect_available(const Compilation& step) const;
+  void expect_available(const Compilation& step, const Device& device) const;
 };
 
 /// The check that a run makes, for a caller that is about to initialise the state by itself.

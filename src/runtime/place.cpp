@@ -1,10 +1,27 @@
 #include "runtime/place.h"
 
+#include <array>
+#include <atomic>
+
 #include "backends/cpu/backend.h"
 #include "backends/reference/backend.h"
 #include "base/error.h"
 
 namespace oarlock {
+namespace {
+
+/// The backends by their `Place::Backend`, with the registered ones after the library's own.
+struct Backends {
+  std::array<std::atomic<const Backend*>, 256> table{&cpu::backend(), &reference::backend()};
+  std::atomic<std::size_t> count{2};
+};
+
+Backends& backends() {
+  static Backends known;
+  return known;
+}
+
+}  // namespace
 
 Place CPUPlace(int threads) { return {Place::Backend::cpu, threads}; }
 
@@ -15,7 +32,15 @@ Place CUDAPlace(int device) {
 }
 
 const Backend& runtime::backend_of(const Place& place) {
-  return place.backend == Place::Backend::cpu ? cpu::backend() : reference::backend();
+  const Backend* backend = backends().table[static_cast<std::size_t>(place.backend)];
+  if (backend == nullptr) fail("the place has no backend; make it with CPUPlace()");
+  return *backend;
+}
+
+Place runtime::register_backend(const Backend& backend) {
+  const std::size_t position = backends().count++;
+  backends().table.at(position) = &backend;
+  return {.backend = static_cast<Place::Backend>(position)};
 }
 
 void runtime::check_thread_count(int threads, std::string_view what) {

@@ -1,30 +1,61 @@
 #include "runtime/plan.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error.h"
-#include "device/communicator.h"
-#include "runtime/planning/fold_constants.h"
+#include "ops/indexing.h"
 #include "runtime/planning/lowering.h"
 #include "runtime/planning/memory_plan.h"
 #include "runtime/planning/recompute.h"
 #include "runtime/planning/schedule.h"
-#include "runtime/stopwatch.h"
 
 namespace oarlock::runtime {
 namespace {
 
+using Home = Buffer::Home;
+
 // As a float of any width, this is NaN.
 constexpr std::uint8_t kPoison = 0xFF;
 
+Location location_of(const Draft& draft, const View& view) {
+  const Buffer& buffer = draft.buffers[view.buffer];
+  const std::int64_t base = buffer.parent == kNoBuffer ? 0 : draft.buffers[buffer.parent].offset;
+  return {buffer.home, buffer.index, base + buffer.offset + view.offset};
+}
+
+void launch_transfer(const Transfer& transfer, std::span<const DeviceAddress> inputs,
+                     DeviceAddress status, Collectives& collectives) {
+  if (!transfer.starts) return collectives.finish(inputs.front());
+  Collectives::Exchange exchange = transfer.exchange;
+  exchange.data = inputs.front();
+  if (transfer.is_conditional) exchange.condition = inputs.back();
+  collectives.start(exchange, status);
+}
+
 }  // namespace
+
+DeviceAddress Bindings::address_of(const Location& location) const {
+  switch (location.home) {
+    case Home::arena:
+      return arena + location.offset;
+    case Home::feed:
+      return feeds[location.index] + location.offset;
+    case Home::slot:
+      return slots[location.index] + location.offset;
+    case Home::constant:
+      return constants[location.index] + location.offset;
+    case Home::derived:
+      return derived[location.index] + location.offset;
+    case Home::fetch:
+      return fetches[location.index] + location.offset;
+  }
+  throw_internal("a buffer has no home");
+}
 
 Draft scheduled_draft(const Compilation& compilation, const Sizes& sizes,
                       const BuildStrategy& strategy, const Backend& backend, int threads) {
-  compilation.assumptions.check(sizes);
-  Draft draft =
-      lower(compilation, sizes, backend, {.threads = threads, .winograd = strategy.winograd});
-  fold_constants(draft, backend);
+  Draft draft = lower(compilation, sizes, strategy, backend, threads);
   schedule(draft);
   recompute(draft, strategy, backend);
   return draft;
@@ -32,20 +63,17 @@ Draft scheduled_draft(const Compilation& compilation, const Sizes& sizes,
 
 Plan::Plan(const Compilation& compilation, const Sizes& sizes, const BuildStrategy& strategy,
            const Backend& backend, int threads)
-    : backend_(backend), poisons_(strategy.debug_checks) {
+    : poisons_(strategy.debug_checks) {
   Draft draft = scheduled_draft(compilation, sizes, strategy, backend, threads);
   const ArenaLayout arena = plan_memory(draft, strategy, backend);
-  for (Step& step : draft.steps) add_launch(draft, step);
+  for (Step& step : draft.steps) add_instruction(draft, step);
   if (poisons_) {
     for (const Block& block : arena.blocks)
-      launches_[block.last].poison.push_back({block.offset, block.bytes});
+      instructions_[block.last].poison.push_back({block.offset, block.bytes});
   }
-
-  constants_.resize(draft.constants.size());
-  for (const Address& address : addresses_) {
-    if (address.home == Buffer::Home::constant)
-      constants_[address.index] = draft.constants[address.index];
-  }
+  add_derivations(draft);
+  constants_ = std::move(draft.constants);
+  checks_ = std::move(draft.checks);
   fetches_ = std::move(draft.fetches);
 
   report_.passes = compilation.passes;
@@ -53,68 +81,101 @@ Plan::Plan(const Compilation& compilation, const Sizes& sizes, const BuildStrate
   report_.passes.push_back(
       {.name = "runtime_context_cache_pass",
        .enabled = strategy.cache_runtime_context,
-       .rewrites = strategy.cache_runtime_context ? std::ssize(launches_) : 0});
+       .rewrites = strategy.cache_runtime_context ? std::ssize(instructions_) : 0});
   report_.arena_bytes = arena.bytes;
-  for (const SlotSpec& spec : compilation.slots) {
-    report_.state_bytes += TensorDesc::row_major(spec.slot->dtype, spec.slot->shape).bytes();
-  }
+  report_.state_bytes = kept_bytes_of_state();
+  for (const SlotSpec& spec : compilation.slots) report_.state_bytes += spec.bytes();
 }
 
-void Plan::add_launch(const Draft& draft, Step& step) {
-  const auto add_addresses = [&](const std::vector<View>& views) {
-    const std::size_t first = addresses_.size();
-    for (const View& view : views) {
-      const Buffer& buffer = draft.buffers[view.buffer];
-      const std::int64_t base =
-          buffer.parent == kNoBuffer ? 0 : draft.buffers[buffer.parent].offset;
-      addresses_.push_back({buffer.home, buffer.index, base + buffer.offset + view.offset});
-    }
-    return first;
-  };
-  const std::size_t first_input = add_addresses(step.inputs);
-  launches_.push_back(
-      {std::move(step.kernel.run), first_input, add_addresses(step.outputs), step.scratch_offset});
+void Plan::add_instruction(const Draft& draft, Step& step) {
   report_.kernels.push_back(
       {step.kernel.name, step.label, step.kernel.flops, step.kernel.fallback, step.live_bytes});
   report_.live_bytes = std::max(report_.live_bytes, step.live_bytes);
+
+  const auto is_state = [&](const View& view) {
+    return draft.buffers[view.buffer].home == Home::slot;
+  };
+  instructions_.push_back(
+      {.kernel = std::move(step.kernel),
+       .transfer = step.transfer,
+       .first = locations_.size(),
+       .inputs = step.inputs.size(),
+       .outputs = step.outputs.size(),
+       .scratch_offset = step.scratch_offset,
+       .check = step.check,
+       .guarded = step.is_checked || std::ranges::any_of(step.outputs, is_state),
+       .shares_status = step.is_check && step.is_exchange});
+  for (const View& input : step.inputs) locations_.push_back(location_of(draft, input));
+  for (const View& output : step.outputs) locations_.push_back(location_of(draft, output));
 }
 
-void* Plan::base_of(const Address& address, const Bindings& bindings) const {
-  switch (address.home) {
-    case Buffer::Home::arena:
-      return bindings.arena;
-    case Buffer::Home::feed:
-      return bindings.feeds[address.index];
-    case Buffer::Home::slot:
-      return bindings.slots[address.index];
-    case Buffer::Home::constant:
-      return constants_[address.index].data();
-    case Buffer::Home::fetch:
-      return bindings.fetches[address.index];
-  }
-  throw_internal("a buffer has no home");
-}
-
-void Plan::run(const Bindings& bindings, std::vector<void*>& addresses,
-               std::vector<KernelTime>* times) const {
-  addresses.resize(addresses_.size());
-  for (std::size_t i = 0; i < addresses_.size(); ++i) {
-    addresses[i] = static_cast<std::byte*>(base_of(addresses_[i], bindings)) + addresses_[i].offset;
-  }
-  auto* const arena = static_cast<std::byte*>(bindings.arena);
-  if (poisons_) backend_.fill(arena, kPoison, report_.arena_bytes);
-  backend_.execute([&] {
-    const Stopwatch stopwatch;
-    for (const Launch& launch : launches_) {
-      const double start = times != nullptr ? stopwatch.seconds() : 0;
-      launch.run({addresses.data() + launch.first_input, addresses.data() + launch.first_output,
-                  arena + launch.scratch_offset, bindings.communicator});
-      if (bindings.communicator != nullptr) bindings.communicator->progress();
-      if (times != nullptr) times->push_back({start, stopwatch.seconds() - start});
-      for (const Stretch& dead : launch.poison)
-        backend_.fill(arena + dead.offset, kPoison, dead.bytes);
+void Plan::add_derivations(Draft& draft) {
+  for (auto& [step, meaning] : draft.derivations) {
+    Derivation derivation{.kernel = std::move(step.kernel),
+                          .meaning = std::move(meaning),
+                          .first_output = producers_.size(),
+                          .check = step.check,
+                          .is_kept = step.is_check};
+    for (const View& input : step.inputs) derivation.inputs.push_back(location_of(draft, input));
+    for (const View& output : step.outputs) {
+      derivation.output_bytes.push_back(draft.buffers[output.buffer].bytes);
+      producers_.push_back(derivations_.size());
     }
-  });
+    derivations_.push_back(std::move(derivation));
+  }
+  for (const Location& location : locations_) {
+    if (location.home == Home::derived) derivations_[producers_[location.index]].is_kept = true;
+  }
+}
+
+std::int64_t Plan::kept_bytes_of_state() const {
+  std::int64_t total = 0;
+  std::vector<bool> is_of_state;
+  const auto reads_state = [&](const Location& input) {
+    return input.home == Home::slot ||
+           (input.home == Home::derived && is_of_state[producers_[input.index]]);
+  };
+  for (const Derivation& derivation : derivations_) {
+    is_of_state.push_back(std::ranges::any_of(derivation.inputs, reads_state));
+    if (is_of_state.back() && derivation.is_kept)
+      total += std::reduce(derivation.output_bytes.begin(), derivation.output_bytes.end());
+  }
+  return total;
+}
+
+void Plan::launch(Stream& stream, Collectives* collectives, const Bindings& bindings,
+                  std::vector<DeviceAddress>& addresses, bool timed) const {
+  addresses.resize(locations_.size());
+  for (std::size_t i = 0; i < locations_.size(); ++i)
+    addresses[i] = bindings.address_of(locations_[i]);
+  if (poisons_) stream.fill(bindings.arena, kPoison, report_.arena_bytes);
+  for (const Instruction& instruction : instructions_) {
+    const std::span<const DeviceAddress> operands = std::span(addresses).subspan(instruction.first);
+    const std::span<const DeviceAddress> inputs = operands.first(instruction.inputs);
+    if (timed) stream.record_time();
+    if (instruction.transfer) {
+      launch_transfer(*instruction.transfer, inputs, bindings.status, *collectives);
+    } else {
+      stream.launch({.kernel = instruction.kernel,
+                     .inputs = inputs,
+                     .outputs = operands.subspan(instruction.inputs, instruction.outputs),
+                     .scratch = bindings.arena + instruction.scratch_offset,
+                     .status = bindings.status,
+                     .check = instruction.check,
+                     .guarded = instruction.guarded});
+    }
+    if (collectives != nullptr) {
+      if (instruction.shares_status) collectives->share_status(bindings.status);
+      collectives->progress();
+    }
+    if (timed) stream.record_time();
+    for (const Stretch& dead : instruction.poison)
+      stream.fill(bindings.arena + dead.offset, kPoison, dead.bytes);
+  }
+}
+
+std::string Plan::describe(const StepStatus& failed) const {
+  return ops::describe_failed_check(checks_.at(failed.check), failed.value, failed.position);
 }
 
 }  // namespace oarlock::runtime

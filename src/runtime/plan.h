@@ -1,63 +1,107 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
+#include <string>
 #include <vector>
 
+#include "device/collectives.h"
+#include "device/stream.h"
 #include "runtime/compilation.h"
 #include "runtime/planning/draft.h"
 
 namespace oarlock::runtime {
 
-/// The memory that one run works on, in the order of its Compilation's lists.
-struct Bindings {
-  void* arena = nullptr;
-  std::vector<void*> feeds;
-  std::vector<void*> slots;
-  std::vector<void*> fetches;
-  /// Null unless the program is data parallel.
-  Communicator* communicator = nullptr;
+/// Where an operand lies, until a run has given its buffer an address.
+struct Location {
+  Buffer::Home home = Buffer::Home::arena;
+  std::size_t index = 0;
+  std::int64_t offset = 0;
 };
 
-/// One step for one set of feed shapes: prepared kernels, and where their operands lie.
+/// The memory that one run works on, in the order of its compilation's and its plan's lists.
+struct Bindings {
+  DeviceAddress arena;
+  DeviceAddress status;
+  std::vector<DeviceAddress> feeds;
+  std::vector<DeviceAddress> slots;
+  std::vector<DeviceAddress> constants;
+  std::vector<DeviceAddress> derived;
+  std::vector<DeviceAddress> fetches;
+
+  DeviceAddress address_of(const Location& location) const;
+};
+
+/// One step for one set of feed shapes: prepared kernels, and where their operands lie. It depends
+/// on no value of any state, and never changes.
 class Plan {
  public:
+  /// A kernel that the constant folder took out of the step. A `Prologue` runs it when it has to.
+  struct Derivation {
+    Kernel kernel;
+    /// Derivations of one meaning give the same results from the same sources.
+    std::string meaning;
+    std::vector<Location> inputs;
+    /// Its results are the derived values from this one on.
+    std::size_t first_output = 0;
+    std::vector<std::int64_t> output_bytes;
+    std::int64_t check = 0;
+    /// The step reads a result, or it is a check. The others only lead to such derivations.
+    bool is_kept = false;
+  };
+
   Plan(const Compilation& compilation, const Sizes& sizes, const BuildStrategy& strategy,
        const Backend& backend, int threads);
 
   const CompileReport& report() const { return report_; }
   const std::vector<TensorDesc>& fetches() const { return fetches_; }
+  const std::vector<Tensor>& constants() const { return constants_; }
+  /// Each comes after those whose results it reads.
+  const std::vector<Derivation>& derivations() const { return derivations_; }
+  /// The position of the derivation that gives this derived value.
+  std::size_t producer_of(std::size_t derived) const { return producers_[derived]; }
+  std::size_t derived_count() const { return producers_.size(); }
 
-  /// `addresses` is working space that the caller keeps between runs. `times` may be null.
-  void run(const Bindings& bindings, std::vector<void*>& addresses,
-           std::vector<KernelTime>* times) const;
+  /// Queues the step. `collectives` is null unless the program is data parallel, and `addresses` is
+  /// working space that the caller keeps between runs. If `timed`, the stream records the time
+  /// before and after each kernel.
+  void launch(Stream& stream, Collectives* collectives, const Bindings& bindings,
+              std::vector<DeviceAddress>& addresses, bool timed) const;
+
+  /// Why a check of this plan has refused the step.
+  std::string describe(const StepStatus& failed) const;
 
  private:
-  struct Address {
-    Buffer::Home home;
-    std::size_t index;
-    std::int64_t offset;
-  };
   struct Stretch {
     std::int64_t offset;
     std::int64_t bytes;
   };
-  struct Launch {
-    std::function<void(const KernelArgs&)> run;
-    std::size_t first_input;
-    std::size_t first_output;
-    std::int64_t scratch_offset;
+  struct Instruction {
+    Kernel kernel;
+    std::optional<Transfer> transfer;
+    /// Of its inputs, which its outputs follow, in `locations_`.
+    std::size_t first = 0;
+    std::size_t inputs = 0;
+    std::size_t outputs = 0;
+    std::int64_t scratch_offset = 0;
+    std::int64_t check = 0;
+    bool guarded = false;
+    bool shares_status = false;
     /// The parts of the arena that die with this kernel, when they are to be poisoned.
-    std::vector<Stretch> poison;
+    std::vector<Stretch> poison{};
   };
 
-  void add_launch(const Draft& draft, Step& step);
-  void* base_of(const Address& address, const Bindings& bindings) const;
+  void add_instruction(const Draft& draft, Step& step);
+  void add_derivations(Draft& draft);
+  std::int64_t kept_bytes_of_state() const;
 
-  const Backend& backend_;
   bool poisons_;
-  std::vector<Launch> launches_;
-  std::vector<Address> addresses_;
+  std::vector<Instruction> instructions_;
+  std::vector<Location> locations_;
   std::vector<Tensor> constants_;
+  std::vector<Derivation> derivations_;
+  std::vector<std::size_t> producers_;
+  std::vector<ir::Attrs> checks_;
   std::vector<TensorDesc> fetches_;
   CompileReport report_;
 };

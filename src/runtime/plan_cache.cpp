@@ -1,8 +1,10 @@
 #include "runtime/plan_cache.h"
 
+#include <algorithm>
+
 #include "base/error.h"
-#include "base/parallel.h"
-#include "runtime/replicas/replicas.h"
+#include "passes/sharding/sharding.h"
+#include "runtime/inference.h"
 #include "runtime/stopwatch.h"
 
 namespace oarlock::runtime {
@@ -14,54 +16,105 @@ bool same_shape(const std::optional<Ints>& planned, const Ints* given) {
 
 }  // namespace
 
-PlanCache::Entry& PlanCache::compile(const ir::Graph& source, const FetchList& fetches,
-                                     const Place& target) {
-  const std::uint64_t version = source.version;
-  const std::vector<FetchTarget> targets = resolve_fetches(source, fetches);
+const Cells& PlanCache::Entry::cells_in(const Scope& scope) {
+  const std::shared_ptr<StateTable>& table = Access::table(scope);
+  if (last_scope.lock() != table) {
+    last_cells.clear();
+    for (const SlotSpec& spec : compilation.slots) last_cells.push_back(table->bind(*spec.slot));
+    last_scope = table;
+  }
+  return last_cells;
+}
+
+void PlanCache::configure(BuildStrategy strategy, CompileMode mode) {
+  entries_.forget([](const Entry&) { return true; });
+  latest_ = previous_ = nullptr;
+  strategy_ = std::move(strategy);
+  mode_ = std::move(mode);
+}
+
+PlanCache::Entry& PlanCache::compile(const ir::Graph& program, const FetchList& fetches,
+                                     const Backend& backend) {
+  const std::uint64_t version = program.version;
+  const std::vector<FetchTarget> targets = resolve_fetches(program, fetches);
   entries_.forget([&](const Entry& entry) { return entry.version != version; });
   return entries_.find_or_make(
-      [&](const Entry& entry) {
-        return entry.fetches == targets && entry.backend == target.backend;
-      },
+      [&](const Entry& entry) { return entry.fetches == targets && entry.backend == &backend; },
       [&] {
         const Stopwatch stopwatch;
-        return Entry{targets, version, target.backend,
-                     Compilation(source, targets, strategy_, backend_of(target), inference),
-                     stopwatch.milliseconds()};
+        Entry entry{targets, version, &backend,
+                    Compilation(program, targets, strategy_, backend, mode_)};
+        for (int i = 0; mode_.replicas && i < mode_.replicas->local; ++i)
+          entry.shares.push_back(entry.compilation.for_replica(mode_.replicas->first_rank + i));
+        entry.compile_ms = stopwatch.milliseconds();
+        return entry;
       });
 }
 
-const Plan& PlanCache::plan(Entry& entry, const FeedShapes& shapes, const Place& target) {
-  const int wanted = inference && inference->threads > 0 ? inference->threads : target.threads;
-  const int threads = wanted > 0 ? wanted : default_thread_count();
-  if (!strategy_.cache_runtime_context) entry.plans.forget([](const ShapedPlan&) { return true; });
-  const ShapedPlan& found = entry.plans.find_or_make(
-      [&](const ShapedPlan& known) {
-        return known.threads == threads && std::ranges::equal(known.shapes, shapes, same_shape);
+PlanCache::Plans& PlanCache::plan(Entry& entry, const FeedShapes& shapes,
+                                  std::span<const Target> targets, const SampleCounts& samples,
+                                  ForEachReplica for_each) {
+  if (!strategy_.cache_runtime_context) entry.plans.forget([](const auto&) { return true; });
+  const std::shared_ptr<Plans>& found = entry.plans.find_or_make(
+      [&](const std::shared_ptr<Plans>& known) {
+        return std::ranges::equal(known->targets, targets) && known->samples == samples &&
+               std::ranges::equal(known->shapes, shapes, same_shape);
       },
-      [&] {
-        const Stopwatch stopwatch;
-        const Compilation& compilation = entry.compilation;
-        require_needed_feeds(compilation.feeds, shapes);
-        ShapedPlan made{.threads = threads};
-        for (const Ints* shape : shapes)
-          made.shapes.push_back(shape != nullptr ? std::optional(*shape) : std::nullopt);
-        made.plan = std::make_shared<const Plan>(compilation, Sizes(compilation.feeds, shapes),
-                                                 strategy_, backend_of(target), threads);
-        made.compile_ms = stopwatch.milliseconds();
-        return made;
-      });
-  latest_ = found.plan;
-  latest_compile_ms_ = entry.compile_ms + found.compile_ms;
-  return *latest_;
+      [&] { return make_plans(entry, shapes, targets, samples, for_each); });
+  previous_ = std::exchange(latest_, found);
+  latest_compile_ms_ = entry.compile_ms + found->compile_ms;
+  const Compilation& compilation = entry.compilation;
+  splits_nothing_ = compilation.sharding && compilation.sharding->feeds.empty() &&
+                    std::ranges::any_of(compilation.feeds, &FeedSpec::needed);
+  return *found;
+}
+
+std::shared_ptr<PlanCache::Plans> PlanCache::make_plans(const Entry& entry,
+                                                        const FeedShapes& shapes,
+                                                        std::span<const Target> targets,
+                                                        const SampleCounts& samples,
+                                                        ForEachReplica for_each) {
+  const Stopwatch stopwatch;
+  const Compilation& whole = entry.compilation;
+  require_needed_feeds(whole.feeds, shapes);
+  const Sizes sizes = whole.sizes_of(shapes, samples, 0);
+  whole.assumptions.check(sizes);
+
+  auto made = std::make_shared<Plans>(
+      Plans{.samples = samples, .targets = {targets.begin(), targets.end()}});
+  for (const Ints* shape : shapes)
+    made->shapes.push_back(shape != nullptr ? std::optional(*shape) : std::nullopt);
+  made->replicas.resize(targets.size());
+  ConstantPool& constants = mode_.inference ? mode_.inference->constants : constants_;
+  const auto make = [&](int i) {
+    made->replicas[i] = std::make_unique<PreparedPlan>(
+        entry.compilation_of(i),
+        mode_.replicas ? whole.sizes_of(shapes, samples, mode_.replicas->first_rank + i) : sizes,
+        strategy_, *targets[i].backend, targets[i].threads, constants);
+  };
+  if (for_each) {
+    for_each(make);
+  } else {
+    for (int i = 0; i < std::ssize(targets); ++i) make(i);
+  }
+  made->compile_ms = stopwatch.milliseconds();
+  return made;
 }
 
 CompileReport PlanCache::report() const {
-  if (replicas) return replicas->report();
   if (!latest_) fail("there is no report yet: a CompiledProgram compiles at its first run");
-  CompileReport result = latest_->report();
-  result.compile_ms = latest_compile_ms_;
-  return result;
+  CompileReport report = latest_->replicas.front()->plan.report();
+  report.compile_ms = latest_compile_ms_;
+  if (!mode_.replicas) return report;
+  report.replicas = mode_.replicas->total;
+  if (splits_nothing_) {
+    report.notes.emplace_back(
+        "no feed has a free batch size, so every replica computes the whole batch; declare the "
+        "first size of the feeds as -1");
+  }
+  report.notes.emplace_back(
+      "num_iteration_per_drop_scope has nothing to do: a step leaves no temporaries behind");
+  return report;
 }
 
 }  // namespace oarlock::runtime

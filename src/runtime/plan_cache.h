@@ -1,83 +1,106 @@
 #pragma once
 
+#include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
+#include <span>
+#include <string>
+#include <vector>
 
-#include "runtime/inference.h"
-#include "runtime/place.h"
-#include "runtime/plan.h"
+#include "runtime/prologue.h"
 #include "runtime/recent.h"
 #include "runtime/state_table.h"
 
 namespace oarlock::runtime {
 
-class Replicas;
+/// A plan, with what one replica has derived for it.
+struct PreparedPlan {
+  PreparedPlan(const Compilation& source, const Sizes& sizes, const BuildStrategy& strategy,
+               const Backend& backend, int threads, ConstantPool& constants)
+      : plan(source, sizes, strategy, backend, threads),
+        prologue(plan, constants, backend.device()) {}
 
-/// The fetch lists that are kept for a program, and the plans for each of them.
-inline constexpr std::size_t kMostFetchLists = 8;
-inline constexpr std::size_t kMostPlans = 32;
+  Plan plan;
+  Prologue prologue;
+};
 
-/// Refuses settings that contradict each other.
-void check_strategy(const BuildStrategy& strategy);
+/// What a plan is made for.
+struct Target {
+  const Backend* backend = nullptr;
+  int threads = 0;
+
+  friend bool operator==(const Target&, const Target&) = default;
+};
 
 /// One program's compilations, one for each recent fetch list, and their plans, one for each recent
-/// set of feed shapes. Whoever uses it holds its mutex.
+/// set of feed shapes and each of this process's replicas. A program that is not data parallel
+/// counts as one replica.
 class PlanCache {
  public:
-  struct ShapedPlan {
+  struct Plans {
     std::vector<std::optional<Ints>> shapes;
-    int threads = 0;
-    std::shared_ptr<const Plan> plan;
+    SampleCounts samples;
+    std::vector<Target> targets;
+    std::vector<std::unique_ptr<PreparedPlan>> replicas{};
     double compile_ms = 0;
   };
 
   struct Entry {
+    /// What this replica runs.
+    const Compilation& compilation_of(std::size_t replica) const {
+      return shares.empty() ? compilation : shares[replica];
+    }
+    /// The cell of each of the compilation's slots.
+    const Cells& cells_in(const Scope& scope);
+
     std::vector<FetchTarget> fetches;
     std::uint64_t version = 0;
-    Place::Backend backend = Place::Backend::cpu;
+    const Backend* backend = nullptr;
     Compilation compilation;
+    /// Each replica's part of it, if the program is data parallel.
+    std::vector<Compilation> shares{};
     double compile_ms = 0;
-    Recent<ShapedPlan> plans{kMostPlans};
-
-    /// The cell of each of the compilation's slots, in the scope that was used last.
-    std::weak_ptr<StateTable> scope;
-    std::vector<std::shared_ptr<ir::Cell>> cells;
+    Recent<std::shared_ptr<Plans>> plans{kMostPlans};
+    std::weak_ptr<StateTable> last_scope{};
+    Cells last_cells{};
   };
+
+  /// Calls the task for each replica, on any thread.
+  using ForEachReplica = FunctionRef<void(FunctionRef<void(int replica)> task)>;
 
   explicit PlanCache(BuildStrategy strategy) : strategy_(std::move(strategy)) {}
 
-  Entry& compile(const ir::Graph& program, const FetchList& fetches, const Place& place);
-  /// Refuses feeds that are missing or have the wrong shape.
-  const Plan& plan(Entry& entry, const FeedShapes& shapes, const Place& place);
-  /// Of the latest plan.
+  const BuildStrategy& strategy() const { return strategy_; }
+  const CompileMode& mode() const { return mode_; }
+  /// Forgets all that was compiled.
+  void configure(BuildStrategy strategy, CompileMode mode);
+
+  Entry& compile(const ir::Graph& program, const FetchList& fetches, const Backend& backend);
+  /// `shapes` are those of the whole batch. Refuses feeds that are missing or have a wrong shape.
+  Plans& plan(Entry& entry, const FeedShapes& shapes, std::span<const Target> targets,
+              const SampleCounts& samples = {}, ForEachReplica for_each = {});
+
+  bool has_planned() const { return latest_ != nullptr; }
+  /// Of the first replica's latest plan.
   CompileReport report() const;
 
-  bool is_compiled() const { return latest_ != nullptr; }
-  const BuildStrategy& strategy() const { return strategy_; }
-  void set_strategy(const BuildStrategy& strategy) {
-    strategy_ = strategy;
-    entries_.forget([](const Entry&) { return true; });
-  }
-
-  std::mutex mutex;
-  /// Set by `with_inference_optimize`.
-  std::shared_ptr<Inference> inference;
-
-  /// A CompiledProgram's program, and what its first run bound it to.
-  std::optional<Program> program;
-  std::optional<Place> place;
-  std::weak_ptr<StateTable> scope;
-  /// A data-parallel program compiles and runs there instead.
-  std::shared_ptr<Replicas> replicas;
-  /// The version of the program that `launch` has last looked at.
-  std::optional<std::uint64_t> launched;
-
  private:
+  static constexpr std::size_t kMostFetchLists = 8;
+  static constexpr std::size_t kMostPlans = 32;
+
+  std::shared_ptr<Plans> make_plans(const Entry& entry, const FeedShapes& shapes,
+                                    std::span<const Target> targets, const SampleCounts& samples,
+                                    ForEachReplica for_each);
+
   BuildStrategy strategy_;
+  CompileMode mode_;
+  ConstantPool constants_;
   Recent<Entry> entries_{kMostFetchLists};
-  std::shared_ptr<const Plan> latest_;
+  std::shared_ptr<Plans> latest_;
+  /// It holds its derived values until the plans that follow it have found them.
+  std::shared_ptr<Plans> previous_;
   double latest_compile_ms_ = 0;
+  bool splits_nothing_ = false;
 };
 
 }  // namespace oarlock::runtime

@@ -7,9 +7,18 @@
 
 namespace oarlock {
 namespace runtime {
+namespace {
 
-std::shared_ptr<ir::Cell> StateTable::bind(const ir::Slot& slot) {
-  if (slot.master) return bind(*slot.master);
+void check_type(const std::string& name, const Cell::Type& wanted, const Cell::Type& given) {
+  if (given.shape != wanted.shape || given.dtype != wanted.dtype) {
+    fail("'{}' is {}{}, but its value is {}{}", name, to_string(wanted.dtype),
+         to_string(wanted.shape), to_string(given.dtype), to_string(given.shape));
+  }
+}
+
+}  // namespace
+
+std::shared_ptr<Cell> StateTable::bind(const ir::Slot& slot) {
   const std::lock_guard lock(mutex_);
   if (entries_.size() >= next_sweep_) {
     std::erase_if(entries_, [](const auto& item) {
@@ -18,12 +27,12 @@ std::shared_ptr<ir::Cell> StateTable::bind(const ir::Slot& slot) {
     next_sweep_ = 2 * entries_.size() + 1;
   }
   Entry& entry = entries_[slot.name];
-  if (!slot.cell && !entry.kept) entry.kept = std::make_shared<ir::Cell>();
+  if (!slot.cell && !entry.kept) entry.kept = std::make_shared<Cell>();
   entry.bound = slot.cell ? slot.cell : entry.kept;
   return slot.cell ? slot.cell : entry.kept;
 }
 
-std::shared_ptr<ir::Cell> StateTable::find(const std::string& name) const {
+std::shared_ptr<Cell> StateTable::find(const std::string& name) const {
   const std::lock_guard lock(mutex_);
   const auto entry = entries_.find(name);
   if (entry == entries_.end()) return nullptr;
@@ -41,10 +50,11 @@ std::vector<std::string> StateTable::names() const {
 void check_state_type(const std::string& name, const Ints& shape, DType dtype,
                       const Tensor& value) {
   if (!value.defined()) fail("the value for '{}' holds nothing", name);
-  if (value.shape() != shape || value.dtype() != dtype) {
-    fail("'{}' is {}{}, but its value is {}{}", name, to_string(dtype), to_string(shape),
-         to_string(value.dtype()), to_string(value.shape()));
-  }
+  check_type(name, {shape, dtype}, {value.shape(), value.dtype()});
+}
+
+void check_state_type(const ir::Slot& slot, const Cell& cell) {
+  if (const auto type = cell.type()) check_type(slot.name, {slot.shape, slot.dtype}, *type);
 }
 
 }  // namespace runtime
@@ -81,9 +91,9 @@ Tensor Scope::get(const std::string& name) const {
 
 void Scope::set(const std::string& name, const Tensor& value) const {
   auto cell = table_->find(name);
-  const Tensor old = cell ? cell->own() : Tensor();
-  const Tensor& model = old.defined() ? old : value;
-  runtime::check_state_type(name, model.shape(), model.dtype(), value);
+  const Cell::Type type =
+      (cell ? cell->type() : std::nullopt).value_or(Cell::Type{value.shape(), value.dtype()});
+  runtime::check_state_type(name, type.shape, type.dtype, value);
   if (!cell) cell = table_->bind({.name = name});
   cell->set(value.clone());
 }

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "device/cell.h"
 #include "ir/slot.h"
 #include "oarlock/scope.h"
 
@@ -15,17 +16,16 @@ namespace oarlock::runtime {
 class StateTable {
  public:
   /// The cell that serves `slot` in this scope: the slot's own if it has one, or else the scope's.
-  /// A weight's 16-bit copy gets the weight's.
-  std::shared_ptr<ir::Cell> bind(const ir::Slot& slot);
+  std::shared_ptr<Cell> bind(const ir::Slot& slot);
   /// The cell last bound to the name, or null.
-  std::shared_ptr<ir::Cell> find(const std::string& name) const;
+  std::shared_ptr<Cell> find(const std::string& name) const;
   std::vector<std::string> names() const;
 
  private:
   struct Entry {
-    std::shared_ptr<ir::Cell> kept;
+    std::shared_ptr<Cell> kept;
     /// Weak, so that a parameter with storage of its own is freed with its network.
-    std::weak_ptr<ir::Cell> bound;
+    std::weak_ptr<Cell> bound;
   };
 
   mutable std::mutex mutex_;
@@ -42,5 +42,7 @@ Tensor first_value(const ir::Slot& slot, const Scope& scope);
 
 /// Refuses a value that does not have the type of the state it is meant for.
 void check_state_type(const std::string& name, const Ints& shape, DType dtype, const Tensor& value);
+/// The same for the value of the slot's cell, if it has one.
+void check_state_type(const ir::Slot& slot, const Cell& cell);
 
 }  // namespace oarlock::runtime

@@ -1,31 +1,23 @@
 #include "runtime/worker.h"
 
 #include <algorithm>
-#include <span>
 
 #include "base/error.h"
 #include "base/ints.h"
+#include "base/memory.h"
+#include "runtime/inference.h"
 #include "runtime/state_table.h"
 
 namespace oarlock::runtime {
 namespace {
 
-Tensor allocate_tensor(const Backend& backend, const TensorDesc& desc) {
-  const auto memory = backend.allocate(desc.bytes());
-  return Tensor::borrow(memory.get(), desc.shape, desc.dtype, memory);
-}
+std::int64_t bytes_of(const Tensor& tensor) { return static_cast<std::int64_t>(tensor.bytes()); }
 
-// A run that changes a weight either refreshes its 16-bit copy or leaves it without one.
-void settle_written_cells(const Compilation& compilation, const Cells& cells,
-                          std::span<const Tensor> values) {
-  for (std::size_t i = 0; i < cells.size(); ++i) {
-    const SlotSpec& spec = compilation.slots[i];
-    if (spec.slot->master) {
-      cells[i]->set_narrowed(values[i], values[spec.master]);
-    } else if (spec.written) {
-      cells[i]->overwritten(values[i]);
-    }
-  }
+std::vector<KernelTime> kernel_times(const std::vector<double>& marks) {
+  std::vector<KernelTime> times;
+  for (std::size_t i = 0; i + 1 < marks.size(); i += 2)
+    times.push_back({marks[i] - marks.front(), marks[i + 1] - marks[i]});
+  return times;
 }
 
 }  // namespace
@@ -38,95 +30,180 @@ Tensor value_by_default(const ir::Slot& slot, const Scope& scope) {
   return Tensor(slot.shape, slot.dtype);
 }
 
-FeedShapes Worker::bind_feeds(const Compilation& compilation, const Feed& feed, Held& held) {
-  FeedShapes shapes(compilation.feeds.size());
-  bindings_.feeds.assign(shapes.size(), nullptr);
-  for (const auto& [name, tensor] : feed) {
-    const std::size_t index = compilation.feed_index(name);
-    check_feed(compilation.feeds[index], tensor);
-    const bool aligned =
-        reinterpret_cast<std::uintptr_t>(tensor.data()) % size_of(tensor.dtype()) == 0;
-    bindings_.feeds[index] = aligned ? tensor.data() : held.emplace_back(tensor.clone()).data();
-    shapes[index] = &tensor.shape();
-  }
-  return shapes;
+Worker::Worker(const Backend& backend, Communicator* communicator)
+    : backend_(backend), device_(backend.device()), stream_(backend.make_stream()) {
+  if (communicator != nullptr) collectives_ = backend.make_collectives(*stream_, *communicator);
 }
 
-void Worker::add_need(const Compilation& compilation, const Plan& plan, const Cells& cells,
+void Worker::add_need(const Compilation& compilation, PreparedPlan& prepared, const Cells* cells,
                       MemoryNeed& need) const {
   // The old arena is freed first.
-  const std::int64_t growth = std::max<std::int64_t>(plan.report().arena_bytes - arena_bytes_, 0);
-  need.arena = checked_add(need.arena, growth);
-  for (const TensorDesc& desc : plan.fetches())
+  const std::int64_t growth = prepared.plan.report().arena_bytes - arena_.bytes();
+  need.arena = checked_add(need.arena, std::max<std::int64_t>(growth, 0));
+  for (const TensorDesc& desc : prepared.plan.fetches())
     need.results = checked_add(need.results, desc.bytes());
-  for (std::size_t i = 0; i < cells.size(); ++i) {
-    const ir::Slot& slot = *compilation.slots[i].slot;
-    if (slot.master ? !cells[i]->narrowed().defined() : !cells[i]->has_value())
-      need.add_state(slot);
+  if (cells == nullptr) return;
+  need.derived = checked_add(need.derived, prepared.prologue.missing_bytes(*cells));
+  for (std::size_t i = 0; i < cells->size(); ++i) {
+    if (!(*cells)[i]->is_on(device_)) need.add_state(*compilation.slots[i].slot);
   }
 }
 
-void Worker::expect_room(const Compilation& compilation, const Plan& plan,
+void Worker::expect_room(const Compilation& compilation, PreparedPlan& prepared,
                          const Cells& cells) const {
   MemoryNeed need;
-  add_need(compilation, plan, cells, need);
-  need.expect_available(compilation);
+  add_need(compilation, prepared, &cells, need);
+  need.expect_available(compilation, device_);
 }
 
-std::vector<Tensor> Worker::run(const Compilation& compilation, const Plan& plan,
-                                const Cells& cells, const Scope& scope, Held& held,
+std::vector<Tensor> Worker::run(const Compilation& compilation, PreparedPlan& prepared,
+                                const Feed& feed, const Cells& cells, const Scope& scope,
                                 std::vector<KernelTime>* times) {
-  if (plan.report().arena_bytes > arena_bytes_) expect_room(compilation, plan, cells);
-  const auto first_values = bind_slots(compilation, plan, cells, scope, held);
+  const Plan& plan = prepared.plan;
+  if (!arena_.defined() || plan.report().arena_bytes > arena_.bytes())
+    expect_room(compilation, prepared, cells);
+  Held held;
+  bind_slots(compilation, prepared, cells, scope, held);
   std::vector<Tensor> results;
-  bindings_.fetches.clear();
-  for (const TensorDesc& desc : plan.fetches()) {
-    bindings_.fetches.push_back(results.emplace_back(allocate_tensor(backend_, desc)).data());
+  for (const TensorDesc& desc : plan.fetches())
+    results.push_back(Tensor::uninitialized(desc.shape, desc.dtype));
+  bind_transfers(compilation, feed, results, held);
+  reserve(arena_, plan.report().arena_bytes);
+  reserve(device_status_, sizeof(StepStatus));
+  bindings_.arena = arena_.address();
+  bindings_.status = device_status_.address();
+
+  const auto note_writes = [&] {
+    for (std::size_t i = 0; i < cells.size(); ++i) {
+      if (compilation.slots[i].written && !std::ranges::binary_search(held.new_slots, i))
+        cells[i]->overwritten(held.slots[i]);
+    }
+  };
+  std::unique_lock<std::mutex> deriving;
+  if (!prepared.prologue.bind(cells, held.versions, bindings_) && compilation.inference) {
+    deriving = std::unique_lock(compilation.inference->deriving);
+    prepared.prologue.bind(cells, held.versions, bindings_);
   }
-  reserve_arena(plan.report().arena_bytes);
-  plan.run(bindings_, addresses_, times);
-  for (const auto& [cell, value] : first_values) cell->set(value);
-  settle_written_cells(compilation, cells, std::span(held).last(cells.size()));
+  try {
+    backend_.execute([&] { run_step(compilation, prepared, feed, results, times != nullptr); });
+  } catch (...) {
+    // Queued work may still use the memory that is held here, and some may have written state.
+    stream_->synchronize();
+    stream_->take_times();
+    prepared.prologue.finish(false);
+    note_writes();
+    throw;
+  }
+  prepared.prologue.finish(!status_.failed());
+  if (times != nullptr) *times = kernel_times(stream_->take_times());
+  if (status_.check == StepStatus::kFailedOnAnotherReplica) throw StepRefused("");
+  if (status_.failed()) throw StepRefused(plan.describe(status_));
+
+  note_writes();
+  for (const std::size_t i : held.new_slots) {
+    const ir::Slot& slot = *compilation.slots[i].slot;
+    cells[i]->set(held.slots[i], {slot.shape, slot.dtype});
+  }
   return results;
 }
 
-// Returns the buffers of slots that had none. They enter the scope only if the step succeeds.
-std::vector<std::pair<ir::Cell*, Tensor>> Worker::bind_slots(const Compilation& compilation,
-                                                             const Plan& plan, const Cells& cells,
-                                                             const Scope& scope, Held& held) {
-  std::vector<std::pair<ir::Cell*, Tensor>> first_values;
-  const std::size_t first = held.size();
-  held.reserve(first + cells.size());
+void Worker::run_step(const Compilation& compilation, PreparedPlan& prepared, const Feed& feed,
+                      const std::vector<Tensor>& results, bool timed) {
+  static constexpr StepStatus kPassed;
+  const bool copies = !device_.shares_host_memory();
+  stream_->upload(bindings_.status, &kPassed, sizeof(kPassed));
+  for (std::size_t i = 0; copies && i < compilation.feeds.size(); ++i) {
+    if (!compilation.feeds[i].needed) continue;
+    const Tensor& value = feed.at(compilation.feeds[i].name);
+    stream_->upload(bindings_.feeds[i], value.data(), bytes_of(value));
+  }
+  prepared.prologue.launch(*stream_, bindings_, arena_.bytes());
+  prepared.plan.launch(*stream_, collectives_.get(), bindings_, addresses_, timed);
+  for (std::size_t i = 0; copies && i < results.size(); ++i)
+    stream_->download(results[i].data(), bindings_.fetches[i], bytes_of(results[i]));
+  stream_->download(&status_, bindings_.status, sizeof(status_));
+  stream_->synchronize();
+}
+
+void Worker::bind_slots(const Compilation& compilation, PreparedPlan& prepared, const Cells& cells,
+                        const Scope& scope, Held& held) {
+  held.slots.reserve(cells.size());
+  held.versions.reserve(cells.size());
   bindings_.slots.clear();
   for (std::size_t i = 0; i < cells.size(); ++i) {
     const SlotSpec& spec = compilation.slots[i];
     const ir::Slot& slot = *spec.slot;
-    Tensor& value = held.emplace_back();
-    if (slot.master) {
-      value = cells[i]->narrowed();
-      if (value.dtype() != slot.dtype) value = held[first + spec.master].converted(slot.dtype);
-    } else {
-      value = spec.read ? cells[i]->get() : cells[i]->own();
+    Cell& cell = *cells[i];
+    // A value that is only overwritten is neither collected from replicas nor moved here.
+    Cell::Resident value;
+    if (spec.read || (!cell.copies() && cell.is_on(device_)))
+      value = cell.on(device_, slot.shape, slot.dtype);
+    if (!value.buffer.defined()) {
+      if (spec.read) check_state_type(slot, cell);
+      if (held.new_slots.empty()) expect_room(compilation, prepared, cells);
+      value = {spec.read ? device_.upload(value_by_default(slot, scope))
+                         : device_.allocate(spec.bytes()),
+               next_serial()};
+      held.new_slots.push_back(i);
     }
-    if (!value.defined() || value.shape() != slot.shape || value.dtype() != slot.dtype) {
-      if (spec.read && value.defined()) check_state_type(slot.name, slot.shape, slot.dtype, value);
-      if (first_values.empty()) expect_room(compilation, plan, cells);
-      value = spec.read ? value_by_default(slot, scope)
-                        : allocate_tensor(backend_, TensorDesc::row_major(slot.dtype, slot.shape));
-      first_values.emplace_back(cells[i].get(), value);
-    }
-    bindings_.slots.push_back(value.data());
+    bindings_.slots.push_back(value.buffer.address());
+    held.slots.push_back(std::move(value.buffer));
+    held.versions.push_back(value.version);
   }
-  return first_values;
 }
 
-void Worker::reserve_arena(std::int64_t bytes) {
-  if (arena_ && bytes <= arena_bytes_) return;
-  arena_.reset();  // first, so that the two never exist together
-  arena_bytes_ = 0;
-  arena_ = backend_.allocate(bytes);
-  arena_bytes_ = bytes;
-  bindings_.arena = arena_.get();
+// Feeds and results are used where they lie if the device can. Otherwise they get places in one
+// block, which stay the same from step to step.
+void Worker::bind_transfers(const Compilation& compilation, const Feed& feed,
+                            const std::vector<Tensor>& results, Held& held) {
+  const auto for_each = [&](const auto& bind) {
+    bindings_.feeds.resize(compilation.feeds.size());
+    bindings_.fetches.resize(results.size());
+    for (std::size_t i = 0; i < compilation.feeds.size(); ++i) {
+      if (compilation.feeds[i].needed) bind(feed.at(compilation.feeds[i].name), bindings_.feeds[i]);
+    }
+    for (std::size_t i = 0; i < results.size(); ++i) bind(results[i], bindings_.fetches[i]);
+  };
+  if (device_.shares_host_memory()) {
+    return for_each([&](const Tensor& tensor, DeviceAddress& address) {
+      const bool aligned =
+          reinterpret_cast<std::uintptr_t>(tensor.data()) % size_of(tensor.dtype()) == 0;
+      address =
+          device_.upload(aligned ? tensor : held.feeds.emplace_back(tensor.clone())).address();
+    });
+  }
+  std::int64_t bytes = 0;
+  for_each([&](const Tensor& tensor, DeviceAddress&) {
+    bytes += round_up(bytes_of(tensor), kAlignment);
+  });
+  reserve(transfers_, bytes);
+  DeviceAddress next = transfers_.address();
+  for_each([&](const Tensor& tensor, DeviceAddress& address) {
+    address = std::exchange(next, next + round_up(bytes_of(tensor), kAlignment));
+  });
+}
+
+void Worker::broadcast(const Compilation& compilation, std::span<const Broadcast> slots) {
+  backend_.execute([&] {
+    for (const auto& [index, root] : slots) {
+      const ir::Slot& slot = *compilation.slots[index].slot;
+      collectives_->start({.kind = Communicator::Exchange::Kind::broadcast,
+                           .data = bindings_.slots[index],
+                           .count = element_count(slot.shape),
+                           .dtype = slot.dtype,
+                           .root = root},
+                          bindings_.status);
+    }
+    for (const Broadcast& started : slots) collectives_->finish(bindings_.slots[started.slot]);
+    stream_->synchronize();
+  });
+}
+
+void Worker::reserve(DeviceBuffer& buffer, std::int64_t bytes) const {
+  if (buffer.defined() && bytes <= buffer.bytes()) return;
+  // The old one goes first, so that the two never exist together.
+  buffer = {};
+  buffer = device_.allocate(bytes);
 }
 
 }  // namespace oarlock::runtime

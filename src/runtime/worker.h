@@ -1,54 +1,82 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <vector>
 
+#include "oarlock/error.h"
 #include "runtime/memory_need.h"
-#include "runtime/plan.h"
+#include "runtime/plan_cache.h"
 
 namespace oarlock::runtime {
 
-using Cells = std::vector<std::shared_ptr<ir::Cell>>;
-
-/// Tensors that a step works on, kept alive whatever other threads do to the scope meanwhile.
-using Held = std::vector<Tensor>;
+/// A check has refused the step, which therefore changed no state. Every replica throws it; the
+/// message is empty in those whose own checks passed.
+class StepRefused : public Error {
+ public:
+  using Error::Error;
+};
 
 /// The value that a slot starts with if it is read before anything has set it, or else an error.
 Tensor value_by_default(const ir::Slot& slot, const Scope& scope);
 
-/// Runs plans on one thread, in one arena that grows to fit the largest.
+/// Runs plans on one stream, in one arena that grows to fit the largest.
 class Worker {
  public:
-  explicit Worker(const Backend& backend) : backend_(backend) {}
+  /// A replica reaches the others through `communicator`, which outlives it.
+  explicit Worker(const Backend& backend, Communicator* communicator = nullptr);
 
-  /// For the next run.
-  FeedShapes bind_feeds(const Compilation& compilation, const Feed& feed, Held& held);
-  void set_communicator(Communicator* communicator) { bindings_.communicator = communicator; }
+  const Backend& backend() const { return backend_; }
 
-  /// Adds what `run` would have to allocate. Without `cells`, that leaves out the state.
-  void add_need(const Compilation& compilation, const Plan& plan, const Cells& cells,
+  /// Adds what `run` would have to allocate. `cells` has one for each of the compilation's slots;
+  /// if it is null, the state is left out.
+  void add_need(const Compilation& compilation, PreparedPlan& prepared, const Cells* cells,
                 MemoryNeed& need) const;
-  /// Refuses a step that does not fit into the available memory.
-  void expect_room(const Compilation& compilation, const Plan& plan, const Cells& cells) const;
+  /// Refuses a step that does not fit into the device's memory.
+  void expect_room(const Compilation& compilation, PreparedPlan& prepared,
+                   const Cells& cells) const;
 
-  /// One step on `cells`, which has one for each of the compilation's slots.
-  std::vector<Tensor> run(const Compilation& compilation, const Plan& plan, const Cells& cells,
-                          const Scope& scope, Held& held, std::vector<KernelTime>* times);
+  /// One step, which is over when it returns. `times` may be null.
+  std::vector<Tensor> run(const Compilation& compilation, PreparedPlan& prepared, const Feed& feed,
+                          const Cells& cells, const Scope& scope, std::vector<KernelTime>* times);
 
-  /// Where the latest run had a slot.
-  void* slot_address(std::size_t index) const { return bindings_.slots[index]; }
+  struct Broadcast {
+    std::size_t slot = 0;
+    int root = 0;
+  };
+  /// Straight after a run: gives these slots, which it wrote, the values that other replicas have.
+  void broadcast(const Compilation& compilation, std::span<const Broadcast> slots);
 
  private:
-  std::vector<std::pair<ir::Cell*, Tensor>> bind_slots(const Compilation& compilation,
-                                                       const Plan& plan, const Cells& cells,
-                                                       const Scope& scope, Held& held);
-  void reserve_arena(std::int64_t bytes);
+  /// What a step works on. It stays alive whatever other threads do to the scope meanwhile.
+  struct Held {
+    std::vector<DeviceBuffer> slots;
+    std::vector<std::uint64_t> versions;
+    /// The slots that had no buffer. Theirs enter the scope only if the step succeeds.
+    std::vector<std::size_t> new_slots;
+    /// The aligned copies of feeds that were not aligned.
+    std::vector<Tensor> feeds;
+  };
+
+  void bind_slots(const Compilation& compilation, PreparedPlan& prepared, const Cells& cells,
+                  const Scope& scope, Held& held);
+  void bind_transfers(const Compilation& compilation, const Feed& feed,
+                      const std::vector<Tensor>& results, Held& held);
+  void run_step(const Compilation& compilation, PreparedPlan& prepared, const Feed& feed,
+                const std::vector<Tensor>& results, bool timed);
+  void reserve(DeviceBuffer& buffer, std::int64_t bytes) const;
 
   const Backend& backend_;
-  std::shared_ptr<void> arena_;
-  std::int64_t arena_bytes_ = 0;
+  const Device& device_;
+  std::unique_ptr<Stream> stream_;
+  std::unique_ptr<Collectives> collectives_;
+  DeviceBuffer arena_;
+  /// The feeds and the fetches, on a device with memory of its own.
+  DeviceBuffer transfers_;
+  DeviceBuffer device_status_;
+  StepStatus status_;
   Bindings bindings_;
-  std::vector<void*> addresses_;
+  std::vector<DeviceAddress> addresses_;
 };
 
 }  // namespace oarlock::runtime

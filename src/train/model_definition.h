@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "device/cell.h"
 #include "ir/slot.h"
 #include "oarlock/model.h"
 #include "train/distributed_loader.h"
@@ -20,7 +21,7 @@ class RunCounter {
   void attach_to(const Program& program) const;
 
  private:
-  std::shared_ptr<ir::Cell> cell_ = std::make_shared<ir::Cell>();
+  std::shared_ptr<Cell> cell_ = std::make_shared<Cell>();
 };
 
 /// Everything that a model's programs are built from.

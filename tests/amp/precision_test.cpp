@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "amp/config.h"
+#include "device/cell.h"
 #include "ir/graph.h"
 #include "ir/slot.h"
 #include "models/workloads.h"
@@ -10,7 +11,10 @@
 #include "oarlock/models.h"
 #include "oarlock/nn.h"
 #include "ops/precision.h"
+#include "runtime/place.h"
+#include "runtime/prologue.h"
 #include "support/checks.h"
+#include "support/remote_device.h"
 
 namespace oarlock::checks {
 namespace {
@@ -327,13 +331,23 @@ TEST(StoredWeights, AmpInitMakesThemAndStepsRefreshThem) {
   const ProgramGuard guard(program, Program());
   const auto optimizer = amp::decorate(optimizer::SGD(0.1), {.level = Level::O2, .dtype = float16});
   optimizer.minimize(mean(square(matmul(ones({2, 3}), w))) / 16);
-  optimizer.amp_init();
-  const ir::Cell& cell = *ir::Access::slot(w)->cell;
-  const Tensor stored = cell.narrowed();
-  EXPECT_TRUE(same_bits(stored, w.value().converted(float16)));
-  Executor().run(program);
-  EXPECT_EQ(cell.narrowed().data(), stored.data());
-  EXPECT_TRUE(same_bits(stored, w.value().converted(float16)));
+  const Place place = remote::place();
+  optimizer.amp_init({}, {}, place);
+  const Device& device = runtime::backend_of(place).device();
+  Cell& cell = *ir::Access::slot(w)->cell;
+  const auto stored = [&] {
+    return runtime::stored_cast_form(cell, float16, device)->buffers().at(0);
+  };
+  EXPECT_TRUE(same_bits(device.download(stored(), {3, 5}, float16), w.value().converted(float16)));
+  const DeviceAddress address = stored().address();
+  const Executor executor(place);
+  for (int step = 0; step < 3; ++step) {
+    // A step reads the copy of the weight as it begins.
+    const Tensor expected = w.value().converted(float16);
+    executor.run(program);
+    EXPECT_TRUE(same_bits(device.download(stored(), {3, 5}, float16), expected));
+    EXPECT_TRUE(stored().address() == address);
+  }
   EXPECT_FALSE(same_bits(w.value(), random_tensor({3, 5}, 1)));
 }
 

@@ -9,6 +9,7 @@
 #include "ops/exchange.h"
 #include "ops/table.h"
 #include "ops/trial.h"
+#include "support/remote_device.h"
 #include "support/simd_targets.h"
 
 namespace oarlock::op_table {
@@ -62,6 +63,11 @@ TEST_P(Cpu, MatchesReference) {
     SCOPED_TRACE("no optimisations");
     expect_right(trial, CPUPlace(threads), BuildStrategy::none());
   }
+}
+
+TEST_P(Cpu, RunsOnADeviceWithMemoryOfItsOwn) {
+  expect_right(with_gradients(*GetParam(), {.layout = Layout::mixed}), remote::place(0, 2),
+               checked());
 }
 
 TEST_P(Cpu, TakesAnyLayout) {

@@ -7,6 +7,7 @@
 #include "oarlock/nn.h"
 #include "oarlock/optimizer.h"
 #include "runtime/overlap_checker.h"
+#include "support/remote_device.h"
 
 namespace oarlock::checks {
 namespace {
@@ -177,6 +178,8 @@ TEST_P(RandomGraphs, AgreeWithTheReferenceBackend) {
   if (graph.pick(4) == 0) strategy = apply_build_strategy(program, startup, strategy);
   const Place place = CPUPlace(static_cast<int>(1 + graph.pick(2)));
   const std::vector<Tensor> actual = train(place, program, strategy, fetches);
+  const std::vector<Tensor> on_device =
+      train(remote::place(0, place.threads), program, strategy, fetches);
   EXPECT_TRUE(
       no_live_buffers_overlap(program, strategy, {{"x", {3, kChannels, kSide, kSide}}}, fetches));
   strategy.enable_inplace = strategy.memory_optimize = strategy.recompute = false;
@@ -186,6 +189,7 @@ TEST_P(RandomGraphs, AgreeWithTheReferenceBackend) {
   for (std::size_t i = 0; i < expected.size(); ++i) {
     ASSERT_TRUE(close(actual[i], expected[i], 1e-4)) << "result " << i;
     ASSERT_TRUE(same_bits(without_reuse[i], actual[i])) << "result " << i;
+    ASSERT_TRUE(same_bits(on_device[i], actual[i])) << "result " << i;
   }
 }
 

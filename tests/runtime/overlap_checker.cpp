@@ -103,8 +103,9 @@ class Checker {
 
   std::string write(const std::vector<Region>& written, std::size_t which, const Step& step) {
     const Region& region = written[which];
-    if (region.home == Buffer::Home::feed || region.home == Buffer::Home::constant)
-      return "a feed or a constant is written";
+    if (region.home == Buffer::Home::feed || region.home == Buffer::Home::constant ||
+        region.home == Buffer::Home::derived)
+      return "a feed, a constant or a derived value is written";
     if (region.home == Buffer::Home::arena && region.end > arena_bytes_)
       return "a buffer leaves the arena";
     if (region.home == Buffer::Home::slot &&

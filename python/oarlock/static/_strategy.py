@@ -66,6 +66,7 @@ class BuildStrategy:
     recompute: bool
     recompute_budget_bytes: int
     winograd: bool
+    prepack_weights: bool
     debug_graphviz_path: str
     debug_checks: bool
 

@@ -1,6 +1,7 @@
 #include "backends/cpu/backend.h"
 
 #include "backends/cpu/registry.h"
+#include "backends/host/backend.h"
 #include "backends/reference/backend.h"
 #include "base/parallel.h"
 #include "ops/precision.h"
@@ -27,9 +28,9 @@ class CpuBackend final : public HostBackend {
     return kernel;
   }
 
-  void execute(FunctionRef<void()> kernels) const override {
+  void execute(FunctionRef<void()> work) const override {
     const FlushDenormals flush;
-    kernels();
+    work();
   }
 };
 

@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "backends/cpu/kernels/conv/conv.h"
-#include "device/backend.h"
+#include "backends/kernel_args.h"
 
 namespace oarlock::cpu {
 

@@ -69,7 +69,7 @@ Kernel prepare_check_indices(KernelRequest& request) {
     const auto* indices = args.in<std::int64_t>(0);
     for (std::int64_t i = 0; i < count; ++i) {
       const std::int64_t index = indices[i];
-      if ((index < 0 || index >= bound) && index != ignored) ops::refuse_index(attrs, index, i);
+      if ((index < 0 || index >= bound) && index != ignored) return args.refuse(index, i);
     }
   };
   return {.name = "check_indices", .run = run};

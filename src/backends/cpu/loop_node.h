@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "device/backend.h"
+#include "backends/kernel_args.h"
 
 // What the kernels that run loops share.
 namespace oarlock::cpu {

@@ -161,28 +161,6 @@ void choose_slab(Loop& loop, int64_t limit) {
 
 }  // namespace
 
-Ints dominant_order(const Ints& shape, const std::vector<TensorDesc>& inputs) {
-  struct Candidate {
-    Ints order;
-    int64_t elements = 0;
-  };
-  std::vector<Candidate> candidates = {{iota(std::ssize(shape))}};
-  for (const TensorDesc& input : inputs) {
-    const TensorDesc spread = input.broadcast_to(shape);
-    int64_t elements = 1;
-    for (int64_t axis = 0; axis < spread.rank(); ++axis) {
-      if (spread.strides[axis] != 0) elements *= shape[axis];
-    }
-    // Convolutions and pools want channels-last, so it wins a tie; failing that, row-major does.
-    if (spread.rank() >= 4 && spread.is_channels_last()) elements += elements / 2;
-    Ints order = spread.axis_order();
-    auto same = std::ranges::find(candidates, order, &Candidate::order);
-    if (same == candidates.end()) same = candidates.insert(same, {std::move(order)});
-    same->elements += elements;
-  }
-  return std::ranges::max_element(candidates, {}, &Candidate::elements)->order;
-}
-
 Loop plan_loop(const LoopProgram& program, const LoopOperands& operands, const Ints& order,
                int threads) {
   Loop loop = loop_with_streams(program, operands);

@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "backends/cpu/kernels/loop.h"
+#include "device/loop_layout.h"
 #include "device/loop_program.h"
 #include "device/tensor_desc.h"
 
@@ -15,9 +16,6 @@ struct LoopOperands {
   std::vector<TensorDesc> inputs;
   std::vector<TensorDesc> outputs;
 };
-
-/// The order of axes, from the outermost, in which the largest inputs lie.
-Ints dominant_order(const Ints& shape, const std::vector<TensorDesc>& inputs);
 
 /// A loop that visits the axes in `order`, from the outermost.
 Loop plan_loop(const LoopProgram& program, const LoopOperands& operands, const Ints& order,

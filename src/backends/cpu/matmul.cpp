@@ -105,7 +105,9 @@ void Matmul::lay_out(const TensorDesc& a, const TensorDesc& b) {
 
 std::vector<Kernel::Packing> Matmul::packings(int input) const {
   if (!packed_) return {};
-  const auto pack = [packed = *packed_](const void* b, void* to) { packed.pack(b, to); };
+  const auto pack = [packed = *packed_](const KernelArgs& args) {
+    packed.pack(args.inputs[0], args.outputs[0]);
+  };
   return {{input, "panels for " + std::to_string(panel_width()), packed_->packed_bytes(), pack}};
 }
 

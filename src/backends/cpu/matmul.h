@@ -6,7 +6,7 @@
 
 #include "backends/cpu/kernels/mixed_gemm.h"
 #include "backends/cpu/kernels/packed_gemm.h"
-#include "device/backend.h"
+#include "backends/kernel_args.h"
 
 namespace oarlock::cpu {
 

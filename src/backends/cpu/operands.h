@@ -2,8 +2,8 @@
 
 #include <cstdint>
 
+#include "backends/kernel_args.h"
 #include "base/ints.h"
-#include "device/backend.h"
 
 namespace oarlock::cpu {
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "backends/cpu/kernels/gemm_tiles.h"
-#include "device/backend.h"
+#include "backends/kernel_args.h"
 
 namespace oarlock::cpu {
 
@@ -17,9 +17,9 @@ inline Kernel::Packing packing_of(int input, const std::string& name, std::int64
                                   std::function<void(const float* from, float* to)> pack) {
   return {input, name + " for " + std::to_string(panel_width()),
           floats * std::int64_t{sizeof(float)},
-          [floats, write = std::move(pack)](const void* from, void* to) {
-            std::fill_n(static_cast<float*>(to), floats, 0.0F);
-            write(static_cast<const float*>(from), static_cast<float*>(to));
+          [floats, write = std::move(pack)](const KernelArgs& args) {
+            std::fill_n(args.out(0), floats, 0.0F);
+            write(args.in(0), args.out(0));
           }};
 }
 

@@ -84,12 +84,12 @@ Kernel prepare_forward(KernelRequest& request) {
               threads);
   };
   if (!operands.sizes.is_packed) return kernel;
-  const auto pack = [unpacked](const void* weight, void* packed) {
+  const auto pack = [unpacked](const KernelArgs& args) {
     Recurrence op = unpacked;
-    op.weight = static_cast<const float*>(weight);
-    pack_recurrent_weight(op, static_cast<float*>(packed));
+    op.weight = args.in(0);
+    pack_recurrent_weight(op, args.out(0));
   };
-  kernel.packings = {{.input = kWeight, .key = "recurrent", .bytes = packed_bytes, .pack = pack}};
+  kernel.packings = {{.input = kWeight, .key = "recurrent", .bytes = packed_bytes, .run = pack}};
   return kernel;
 }
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "device/backend.h"
+#include "backends/kernel_args.h"
 #include "ir/op.h"
 
 namespace oarlock::cpu {

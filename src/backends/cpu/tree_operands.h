@@ -4,7 +4,7 @@
 #include <optional>
 #include <span>
 
-#include "device/backend.h"
+#include "backends/kernel_args.h"
 
 namespace oarlock::cpu {
 

@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "backends/host/backend.h"
 #include "backends/reference/kernel.h"
 
 namespace oarlock::reference {

@@ -57,14 +57,12 @@ Kernel prepare_check_indices(const KernelRequest& request) {
   const std::int64_t bound = attrs.integer("bound");
   const auto ignored =
       attrs.has("ignored") ? std::optional(attrs.integer("ignored")) : std::nullopt;
-  return plain_kernel(request, [attrs, bound, ignored](const Operands& op) {
+  return plain_kernel(request, [bound, ignored](const Operands& op) {
     const Array indices = op.in(0);
     std::int64_t position = 0;
     for_each_index(indices.shape(), [&](const Index& i) {
       const std::int64_t index = indices[i].integer();
-      if ((index < 0 || index >= bound) && index != ignored) {
-        ops::refuse_index(attrs, index, position);
-      }
+      if ((index < 0 || index >= bound) && index != ignored) op.args.refuse(index, position);
       ++position;
     });
   });

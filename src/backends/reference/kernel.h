@@ -3,8 +3,8 @@
 #include <functional>
 #include <vector>
 
+#include "backends/kernel_args.h"
 #include "backends/reference/array.h"
-#include "device/backend.h"
 #include "ir/op.h"
 
 namespace oarlock::reference {

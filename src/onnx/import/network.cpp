@@ -3,6 +3,7 @@
 
 #include "base/error_context.h"
 #include "base/host_tensors.h"
+#include "device/cell.h"
 #include "ir/builder.h"
 #include "ir/graph.h"
 #include "ir/slot.h"
@@ -78,7 +79,7 @@ Parameter parameter_of(const Initial& initial, const std::string& prefix) {
       .dtype = is_half(initial.value.dtype()) ? float32 : initial.value.dtype(),
       .kind = trained ? ir::Slot::Kind::weight : ir::Slot::Kind::state,
       .attr = {.trainable = trained},
-      .cell = std::make_shared<ir::Cell>(),
+      .cell = std::make_shared<Cell>(),
       .origin = std::make_shared<const Origin>(initial.origin),
   };
   slot.cell->set(widened(initial.value));

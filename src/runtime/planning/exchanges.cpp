@@ -1,6 +1,7 @@
 #include "runtime/planning/exchanges.h"
 
-#include "base/error.h"
+#include <fmt/core.h>
+
 #include "ops/exchange.h"
 
 namespace oarlock::runtime {
@@ -16,7 +17,7 @@ std::vector<View> add_exchange(Draft& draft, const ir::Node& node,
   // The gaps between the members travel too, and nothing reads them.
   const Buffer& last = draft.buffers[inputs[members - 1].buffer];
   const DType dtype = inputs.front().desc.dtype;
-  Communicator::Exchange exchange{
+  Collectives::Exchange exchange{
       .count = (last.offset + last.bytes) / static_cast<std::int64_t>(size_of(dtype)),
       .dtype = dtype};
   if (exchange.count == 0) return step.outputs;
@@ -29,53 +30,10 @@ std::vector<View> add_exchange(Draft& draft, const ir::Node& node,
   const bool conditional = inputs.size() > members;
   step.kernel.name = fmt::format("{}.{}", node.attrs.has("root") ? "reduce" : "all_reduce",
                                  starts ? "start" : "finish");
-  step.kernel.run = [=](const KernelArgs& args) {
-    if (conditional && !*args.in<bool>(members)) return;
-    if (!starts) return args.communicator->finish(args.inputs[0]);
-    Communicator::Exchange placed = exchange;
-    placed.data = args.inputs[0];
-    args.communicator->start(placed);
-  };
+  step.transfer = {.exchange = exchange, .starts = starts, .is_conditional = conditional};
   step.label = fmt::format("bucket of {}{}: {}[{}]", members, conditional ? ", at an update" : "",
                            to_string(dtype), exchange.count);
   return draft.steps.emplace_back(std::move(step)).outputs;
-}
-
-void agree_on(Step& check) {
-  check.is_exchange = true;
-  check.kernel.run = [run = std::move(check.kernel.run)](const KernelArgs& args) {
-    std::string problem;
-    try {
-      run(args);
-    } catch (const Error& error) {
-      problem = error.what();
-    }
-    std::int32_t refusals = problem.empty() ? 0 : 1;
-    args.communicator->run({.data = &refusals, .count = 1, .dtype = int32});
-    if (refusals == 0) return;
-    for (const auto& text : args.communicator->all_gather(std::as_bytes(std::span(problem)))) {
-      if (!text.empty())
-        throw AgreedRefusal(std::string(reinterpret_cast<const char*>(text.data()), text.size()));
-    }
-  };
-}
-
-void TrackedCommunicator::start(const Exchange& exchange) {
-  inner_->start(exchange);
-  under_way_.push_back(exchange.data);
-}
-
-void TrackedCommunicator::finish(const void* data) {
-  std::erase(under_way_, data);
-  inner_->finish(data);
-}
-
-void TrackedCommunicator::progress() {
-  if (!under_way_.empty()) inner_->progress();
-}
-
-void TrackedCommunicator::finish_all() {
-  while (!under_way_.empty()) finish(under_way_.front());
 }
 
 }  // namespace oarlock::runtime

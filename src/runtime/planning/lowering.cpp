@@ -6,15 +6,15 @@
 #include "base/error.h"
 #include "base/ints.h"
 #include "base/memory.h"
-#include "ir/text.h"
 #include "ops/elementwise.h"
 #include "ops/exchange.h"
+#include "ops/fused.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
 #include "ops/source.h"
 #include "ops/stored_cast.h"
+#include "runtime/planning/constant_folder.h"
 #include "runtime/planning/exchanges.h"
-#include "runtime/planning/fixed_values.h"
 #include "runtime/planning/views.h"
 
 namespace oarlock::runtime {
@@ -26,16 +26,16 @@ using Home = Buffer::Home;
 
 class Lowering {
  public:
-  Lowering(const Compilation& compilation, const Sizes& sizes, const Backend& backend,
-           const KernelOptions& options)
+  Lowering(const Compilation& compilation, const Sizes& sizes, const BuildStrategy& strategy,
+           const Backend& backend, int threads)
       : compilation_(compilation),
         graph_(*compilation.graph),
         sizes_(sizes),
         backend_(backend),
-        options_(options),
+        options_{.threads = threads, .winograd = strategy.winograd},
         views_(graph_.values.size()),
         used_(graph_.values.size()),
-        fixed_(compilation.inference.get(), graph_, draft_, backend) {
+        folder_(compilation, strategy, draft_, backend) {
     for (const Node& node : graph_.nodes) {
       for (const ValueId input : node.inputs) used_[input] = true;
       if (node.is(ops::kCheckIndices)) checks_[node.inputs.front()].push_back(&node);
@@ -65,7 +65,7 @@ class Lowering {
       if (node.is(ir::kFetch) && node.attrs.has("position")) lower_fetch(node);
     }
     draft_.passes.push_back(std::move(layout_report_));
-    fixed_.report();
+    folder_.report();
     return std::move(draft_);
   }
 
@@ -93,23 +93,23 @@ class Lowering {
 
   View constant_view(const Tensor& tensor) {
     draft_.constants.push_back(tensor);
-    return new_view(TensorDesc::row_major(tensor.dtype(), tensor.shape()), Home::constant,
-                    draft_.constants.size() - 1);
+    const View view = new_view(TensorDesc::row_major(tensor.dtype(), tensor.shape()),
+                               Home::constant, draft_.constants.size() - 1);
+    draft_.buffers[view.buffer].is_unchanging = true;
+    return view;
   }
 
   void lower(const Node& symbolic) {
     Node node = sizes_.bind(symbolic);
-    if (node.is(ops::kStoredCast)) node.op = &ops::kCast;
     role_ = node.role;
-    const bool is_fixed = fixed_.determine(symbolic, node);
+    folder_.visit(symbolic, node);
     if (node.is(ir::kInput)) {
       views_[node.output()] = new_view(describe(node.output()), Home::feed,
                                        compilation_.feed_index(node.attrs.text("name")));
     } else if (node.is(ir::kRead)) {
       views_[node.output()] = slots_[compilation_.slot_index(node.slot->name)];
     } else if (node.is(ops::kScalar)) {
-      const Tensor value = ops::scalar_tensor(node.attrs);
-      views_[node.output()] = constant_view(is_fixed ? fixed_.intern(value) : value);
+      views_[node.output()] = constant_view(ops::scalar_tensor(node.attrs));
     } else if (node.is(ops::kConstant)) {
       views_[node.output()] = constant_view(node.attrs.tensor("value"));
     } else if (node.is(ops::kCoalesce)) {
@@ -118,10 +118,13 @@ class Lowering {
       lower_exchange(node);
     } else if (node.op->has(ir::kView)) {
       lower_view(node);
-    } else {
-      lower_kernel(node, is_fixed);
+    } else if (node.is(ops::kStoredCast)) {
+      node.op = &ops::kCast;
+      std::optional<Step> step = kernel_step(node);
+      if (step && !folder_.fold_stored_cast(*step)) add_step(node, *step);
+    } else if (std::optional<Step> step = kernel_step(node)) {
+      add_step(node, *step);
     }
-    if (is_fixed) fixed_.add(node, views_);
   }
 
   // Straight after the indices, so that no reader can come before their check.
@@ -162,22 +165,48 @@ class Lowering {
     for (std::size_t i = 0; i < outputs.size(); ++i) views_[node.outputs[i]] = outputs[i];
   }
 
-  void lower_kernel(const Node& node, bool is_fixed) {
+  void add_step(const Node& node, Step& step) {
+    folder_.pack(step);
+    if (!folder_.fold(node, step)) draft_.steps.push_back(std::move(step));
+  }
+
+  // The node's outputs get their views here. There is no step if all of them are empty.
+  std::optional<Step> kernel_step(const Node& node) {
     const auto describe_value = [this](ValueId value) { return describe(value); };
-    KernelRequest request{
-        .graph = graph_, .node = node, .options = options_, .describe = describe_value};
-    for (const ValueId input : node.inputs) {
-      request.inputs.push_back(views_[input].desc);
-      request.unchanging.push_back(!is_fixed && fixed_.can_pack(input, views_[input]));
+    const auto make_request = [&](bool may_pack) {
+      KernelRequest made{
+          .graph = graph_, .node = node, .options = options_, .describe = describe_value};
+      for (const ValueId input : node.inputs) {
+        made.inputs.push_back(views_[input].desc);
+        made.unchanging.push_back(may_pack && folder_.may_pack(node, input, views_[input]));
+      }
+      for (const ValueId output : node.outputs) {
+        made.outputs.push_back(describe(output));
+        made.used.push_back(used_[output]);
+      }
+      return made;
+    };
+    KernelRequest request = make_request(true);
+    const bool has_work =
+        node.outputs.empty() || std::ranges::any_of(request.outputs, &TensorDesc::size);
+    Kernel kernel = has_work ? backend_.prepare(request) : Kernel();
+    if (folder_.packs_too_much(kernel, request.inputs)) {
+      KernelRequest plain = make_request(false);
+      kernel = backend_.prepare(plain);
+      return place_operands(plain, std::move(kernel));
     }
-    for (const ValueId output : node.outputs) {
-      request.outputs.push_back(describe(output));
-      request.used.push_back(used_[output]);
-    }
-    const bool is_check = node.outputs.empty();
-    const bool has_work = is_check || std::ranges::any_of(request.outputs, &TensorDesc::size);
-    Step step{.role = node.role, .is_check = is_check, .is_checked = node.op->indices != nullptr};
-    if (has_work) step.kernel = backend_.prepare(request);
+    Step step = place_operands(request, std::move(kernel));
+    return has_work ? std::optional(std::move(step)) : std::nullopt;
+  }
+
+  Step place_operands(const KernelRequest& request, Kernel kernel) {
+    const Node& node = request.node;
+    const auto takes_indices = [](const Node& op) { return op.op->indices != nullptr; };
+    Step step{.kernel = std::move(kernel),
+              .used = request.used,
+              .role = node.role,
+              .is_check = node.outputs.empty(),
+              .is_checked = std::ranges::any_of(ops::ops_of(node), takes_indices)};
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       step.inputs.push_back(
           in_layout(node.inputs[i], request.inputs[i], step.kernel.name + " needs another layout"));
@@ -187,14 +216,14 @@ class Lowering {
       if (!request.outputs[i].is_row_major()) ++layout_report_.rewrites;
       step.outputs.push_back(views_[node.outputs[i]] = new_view(request.outputs[i]));
     }
-    step.label = is_check ? label(node.inputs[0], request.inputs[0])
-                          : label(node.output(), request.outputs[0]);
-    if (is_check && node.attrs.flag("agreed")) agree_on(step);
-    if (!has_work) return;
-    if (is_fixed && fixed_.should_fold(step.inputs, request.outputs))
-      return fixed_.compute(step, ir::print(graph_, node));
-    fixed_.pack(step);
-    draft_.steps.push_back(std::move(step));
+    step.label = step.is_check ? label(node.inputs[0], request.inputs[0])
+                               : label(node.output(), request.outputs[0]);
+    if (step.is_check) {
+      step.check = std::ssize(draft_.checks);
+      step.is_exchange = node.attrs.flag("agreed");
+      draft_.checks.push_back(node.attrs);
+    }
+    return step;
   }
 
   // One copy serves every reader that wants the same layout.
@@ -206,8 +235,7 @@ class Lowering {
       if (same_layout(existing.desc, wanted)) return {existing.buffer, 0, wanted};
     }
     const View result = copies.emplace_back(copy(value, wanted));
-    if (wanted.size() > 0 && fixed_.can_rearrange(value, view)) {
-      fixed_.compute(draft_.steps.back(), "copy");
+    if (wanted.size() > 0 && folder_.fold_copy(value, draft_.steps.back())) {
       draft_.steps.pop_back();
     } else {
       ++layout_report_.declined["copied: " + reason];
@@ -264,7 +292,7 @@ class Lowering {
   Draft draft_;
   std::vector<View> views_;
   std::vector<bool> used_;
-  FixedValues fixed_;
+  ConstantFolder folder_;
   std::vector<View> slots_;
   std::unordered_map<ValueId, std::vector<View>> copies_;
   std::unordered_map<ValueId, std::vector<const Node*>> checks_;
@@ -274,9 +302,9 @@ class Lowering {
 
 }  // namespace
 
-Draft lower(const Compilation& compilation, const Sizes& sizes, const Backend& backend,
-            const KernelOptions& options) {
-  return Lowering(compilation, sizes, backend, options).run();
+Draft lower(const Compilation& compilation, const Sizes& sizes, const BuildStrategy& strategy,
+            const Backend& backend, int threads) {
+  return Lowering(compilation, sizes, strategy, backend, threads).run();
 }
 
 }  // namespace oarlock::runtime

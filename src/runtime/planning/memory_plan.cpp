@@ -102,10 +102,9 @@ class MemoryPlanner {
 
   static Step commit(const Step& producer, const View& value, const Buffer& buffer,
                      const Backend& backend) {
-    const auto copy = [&backend, bytes = buffer.bytes](const KernelArgs& args) {
-      backend.copy(args.outputs[0], args.inputs[0], bytes);
-    };
-    return {.kernel = {.name = "commit", .run = copy},
+    Kernel kernel = backend.prepare_copy(buffer.bytes);
+    kernel.name = "commit";
+    return {.kernel = std::move(kernel),
             .inputs = {value},
             .outputs = {{buffer.replaces, 0, value.desc}},
             .label = producer.label,

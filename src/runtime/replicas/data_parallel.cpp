@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/usable_cores.h"
 #include "comm/group.h"
-#include "runtime/plan_cache.h"
+#include "runtime/place.h"
 #include "runtime/replicas/replicas.h"
 
 namespace oarlock {
@@ -74,31 +74,38 @@ Tensor ReplicaFetch::merged() const {
   return batch_axis && parts.size() > 1 ? runtime::joined(parts, *batch_axis) : parts.front();
 }
 
-void runtime::make_data_parallel(PlanCache& plans, DataParallelOptions options) {
-  const BuildStrategy strategy = options.build_strategy.value_or(plans.strategy());
+void runtime::make_data_parallel(CompiledState& compiled, DataParallelOptions options) {
+  const BuildStrategy strategy = options.build_strategy.value_or(compiled.plans.strategy());
   check_strategy(strategy);
   check_trainers(strategy);
   check_execution(options);
-  plans.replicas = std::make_shared<Replicas>(strategy, std::move(options));
+  const auto local = static_cast<int>(options.places.size());
+  compiled.plans.configure(strategy, {.replicas = {{.local = local,
+                                                    .total = local * comm::process_count(),
+                                                    .first_rank = local * comm::process_rank(),
+                                                    .loss_name = options.loss_name}}});
+  compiled.replicas = std::make_shared<Replicas>(compiled.plans, std::move(options));
 }
 
 CompiledProgram CompiledProgram::with_data_parallel(const DataParallelOptions& options) const {
   DataParallelOptions settled = options;
   if (options.share_vars_from) {
-    runtime::PlanCache& other = *options.share_vars_from->plans_;
+    runtime::CompiledState& other = *options.share_vars_from->state_;
     const std::lock_guard lock(other.mutex);
     if (!other.replicas) fail("share_vars_from: that program is not data parallel");
     if (settled.places.empty()) settled.places = other.replicas->options().places;
   }
   if (settled.places.empty()) settled.places = cpu_places();
 
-  const std::lock_guard lock(plans_->mutex);
-  if (plans_->replicas) fail("with_data_parallel: this program is data parallel already");
-  if (plans_->inference) fail("with_data_parallel cannot be combined with with_inference_optimize");
-  if (plans_->is_compiled()) fail("with_data_parallel must come before the program's first run");
+  const std::lock_guard lock(state_->mutex);
+  if (state_->replicas) fail("with_data_parallel: this program is data parallel already");
+  if (state_->plans.mode().inference)
+    fail("with_data_parallel cannot be combined with with_inference_optimize");
+  if (state_->plans.has_planned())
+    fail("with_data_parallel must come before the program's first run");
   if (!options.loss_name.empty() && !program().has_var(options.loss_name))
     fail("loss_name: the program has no variable '{}'", options.loss_name);
-  runtime::make_data_parallel(*plans_, std::move(settled));
+  runtime::make_data_parallel(*state_, std::move(settled));
   return *this;
 }
 

@@ -4,7 +4,6 @@
 
 #include "comm/group.h"
 #include "ops/launch.h"
-#include "runtime/plan_cache.h"
 #include "runtime/replicas/replicas.h"
 
 namespace oarlock::runtime {
@@ -35,9 +34,9 @@ void mark_data_parallel(ir::Graph& graph, ir::NodeId first, const DataParallelOp
   ++graph.version;
 }
 
-void launch(PlanCache& plans, const ir::Graph& graph, const Place& place) {
+void launch(CompiledState& compiled, const ir::Graph& graph, const Place& place) {
   const std::uint64_t version = graph.version;
-  if (plans.launched == version) return;
+  if (compiled.launched == version) return;
   bool joins = false;
   std::optional<std::int64_t> mark;
   {
@@ -48,13 +47,13 @@ void launch(PlanCache& plans, const ir::Graph& graph, const Place& place) {
     }
   }
   if (joins) comm::processes();
-  if (mark && !plans.replicas && !plans.inference) {
+  if (mark && !compiled.replicas && !compiled.plans.mode().inference) {
     const std::lock_guard lock(known_options().mutex);
     DataParallelOptions options = known_options().list.at(*mark);
     options.places = {place};
-    make_data_parallel(plans, std::move(options));
+    make_data_parallel(compiled, std::move(options));
   }
-  plans.launched = version;
+  compiled.launched = version;
 }
 
 }  // namespace oarlock::runtime

@@ -12,6 +12,6 @@ void mark_data_parallel(ir::Graph& graph, ir::NodeId first, const DataParallelOp
 
 /// Comes before a run. Carries out the program's `comm_init`, and gives a program with marked
 /// updates one replica in each process, unless it has replicas already.
-void launch(PlanCache& plans, const ir::Graph& graph, const Place& place);
+void launch(CompiledState& compiled, const ir::Graph& graph, const Place& place);
 
 }  // namespace oarlock::runtime

@@ -1,7 +1,6 @@
 #include "runtime/replicas/replica_feeds.h"
 
 #include <algorithm>
-#include <numeric>
 #include <string_view>
 
 #include "base/error.h"
@@ -64,15 +63,11 @@ void check_shapes(const Compilation& compilation, const FeedShapes& shapes) {
 }
 
 Feed needed_of(const Compilation& compilation, const Feed& feed) {
-  FeedShapes shapes(compilation.feeds.size());
+  check_shapes(compilation, compilation.feed_shapes(feed));
   Feed needed;
-  for (const auto& [name, tensor] : feed) {
-    const std::size_t index = compilation.feed_index(name);
-    check_feed(compilation.feeds[index], tensor);
-    shapes[index] = &tensor.shape();
-    if (compilation.feeds[index].needed) needed[name] = tensor;
+  for (const FeedSpec& spec : compilation.feeds) {
+    if (spec.needed) needed[spec.name] = feed.at(spec.name);
   }
-  check_shapes(compilation, shapes);
   return needed;
 }
 
@@ -185,6 +180,7 @@ void read_shares(std::span<const std::int64_t>& message, FeedShares& shares) {
 }
 
 WholeBatch::WholeBatch(const Compilation& compilation, const FeedShares& shares) {
+  std::string mismatch;
   std::size_t index = 0;
   for (const FeedSpec& feed : compilation.feeds) {
     std::optional<Ints>& shape = shapes_.emplace_back();
@@ -195,7 +191,7 @@ WholeBatch::WholeBatch(const Compilation& compilation, const FeedShares& shares)
       for (const auto& replica : shares) samples.push_back(replica[index].shape[batch->axis]);
       const Ints& known = samples_.emplace(batch->symbol, samples).first->second;
       if (known != samples) {
-        mismatch_ = fmt::format(
+        mismatch = fmt::format(
             "the replicas were given {} samples of the feed '{}', but {} of "
             "another that belongs to the same batch",
             to_string(samples), feed.name, to_string(known));
@@ -205,24 +201,16 @@ WholeBatch::WholeBatch(const Compilation& compilation, const FeedShares& shares)
     }
     ++index;
   }
+  if (mismatch.empty()) return;
+  // If the totals differ too, the op that needs them to be equal gives the better message.
+  compilation.assumptions.check(compilation.sizes_of(shapes(), samples_, 0));
+  fail("{}", mismatch);
 }
 
-void WholeBatch::check(const Compilation& compilation) const {
-  compilation.assumptions.check(sizes_of(compilation, 0));
-  if (!mismatch_.empty()) fail("{}", mismatch_);
-}
-
-Sizes WholeBatch::sizes_of(const Compilation& compilation, int rank) const {
+FeedShapes WholeBatch::shapes() const {
   FeedShapes shapes;
   for (const std::optional<Ints>& shape : shapes_) shapes.push_back(shape ? &*shape : nullptr);
-  Sizes sizes(compilation.feeds, shapes);
-  sizes.define(passes::kIsFirstSymbol, rank == 0 ? 1 : 0);
-  for (const auto& [symbol, samples] : samples_) {
-    sizes.define(passes::local_symbol(symbol), samples[rank]);
-    sizes.define(passes::offset_symbol(symbol),
-                 std::reduce(samples.begin(), samples.begin() + rank));
-  }
-  return sizes;
+  return shapes;
 }
 
 Tensor joined(const std::vector<Tensor>& parts, std::int64_t axis) {

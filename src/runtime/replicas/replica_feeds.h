@@ -40,19 +40,13 @@ class WholeBatch {
   /// Takes the shares of all replicas, and refuses those that do not join to one batch.
   WholeBatch(const Compilation& compilation, const FeedShares& shares);
 
-  /// Refuses sizes that the program cannot take.
-  void check(const Compilation& compilation) const;
-  Sizes sizes_of(const Compilation& compilation, int rank) const;
-
-  friend bool operator==(const WholeBatch&, const WholeBatch&) = default;
+  /// For each of the compilation's feeds. They point into this object.
+  FeedShapes shapes() const;
+  const SampleCounts& samples() const { return samples_; }
 
  private:
-  /// For each of the compilation's feeds.
   std::vector<std::optional<Ints>> shapes_;
-  /// For each batch symbol, the samples of each replica.
-  std::map<std::string, Ints> samples_;
-  /// Two feeds of one batch whose samples are divided differently.
-  std::string mismatch_;
+  SampleCounts samples_;
 };
 
 /// The parts, end to end along `axis`.

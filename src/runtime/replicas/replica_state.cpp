@@ -20,75 +20,78 @@ Exchange sum_of(const Tensor& tensor) {
   return {.data = tensor.data(), .count = tensor.size(), .dtype = tensor.dtype()};
 }
 
-class Mirrors final : public ir::Spread {
+class Copies final : public ReplicaCopies {
  public:
-  Mirrors(const ir::Slot& slot, const Distribution& how)
-      : slot_{.name = slot.name, .shape = slot.shape, .dtype = slot.dtype}, how_(how) {
-    for (int i = 0; i < how.replicas; ++i) cells_.push_back(std::make_shared<ir::Cell>());
+  /// `value` is the same in every process.
+  Copies(std::string name, const Distribution& how, const Tensor& value)
+      : name_(std::move(name)), how_(how), cleared_(how.replicas) {
+    for (int i = 0; i < how.replicas; ++i) {
+      Cell& cell = *cells_.emplace_back(std::make_shared<Cell>());
+      const int rank = comm::process_rank() * how.replicas + i;
+      if (how.kind == Kind::copies) {
+        cell.set(i == 0 ? value : value.clone());
+      } else if (rank == how.owner) {
+        cell.set(value);
+      } else if (how.kind == Kind::parts) {
+        cell.set(Tensor(value.shape(), value.dtype()));
+      }
+    }
   }
 
-  const ir::Slot& slot() const { return slot_; }
   const Distribution& how() const { return how_; }
   const Cells& cells() const { return cells_; }
-  int owning_process() const { return how_.owner / how_.replicas; }
 
   bool is_all_here() const {
-    if (how_.kind == Kind::owned) return owning_process() == comm::process_rank();
+    if (how_.kind == Kind::owned) return how_.owner / how_.replicas == comm::process_rank();
     return how_.kind == Kind::copies || comm::process_count() == 1;
   }
 
-  /// Returns the buffer that the scope's cell shares with a replica.
-  Tensor fill(const Tensor& value) const {
-    if (how_.kind == Kind::owned) {
-      if (!is_all_here()) return {};
-      cells_[how_.owner % how_.replicas]->set(value);
-      return value;
-    }
-    const auto other = [&] {
-      return how_.kind == Kind::copies ? value.clone() : Tensor(value.shape(), value.dtype());
-    };
-    cells_[0]->set(how_.kind == Kind::copies || comm::process_rank() == 0 ? value : other());
-    for (int i = 1; i < how_.replicas; ++i) cells_[i]->set(other());
-    return cells_[0]->get();
-  }
-
-  void add_up_here(const Tensor& own) const {
-    for (int i = 1; how_.kind == Kind::parts && i < how_.replicas; ++i) {
+  /// Moves this process's parts into the first of them, and returns that.
+  Cell& add_up_here() const {
+    for (int i = 1; i < how_.replicas; ++i) {
+      if (cells_[i]->version() == cleared_[i]) continue;
+      const Tensor total = cells_[0]->get().clone();
       const Tensor part = cells_[i]->get();
-      comm::combine(sum_of(own), static_cast<std::byte*>(own.data()),
-                    static_cast<std::byte*>(part.data()), own.bytes());
-      std::ranges::fill(std::span(static_cast<char*>(part.data()), part.bytes()), 0);
+      comm::combine(sum_of(total), static_cast<std::byte*>(total.data()),
+                    static_cast<std::byte*>(part.data()), total.bytes());
+      const Tensor zeros(part.shape(), part.dtype());
+      cells_[0]->set(total);
+      cells_[i]->set(zeros);
+      cleared_[i] = cells_[i]->version();
     }
+    return *cells_[0];
   }
 
-  void collect(const Tensor& own) const override {
+  Cell& whole() const override {
     if (!is_all_here()) {
-      fail("'{}' lies {} of this job; call gather_state() in every process first", slot_.name,
+      fail("'{}' lies {} of this job; call gather_state() in every process first", name_,
            how_.kind == Kind::owned ? "with another process" : "in parts with the processes");
     }
-    add_up_here(own);
+    return how_.kind == Kind::parts ? add_up_here() : *cells_[how_.owner % how_.replicas];
   }
 
  private:
-  ir::Slot slot_;
+  std::string name_;
   Distribution how_;
   Cells cells_;
+  /// For each part, its version when it was last set to zero.
+  mutable std::vector<std::uint64_t> cleared_;
 };
 
-std::shared_ptr<Mirrors> mirrors_in(const ir::Cell& cell) {
-  return std::static_pointer_cast<Mirrors>(cell.spread());
+std::shared_ptr<Copies> copies_in(const Cell& cell) {
+  return std::static_pointer_cast<Copies>(cell.copies());
 }
 
-bool is_all_here(const ir::Cell& cell) {
-  const auto mirrors = mirrors_in(cell);
-  return mirrors ? mirrors->is_all_here() : cell.has_value();
+bool is_all_here(const Cell& cell) {
+  const auto copies = copies_in(cell);
+  return copies ? copies->is_all_here() : cell.has_value();
 }
 
 // For each cell, the lowest process that has all of its value, or else the process count.
-std::vector<std::int32_t> sources_of(const std::vector<const ir::Cell*>& cells) {
+std::vector<std::int32_t> sources_of(const std::vector<const Cell*>& cells) {
   std::vector<std::int32_t> sources;
   sources.reserve(cells.size());
-  for (const ir::Cell* cell : cells)
+  for (const Cell* cell : cells)
     sources.push_back(is_all_here(*cell) ? comm::process_rank() : comm::process_count());
   if (comm::process_count() > 1 && !cells.empty()) {
     comm::processes().run({.data = sources.data(),
@@ -100,13 +103,12 @@ std::vector<std::int32_t> sources_of(const std::vector<const ir::Cell*>& cells) 
 }
 
 // The same value in every process.
-Tensor agreed_value(const ir::Cell& cell, const Ints& shape, DType dtype, int source) {
+Tensor agreed_value(const Cell& cell, const Ints& shape, DType dtype, int source) {
   if (comm::process_count() == 1) return cell.get();
   if (source == comm::process_count()) {
-    const auto mirrors = mirrors_in(cell);
-    ensure(mirrors && mirrors->how().kind == Kind::parts, "no process has a slot's value");
-    mirrors->add_up_here(cell.own());
-    const Tensor sum = cell.own().clone();
+    const auto copies = copies_in(cell);
+    ensure(copies && copies->how().kind == Kind::parts, "no process has a slot's value");
+    const Tensor sum = copies->add_up_here().get().clone();
     comm::processes().run(sum_of(sum));
     return sum;
   }
@@ -124,7 +126,7 @@ std::set<std::string> names_to_gather(const StateTable& table) {
   std::string own;
   for (const std::string& name : table.names()) {
     const auto cell = table.find(name);
-    if (cell && cell->spread() && !is_all_here(*cell)) own += name + '\0';
+    if (cell && cell->copies() && !is_all_here(*cell)) own += name + '\0';
   }
   std::set<std::string> names;
   for (const auto& bytes : comm::processes().all_gather(std::as_bytes(std::span(own)))) {
@@ -137,17 +139,16 @@ std::set<std::string> names_to_gather(const StateTable& table) {
 
 void gather(const StateTable& table) {
   Cells kept;
-  std::vector<const ir::Cell*> cells;
+  std::vector<const Cell*> cells;
   for (const std::string& name : names_to_gather(table)) {
     cells.push_back(kept.emplace_back(table.find(name)).get());
     if (cells.back() == nullptr) fail("gather_state: '{}' is not in this process's scope", name);
   }
   const std::vector<std::int32_t> sources = sources_of(cells);
   for (std::size_t i = 0; i < cells.size(); ++i) {
-    const auto mirrors = mirrors_in(*cells[i]);
-    const Tensor own = cells[i]->own();
-    kept[i]->set(agreed_value(*cells[i], mirrors ? mirrors->slot().shape : own.shape(),
-                              mirrors ? mirrors->slot().dtype : own.dtype(), sources[i]));
+    const std::optional<Cell::Type> type = cells[i]->type();
+    if (!type) fail("gather_state: a value is missing from this process's scope");
+    kept[i]->set(agreed_value(*cells[i], type->shape, type->dtype, sources[i]));
   }
 }
 
@@ -161,36 +162,36 @@ Distribution Distribution::of(const ir::Slot& slot, const passes::Sharding& shar
   return {Kind::owned, replicas, owner->second.rank};
 }
 
-bool prepare_cell(ir::Cell& cell, const ir::Slot& slot, const Distribution& wanted,
+bool prepare_cell(Cell& cell, const ir::Slot& slot, const Distribution& wanted,
                   const Scope& scope) {
   if (!cell.has_value()) cell.set(value_by_default(slot, scope));
-  const Tensor own = cell.own();
-  if (own.defined()) check_state_type(slot.name, slot.shape, slot.dtype, own);
-  const auto mirrors = mirrors_in(cell);
-  return mirrors && mirrors->how() == wanted;
+  check_state_type(slot, cell);
+  const auto copies = copies_in(cell);
+  return copies && copies->how() == wanted;
 }
 
 void distribute(const std::vector<Redistribution>& cells) {
-  std::vector<const ir::Cell*> plain;
+  std::vector<const Cell*> plain;
   plain.reserve(cells.size());
   for (const Redistribution& entry : cells) plain.push_back(entry.cell);
   const std::vector<std::int32_t> sources = sources_of(plain);
   for (std::size_t i = 0; i < cells.size(); ++i) {
     const auto& [cell, slot, wanted] = cells[i];
-    const auto mirrors = std::make_shared<Mirrors>(*slot, wanted);
-    cell->set(mirrors->fill(agreed_value(*cell, slot->shape, slot->dtype, sources[i])), mirrors);
+    const Tensor value = agreed_value(*cell, slot->shape, slot->dtype, sources[i]);
+    cell->distribute(std::make_shared<Copies>(slot->name, wanted, value),
+                     {slot->shape, slot->dtype});
   }
 }
 
-Cells mirrors_of(const ir::Cell& cell) {
-  const auto mirrors = mirrors_in(cell);
-  if (!mirrors) fail("another thread set a value in the scope while a data-parallel step began");
-  return mirrors->cells();
+Cells copies_of(const Cell& cell) {
+  const auto copies = copies_in(cell);
+  if (!copies) fail("another thread set a value in the scope while a data-parallel step began");
+  return copies->cells();
 }
 
-void forget_copies(ir::Cell& cell) {
-  const auto mirrors = mirrors_in(cell);
-  if (mirrors && mirrors->how().kind == Kind::copies) cell.overwritten(cell.own());
+void forget_copies(Cell& cell) {
+  const auto copies = copies_in(cell);
+  if (copies && copies->how().kind == Kind::copies) cell.drop_copies();
 }
 
 }  // namespace runtime

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 
 #include "base/error.h"
 #include "base/parallel.h"
 #include "comm/group.h"
-#include "runtime/plan_cache.h"
+#include "runtime/place.h"
 #include "runtime/replicas/replica_state.h"
-#include "runtime/stopwatch.h"
 
 namespace oarlock::runtime {
 namespace {
@@ -29,152 +29,101 @@ std::vector<Ints> exchange_or_refuse(const Ints& numbers, const std::optional<st
 }
 
 // Under Reduce, owners send their parameters straight into the others' slots.
-void publish(const Compilation& compilation, const Worker& worker,
-             const std::vector<Tensor>& results, TrackedCommunicator& link) {
+void broadcast_parameters(const Compilation& compilation, const std::vector<Tensor>& results,
+                          Worker& worker) {
+  std::vector<Worker::Broadcast> slots;
   for (const auto& [name, owner] : compilation.sharding->owners) {
     if (!owner.publishes || (owner.changed && results[*owner.changed].item() == 0)) continue;
     const std::size_t index = compilation.slot_index(name);
-    const ir::Slot& slot = *compilation.slots[index].slot;
-    const std::int64_t count = TensorDesc::row_major(slot.dtype, slot.shape).size();
-    if (count == 0) continue;
-    link.start({.kind = Communicator::Exchange::Kind::broadcast,
-                .data = worker.slot_address(index),
-                .count = count,
-                .dtype = slot.dtype,
-                .root = owner.rank});
+    if (compilation.slots[index].bytes() > 0) slots.push_back({.slot = index, .root = owner.rank});
   }
-  link.finish_all();
+  if (!slots.empty()) worker.broadcast(compilation, slots);
 }
 
-bool is_distributed(const SlotSpec& spec) { return spec.read && !spec.slot->master; }
+// All replicas give the reason of the lowest rank whose own check has failed.
+std::string agree_on_reason(Communicator& communicator, std::string_view own) {
+  for (const auto& text : communicator.all_gather(std::as_bytes(std::span(own)))) {
+    if (!text.empty()) return {reinterpret_cast<const char*>(text.data()), text.size()};
+  }
+  throw_internal("no replica has a reason to refuse the step");
+}
 
 }  // namespace
 
-struct Replicas::Planned {
-  WholeBatch batch;
-  std::vector<std::shared_ptr<const Plan>> plans;
-  double compile_ms = 0;
-};
-
-struct Replicas::Entry {
-  std::vector<FetchTarget> fetches;
-  std::uint64_t version = 0;
-  Place place;
-  /// What all replicas share, and then each one's own.
-  Compilation whole;
-  std::vector<Compilation> compilations;
-  /// For each of the whole's slots.
-  std::vector<Distribution> distributions;
-  double compile_ms = 0;
-  Recent<Planned> planned{kMostPlans};
-};
-
 /// What the processes have agreed on for one step.
-struct Replicas::Meeting {
-  Entry* entry = nullptr;
+struct Replicas::AgreedStep {
+  std::vector<Target> targets;
+  PlanCache::Entry* entry = nullptr;
   std::vector<Feed> feeds;
   FeedShares shares;
-  /// The scope's, for each of the whole's slots.
+  /// The scope's, for each slot of the whole program.
   Cells cells;
   /// The positions of those that some process does not hold as wanted.
   Ints stale;
+
+  const Compilation& whole() const { return entry->compilation; }
+  Distribution distribution(std::size_t slot) const {
+    return Distribution::of(*whole().slots[slot].slot, *whole().sharding,
+                            static_cast<int>(targets.size()));
+  }
 };
 
-Replicas::Replicas(const BuildStrategy& strategy, DataParallelOptions options)
-    : strategy_(strategy),
+Replicas::Replicas(PlanCache& plans, DataParallelOptions options)
+    : plans_(plans),
       options_(std::move(options)),
-      count_(static_cast<int>(options_.places.size())),
-      entries_(kMostFetchLists) {}
+      count_(static_cast<int>(options_.places.size())) {}
 
-Replicas::~Replicas() = default;
-
-int Replicas::rank_of(int replica) const { return comm::process_rank() * count_ + replica; }
-
-int Replicas::threads_of(int replica, const Place& place) const {
-  if (options_.places[replica].threads > 0) return options_.places[replica].threads;
-  int threads = options_.exec_strategy.num_threads;
-  if (threads == 0) threads = place.threads > 0 ? place.threads : default_thread_count();
-  return std::max(1, threads / count_);
+// A replica's place may name a device of its own. The default, CPUPlace, means the executor's.
+std::vector<Target> Replicas::targets_for(const Place& place) const {
+  int shared_threads = options_.exec_strategy.num_threads;
+  if (shared_threads == 0)
+    shared_threads = place.threads > 0 ? place.threads : default_thread_count();
+  const Backend& executors = backend_of(place);
+  std::vector<Target> targets;
+  for (const Place& own : options_.places) {
+    const Backend& backend = own.backend == Place::Backend::cpu ? executors : backend_of(own);
+    if (backend.name() != executors.name()) {
+      fail("the places ask for the {} backend, but the executor runs on {}", backend.name(),
+           place.backend == Place::Backend::cpu ? "CPUPlace" : executors.name());
+    }
+    targets.push_back(
+        {&backend, own.threads > 0 ? own.threads : std::max(1, shared_threads / count_)});
+  }
+  return targets;
 }
 
-Replicas::Entry& Replicas::entry_for(const ir::Graph& program, const Place& place,
-                                     const FetchList& fetch) {
-  if (place.backend == Place::Backend::cpu &&
-      std::ranges::count(options_.places, ReferencePlace()) > 0)
-    fail("the places ask for the reference backend, but the executor runs on CPUPlace");
-  const std::uint64_t version = program.version;
-  const std::vector<FetchTarget> targets = resolve_fetches(program, fetch);
-  entries_.forget([&](const auto& entry) { return entry->version != version; });
-  return *entries_.find_or_make(
-      [&](const auto& entry) { return entry->fetches == targets && entry->place == place; },
-      [&] {
-        const Stopwatch stopwatch;
-        const auto sharding = std::make_shared<passes::Sharding>(passes::Sharding{
-            .replicas = count_ * comm::process_count(), .loss_name = options_.loss_name});
-        auto entry = std::make_unique<Entry>(
-            Entry{targets, version, place,
-                  Compilation(program, targets, strategy_, backend_of(place), {}, sharding)});
-        for (int i = 0; i < count_; ++i)
-          entry->compilations.push_back(entry->whole.for_replica(rank_of(i)));
-        for (const SlotSpec& spec : entry->whole.slots)
-          entry->distributions.push_back(Distribution::of(*spec.slot, *sharding, count_));
-        entry->compile_ms = stopwatch.milliseconds();
-        return entry;
-      });
+PlanCache::Plans& Replicas::plans_for(PlanCache::Entry& entry, const FeedShares& shares,
+                                      const std::vector<Target>& targets) {
+  const WholeBatch batch(entry.compilation, shares);
+  const auto on_threads = [&](FunctionRef<void(int)> task) {
+    threads_.get_or_make(count_).run(task, [&](int i, const char* reason) {
+      // The other processes may have got through.
+      if (comm::process_count() > 1 && !communicators_.empty()) communicators_[i]->abort(reason);
+    });
+  };
+  return plans_.plan(entry, batch.shapes(), targets, batch.samples(), on_threads);
 }
 
-Replicas::Planned& Replicas::plans_for(Entry& entry, const WholeBatch& batch, const Place& place) {
-  if (!strategy_.cache_runtime_context) entry.planned.forget([](const Planned&) { return true; });
-  Planned& found = entry.planned.find_or_make(
-      [&](const Planned& known) { return known.batch == batch; },
-      [&] {
-        const Stopwatch stopwatch;
-        batch.check(entry.whole);
-        Planned made{batch, std::vector<std::shared_ptr<const Plan>>(count_)};
-        std::vector<int> threads(count_);
-        for (int i = 0; i < count_; ++i) threads[i] = threads_of(i, place);
-        threads_.get_or_make(count_).run(
-            [&](int i) {
-              made.plans[i] = std::make_shared<const Plan>(
-                  entry.compilations[i], batch.sizes_of(entry.whole, rank_of(i)), strategy_,
-                  backend_of(place), threads[i]);
-            },
-            // The other processes may have got through.
-            [&](int i, const char* reason) {
-              if (comm::process_count() > 1 && !links_.empty()) links_[i]->abort(reason);
-            });
-        made.compile_ms = stopwatch.milliseconds();
-        return made;
-      });
-  latest_ = found.plans.front();
-  latest_compile_ms_ = entry.compile_ms + found.compile_ms;
-  splits_nothing_ = entry.whole.sharding->feeds.empty() &&
-                    std::ranges::any_of(entry.whole.feeds, &FeedSpec::needed);
-  return found;
-}
-
-Replicas::Meeting Replicas::meet(const ir::Graph& program, const Place& place,
-                                 const ReplicaFeed& feed, const FetchList& fetch,
-                                 const Scope& scope) {
+Replicas::AgreedStep Replicas::agree_on_step(const ir::Graph& program, const Place& place,
+                                             const ReplicaFeed& feed, const FetchList& fetch,
+                                             const Scope& scope) {
   const bool is_alone = comm::process_count() == 1;
-  Meeting meeting;
+  AgreedStep step;
   std::optional<std::string> problem;
   Ints message;
   try {
-    meeting.entry = &entry_for(program, place, fetch);
-    const Compilation& whole = meeting.entry->whole;
-    meeting.feeds = divide_feed(whole, feed, count_);
-    meeting.shares =
-        shares_of(whole, meeting.feeds, !is_alone || !std::holds_alternative<Feed>(feed));
+    step.targets = targets_for(place);
+    step.entry = &plans_.compile(program, fetch, backend_of(place));
+    const Compilation& whole = step.whole();
+    step.feeds = divide_feed(whole, feed, count_);
+    step.shares = shares_of(whole, step.feeds, !is_alone || !std::holds_alternative<Feed>(feed));
     for (std::size_t i = 0; i < whole.slots.size(); ++i) {
       const ir::Slot& slot = *whole.slots[i].slot;
-      ir::Cell& cell = *meeting.cells.emplace_back(Access::table(scope)->bind(slot));
-      if (is_distributed(whole.slots[i]) &&
-          !prepare_cell(cell, slot, meeting.entry->distributions[i], scope)) {
-        meeting.stale.push_back(static_cast<std::int64_t>(i));
-      }
+      Cell& cell = *step.cells.emplace_back(Access::table(scope)->bind(slot));
+      if (whole.slots[i].read && !prepare_cell(cell, slot, step.distribution(i), scope))
+        step.stale.push_back(static_cast<std::int64_t>(i));
     }
-    if (is_alone) return meeting;
+    if (is_alone) return step;
     message = {count_, options_.exec_strategy.num_iteration_per_run,
                static_cast<std::int64_t>(whole.fingerprint)};
   } catch (const Error& error) {
@@ -182,8 +131,8 @@ Replicas::Meeting Replicas::meet(const ir::Graph& program, const Place& place,
     problem = error.what();
   }
   const Ints own = message;
-  append_to(message, std::exchange(meeting.shares, {}));
-  message.insert(message.end(), meeting.stale.begin(), meeting.stale.end());
+  append_to(message, std::exchange(step.shares, {}));
+  message.insert(message.end(), step.stale.begin(), step.stale.end());
 
   const std::vector<Ints> all = exchange_or_refuse(message, problem);
   for (std::size_t rank = 0; rank < all.size(); ++rank) {
@@ -198,79 +147,79 @@ Replicas::Meeting Replicas::meet(const ir::Graph& program, const Place& place,
           rank);
     }
     std::span<const std::int64_t> rest = std::span(all[rank]).subspan(own.size());
-    read_shares(rest, meeting.shares);
-    meeting.stale.insert(meeting.stale.end(), rest.begin(), rest.end());
+    read_shares(rest, step.shares);
+    step.stale.insert(step.stale.end(), rest.begin(), rest.end());
   }
-  std::ranges::sort(meeting.stale);
-  meeting.stale.erase(std::ranges::unique(meeting.stale).begin(), meeting.stale.end());
-  return meeting;
+  std::ranges::sort(step.stale);
+  step.stale.erase(std::ranges::unique(step.stale).begin(), step.stale.end());
+  return step;
 }
 
 // The replicas allocate at the same moment, so none would see what the others take.
-void Replicas::expect_room(const Meeting& meeting, const Planned& planned) const {
-  const Entry& entry = *meeting.entry;
-  MemoryNeed need;
-  for (int i = 0; i < count_; ++i)
-    workers_[i].add_need(entry.compilations[i], *planned.plans[i], {}, need);
-  if (need.arena == 0 && meeting.stale.empty()) return;
-  for (const std::int64_t i : meeting.stale) {
-    if (entry.distributions[i].kind != Distribution::Kind::owned)
-      need.add_state(*entry.whole.slots[i].slot, count_ - 1);
+void Replicas::expect_room(const AgreedStep& step, PlanCache::Plans& plans) const {
+  std::map<const Device*, MemoryNeed> needs;
+  for (int i = 0; i < count_; ++i) {
+    const Device& device = workers_[i].backend().device();
+    MemoryNeed& need = needs[&device];
+    workers_[i].add_need(step.entry->compilation_of(i), *plans.replicas[i], nullptr, need);
+    for (const std::int64_t slot : step.stale) {
+      // The first replica takes over the scope's own buffer.
+      if (step.distribution(slot).kind != Distribution::Kind::owned &&
+          (i > 0 || !step.cells[slot]->is_on(device))) {
+        need.add_state(*step.whole().slots[slot].slot);
+      }
+    }
   }
   try {
-    need.expect_available(entry.whole);
+    for (const auto& [device, need] : needs) {
+      if (need.arena > 0 || need.state > 0) need.expect_available(step.whole(), *device);
+    }
   } catch (const Error& error) {
     // The other processes may have got through.
-    if (comm::process_count() > 1) links_.front()->abort(error.what());
+    if (comm::process_count() > 1) communicators_.front()->abort(error.what());
     throw;
   }
 }
 
-// Each replica's cells. A slot that is only written gets new ones.
-std::vector<Cells> Replicas::mirror_state(const Meeting& meeting) const {
-  const Entry& entry = *meeting.entry;
+// Returns each replica's cells. A slot that is only written gets new ones.
+std::vector<Cells> Replicas::distribute_state(const AgreedStep& step) const {
+  const std::vector<SlotSpec>& slots = step.whole().slots;
   std::vector<Redistribution> stale;
-  for (const std::int64_t i : meeting.stale)
-    stale.push_back(
-        {meeting.cells[i].get(), entry.whole.slots[i].slot.get(), entry.distributions[i]});
+  for (const std::int64_t i : step.stale)
+    stale.push_back({step.cells[i].get(), slots[i].slot.get(), step.distribution(i)});
   distribute(stale);
 
   std::vector<Cells> cells(count_);
-  for (std::size_t i = 0; i < entry.whole.slots.size(); ++i) {
-    const SlotSpec& spec = entry.whole.slots[i];
-    const bool is_read = spec.read || spec.slot->master;
-    const Cells mirrors = is_read ? mirrors_of(*meeting.cells[i]) : Cells();
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    const Cells copies = slots[i].read ? copies_of(*step.cells[i]) : Cells();
     for (int replica = 0; replica < count_; ++replica) {
-      const std::vector<SlotSpec>& own = entry.compilations[replica].slots;
+      const std::vector<SlotSpec>& own = step.entry->compilation_of(replica).slots;
       const std::size_t next = cells[replica].size();
-      if (next == own.size() || own[next].slot != spec.slot) continue;
-      cells[replica].push_back(is_read ? mirrors[replica] : std::make_shared<ir::Cell>());
+      if (next == own.size() || own[next].slot != slots[i].slot) continue;
+      cells[replica].push_back(slots[i].read ? copies[replica] : std::make_shared<Cell>());
     }
   }
   return cells;
 }
 
-void Replicas::connect(const Place& place) {
-  if (!links_.empty()) return;
+void Replicas::connect(const std::vector<Target>& targets) {
+  const auto backend_of_worker = [](const Worker& worker) { return &worker.backend(); };
+  if (std::ranges::equal(workers_, targets, {}, backend_of_worker, &Target::backend)) return;
   workers_.clear();
-  for (std::unique_ptr<Communicator>& member : comm::make_group(count_)) {
-    links_.push_back(std::make_unique<TrackedCommunicator>(std::move(member)));
-    workers_.emplace_back(backend_of(place)).set_communicator(links_.back().get());
-  }
+  if (communicators_.empty()) communicators_ = comm::make_group(count_);
+  for (int i = 0; i < count_; ++i)
+    workers_.emplace_back(*targets[i].backend, communicators_[i].get());
 }
 
-std::vector<Tensor> Replicas::step(int replica, const Meeting& meeting, const Plan& plan,
-                                   const Cells& cells, const Scope& scope,
-                                   std::vector<KernelTime>* times) {
-  const Compilation& compilation = meeting.entry->compilations[replica];
+std::vector<Tensor> Replicas::run_replica(int replica, const AgreedStep& step, PreparedPlan& plan,
+                                          const Cells& cells, const Scope& scope,
+                                          std::vector<KernelTime>* times) {
+  const Compilation& compilation = step.entry->compilation_of(replica);
   Worker& worker = workers_[replica];
   std::vector<Tensor> results;
   for (int round = 0; round < options_.exec_strategy.num_iteration_per_run; ++round) {
-    if (times != nullptr) times->clear();
-    Held held;
-    worker.bind_feeds(compilation, meeting.feeds[replica], held);
-    results = worker.run(compilation, plan, cells, scope, held, times);
-    publish(compilation, worker, results, *links_[replica]);
+    results = worker.run(compilation, plan, step.feeds[replica], cells, scope, times);
+    broadcast_parameters(compilation, results, worker);
   }
   return results;
 }
@@ -278,42 +227,39 @@ std::vector<Tensor> Replicas::step(int replica, const Meeting& meeting, const Pl
 std::vector<ReplicaFetch> Replicas::run(const ir::Graph& program, const Place& place,
                                         const ReplicaFeed& feed, const FetchList& fetch,
                                         const Scope& scope, std::vector<KernelTime>* times) {
-  const Meeting meeting = meet(program, place, feed, fetch, scope);
-  const Compilation& whole = meeting.entry->whole;
-  connect(place);
-  const Planned& planned = plans_for(*meeting.entry, WholeBatch(whole, meeting.shares), place);
-  expect_room(meeting, planned);
-  const std::vector<Cells> cells = mirror_state(meeting);
+  const AgreedStep step = agree_on_step(program, place, feed, fetch, scope);
+  const Compilation& whole = step.whole();
+  connect(step.targets);
+  PlanCache::Plans& plans = plans_for(*step.entry, step.shares, step.targets);
+  expect_room(step, plans);
+  const std::vector<Cells> cells = distribute_state(step);
 
   std::vector<std::vector<Tensor>> results(count_);
   std::optional<std::string> refusal;
-  const auto run_replica = [&](int i) {
+  const auto task = [&](int i) {
     try {
-      results[i] = step(i, meeting, *planned.plans[i], cells[i], scope, i == 0 ? times : nullptr);
-    } catch (const AgreedRefusal& error) {
-      links_[i]->finish_all();
-      if (i == 0) refusal = error.what();
+      results[i] =
+          run_replica(i, step, *plans.replicas[i], cells[i], scope, i == 0 ? times : nullptr);
+    } catch (const StepRefused& error) {
+      std::string reason = agree_on_reason(*communicators_[i], error.what());
+      if (i == 0) refusal = std::move(reason);
     }
   };
   try {
-    threads_.get_or_make(count_).run(run_replica,
-                                     [&](int i, const char* reason) { links_[i]->abort(reason); });
+    threads_.get_or_make(count_).run(
+        task, [&](int i, const char* reason) { communicators_[i]->abort(reason); });
   } catch (const std::exception&) {
-    links_.clear();
-    for (const auto& cell : meeting.cells) forget_copies(*cell);
+    workers_.clear();
+    communicators_.clear();
+    for (const auto& cell : step.cells) forget_copies(*cell);
     throw;
   }
-  for (std::size_t i = 0; i < whole.slots.size(); ++i) {
-    const SlotSpec& spec = whole.slots[i];
-    if (!spec.written || spec.slot->master) continue;
-    if (spec.read) {
-      meeting.cells[i]->set_narrowed({}, meeting.cells[i]->own());
-    } else if (!refusal) {
-      meeting.cells[i]->set(
-          cells[0][meeting.entry->compilations[0].slot_index(spec.slot->name)]->get());
-    }
-  }
   if (refusal) fail("{}", *refusal);
+  for (std::size_t i = 0; i < whole.slots.size(); ++i) {
+    if (whole.slots[i].read) continue;
+    const std::size_t own = step.entry->compilation_of(0).slot_index(whole.slots[i].slot->name);
+    step.cells[i]->set(cells[0][own]->get());
+  }
   first_scope = scope;
 
   std::vector<ReplicaFetch> fetched(fetch.size());
@@ -326,26 +272,12 @@ std::vector<ReplicaFetch> Replicas::run(const ir::Graph& program, const Place& p
 
 void Replicas::compile(const ir::Graph& program, const Place& place,
                        const std::map<std::string, Ints>& shapes, const FetchList& fetch) {
-  Entry& entry = entry_for(program, place, fetch);
-  const FeedShares own = shares_of(entry.whole, shapes, count_);
+  const std::vector<Target> targets = targets_for(place);
+  PlanCache::Entry& entry = plans_.compile(program, fetch, backend_of(place));
+  const FeedShares own = shares_of(entry.compilation, shapes, count_);
   FeedShares all;
   for (int i = 0; i < comm::process_count(); ++i) all.insert(all.end(), own.begin(), own.end());
-  plans_for(entry, WholeBatch(entry.whole, all), place);
-}
-
-CompileReport Replicas::report() const {
-  if (!latest_) fail("there is no report yet: a CompiledProgram compiles at its first run");
-  CompileReport report = latest_->report();
-  report.compile_ms = latest_compile_ms_;
-  report.replicas = std::int64_t{count_} * comm::process_count();
-  if (splits_nothing_) {
-    report.notes.emplace_back(
-        "no feed has a free batch size, so every replica computes the whole batch; declare the "
-        "first size of the feeds as -1");
-  }
-  report.notes.emplace_back(
-      "num_iteration_per_drop_scope has nothing to do: a step leaves no temporaries behind");
-  return report;
+  plans_for(entry, all, targets);
 }
 
 }  // namespace oarlock::runtime

@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "backends/cpu/kernels/loop_steps.h"
+#include "backends/kernel_args.h"
 #include "base/ints.h"
 #include "base/parallel.h"
-#include "device/backend.h"
 
 namespace oarlock::cpu {
 
