@@ -21,7 +21,7 @@ std::string json_of(std::int64_t samples, const Logs& results) {
 
 void eval(const ApplyFlags& flags) {
   seed(0);
-  const auto [samples, results] = job::evaluate(flags.model, flags.data, on_console());
+  const auto [samples, results, scorecard] = job::evaluate(flags.model, flags.data, on_console());
   if (!is_first_rank()) return;
   say(flags.json ? json_of(samples, results)
                  : fmt::format("{} samples  {}\n", samples, describe(results)));

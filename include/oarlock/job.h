@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <utility>
@@ -10,6 +11,7 @@
 #include "oarlock/error.h"
 #include "oarlock/fine_tune.h"
 #include "oarlock/io/npy.h"
+#include "oarlock/scorecard.h"
 #include "oarlock/visibility.h"
 
 OARLOCK_API_BEGIN
@@ -96,6 +98,8 @@ struct TrainResult : FitResult {
   std::string saved{};
   /// Of an interrupted run: how far it came, and how to go on.
   std::string interruption{};
+  /// Of the final weights, on the held-out data or else on training data. Empty if it was stopped.
+  Scorecard scorecard{};
 };
 
 /// Something failed once training had begun. The job went on to save all that it could.
@@ -116,6 +120,7 @@ struct Evaluation {
   std::int64_t samples = 0;
   /// "loss", and "acc" for cross_entropy.
   Logs results{};
+  Scorecard scorecard{};
 };
 
 Evaluation evaluate(const ModelOptions& model, const DataOptions& data,
@@ -129,6 +134,13 @@ struct Predictions {
   /// The likeliest class of each sample, where the first output is a row of class scores. A row
   /// with NaN has "".
   std::vector<std::string> classes{};
+  /// For such scores: [samples, classes], and the name of each class.
+  Tensor probabilities{};
+  std::vector<std::string> class_names{};
+  /// A table's ids and names.
+  std::vector<io::Data::Ids> ids{};
+  /// Why a sample has no prediction, by its index. Its outputs are NaN.
+  std::map<std::int64_t, std::string> problems{};
 };
 
 /// Also writes them to `out`, a .csv or an .npz, unless that is empty.

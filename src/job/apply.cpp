@@ -91,7 +91,7 @@ Evaluation evaluate(const ModelOptions& model, const DataOptions& data, const Ob
                                                    .callbacks = observer.callbacks});
   if (!std::isfinite(results.at("loss")))
     fail("the loss is not finite; check the data and the weights");
-  return {samples->size(), results};
+  return {.samples = samples->size(), .results = results};
 }
 
 Predictions predict(const ModelOptions& model, const DataOptions& data, const std::string& out,

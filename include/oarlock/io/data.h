@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <variant>
@@ -60,6 +61,8 @@ struct DataOptions {
   std::optional<Normalization> scaling{};
   /// Of the floats of tables and arrays that are no images: float32 or float64.
   DType precision = float32;
+  /// With `Labels::none`: a row or a file that cannot be read is no error, but keeps its place.
+  bool keep_bad_samples = false;
 
   /// Folders: the test split, where there is one. Otherwise the folder's only data.
   Split split = Split::train;
@@ -97,6 +100,18 @@ struct Data {
   std::vector<std::string> sample_names;
   /// What was skipped or assumed. The library never prints, so show these to the user.
   std::vector<std::string> notes;
+
+  /// A column that is no input, and tells samples apart.
+  struct Ids {
+    std::string name;
+    std::vector<std::string> cells;
+  };
+  /// With `Labels::none`: a table's ids and names, for the predictions to repeat.
+  std::vector<Ids> ids{};
+  /// The line on which each sample begins, where all are in one file of text. It counts from 1.
+  Ints lines{};
+  /// With `keep_bad_samples`: why each cannot be read, by its index. Its fields are mere filling.
+  std::map<std::int64_t, std::string> bad_samples{};
 };
 
 enum class DataKind : std::uint8_t { idx, images, arrays, table, text };
