@@ -31,7 +31,7 @@ struct OptimizerOptions {
   std::optional<double> clip{};
   /// "cosine", "linear", "step", "exponential", or by default "constant".
   std::string schedule{};
-  std::int64_t warmup = 0;
+  std::optional<std::int64_t> warmup{};
   /// Of the whole run, for a schedule to spread over.
   std::int64_t updates = 0;
 };

@@ -55,10 +55,22 @@ struct DataOptions {
 };
 
 struct TrainOptions {
-  std::int64_t epochs = 1;
+  /// Without it, the job chooses each option that is not given: see docs/recipe.md. With it, such
+  /// an option is off.
+  std::optional<std::int64_t> epochs{};
   /// By default the test split of the data, if it has one.
   std::string eval_data{};
   std::optional<double> eval_split{};
+  /// The split keeps the share of each class.
+  std::optional<bool> stratify{};
+  /// Ends the run after so many epochs without a better evaluation. 0 is never.
+  std::optional<std::int64_t> patience{};
+  /// Ends with the weights of the best evaluation, which may be those that it began with.
+  std::optional<bool> keep_best{};
+  /// A new head first trains alone for at most so many epochs, on features that are computed once.
+  std::optional<std::int64_t> head_epochs{};
+  /// Crops and flips the training photos at random.
+  std::optional<bool> augment{};
   /// The defaults are the model's own. The job counts the `updates`, so leave them 0.
   fine_tune::OptimizerOptions optimizer{};
   std::optional<amp::Config> amp{};
@@ -100,6 +112,10 @@ struct TrainResult : FitResult {
   std::string interruption{};
   /// Of the final weights, on the held-out data or else on training data. Empty if it was stopped.
   Scorecard scorecard{};
+  /// What the job chose, as the flags that repeat the run. Empty if `epochs` was given.
+  std::string recipe{};
+  /// With `keep_best`: the epoch whose weights were kept, from 1. 0 is before the first.
+  std::optional<std::int64_t> best_epoch{};
 };
 
 /// Something failed once training had begun. The job went on to save all that it could.

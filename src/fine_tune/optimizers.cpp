@@ -21,21 +21,22 @@ optimizer::LearningRate decaying(const std::string& schedule, double rate, std::
 }
 
 optimizer::LearningRate scheduled(const OptimizerOptions& options, double rate) {
-  if (options.warmup < 0) fail("the warm-up cannot take {} updates", options.warmup);
+  const std::int64_t warmup = options.warmup.value_or(0);
+  if (warmup < 0) fail("the warm-up cannot take {} updates", warmup);
   optimizer::LearningRate after_warmup = rate;
   if (!options.schedule.empty() && options.schedule != "constant") {
-    const std::int64_t updates = std::max(options.updates, options.warmup) - options.warmup;
+    const std::int64_t updates = std::max(options.updates, warmup) - warmup;
     after_warmup = decaying(options.schedule, rate, std::max<std::int64_t>(updates, 1));
     if (options.updates < 1) fail("a schedule needs the number of updates to spread over");
-    if (options.warmup >= options.updates) {
+    if (warmup >= options.updates) {
       fail("a warm-up of {} leaves none of the run's {} updates to the schedule: shorten it",
-           options.warmup, options.updates);
+           warmup, options.updates);
     }
   }
-  if (options.warmup == 0) return after_warmup;
+  if (warmup == 0) return after_warmup;
   // Starting from 0 would waste the first update.
-  const double first = rate / (static_cast<double>(options.warmup) + 1);
-  return optimizer::lr::LinearWarmup(after_warmup, options.warmup, first, rate);
+  const double first = rate / (static_cast<double>(warmup) + 1);
+  return optimizer::lr::LinearWarmup(after_warmup, warmup, first, rate);
 }
 
 }  // namespace

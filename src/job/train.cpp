@@ -23,7 +23,7 @@ void expect_sensible(const TrainOptions& options) {
   const auto expect = [](bool holds, const char* otherwise) {
     if (!holds) throw UsageError(otherwise);
   };
-  expect(options.epochs > 0, "--epochs must be positive");
+  expect(options.epochs.value_or(1) > 0, "--epochs must be positive");
   expect(options.accumulate > 0, "--accumulate must be positive");
   expect(options.replicas > 0, "--replicas must be positive");
   expect(options.seed.value_or(0) >= 0, "--seed cannot be negative");
@@ -60,9 +60,9 @@ std::int64_t total_updates(const TrainOptions& options, std::int64_t samples,
                            std::int64_t batch_size) {
   const std::int64_t per_epoch =
       (samples - 1) / batch_size / distributed::get_world_size() / options.accumulate + 1;
-  if (options.epochs > std::numeric_limits<std::int64_t>::max() / per_epoch)
+  if (options.epochs.value_or(1) > std::numeric_limits<std::int64_t>::max() / per_epoch)
     throw UsageError("--epochs is too large");
-  return per_epoch * options.epochs;
+  return per_epoch * options.epochs.value_or(1);
 }
 
 PrepareOptions preparation(const Tuner& tuner, const TrainOptions& options, std::int64_t updates) {
@@ -79,7 +79,7 @@ PrepareOptions preparation(const Tuner& tuner, const TrainOptions& options, std:
 FitOptions fit_options(const TrainOptions& options, const DataOptions& data,
                        std::int64_t batch_size, const Observer& observer, Problems& problems) {
   FitOptions fitting{.batch_size = batch_size,
-                     .epochs = options.epochs,
+                     .epochs = options.epochs.value_or(1),
                      .verbose = 0,
                      .shuffle = options.shuffle,
                      .callbacks = observer.callbacks,

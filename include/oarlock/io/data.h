@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -63,6 +64,9 @@ struct DataOptions {
   DType precision = float32;
   /// With `Labels::none`: a row or a file that cannot be read is no error, but keeps its place.
   bool keep_bad_samples = false;
+  /// Chooses the samples that will be held out, from the labels of all. A reader that takes
+  /// statistics, such as a mean, calls it first and leaves those out of them.
+  std::function<Ints(const Tensor& labels)> held_out{};
 
   /// Folders: the test split, where there is one. Otherwise the folder's only data.
   Split split = Split::train;
@@ -112,6 +116,8 @@ struct Data {
   Ints lines{};
   /// With `keep_bad_samples`: why each cannot be read, by its index. Its fields are mere filling.
   std::map<std::int64_t, std::string> bad_samples{};
+  /// The last field of all samples, where reading the others too would be slow.
+  Tensor labels{};
 };
 
 enum class DataKind : std::uint8_t { idx, images, arrays, table, text };
