@@ -16,6 +16,48 @@ OARLOCK_API_BEGIN
 /// Data of any supported format, opened by its path. `docs/data.md` describes the formats.
 namespace oarlock::io {
 
+/// How the cells of a table's input column become numbers, and what training found in them. A gap
+/// becomes NaN.
+struct ColumnFormat {
+  enum class Kind : std::uint8_t {
+    number,
+    /// The position among `values`, or -1 for any other.
+    category,
+    /// The days since 1970-01-01, with the time as a fraction.
+    date,
+    /// A number for each of the words in `values`: 1 if the cell has it, and otherwise 0.
+    text,
+  };
+  Kind kind = Kind::number;
+  /// What stands beside a number, such as "%" or "$"; or the order of a date: "dmy" or "mdy".
+  std::string notation{};
+  std::vector<std::string> values{};
+
+  // The network applies these itself, so a caller does not.
+  bool has_gaps = false;
+  double mean = 0;
+  double std = 1;
+  /// Of a date: the lengths in days of the cycles that the network is told of, such as a week.
+  std::vector<double> periods{};
+};
+
+/// What was learnt about a table, beyond the names of its columns and classes.
+struct TableFormat {
+  /// The decimal mark, or 0 if the numbers did not show it.
+  char decimal = 0;
+  /// One for each input column. Empty if the model takes plain numbers, without gaps.
+  std::vector<ColumnFormat> columns{};
+  /// The columns that only identify rows.
+  std::vector<std::string> ids{};
+  /// The label columns, if there are several.
+  std::vector<std::string> labels{};
+  /// If a label's cell lists several classes: what stands between them.
+  std::string label_separator{};
+  /// Of each amount to predict. The network gives the label's own units, and the loss divides by
+  /// `std`. Empty unless `columns` is given too.
+  std::vector<ColumnFormat> amounts{};
+};
+
 /// How the training data became numbers. Other data opened with it is read the same way.
 struct Schema {
   /// A table's input columns, in the order of the model's input, and its label column.
@@ -32,6 +74,7 @@ struct Schema {
   /// An archive's arrays of inputs, in order, if it has several; and its array of labels.
   std::vector<std::string> arrays{};
   std::string label_array{};
+  std::optional<TableFormat> table{};
 
   /// In what the two would read the same data differently, such as "scaling", or else "".
   std::string difference(const Schema& other) const;
@@ -116,6 +159,8 @@ struct Data {
   Ints lines{};
   /// With `keep_bad_samples`: why each cannot be read, by its index. Its fields are mere filling.
   std::map<std::int64_t, std::string> bad_samples{};
+  /// What the labels were read as, which a model may leave to a table.
+  Labels label_kind = Labels::none;
   /// The last field of all samples, where reading the others too would be slow.
   Tensor labels{};
 };
