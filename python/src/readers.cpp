@@ -46,8 +46,9 @@ void write_csv(const std::string& path, const Names& names, const std::vector<nb
 }  // namespace
 
 static io::TokenField from_python(nb::handle object, As<io::TokenField>) {
-  return choice<io::TokenField>(object, "a field",
-                                {"input_ids", "attention_mask", "token_type_ids"});
+  return choice<io::TokenField>(
+      object, "a field",
+      {"input_ids", "attention_mask", "token_type_ids", "position_ids", "key_padding_mask"});
 }
 
 static io::PaddingSide from_python(nb::handle object, As<io::PaddingSide>) {

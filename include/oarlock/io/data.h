@@ -58,6 +58,14 @@ struct TableFormat {
   std::vector<ColumnFormat> amounts{};
 };
 
+/// The range of the training pixels, before the mean and the deviation are applied.
+enum class PixelRange : std::uint8_t {
+  unknown,  ///< no images, or a file from before this was stored: uint8 is divided by 255
+  unit,     ///< 0 to 1, as image files and uint8 arrays become
+  bytes,    ///< 0 to 255, from arrays of floats or wide integers
+  other,    ///< arrays that the user had scaled in some way
+};
+
 /// How the training data became numbers. Other data opened with it is read the same way.
 struct Schema {
   /// A table's input columns, in the order of the model's input, and its label column.
@@ -71,6 +79,9 @@ struct Schema {
   Ints image_shape{};
   /// An image in a flat row has the order [H, W, C], and not [C, H, W].
   bool channels_last = false;
+  PixelRange pixel_range = PixelRange::unknown;
+  /// The value in a 16-bit image file that stands for white. With 0, it is rounded to 8 bits.
+  std::int64_t white_level = 0;
   /// An archive's arrays of inputs, in order, if it has several; and its array of labels.
   std::vector<std::string> arrays{};
   std::string label_array{};
@@ -115,6 +126,9 @@ struct DataOptions {
   Split split = Split::train;
   /// Image folders: [C, H, W], if the model demands it.
   Ints image_shape{};
+  /// Image files: cut the centre out of a photo of other proportions, instead of stretching it.
+  /// A schema, or a model's own resizing, comes first.
+  bool crop_images = false;
   /// Arrays: the input is images, [N, H, W] or [N, C, H, W], to scale as those of an IDX file.
   bool as_images = false;
   /// Arrays: as in the schema. By default, the order in which an array of four axes stores them.
@@ -140,6 +154,8 @@ struct DataOptions {
 struct Data {
   /// The inputs, then the label unless `Labels::none` was asked for. Floats have its `precision`.
   DatasetPtr dataset;
+  /// For labelled image files: the same samples, cropped and perhaps flipped at random. Else null.
+  DatasetPtr augmented{};
   /// How many classes there are, or 0 where the labels are not classes.
   std::int64_t classes = 0;
   Schema schema;

@@ -11,8 +11,9 @@ OARLOCK_API_BEGIN
 
 namespace oarlock::io {
 
-/// A PNG or JPEG file as uint8 [C, H, W], as a viewer shows it: upright, and on white where it is
-/// transparent. `channels` is 1 for grey, 3 for RGB, or 0 for whichever the file has.
+/// A PNG, JPEG, WebP, TIFF, GIF, BMP or PNM file as uint8 [C, H, W], as a viewer shows it: upright,
+/// and on white where it is transparent. `channels` is 1 for grey, 3 for RGB, or 0 for whichever
+/// the file has.
 Tensor read_image(const std::string& path, std::int64_t channels = 0);
 
 /// Those below take an image, uint8 or float32 [C, H, W], and leave it as it is. The random ones
@@ -39,6 +40,8 @@ struct ImageFit {
   bool bicubic = false;
   /// An odd margin is halved to the even neighbour, as torchvision does, instead of rounded down.
   bool rounds_to_even = false;
+  /// Without `resize`: the photo keeps its proportions, and just covers the final size.
+  bool covers = false;
 
   friend bool operator==(const ImageFit&, const ImageFit&) = default;
 };
@@ -81,6 +84,7 @@ class ImageFolder : public SampleDataset {
   const Ints& image_shape() const { return options_.image_shape; }
   const std::vector<std::string>& classes() const { return options_.classes; }
   const std::vector<std::string>& paths() const { return paths_; }
+  const Ints& labels() const { return labels_; }
   /// What was skipped or decided, for the user to see.
   const std::vector<std::string>& notes() const { return notes_; }
 

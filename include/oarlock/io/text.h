@@ -75,7 +75,13 @@ class Tokenizer {
   std::shared_ptr<const TokenizerPipeline> pipeline_;
 };
 
-enum class TokenField : std::uint8_t { input_ids, attention_mask, token_type_ids };
+enum class TokenField : std::uint8_t {
+  input_ids,
+  attention_mask,  ///< 1 at a token, and 0 at padding
+  token_type_ids,
+  position_ids,      ///< 0, 1, 2 and so on from a text's first token
+  key_padding_mask,  ///< 1 at padding, as PyTorch's layers take it
+};
 
 struct TextOptions {
   Tokenizer tokenizer;

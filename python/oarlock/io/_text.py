@@ -10,7 +10,9 @@ from oarlock import _core
 from oarlock._types import ArrayLike, Path
 from oarlock.io._dataset import NativeDataset
 
-TokenField: TypeAlias = Literal["input_ids", "attention_mask", "token_type_ids"]
+TokenField: TypeAlias = Literal[
+    "input_ids", "attention_mask", "token_type_ids", "position_ids", "key_padding_mask"
+]
 PaddingSide: TypeAlias = Literal["right", "left"]
 
 

@@ -1,6 +1,7 @@
 // Texts as padded batches of ids.
 
 #include <algorithm>
+#include <numeric>
 
 #include "base/error_context.h"
 #include "data/checksum.h"
@@ -46,15 +47,18 @@ Fields Texts::batch(const Ints& indices) const {
   const PaddingSide side = options_.padding_side.value_or(options_.tokenizer.padding_side());
   Fields fields;
   for (const TokenField field : options_.fields) {
-    const std::int64_t padding = field == TokenField::input_ids ? options_.tokenizer.pad_id() : 0;
+    std::int64_t padding = field == TokenField::key_padding_mask ? 1 : 0;
+    if (field == TokenField::input_ids) padding = options_.tokenizer.pad_id();
     fields.push_back(
         Tensor::full({std::ssize(indices), length}, static_cast<double>(padding), int64));
     std::int64_t* out = fields.back().span<std::int64_t>().data();
     for (const std::int64_t index : indices) {
       const Row& row = rows_[index];
       std::int64_t* start = side == PaddingSide::left ? out + length - row.ids.size() : out;
-      if (field == TokenField::attention_mask) {
-        std::fill_n(start, row.ids.size(), 1);
+      if (field == TokenField::attention_mask || field == TokenField::key_padding_mask) {
+        std::fill_n(start, row.ids.size(), 1 - padding);
+      } else if (field == TokenField::position_ids) {
+        std::iota(start, start + row.ids.size(), 0);
       } else {
         std::ranges::copy(field == TokenField::input_ids ? row.ids : row.type_ids, start);
       }
