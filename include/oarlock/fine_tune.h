@@ -97,6 +97,9 @@ struct Options {
   /// The checkpoint that `fit` or `Model::load` will be given, if it exists. Whatever it has
   /// trained is made trainable.
   std::filesystem::path resumes{};
+  /// For evaluating and predicting: labels that do not fit a model folder's head are an error,
+  /// instead of getting a new head. An ONNX file always keeps its head.
+  bool keep_head = false;
 };
 
 struct OARLOCK_HIDDEN TunerState;

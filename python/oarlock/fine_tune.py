@@ -33,8 +33,8 @@ class Tuner:
     """A model, made ready to train. What is not given comes from `weights`, or from the file.
 
     Args:
-        model: An ONNX file, or the name of a ready network. That is built when it is first needed,
-            to suit the data that is open by then.
+        model: An ONNX file, a model folder, or the name of a ready network. The last two are built
+            when they are first needed, to suit the data that is open by then.
         output: The value to cut the graph at. By default, its first output of floats.
         pool: Makes one vector for each sample, from a sequence or an image.
         classes: The outputs of a new head. Without `output`, it replaces a last linear layer.
@@ -47,6 +47,7 @@ class Tuner:
         layout: That of weights which Oarlock did not write.
         resumes: The checkpoint that `fit` or `Model.load` will be given, if it exists. Whatever it
             has trained is made trainable.
+        keep_head: Labels that do not fit a folder's head are an error, and get no new one.
         threads: 0 is the default, as in CPUPlace.
         place: Where it runs, instead of `CPUPlace(threads)`.
 
@@ -69,12 +70,14 @@ class Tuner:
         weights: Path = "",
         layout: Layout | None = None,
         resumes: Path = "",
+        keep_head: bool = False,
         threads: int = 0,
         place: CPUPlace | ReferencePlace | None = None,
     ) -> None:
         if isinstance(tokenizer, str | os.PathLike):
             tokenizer = Tokenizer.from_file(tokenizer)
         ending = {"output": output, "pool": pool, "classes": classes, "loss": loss}
+        ending["keep_head"] = keep_head
         text = {"tokenizer": tokenizer, "max_length": max_length}
         state = {"weights": os.fspath(weights), "layout": layout, "trainable": trainable}
         state["resumes"] = os.fspath(resumes)
@@ -88,12 +91,14 @@ class Tuner:
     @cached_property
     def network(self) -> NativeLayer:
         """Gives what the loss takes, which is logits where the output is probabilities."""
-        return NativeLayer(_core.tuner_parts(self)[0])
+        network = NativeLayer(_core.tuner_parts(self)[0])
+        self.notes += _core.tuner_take_notes(self)
+        return network
 
     @cached_property
     def inputs(self) -> list[InputSpec]:
         """In the order that the network takes them."""
-        return [InputSpec(*spec) for spec in _core.tuner_parts(self)[1]]
+        return [InputSpec(*spec) for spec in _core.tuner_inputs(self)]
 
     @cached_property
     def output_names(self) -> list[str]:
@@ -131,7 +136,7 @@ class Tuner:
 
     def model(self, optimizer: Optimizer | None = None, **options: Any) -> Model:
         """The network, prepared with its loss and metrics. The options go to `Model.prepare`."""
-        _, _, loss, metrics = _core.tuner_parts(self)
+        _, loss, metrics = _core.tuner_parts(self)
         model = Model(self.network, self.inputs)
         options.setdefault("place", self._place)
         model.prepare(optimizer, NativeLayer(loss), list(map(_NativeMetric, metrics)), **options)
@@ -154,3 +159,7 @@ class Tuner:
     def export_onnx(self, path: Path) -> None:
         """The class names, the scaling and the tokenizer go into the file's metadata."""
         _core.tuner_export(self, os.fspath(path))
+
+    def save(self, path: Path) -> None:
+        """By the path's ending: that export, those weights, or else a model folder."""
+        _core.tuner_save(self, os.fspath(path))

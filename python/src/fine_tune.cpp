@@ -19,7 +19,7 @@ Tuner new_tuner(const std::string& model, nb::handle given) {
   const Fields read(given);
   read("output", options.output)("pool", options.pool)("classes", options.classes);
   read("loss", options.loss)("tokenizer", options.tokenizer)("max_length", options.max_length);
-  read("update_statistics", options.update_statistics);
+  read("update_statistics", options.update_statistics)("keep_head", options.keep_head);
   read("trainable", options.trainable)("weights", weights)("layout", layout);
   options.weights = weights;
   options.resumes = from<std::string>(given["resumes"]);
@@ -28,7 +28,7 @@ Tuner new_tuner(const std::string& model, nb::handle given) {
   return Tuner(model, options);
 }
 
-/// The network, the inputs, the loss and the metrics.
+/// The network, the loss and the metrics.
 nb::object parts_of(const Tuner& tuner) {
   const PrepareOptions prepared = tuner.preparation();
   nb::list metrics;
@@ -36,8 +36,8 @@ nb::object parts_of(const Tuner& tuner) {
     const auto owner = std::make_shared<Shared<metric::Metric>>(metric);
     metrics.append(to_handle(std::shared_ptr<metric::Metric>(owner, &*metric)));
   }
-  return nb::make_tuple(to_handle(tuner.network()), to_python(tuner.inputs()),
-                        to_handle(prepared.loss.layers.front()), metrics);
+  return nb::make_tuple(to_handle(tuner.network()), to_handle(prepared.loss.layers.front()),
+                        metrics);
 }
 
 std::vector<Tensor> predict(const Tuner& tuner, nb::handle data, std::int64_t batch_size) {
@@ -51,6 +51,7 @@ std::vector<Tensor> predict(const Tuner& tuner, nb::handle data, std::int64_t ba
 void bind_fine_tune(const Module& m) {
   m.def("new_tuner", new_tuner);
   m.def("tuner_parts", parts_of);
+  m.def("tuner_inputs", [](const Tuner& tuner) { return to_python(tuner.inputs()); });
   m.def("tuner_output_names", &Tuner::output_names);
   m.def("tuner_batch_size", [](const Tuner& tuner) { return tuner.batch_size(); });
   m.def("tuner_take_notes", &Tuner::take_notes);
@@ -66,6 +67,7 @@ void bind_fine_tune(const Module& m) {
     return tuner.texts(columns, labels.value_or(Tensor()));
   });
   m.def("tuner_predict", predict);
+  m.def("tuner_save", [](const Tuner& tuner, const std::string& path) { tuner.save(path); });
   m.def("tuner_export",
         [](const Tuner& tuner, const std::string& path) { tuner.export_onnx(path); });
 }

@@ -28,6 +28,12 @@ std::vector<std::string> data_files(const std::string& folder) {
   return idx.empty() ? io::image_files(folder) : idx;
 }
 
+bool is_taken(const std::string& path) {
+  std::error_code absent;
+  return fs::is_regular_file(path, absent) ||
+         (fs::is_directory(path, absent) && !fs::is_empty(path, absent));
+}
+
 }  // namespace
 
 std::optional<std::string> replaced_input(const std::string& output,
@@ -50,11 +56,11 @@ std::optional<std::string> replaced_input(const std::string& output,
 }
 
 std::string path_for_unfinished(const std::string& path) {
-  const std::string ending = fs::path(path).extension();
-  const std::string stem = path.substr(0, path.size() - ending.size());
+  const std::string name = path.substr(0, path.find_last_not_of('/') + 1);
+  const std::string ending = fs::path(name).extension();
+  const std::string stem = name.substr(0, name.size() - ending.size());
   std::string free = path;
-  std::error_code absent;
-  for (int number = 1; fs::is_regular_file(free, absent); ++number) {
+  for (int number = 1; is_taken(free); ++number) {
     free = number == 1 ? fmt::format("{}.unfinished{}", stem, ending)
                        : fmt::format("{}.unfinished-{}{}", stem, number, ending);
   }

@@ -22,6 +22,10 @@ struct ModelNeeds {
   std::optional<ImageArrays> image_arrays{};
   /// [C, H, W] of an image folder's samples, with -1 where the images decide.
   Ints image_shape{};
+  ImageFit image_fit{};
+  /// The columns of text and of labels that it was trained on, to take if a table has them.
+  std::vector<std::string> usual_texts{};
+  std::string usual_label{};
   /// Labels that are names are numbered by these. So are numbers, if these are numbers too.
   std::vector<std::string> class_labels{};
   /// Other names are no error, but become the classes in the place of those.

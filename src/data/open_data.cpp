@@ -115,7 +115,8 @@ void open_images(const std::string& path, const DataOptions& options, const Mode
   Ints shape = schema.image_shape.empty() ? options.image_shape : schema.image_shape;
   if (shape.empty()) shape = needs.image_shape;
   const auto images = std::make_shared<ImageFolder>(
-      folder.empty() ? path : folder, ImageFolderOptions{shape, schema.classes, labelled});
+      folder.empty() ? path : folder,
+      ImageFolderOptions{shape, schema.classes, labelled, schema.image_fit});
   if (schema.image_shape.empty() && !shape.empty() && shape == needs.image_shape &&
       std::ranges::count(shape, -1) == 0) {
     // Choosing a shape reads every header. A damaged one must be found early here too.
@@ -180,7 +181,8 @@ Data open_other_than_table(const std::string& path, DataKind kind, const DataOpt
   Data data{.schema = options.schema.value_or(
                 Schema{.classes = needs.numbered_classes(),
                        .scaling = options.scaling.value_or(Normalization{}),
-                       .channels_last = options.channels_last.value_or(false)})};
+                       .channels_last = options.channels_last.value_or(false),
+                       .image_fit = needs.image_fit})};
   if (kind == DataKind::idx) open_idx(path, options, data);
   if (kind == DataKind::images) open_images(path, options, needs, data);
   if (kind == DataKind::arrays)

@@ -9,7 +9,9 @@
 namespace oarlock::io {
 namespace {
 
-constexpr int kSchemaVersion = 1;
+/// Version 2 adds `image_fit`. Only a schema that needs it has that version, so that an older
+/// Oarlock refuses exactly the schemas that it would misread.
+constexpr int kSchemaVersion = 2;
 
 /// Another processor may round a table's moments otherwise.
 bool nearly_equal(const std::vector<double>& a, const std::vector<double>& b) {
@@ -36,6 +38,7 @@ std::string Schema::difference(const Schema& other) const {
     return "scaling";
   }
   if (image_shape != other.image_shape) return "image shape";
+  if (image_fit != other.image_fit) return "resizing of images";
   const bool coloured = !image_shape.empty() && image_shape.front() > 1;
   return coloured && channels_last != other.channels_last ? "order of channels" : "";
 }
@@ -50,7 +53,7 @@ void Schema::take_names_of(const Schema& other) {
 std::string Schema::to_text() const {
   try {
     nlohmann::json json;
-    json["version"] = kSchemaVersion;
+    json["version"] = 1;
     json["columns"] = columns;
     json["label"] = label;
     json["classes"] = classes;
@@ -60,6 +63,12 @@ std::string Schema::to_text() const {
     json["channels_last"] = channels_last;
     json["arrays"] = arrays;
     json["label_array"] = label_array;
+    if (image_fit != ImageFit()) {
+      json["version"] = kSchemaVersion;
+      json["image_fit"] = {{"resize", image_fit.resize},
+                           {"bicubic", image_fit.bicubic},
+                           {"rounds_to_even", image_fit.rounds_to_even}};
+    }
     return json.dump();
   } catch (const nlohmann::json::exception&) {
     fail("the names of columns, arrays and classes must be UTF-8");
@@ -71,8 +80,8 @@ Schema Schema::from_text(const std::string& text) {
   try {
     const auto json = nlohmann::json::parse(text);
     const int version = json.at("version");
-    if (version != kSchemaVersion) {
-      fail("the data's schema has version {}, and this Oarlock reads only {}; use a newer Oarlock",
+    if (version < 1 || version > kSchemaVersion) {
+      fail("the data's schema has version {}, and this Oarlock reads up to {}; use a newer Oarlock",
            version, kSchemaVersion);
     }
     Schema schema;
@@ -85,6 +94,12 @@ Schema Schema::from_text(const std::string& text) {
     schema.channels_last = json.value("channels_last", false);
     schema.arrays = json.value("arrays", schema.arrays);
     schema.label_array = json.value("label_array", "");
+    if (version >= 2) {
+      const auto& fit = json.at("image_fit");
+      fit.at("resize").get_to(schema.image_fit.resize);
+      fit.at("bicubic").get_to(schema.image_fit.bicubic);
+      fit.at("rounds_to_even").get_to(schema.image_fit.rounds_to_even);
+    }
     return schema;
   } catch (const nlohmann::json::exception& error) {
     fail("the data's schema is damaged: {}", error.what());

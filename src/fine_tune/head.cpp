@@ -68,6 +68,16 @@ struct Extension {
   bool binary = false;
 };
 
+/// Leaves the sublayers in their modes, since some may have been put into eval mode on purpose.
+void set_own_mode(const nn::Layer& layer, bool training) {
+  std::vector<std::pair<nn::AnyLayer, bool>> modes;
+  for (const auto& entry : layer.named_sublayers()) {
+    modes.emplace_back(entry.second, entry.second->training());
+  }
+  layer.train(training);
+  for (const auto& [sublayer, mode] : modes) sublayer->train(mode);
+}
+
 /// A body with an extension on one of its outputs. Its weights keep their names.
 class Extended : public nn::Layer {
  public:
@@ -81,8 +91,7 @@ class Extended : public nn::Layer {
   }
 
   Variables forward_all(const Variables& inputs) const override {
-    // Setting the mode reaches every sublayer, also those that were put into eval mode on purpose.
-    if (body_->training() != training()) body_->train(training());
+    if (body_->training() != training()) set_own_mode(*body_, training());
     Variables outputs = body_->call(inputs);
     Variable& x = outputs[position_];
     if (!end_.pool.empty()) x = pooled(move_axis(x, end_.features, -1), inputs);

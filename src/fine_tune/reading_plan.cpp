@@ -52,6 +52,19 @@ void fill_in_defaults(const io::Schema& defaults, DataKind kind, io::DataOptions
   }
 }
 
+/// The defaults that no option stands for.
+void add_default_needs(const ModelInfo& model, const io::Schema& defaults, DataKind kind,
+                       ReadingPlan& plan) {
+  plan.needs.image_fit = defaults.image_fit;
+  if (!model.fits_head) return;
+  plan.needs.usual_texts = defaults.columns;
+  plan.needs.usual_label = defaults.label;
+  if (kind == DataKind::arrays && !plan.options.scaling && !io::is_identity(defaults.scaling)) {
+    plan.notes.emplace_back(
+        "the model's own mean and std are applied, so floats must be pixels from 0 to 1");
+  }
+}
+
 /// What the training data settled overrides the options, but for the names of columns.
 void follow_spec(const DataSpec& spec, DataKind kind, io::DataOptions& options) {
   if (!spec.schema) {
@@ -227,6 +240,7 @@ ReadingPlan plan_reading(const std::string& path, DataKind kind, const io::DataO
     }
     expect_kind(path, kind, *model.inputs, options.text.has_value());
   }
+  if (spec.defaults && !spec.schema) add_default_needs(model, *spec.defaults, kind, plan);
   follow_spec(spec, kind, options);
   options.standardize |= model.standardizes && kind == DataKind::table;
   options.text_length = std::min(options.text_length, limits.longest.value_or(options.text_length));

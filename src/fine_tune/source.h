@@ -31,6 +31,10 @@ struct ModelInfo {
   bool waits_for_data = false;
   /// Whether it takes the options that cut, pool and add a head, and a tokenizer.
   bool takes_head = true;
+  /// Without `takes_head`: it builds its own, with `Options::classes` outputs if that is given.
+  bool fits_head = false;
+  /// Unless it gets a head, its output is features, and not scores to compare with labels.
+  bool lacks_head = false;
   /// The file that the user named comes first.
   std::vector<std::filesystem::path> files{};
 
@@ -93,6 +97,8 @@ struct Body {
   std::vector<onnx::Verdict> verdicts{};
   /// The weights that the model's files supply, those that `layer` leaves out included.
   NamedParameters stored{};
+  /// Whether the source has fitted a head, which outdates `class_labels` and `lacks_head`.
+  bool has_new_head = false;
   /// What a checkpoint must say for the source to build this body again.
   Metadata metadata{};
 };

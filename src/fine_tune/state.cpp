@@ -33,17 +33,19 @@ std::unique_ptr<Source> open_source(const SourceRequest& request) {
   throw_internal("the last source takes any name");
 }
 
-void refuse_head_options(const std::string& model, const Options& given) {
+void refuse_head_options(const ModelInfo& model, const Options& given) {
+  const bool is_fixed = !model.fits_head;
   const std::initializer_list<std::pair<const char*, bool>> flags = {
       {"--output", !given.output.empty()},
       {"--pool", !given.pool.empty()},
-      {"--classes", given.classes != 0},
+      {"--classes", is_fixed && given.classes != 0},
       {"--tokenizer", given.tokenizer.has_value()},
-      {"--max-length", given.max_length.has_value()},
-      {"--update-statistics", given.update_statistics},
+      {"--max-length", is_fixed && given.max_length.has_value()},
+      {"--update-statistics", is_fixed && given.update_statistics},
       {"--trainable", !given.trainable.empty()}};
   for (const auto& [flag, is_given] : flags) {
-    if (is_given) throw UsageError(fmt::format("{} is for ONNX files, not for {}", flag, model));
+    if (is_given)
+      throw UsageError(fmt::format("{} is for ONNX files, not for {}", flag, model.name));
   }
 }
 
@@ -90,7 +92,7 @@ TunerState::TunerState(const std::string& name, const Options& given) : given_(g
   source = open_source({name, options, weights_, resumed});
   info = source->info(notes);
   if (!info.takes_head) {
-    refuse_head_options(name, given);
+    refuse_head_options(info, given);
     options = given;
   }
   if (options.threads != 0) options.place.threads = options.threads;
@@ -118,7 +120,12 @@ const Network& TunerState::network() {
   // Without a startup program, new weights own their values, whatever guard the caller is under.
   const Program scratch;
   const ir::BuildScope scope({.main = ir::Access::graph(scratch).shared_from_this()});
-  Network built = with_head(source->body(spec, data_shape, notes), options, spec, notes);
+  const Options added = info.fits_head ? Options() : options;
+  Network built = with_head(source->body(spec, data_shape, notes), added, spec, notes);
+  if (built.body.has_new_head) {
+    info.class_labels.clear();
+    info.lacks_head = false;
+  }
   expect_effect(given_, built.body, spec);
   if (!options.weights.empty()) load_weights(built);
   weights_ = {};

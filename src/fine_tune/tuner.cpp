@@ -87,6 +87,14 @@ optimizer::Optimizer Tuner::make_optimizer(OptimizerOptions options) const {
 
 PrepareOptions Tuner::preparation(const optimizer::Optimizer& optimizer) const {
   PrepareOptions options = fine_tune::preparation(loss(), state_->network().class_axis);
+  if (state_->info.lacks_head && loss() == "cross_entropy") {
+    // Such a model can still predict, so only building its loss is an error.
+    const auto refuse = [name = state_->info.name](const Variable&, const Variable&) -> Variable {
+      fail("{} has no head: give the number of classes, or open labelled data before anything else",
+           name);
+    };
+    options.loss = nn::Lambda("CrossEntropyLoss", refuse);
+  }
   options.optimizer = optimizer;
   options.place = state_->options.place;
   return options;

@@ -20,6 +20,8 @@ struct Head {
   Names labels{};
   /// "cross_entropy", "bce" or "mse".
   std::string loss = "cross_entropy";
+
+  friend bool operator==(const Head&, const Head&) = default;
 };
 
 struct ImageSettings {

@@ -6,6 +6,7 @@
 #include "base/atomic_file.h"
 #include "base/error_context.h"
 #include "folders/atomic_folder.h"
+#include "folders/families/parts.h"
 #include "folders/unloaded.h"
 #include "formats/safetensors.h"
 #include "oarlock/nn/common.h"
@@ -136,6 +137,11 @@ ModelFolder::Loaded ModelFolder::load(std::int64_t new_outputs) {
 }
 
 void ModelFolder::expect_writable(const fs::path& path) {
+  // `save` would make a missing folder above it, but that is most often a slip of the keys.
+  const fs::path above = (path / "").parent_path().parent_path();
+  if (std::error_code absent; !above.empty() && !fs::is_directory(above, absent)) {
+    fail("cannot write '{}': there is no folder '{}'", path.string(), above.string());
+  }
   AtomicFolder(path).expect_replaceable(files_written_to(path));
 }
 
@@ -152,6 +158,12 @@ void ModelFolder::save(const nn::Layer& network, const fs::path& path, const Cha
                  folder.partial());
   for (const auto& [name, text] : files) write_text(folder.partial() / name, text);
   folder.commit(files_written_to(path));
+}
+
+void update_statistics(const nn::Layer& network) {
+  for (const auto& entry : network.named_sublayers()) {
+    if (auto* norm = dynamic_cast<StoredBatchNorm*>(&*entry.second)) norm->update_statistics();
+  }
 }
 
 }  // namespace oarlock::folders

@@ -49,4 +49,7 @@ class ModelFolder {
   Weights weights_;
 };
 
+/// Makes the network's batch norms use each batch's statistics in training, and update their own.
+void update_statistics(const nn::Layer& network);
+
 }  // namespace oarlock::folders

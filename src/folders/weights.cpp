@@ -7,7 +7,7 @@
 #include "base/error.h"
 #include "base/joined.h"
 #include "base/text.h"
-#include "formats/safetensors.h"
+#include "formats/tensor_source.h"
 
 namespace oarlock::folders {
 namespace {
@@ -87,10 +87,18 @@ Tensor transposed(const Tensor& matrix) {
   return result;
 }
 
-StateDict in_torch_layout(const nn::Layer& network) {
-  StateDict values = network.state_dict();
+/// Each value is copied only when it is written, so saving never needs twice the model.
+formats::TensorSources in_torch_layout(const nn::Layer& network) {
+  formats::TensorSources values;
+  for (const auto& entry : network.named_state()) {
+    const Parameter weight = entry.second;
+    values[entry.first] = {weight.shape(), float32, [weight] { return weight.value(); }};
+  }
   for (const auto& [name, layer] : network.named_sublayers()) {
-    if (layer->kind() == "Linear") values[name + ".weight"] = transposed(values[name + ".weight"]);
+    if (layer->kind() != "Linear") continue;
+    formats::TensorSource& matrix = values.at(name + ".weight");
+    std::ranges::reverse(matrix.shape);
+    matrix.read = [read = matrix.read] { return transposed(read()); };
   }
   return values;
 }
@@ -173,19 +181,20 @@ Names Weights::files_for(const nn::Layer& network) const {
 
 void Weights::write(const nn::Layer& network, bool as_base_model, Metadata metadata,
                     const fs::path& folder) const {
-  StateDict values = in_torch_layout(network);
-  for (const auto& item : unused_) {
+  formats::TensorSources values = in_torch_layout(network);
+  for (const auto& item : formats::sources_of(unused_)) {
     if (as_base_model || !is_pooler(item.first)) values.insert(item);
   }
-  std::map<std::string, formats::Safetensors> files = {{kWeightsFile, {{}, std::move(metadata)}}};
-  for (const auto& [name, tensor] : values) {
+  std::map<std::string, formats::TensorSources> files;
+  for (const auto& [name, value] : values) {
     const auto [file, prefix] = place_of(name, as_base_model);
-    files[file].tensors[stored_name(name.substr(prefix.size()))] = tensor;
+    files[file][stored_name(name.substr(prefix.size()))] = value;
   }
-  for (auto& [file, content] : files) {
-    // Transformers 4 refuses a file without this tag.
-    content.metadata["format"] = "pt";
-    formats::write_safetensors(content, folder / file);
+  // Transformers 4 refuses a file without this tag.
+  const Metadata tag = {{"format", "pt"}};
+  metadata.insert(tag.begin(), tag.end());
+  for (const auto& [file, tensors] : files) {
+    formats::write_safetensors(tensors, file == kWeightsFile ? metadata : tag, folder / file);
   }
 }
 

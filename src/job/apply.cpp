@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "fine_tune/state.h"
 #include "job/options.h"
 #include "train/output_checks.h"
 
@@ -18,16 +19,18 @@ Tuner open_trained(const ModelOptions& model, const Observer& observer) {
   } else if (model.weights.empty() && model.classes > 0) {
     tell(observer, {"No --weights: the head is untrained."});
   }
-  Tuner tuner = open_model(model);
+  Tuner tuner = open_tuner(model, "", /*keep_head=*/true);
   tell(observer, tuner.take_notes());
   return tuner;
 }
+
+bool lacks_head(const Tuner& tuner) { return fine_tune::TunerState::of(tuner).info.lacks_head; }
 
 /// Whether the trained output has a row of class scores for each sample.
 bool scores_classes(const Tuner& tuner, const ModelOptions& model, const Tensor& output) {
   const bool features =
       model.classes == 0 && !(model.output + model.pool).empty() && tuner.activation().empty();
-  return !features && tuner.loss() != "mse" && is_floating(output.dtype()) &&
+  return !features && !lacks_head(tuner) && tuner.loss() != "mse" && is_floating(output.dtype()) &&
          output.shape().size() == 2 && (tuner.loss() == "bce") == (output.shape()[1] == 1);
 }
 
@@ -82,6 +85,7 @@ void write_table(const std::string& path, const Predictions& predictions) {
 
 Evaluation evaluate(const ModelOptions& model, const DataOptions& data, const Observer& observer) {
   const Tuner tuner = open_trained(model, observer);
+  if (lacks_head(tuner)) fail("{} has no head to evaluate: train one first", model.name);
   const io::DatasetPtr samples = open_data(tuner, data, io::Split::test, true, observer).dataset;
   const Model prepared(tuner.network(), tuner.inputs());
   tell(observer, tuner.take_notes());

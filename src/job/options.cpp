@@ -27,7 +27,7 @@ void tell(const Observer& observer, const std::vector<std::string>& notes) {
   if (observer.on_note) std::ranges::for_each(notes, std::cref(observer.on_note));
 }
 
-fine_tune::Tuner open_tuner(const ModelOptions& model, const std::string& resumes) {
+fine_tune::Tuner open_tuner(const ModelOptions& model, const std::string& resumes, bool keep_head) {
   if (model.name.empty()) throw UsageError("a job needs a model");
   if (model.batch_size.value_or(1) < 1) {
     throw UsageError(fmt::format("--batch-size must be positive, not {}", *model.batch_size));
@@ -41,7 +41,8 @@ fine_tune::Tuner open_tuner(const ModelOptions& model, const std::string& resume
                              .trainable = model.trainable,
                              .weights = model.weights,
                              .place = model.place,
-                             .resumes = resumes};
+                             .resumes = resumes,
+                             .keep_head = keep_head};
   if (!model.tokenizer.empty()) options.tokenizer = io::Tokenizer::from_file(model.tokenizer);
   if (!model.layout.empty()) options.layout = parse_weight_layout(model.layout);
   return fine_tune::Tuner(model.name, options);

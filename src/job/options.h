@@ -14,7 +14,8 @@ bool is_first_rank();
 void tell(const Observer& observer, const std::vector<std::string>& notes);
 
 /// `resumes` is the checkpoint that the run goes on from, or "".
-fine_tune::Tuner open_tuner(const ModelOptions& model, const std::string& resumes);
+fine_tune::Tuner open_tuner(const ModelOptions& model, const std::string& resumes,
+                            bool keep_head = false);
 
 /// Tells the observer of the reader's notes.
 io::Data open_data(const fine_tune::Tuner& tuner, const DataOptions& data, io::Split split,

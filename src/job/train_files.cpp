@@ -60,6 +60,20 @@ void expect_no_checkpoint_at(const std::filesystem::path& out) {
       "writing {} would replace the checkpoint of a run: name another file", out.string()));
 }
 
+/// A folder is replaced as a whole, so it can hold no other output.
+void expect_outside(const std::string& folder, const std::string& path) {
+  namespace fs = std::filesystem;
+  if (path.empty()) return;
+  std::error_code unknown;
+  const auto whole = [&](const std::string& name) {
+    return (fs::weakly_canonical(fs::absolute(name), unknown) / "").string();
+  };
+  if (whole(path).starts_with(whole(folder)) && !unknown) {
+    throw UsageError(
+        fmt::format("{} lies in {}, which --out replaces: put it elsewhere", path, folder));
+  }
+}
+
 /// A new, empty file; or "" if none can be made.
 std::string temporary_file() {
   std::error_code error;
@@ -122,7 +136,10 @@ void check_outputs(const ModelOptions& model, const DataOptions& data,
 
 void check_outputs(const Tuner& tuner, const TrainOptions& options) {
   if (!options.out.empty() && !has_common_format(options.out)) {
-    fine_tune::TunerState::of(tuner).source->expect_writable(options.out);
+    if (is_first_rank()) fine_tune::TunerState::of(tuner).source->expect_writable(options.out);
+    for (const std::string& other : {options.log, options.report, options.checkpoint_dir}) {
+      expect_outside(options.out, other);
+    }
   }
   for (const std::string& output :
        {options.out, options.log, options.report, checkpoint_file(options)}) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "oarlock/io.h"
+#include "oarlock/io/image.h"
 #include "oarlock/io/text.h"
 #include "oarlock/visibility.h"
 
@@ -86,6 +87,8 @@ struct Schema {
   std::vector<std::string> arrays{};
   std::string label_array{};
   std::optional<TableFormat> table{};
+  /// How an image file gets that shape.
+  ImageFit image_fit{};
 
   /// In what the two would read the same data differently, such as "scaling", or else "".
   std::string difference(const Schema& other) const;

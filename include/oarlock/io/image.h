@@ -69,6 +69,7 @@ struct ImageFolderOptions {
   std::vector<std::string> classes{};
   /// Without labels, the images may lie anywhere in the folder.
   bool labelled = true;
+  ImageFit fit{};
 };
 
 /// A folder with one folder of images for each class. Fields: a uint8 image and an int64 label.

@@ -172,7 +172,8 @@ std::optional<std::uint32_t> ImageFolder::checksum() const {
 Fields ImageFolder::sample(std::int64_t index) const {
   check_indices({index}, size());
   const Ints& shape = image_shape();
-  Fields fields = {resize(shape[1], shape[2])(read_image(paths_[index], shape[0]))};
+  Fields fields = {
+      fit_image(shape[1], shape[2], options_.fit)(read_image(paths_[index], shape[0]))};
   if (options_.labelled) fields.emplace_back(Ints{}, Ints{labels_[index]});
   return fields;
 }

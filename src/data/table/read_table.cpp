@@ -146,6 +146,19 @@ struct Chosen {
   std::optional<std::size_t> label;
 };
 
+/// Unless the options name others.
+void take_usual_columns(const Table& table, const DataOptions& options, const ModelNeeds& needs,
+                        Schema& schema) {
+  const auto has = [&](const std::string& name) {
+    return !name.empty() && name != options.label && table.find(name).has_value();
+  };
+  if (!options.text) return;
+  if (schema.columns.empty() && std::ranges::all_of(needs.usual_texts, has)) {
+    schema.columns = needs.usual_texts;
+  }
+  if (options.label.empty() && has(needs.usual_label)) schema.label = needs.usual_label;
+}
+
 /// Also enters their names into the schema.
 Chosen choose_columns(const Table& table, const DataOptions& options, Data& data) {
   Schema& schema = data.schema;
@@ -184,6 +197,7 @@ Data read_table(const std::string& path, const DataOptions& options, const Model
                        .scaling = options.scaling.value_or(Normalization{})})};
   Schema& schema = data.schema;
   Table table(path, options, data.notes);
+  take_usual_columns(table, options, needs, schema);
   const auto [inputs, label] = choose_columns(table, options, data);
 
   std::optional<LabelColumn> column_of_labels;

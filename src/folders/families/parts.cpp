@@ -131,6 +131,12 @@ nn::Lambda GlobalAveragePool() {
   return {"GlobalAveragePool", [](const Variable& x) { return mean(x, {2, 3}); }};
 }
 
+Variable StoredBatchNorm::forward(const Variable& x) const {
+  if (updates_) return BatchNorm::forward(x);
+  return nn::functional::batch_norm(x, parameter("_mean"), parameter("_variance"),
+                                    parameter("weight"), parameter("bias"), {.training = false});
+}
+
 LayerScale::LayerScale(const std::string& name, std::int64_t width)
     : Layer("LayerScale"), scale_(add_parameter(name, {width}, nn::initializer::Constant(1))) {}
 

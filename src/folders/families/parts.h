@@ -96,6 +96,18 @@ Variable image_tokens(const Parameter& class_token, const Variable& patches);
 /// [batch, channels, height, width] to each channel's mean.
 nn::Lambda GlobalAveragePool();
 
+/// Batch norm that keeps to its stored statistics in training too, until it is told otherwise.
+/// The batches of fine-tuning are usually too small to estimate them well.
+class StoredBatchNorm : public nn::BatchNorm {
+ public:
+  explicit StoredBatchNorm(std::int64_t channels) : BatchNorm(channels) {}
+  Variable forward(const Variable& x) const override;
+  void update_statistics() { updates_ = true; }
+
+ private:
+  bool updates_ = false;
+};
+
 /// Multiplies each channel of the last axis by a weight, which is called `name`.
 class LayerScale : public nn::Layer {
  public:

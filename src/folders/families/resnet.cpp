@@ -24,7 +24,7 @@ Chain conv_unit(std::int64_t in, std::int64_t out, std::int64_t kernel, std::int
                 const nn::AnyLayer& activation = nn::Identity()) {
   const nn::Conv2D conv(in, out, kernel, {.stride = stride, .padding = kernel / 2, .bias = false});
   return Chain(
-      {{"convolution", conv}, {"normalization", nn::BatchNorm(out)}, {"activation", activation}});
+      {{"convolution", conv}, {"normalization", StoredBatchNorm(out)}, {"activation", activation}});
 }
 
 /// Inside a branch, Transformers uses ReLU whatever `hidden_act` says.

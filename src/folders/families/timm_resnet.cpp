@@ -65,37 +65,37 @@ nn::Conv2D conv(std::int64_t in, std::int64_t out, std::int64_t kernel, std::int
 
 nn::AnyLayer stem(const Settings& s) {
   if (!s.variant.is_d) return conv(s.channels, 64, 7, 2);
-  return nn::Sequential({conv(s.channels, 32, 3, 2), nn::BatchNorm(32), nn::ReLU(), conv(32, 32, 3),
-                         nn::BatchNorm(32), nn::ReLU(), conv(32, 64, 3)});
+  return nn::Sequential({conv(s.channels, 32, 3, 2), StoredBatchNorm(32), nn::ReLU(),
+                         conv(32, 32, 3), StoredBatchNorm(32), nn::ReLU(), conv(32, 64, 3)});
 }
 
 nn::NamedLayers basic_branch(std::int64_t in, std::int64_t out, std::int64_t stride) {
   return {{"conv1", conv(in, out, 3, stride)},
-          {"bn1", nn::BatchNorm(out)},
+          {"bn1", StoredBatchNorm(out)},
           {"act1", nn::ReLU()},
           {"conv2", conv(out, out, 3)},
-          {"bn2", nn::BatchNorm(out)}};
+          {"bn2", StoredBatchNorm(out)}};
 }
 
 nn::NamedLayers bottleneck_branch(const Variant& variant, std::int64_t in, std::int64_t out,
                                   std::int64_t stride) {
   const std::int64_t narrow = out / kExpansion * variant.group_width / 64 * variant.groups;
   return {{"conv1", conv(in, narrow, 1)},
-          {"bn1", nn::BatchNorm(narrow)},
+          {"bn1", StoredBatchNorm(narrow)},
           {"act1", nn::ReLU()},
           {"conv2", conv(narrow, narrow, 3, stride, variant.groups)},
-          {"bn2", nn::BatchNorm(narrow)},
+          {"bn2", StoredBatchNorm(narrow)},
           {"act2", nn::ReLU()},
           {"conv3", conv(narrow, out, 1)},
-          {"bn3", nn::BatchNorm(out)}};
+          {"bn3", StoredBatchNorm(out)}};
 }
 
 nn::AnyLayer shortcut(const Variant& variant, std::int64_t in, std::int64_t out,
                       std::int64_t stride) {
   if (in == out && stride == 1) return {};
-  if (!variant.is_d) return nn::Sequential({conv(in, out, 1, stride), nn::BatchNorm(out)});
+  if (!variant.is_d) return nn::Sequential({conv(in, out, 1, stride), StoredBatchNorm(out)});
   return nn::Sequential({stride == 1 ? nn::Identity() : nn::AvgPool2D(2, {.ceil_mode = true}),
-                         conv(in, out, 1), nn::BatchNorm(out)});
+                         conv(in, out, 1), StoredBatchNorm(out)});
 }
 
 ResidualBlock block(const Variant& variant, std::int64_t in, std::int64_t out,
@@ -118,7 +118,7 @@ std::optional<Architecture> timm_resnet(const std::string& name, const Config& a
 
   std::int64_t width = 64;
   nn::NamedLayers layers = {{"conv1", stem(s)},
-                            {"bn1", nn::BatchNorm(width)},
+                            {"bn1", StoredBatchNorm(width)},
                             {"act1", nn::ReLU()},
                             {"maxpool", nn::MaxPool2D(3, {.stride = 2, .padding = 1})}};
   for (std::size_t stage = 0; stage < kStages; ++stage) {
