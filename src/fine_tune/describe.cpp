@@ -29,13 +29,16 @@ void add_verdict(const onnx::Verdict& verdict, Json& entry) {
   entry["flag"] = verdict.flag;
 }
 
-Json weights_of(const Tuner& tuner, const std::vector<onnx::Verdict>& verdicts) {
+Json weights_of(const Tuner& tuner, const Body& body) {
+  const std::vector<onnx::Verdict>& verdicts = body.verdicts;
   Json weights = Json::array();
   for (const auto& [name, parameter] : tuner.network()->named_state()) {
     const Ints& shape = parameter.shape();
     weights.push_back(entry(name, parameter.dtype(), {shape.begin(), shape.end()}));
     weights.back()["trained"] = parameter.is_weight() && parameter.attr().trainable;
     weights.back()["kind"] = parameter.is_weight() ? "weight" : "statistics";
+    weights.back()["pretrained"] =
+        std::ranges::count(body.stored, parameter, &NamedParameters::value_type::second) > 0;
     // Only imported weights have one.
     const auto verdict = std::ranges::find(verdicts, name, &onnx::Verdict::name);
     if (verdict != verdicts.end()) add_verdict(*verdict, weights.back());
@@ -100,7 +103,7 @@ std::string Tuner::describe() const {
     const std::string& name = output_names()[all["outputs"].size()];
     all["outputs"].push_back(entry(name, output.dtype(), output.shape()));
   }
-  all["initializers"] = weights_of(*this, state_->network().body.verdicts);
+  all["initializers"] = weights_of(*this, state_->network().body);
   const onnx::Network* graph = state_->source->graph();
   all["values"] = graph == nullptr ? Json::array() : values_of(*graph);
   all["loss"] = loss();

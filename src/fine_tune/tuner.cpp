@@ -90,8 +90,10 @@ PrepareOptions Tuner::preparation(const optimizer::Optimizer& optimizer) const {
   if (state_->info.lacks_head && loss() == "cross_entropy") {
     // Such a model can still predict, so only building its loss is an error.
     const auto refuse = [name = state_->info.name](const Variable&, const Variable&) -> Variable {
-      fail("{} has no head: give the number of classes, or open labelled data before anything else",
-           name);
+      fail(
+          "{} has no head: give the number of classes (--classes), or open labelled data before "
+          "anything else",
+          name);
     };
     options.loss = nn::Lambda("CrossEntropyLoss", refuse);
   }

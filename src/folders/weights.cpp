@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/host_tensors.h"
 #include "base/joined.h"
 #include "base/text.h"
 #include "formats/tensor_source.h"
@@ -73,18 +74,6 @@ Checkpoint read_folder(const fs::path& folder) {
         (folder / "pytorch_model.bin").string(), kWeightsFile);
   }
   return read_checkpoint(folder);
-}
-
-Tensor transposed(const Tensor& matrix) {
-  const std::int64_t rows = matrix.shape()[0];
-  const std::int64_t columns = matrix.shape()[1];
-  const Tensor result = Tensor::uninitialized({columns, rows}, float32);
-  const float* in = matrix.span<float>().data();
-  float* out = result.span<float>().data();
-  for (std::int64_t row = 0; row < rows; ++row) {
-    for (std::int64_t column = 0; column < columns; ++column) out[column * rows + row] = *in++;
-  }
-  return result;
 }
 
 /// Each value is copied only when it is written, so saving never needs twice the model.

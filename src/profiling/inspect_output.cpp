@@ -68,7 +68,7 @@ std::string list_of(const char* title, const Json& entries, const char* detail =
 std::string verdict_of(const Json& entry) {
   const std::string kind = entry["kind"];
   if (kind == "weight" && !entry["trained"].get<bool>()) return "frozen";
-  if (!entry.contains("reason")) return "the new head";
+  if (!entry.contains("reason")) return entry.value("pretrained", false) ? kind : "the new head";
   std::string text = fmt::format("{}, since {}", kind, entry.value("reason", ""));
   if (entry["stored_name"] != entry["name"]) {
     text += fmt::format("; stored as {}", entry.value("stored_name", ""));

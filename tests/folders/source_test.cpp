@@ -200,6 +200,16 @@ TEST_F(FolderJob, WhatCannotWorkIsRefusedBeforeTraining) {
   EXPECT_FALSE(fs::exists(tuned));
 }
 
+TEST_F(FolderJob, DescribesWhichWeightsAreNew) {
+  const SampleFolder folder("vit");
+  const Json described = Json::parse(fine_tune::Tuner(folder.path(), {.classes = 3}).describe());
+  Names fresh;
+  for (const Json& weight : described["initializers"]) {
+    if (weight["pretrained"] == false) fresh.push_back(weight["name"]);
+  }
+  EXPECT_THAT(fresh, ElementsAre("classifier.weight", "classifier.bias"));
+}
+
 TEST(ImageFit, CutsTheCentreOutOfTheResizedImage) {
   const Tensor row({1, 1, 4}, checks::Floats{0, 1, 2, 3});
   EXPECT_EQ(io::fit_image(1, 1, {.resize = {1}})(row).item(), 1);

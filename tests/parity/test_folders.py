@@ -155,7 +155,7 @@ def compare(origin, folder, tmp_path, note_error, gradient_limit=2e-4, **options
         for k, w in weights.items()
     }
     worst = max(errors, key=errors.get)
-    group = "model folders" + (", with millions of ReLUs" if gradient_limit > 2e-4 else "")
+    group = "model folders" + (" that are sensitive to rounding" if gradient_limit > 2e-4 else "")
     note_error("model folders, outputs", output_error)
     note_error(f"{group}, gradients", errors[worst])
     assert output_error < 2e-5
@@ -299,6 +299,27 @@ def test_timm_with_a_new_head(name, classes, tmp_path, note_error):
     compare(Timm, tmp_path / "model", tmp_path, note_error, classes=3)
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(f"resnet{depth}{d}" for depth in (26, 34, 101, 152) for d in ("", "d")),
+        *(f"resnext101_{groups}" for groups in ("32x4d", "32x8d", "64x4d")),
+        "wide_resnet101_2",
+        *(f"vit_{size}_patch16_224" for size in ("small", "base", "large")),
+        "vit_huge_patch14_224",
+    ],
+)
+def test_sizes_that_timm_names(name, tmp_path):
+    """A ResNet's name gives its depths and groups, and a ViT's its width and heads."""
+    arguments = {"channels": (16,) * 4} if "res" in name else {"depth": 1, "img_size": 32}
+    model = timm.create_model(name, num_classes=2, **arguments)
+    save_for_hf(model, tmp_path, safe_serialization=True, data_config={"img_size": 32})
+    tuner = ol.fine_tune.Tuner(tmp_path)
+    inputs = random_inputs(tuner)
+    (output,) = tuner.model().predict_batch(list(inputs.values()))
+    assert error_of(output, model.double().eval()(as_torch(inputs)["pixel_values"])) < 2e-5
+
+
 def test_batch_statistics(tmp_path, note_error):
     tiny_timm("resnet18", tmp_path / "model")
     compare(Timm, tmp_path / "model", tmp_path, note_error, update_statistics=True)
@@ -386,6 +407,7 @@ def test_squashed_photos_of_timm(tmp_path):
         ("sentence-transformers/all-MiniLM-L6-v2", Sentences, {}),
         ("cross-encoder/ms-marco-MiniLM-L6-v2", Transformers, {"classes": 2}),
         ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", Transformers, {}),
+        ("FacebookAI/roberta-base", Transformers, {"classes": 2}),
         ("timm/resnet18.a1_in1k", Timm, {}),
         ("timm/vit_tiny_patch16_224.augreg_in21k_ft_in1k", Timm, {}),
         ("microsoft/resnet-50", Transformers, {}),
@@ -395,9 +417,9 @@ def test_squashed_photos_of_timm(tmp_path):
 )
 def test_pretrained(name, origin, options, tmp_path, note_error):
     folder = snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"])
-    # Among millions of ReLUs, rounding puts a few on the other side of zero. For that reason
-    # PyTorch's own gradients of resnet18 differ by up to 3e-3 between float32 and float64.
-    limit = 2e-2 if "resnet" in name else 2e-4
+    # PyTorch's own gradients differ between float32 and float64 by 2e-3 for this RoBERTa, and by up
+    # to 3e-3 for resnet18, where rounding puts a few of millions of ReLUs on the other side of 0.
+    limit = 2e-2 if "resnet" in name or "roberta" in name else 2e-4
     compare(origin, folder, tmp_path, note_error, limit, **options)
     if len(ol.fine_tune.Tuner(folder).inputs[0].shape) == 4:
         expect_same_pixels(origin, tmp_path / "tuned", tmp_path)
