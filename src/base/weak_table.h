@@ -23,6 +23,13 @@ class WeakTable {
     return object;
   }
 
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (const auto& item : entries_) {
+      if (const std::shared_ptr<T> object = item.second.lock()) visit(*object);
+    }
+  }
+
  private:
   std::map<std::string, std::weak_ptr<T>> entries_;
   std::size_t next_sweep_ = 0;

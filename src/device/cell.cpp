@@ -96,6 +96,11 @@ std::shared_ptr<DerivedForm> Cell::form(const std::string& key) {
 }
 
 void Cell::distribute(std::shared_ptr<ReplicaCopies> copies, Type type) {
+  {
+    // Replicas derive from their own cells, so nothing would refresh these.
+    const std::lock_guard lock(mutex_);
+    forms_.for_each([](DerivedForm& form) { form.release(); });
+  }
   replace({.copies = std::move(copies)}, std::move(type));
 }
 

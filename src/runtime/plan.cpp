@@ -66,12 +66,12 @@ Plan::Plan(const Compilation& compilation, const Sizes& sizes, const BuildStrate
     : poisons_(strategy.debug_checks) {
   Draft draft = scheduled_draft(compilation, sizes, strategy, backend, threads);
   const ArenaLayout arena = plan_memory(draft, strategy, backend);
+  add_derivations(draft, compilation);
   for (Step& step : draft.steps) add_instruction(draft, step);
   if (poisons_) {
     for (const Block& block : arena.blocks)
       instructions_[block.last].poison.push_back({block.offset, block.bytes});
   }
-  add_derivations(draft);
   constants_ = std::move(draft.constants);
   checks_ = std::move(draft.checks);
   fetches_ = std::move(draft.fetches);
@@ -109,7 +109,7 @@ void Plan::add_instruction(const Draft& draft, Step& step) {
   for (const View& output : step.outputs) locations_.push_back(location_of(draft, output));
 }
 
-void Plan::add_derivations(Draft& draft) {
+void Plan::add_derivations(Draft& draft, const Compilation& compilation) {
   for (auto& [step, meaning] : draft.derivations) {
     Derivation derivation{.kernel = std::move(step.kernel),
                           .meaning = std::move(meaning),
@@ -121,10 +121,17 @@ void Plan::add_derivations(Draft& draft) {
       derivation.output_bytes.push_back(draft.buffers[output.buffer].bytes);
       producers_.push_back(derivations_.size());
     }
+    derivation.is_recurring = std::ranges::any_of(derivation.inputs, [&](const Location& input) {
+      return input.home == Home::slot && compilation.slots[input.index].written;
+    });
+    if (derivation.is_recurring) report_.kernels.push_back({derivation.kernel.name, step.label});
     derivations_.push_back(std::move(derivation));
   }
-  for (const Location& location : locations_) {
-    if (location.home == Home::derived) derivations_[producers_[location.index]].is_kept = true;
+  for (const Step& step : draft.steps) {
+    for (const View& input : step.inputs) {
+      const Buffer& buffer = draft.buffers[input.buffer];
+      if (buffer.home == Home::derived) derivations_[producers_[buffer.index]].is_kept = true;
+    }
   }
 }
 

@@ -48,6 +48,8 @@ class Plan {
     std::int64_t check = 0;
     /// The step reads a result, or it is a check. The others only lead to such derivations.
     bool is_kept = false;
+    /// The step writes its source, so it runs before each step, and counts among its kernels.
+    bool is_recurring = false;
   };
 
   Plan(const Compilation& compilation, const Sizes& sizes, const BuildStrategy& strategy,
@@ -92,7 +94,7 @@ class Plan {
   };
 
   void add_instruction(const Draft& draft, Step& step);
-  void add_derivations(Draft& draft);
+  void add_derivations(Draft& draft, const Compilation& compilation);
   std::int64_t kept_bytes_of_state() const;
 
   bool poisons_;

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <numeric>
-#include <ranges>
 
 namespace oarlock::runtime {
 namespace {
@@ -47,7 +46,7 @@ void Prologue::find_forms(const Cells& cells) {
   const auto is_same = [&](const auto& source) {
     return cells[source.first]->id() == source.second;
   };
-  if (forms_.size() == progress_.size() && std::ranges::all_of(sources_, is_same)) return;
+  if (!is_new() && std::ranges::all_of(sources_, is_same)) return;
   std::vector<std::shared_ptr<DerivedForm>> forms;
   // A form belongs to the cell of its first source.
   std::vector<Cell*> owners;
@@ -121,39 +120,52 @@ bool Prologue::bind(const Cells& cells, std::span<const std::uint64_t> versions,
   return missing_.empty();
 }
 
-void Prologue::launch(Stream& stream, Bindings& bindings, std::int64_t arena_bytes) {
-  constexpr std::int64_t kLeastFreedEarly = std::int64_t{1} << 20;
-  std::vector<DeviceAddress> inputs;
-  for (const std::size_t id : std::views::reverse(missing_)) {
-    const Plan::Derivation& derivation = plan_.derivations()[id];
-    prepare_outputs(id, bindings);
-    inputs.clear();
-    for (const Location& input : derivation.inputs) inputs.push_back(bindings.address_of(input));
-    const std::int64_t scratch_bytes = derivation.kernel.scratch_bytes;
-    if (scratch_bytes > arena_bytes &&
-        (scratch_.empty() || scratch_.back().bytes() < scratch_bytes))
-      scratch_.push_back(device_.allocate(scratch_bytes));
-    stream.launch(
-        {.kernel = derivation.kernel,
-         .inputs = inputs,
-         .outputs = std::span(bindings.derived)
-                        .subspan(derivation.first_output, derivation.output_bytes.size()),
-         .scratch = scratch_bytes > arena_bytes ? scratch_.back().address() : bindings.arena,
-         .status = bindings.status,
-         .check = derivation.check,
-         .guarded = true});
-
-    // Otherwise a model's scaled weights would all wait beside their packed forms.
-    for (const Location& input : derivation.inputs) {
-      if (input.home != Home::derived) continue;
-      const std::size_t producer = plan_.producer_of(input.index);
-      const Plan::Derivation& source = plan_.derivations()[producer];
-      if (--progress_[producer].readers > 0 || source.is_kept ||
-          bytes_of(source) < kLeastFreedEarly)
-        continue;
-      stream.synchronize();
-      progress_[producer].outputs.clear();
+void Prologue::launch(Stream& stream, Bindings& bindings, std::int64_t arena_bytes, bool timed) {
+  auto next = missing_.rbegin();
+  for (std::size_t id = 0; id < progress_.size(); ++id) {
+    const bool records = timed && plan_.derivations()[id].is_recurring;
+    if (records) stream.record_time();
+    if (next != missing_.rend() && *next == id) {
+      launch_one(*next++, stream, bindings, arena_bytes);
+      free_sources(id, stream);
     }
+    if (records) stream.record_time();
+  }
+}
+
+void Prologue::launch_one(std::size_t id, Stream& stream, Bindings& bindings,
+                          std::int64_t arena_bytes) {
+  const Plan::Derivation& derivation = plan_.derivations()[id];
+  prepare_outputs(id, bindings);
+  inputs_.clear();
+  for (const Location& input : derivation.inputs) inputs_.push_back(bindings.address_of(input));
+  DeviceAddress scratch = bindings.arena;
+  if (const std::int64_t bytes = derivation.kernel.scratch_bytes; bytes > arena_bytes) {
+    if (scratch_.empty() || scratch_.back().bytes() < bytes)
+      scratch_.push_back(device_.allocate(bytes));
+    scratch = scratch_.back().address();
+  }
+  stream.launch({.kernel = derivation.kernel,
+                 .inputs = inputs_,
+                 .outputs = std::span(bindings.derived)
+                                .subspan(derivation.first_output, derivation.output_bytes.size()),
+                 .scratch = scratch,
+                 .status = bindings.status,
+                 .check = derivation.check,
+                 .guarded = true});
+}
+
+// Without this, all of a model's scaled weights would wait beside their packed forms.
+void Prologue::free_sources(std::size_t id, Stream& stream) {
+  constexpr std::int64_t kLeastFreedEarly = std::int64_t{1} << 20;
+  for (const Location& input : plan_.derivations()[id].inputs) {
+    if (input.home != Home::derived) continue;
+    const std::size_t producer = plan_.producer_of(input.index);
+    const Plan::Derivation& source = plan_.derivations()[producer];
+    if (--progress_[producer].readers > 0 || source.is_kept || bytes_of(source) < kLeastFreedEarly)
+      continue;
+    stream.synchronize();
+    progress_[producer].outputs.clear();
   }
 }
 

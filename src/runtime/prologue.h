@@ -22,19 +22,24 @@ class Prologue {
   /// The plan and the pool outlive it.
   Prologue(const Plan& plan, ConstantPool& pool, const Device& device);
 
+  /// Whether no run has needed it yet.
+  bool is_new() const { return forms_.size() < progress_.size(); }
   /// Of the derived values that no plan holds yet. `cells` has one for each of the plan's slots.
   std::int64_t missing_bytes(const Cells& cells);
 
   /// Begins a run: binds the constants, and each derived value that is up to date with these
   /// versions of the slots. Returns whether that is all of them.
   bool bind(const Cells& cells, std::span<const std::uint64_t> versions, Bindings& bindings);
-  /// Queues the derivations of the others, and binds those. They may overwrite the arena.
-  void launch(Stream& stream, Bindings& bindings, std::int64_t arena_bytes);
+  /// Queues the derivations of the others, and binds those. They may overwrite the arena. If
+  /// `timed`, the stream records the time before and after each one that recurs.
+  void launch(Stream& stream, Bindings& bindings, std::int64_t arena_bytes, bool timed);
   /// Ends the run, once the stream has been synchronised. Only complete values are kept.
   void finish(bool is_complete);
 
  private:
   void find_forms(const Cells& cells);
+  void launch_one(std::size_t id, Stream& stream, Bindings& bindings, std::int64_t arena_bytes);
+  void free_sources(std::size_t id, Stream& stream);
   void prepare_outputs(std::size_t id, Bindings& bindings);
   void bind_outputs(std::size_t id, Bindings& bindings) const;
 
@@ -58,6 +63,7 @@ class Prologue {
   /// The derivations that this run has to launch, from the last to the first.
   std::vector<std::size_t> missing_;
   std::vector<DeviceBuffer> scratch_;
+  std::vector<DeviceAddress> inputs_;
 };
 
 /// The form that a `stored_cast` of the cell's value reads on this device.

@@ -117,7 +117,7 @@ void Worker::run_step(const Compilation& compilation, PreparedPlan& prepared, co
     const Tensor& value = feed.at(compilation.feeds[i].name);
     stream_->upload(bindings_.feeds[i], value.data(), bytes_of(value));
   }
-  prepared.prologue.launch(*stream_, bindings_, arena_.bytes());
+  prepared.prologue.launch(*stream_, bindings_, arena_.bytes(), timed);
   prepared.plan.launch(*stream_, collectives_.get(), bindings_, addresses_, timed);
   for (std::size_t i = 0; copies && i < results.size(); ++i)
     stream_->download(results[i].data(), bindings_.fetches[i], bytes_of(results[i]));

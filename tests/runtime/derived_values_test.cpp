@@ -3,6 +3,7 @@
 
 #include <thread>
 
+#include "oarlock/amp.h"
 #include "oarlock/data_parallel.h"
 #include "oarlock/nn.h"
 #include "oarlock/optimizer.h"
@@ -155,6 +156,48 @@ TEST_F(DerivedValues, FrozenIndicesAreCheckedWheneverTheyChange) {
     runner.run(main, feed);
     EXPECT_EQ(total.value().at(1), static_cast<float>(before.at(1) + random_tensor({5}, 1).at(4)));
   }
+}
+
+TEST_F(DerivedValues, AWeightThatManyLayersShareIsPackedOnce) {
+  const Parameter shared = create_parameter({64, 64}, float32, {.trainable = false});
+  Variable y = data("x", {4, 64});
+  for (int layer = 0; layer < 5; ++layer) y = tanh(matmul(y, shared));
+  executor.run(startup);
+  const Feed feed = {{"x", random_tensor({4, 64}, 1)}};
+  const CompiledProgram program(main);
+  const std::int64_t before = remote::counters().packings;
+  EXPECT_TRUE(close(Executor(remote::place()).run(program, feed, {y})[0],
+                    Executor(ReferencePlace()).run(main, feed, {y})[0], 1e-5));
+  EXPECT_EQ(remote::counters().packings - before, 1);
+  EXPECT_LT(program.report().state_bytes, 3 * 4 * 64 * 64);
+}
+
+TEST_F(DerivedValues, ACopyThatEachStepRefreshesIsReportedAndTimed) {
+  const Variable loss = mean(nn::Linear(8, 8)(data("x", {4, 8})));
+  amp::decorate(optimizer::SGD(), {.level = amp::Level::O2}).minimize(loss);
+  executor.run(startup);
+  const CompiledProgram program(main);
+  const auto times = executor.profile(program, {{"x", random_tensor({4, 8}, 1)}}, {loss});
+  const std::vector<KernelReport> kernels = program.report().kernels;
+  EXPECT_EQ(times.size(), kernels.size());
+  EXPECT_NE(kernels.front().value.find("bfloat16[8"), std::string::npos) << kernels.front().value;
+}
+
+TEST_F(DerivedValues, WhatAllReplicasWillPackMustFitTogether) {
+  const Parameter frozen = create_parameter({2048, 1024}, float32, {.trainable = false});
+  const Variable y = matmul(data("x", {-1, 2048}), frozen);
+  executor.run(startup);
+  const CompiledProgram program =
+      CompiledProgram(main).with_data_parallel({.places = cpu_places(3)});
+  remote::Counters& counters = remote::counters();
+  // There is room for the three copies of 8 MiB, and for two of their packed forms.
+  const std::int64_t capacity = counters.capacity.exchange(counters.live_bytes + (44 << 20));
+  const std::int64_t allocations = counters.allocations;
+  EXPECT_TRUE(
+      refused([&] { Executor(remote::place()).run(program, {{"x", Tensor({3, 2048})}}, {y}); },
+              {"out of memory", "prepack_weights"}));
+  counters.capacity = capacity;
+  EXPECT_EQ(counters.allocations, allocations);
 }
 
 TEST_F(DerivedValues, TrainingKeepsNoFormThatIsMuchLargerThanItsWeight) {

@@ -10,6 +10,7 @@
 #include "ir/text.h"
 #include "ops/movement.h"
 #include "ops/source.h"
+#include "passes/sharding/sharding.h"
 #include "runtime/inference.h"
 
 namespace oarlock::runtime {
@@ -27,6 +28,7 @@ constexpr std::int64_t kMostGrowthForInference = 4;
 // This leaves room for padding, but not for Winograd's filters, which are four times as large.
 constexpr std::int64_t kMostPackingGrowthForTraining = 2;
 // Packing saves a few per cent of a training step, which is not worth tripling a large model.
+// Replicas share this, since each packs its own copies.
 constexpr std::int64_t kMostDerivedBytesForTraining = std::int64_t{512} << 20;
 
 std::vector<bool> values_with_destination(const ir::Graph& graph) {
@@ -54,6 +56,7 @@ ConstantFolder::ConstantFolder(const Compilation& compilation, const BuildStrate
       draft_(draft),
       backend_(backend),
       for_inference_(compilation.inference != nullptr),
+      replicas_(compilation.sharding ? compilation.sharding->replicas : 1),
       dependence_(graph_.values.size()),
       has_destination_(values_with_destination(graph_)),
       budget_(kMostBytesForPlan) {
@@ -69,7 +72,7 @@ ConstantFolder::ConstantFolder(const Compilation& compilation, const BuildStrate
 
 void ConstantFolder::visit(const ir::Node& symbolic, const ir::Node& bound) {
   // It is decided once for a node, since an input that is to be packed must get its layout too.
-  keeps_more_ = for_inference_ || derived_bytes_ < kMostDerivedBytesForTraining;
+  keeps_more_ = for_inference_ || derived_bytes_ < kMostDerivedBytesForTraining / replicas_;
   const bool is_frozen = frozen_.contains(symbolic.slot.get());
   Dependence result{.on_step = symbolic.is(ir::kInput) || (symbolic.slot && !is_frozen),
                     .on_weights = is_frozen || (for_inference_ && symbolic.inputs.empty())};
@@ -201,13 +204,23 @@ void ConstantFolder::derive(Step& step, std::string meaning) {
   // The stored cast of a weight that trains is made anew for each step.
   const bool lasts =
       std::ranges::all_of(step.inputs, [&](const View& view) { return is_unchanging(view); });
+  // A weight that several kernels read is packed once.
+  std::string key = meaning;
+  for (const View& input : step.inputs) {
+    const Buffer& source = draft_.buffers[input.buffer];
+    key += fmt::format(" {}.{}", static_cast<int>(source.home), source.index);
+  }
+  const auto [first_output, is_new] = derived_.try_emplace(std::move(key), draft_.derived_count);
+  std::size_t index = first_output->second;
   for (const View& output : step.outputs) {
     Buffer& buffer = draft_.buffers[output.buffer];
     buffer.home = Home::derived;
-    buffer.index = draft_.derived_count++;
+    buffer.index = index++;
     buffer.is_unchanging = lasts;
-    if (lasts) derived_bytes_ += buffer.bytes;
+    if (lasts && is_new) derived_bytes_ += buffer.bytes;
   }
+  if (!is_new) return;
+  draft_.derived_count = index;
   draft_.derivations.push_back({std::move(step), std::move(meaning)});
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
@@ -60,6 +61,7 @@ class ConstantFolder {
   Draft& draft_;
   const Backend& backend_;
   bool for_inference_;
+  int replicas_;
   std::vector<Dependence> dependence_;
   /// For each value, whether it is to be computed straight into a fetch, a slot or a bucket.
   std::vector<bool> has_destination_;
@@ -69,6 +71,8 @@ class ConstantFolder {
   std::unordered_set<ir::ValueId> checked_in_step_;
   /// What is left for values that the plans do not share.
   std::int64_t budget_;
+  /// The first result of each derivation, by its meaning and its sources.
+  std::unordered_map<std::string, std::size_t> derived_;
   std::int64_t derived_bytes_ = 0;
   bool keeps_more_ = true;
   PassReport folding_{.name = "constant_folding_pass"};

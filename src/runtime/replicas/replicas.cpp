@@ -155,13 +155,17 @@ Replicas::AgreedStep Replicas::agree_on_step(const ir::Graph& program, const Pla
   return step;
 }
 
-// The replicas allocate at the same moment, so none would see what the others take.
-void Replicas::expect_room(const AgreedStep& step, PlanCache::Plans& plans) const {
+// The replicas allocate at the same moment, so none would see what the others take. Without their
+// `cells`, this counts the copies of the state that are about to be made.
+void Replicas::expect_room(const AgreedStep& step, PlanCache::Plans& plans,
+                           const std::vector<Cells>* cells) const {
   std::map<const Device*, MemoryNeed> needs;
   for (int i = 0; i < count_; ++i) {
     const Device& device = workers_[i].backend().device();
     MemoryNeed& need = needs[&device];
-    workers_[i].add_need(step.entry->compilation_of(i), *plans.replicas[i], nullptr, need);
+    workers_[i].add_need(step.entry->compilation_of(i), *plans.replicas[i],
+                         cells != nullptr ? &(*cells)[i] : nullptr, need);
+    if (cells != nullptr) continue;
     for (const std::int64_t slot : step.stale) {
       // The first replica takes over the scope's own buffer.
       if (step.distribution(slot).kind != Distribution::Kind::owned &&
@@ -172,7 +176,8 @@ void Replicas::expect_room(const AgreedStep& step, PlanCache::Plans& plans) cons
   }
   try {
     for (const auto& [device, need] : needs) {
-      if (need.arena > 0 || need.state > 0) need.expect_available(step.whole(), *device);
+      if (need.arena > 0 || need.state > 0 || need.derived > 0)
+        need.expect_available(step.whole(), *device);
     }
   } catch (const Error& error) {
     // The other processes may have got through.
@@ -231,8 +236,10 @@ std::vector<ReplicaFetch> Replicas::run(const ir::Graph& program, const Place& p
   const Compilation& whole = step.whole();
   connect(step.targets);
   PlanCache::Plans& plans = plans_for(*step.entry, step.shares, step.targets);
-  expect_room(step, plans);
+  expect_room(step, plans, nullptr);
   const std::vector<Cells> cells = distribute_state(step);
+  if (!step.stale.empty() || plans.replicas.front()->prologue.is_new())
+    expect_room(step, plans, &cells);
 
   std::vector<std::vector<Tensor>> results(count_);
   std::optional<std::string> refusal;

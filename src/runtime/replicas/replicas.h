@@ -45,7 +45,8 @@ class Replicas {
   PlanCache::Plans& plans_for(PlanCache::Entry& entry, const FeedShares& shares,
                               const std::vector<Target>& targets);
   void connect(const std::vector<Target>& targets);
-  void expect_room(const AgreedStep& step, PlanCache::Plans& plans) const;
+  void expect_room(const AgreedStep& step, PlanCache::Plans& plans,
+                   const std::vector<Cells>* cells) const;
   std::vector<Cells> distribute_state(const AgreedStep& step) const;
   std::vector<Tensor> run_replica(int replica, const AgreedStep& step, PreparedPlan& plan,
                                   const Cells& cells, const Scope& scope,
