@@ -53,7 +53,26 @@ std::uint64_t Cell::version() const {
 
 Tensor Cell::get() const {
   const std::lock_guard lock(mutex_);
-  return storage_.copies ? storage_.copies->whole().get() : host_value();
+  if (storage_.copies) return storage_.copies->whole().get();
+  return is_half(storage_.narrow) ? host_value().converted(float32) : host_value();
+}
+
+Tensor Cell::stored() const {
+  const std::lock_guard lock(mutex_);
+  return storage_.copies ? storage_.copies->whole().stored() : host_value();
+}
+
+void Cell::set_narrow(Tensor stored) {
+  const DType narrow = stored.dtype();
+  Type type{stored.shape(), float32};
+  replace({.host = std::move(stored), .narrow = narrow}, std::move(type));
+}
+
+DType Cell::narrow_dtype() const {
+  const std::lock_guard lock(mutex_);
+  // The replicas may have widened their copies since.
+  if (storage_.copies && is_half(storage_.narrow)) return storage_.copies->whole().narrow_dtype();
+  return storage_.narrow;
 }
 
 void Cell::set(Tensor value) {
@@ -64,9 +83,16 @@ void Cell::set(Tensor value) {
 
 Cell::Resident Cell::on(const Device& device, const Ints& shape, DType dtype) {
   const std::lock_guard lock(mutex_);
-  if (!type_ || type_->shape != shape || type_->dtype != dtype) return {};
+  const bool as_narrow = is_half(dtype) && dtype == storage_.narrow;
+  if (!type_ || type_->shape != shape || (type_->dtype != dtype && !as_narrow)) return {};
   if (storage_.copies) return storage_.copies->whole().on(device, shape, dtype);
-  if (storage_.buffer.device() != &device) storage_ = {.buffer = device.upload(host_value())};
+  if (is_half(storage_.narrow) && !as_narrow) {
+    storage_ = {.host = host_value().converted(float32)};
+    version_ = next_serial();
+  }
+  if (storage_.buffer.device() != &device) {
+    storage_ = {.buffer = device.upload(host_value()), .narrow = storage_.narrow};
+  }
   return {storage_.buffer, version_};
 }
 
@@ -95,13 +121,13 @@ std::shared_ptr<DerivedForm> Cell::form(const std::string& key) {
   return forms_.find_or_make(key, [] { return std::make_shared<DerivedForm>(); });
 }
 
-void Cell::distribute(std::shared_ptr<ReplicaCopies> copies, Type type) {
+void Cell::distribute(std::shared_ptr<ReplicaCopies> copies, Type type, DType narrow) {
   {
     // Replicas derive from their own cells, so nothing would refresh these.
     const std::lock_guard lock(mutex_);
     forms_.for_each([](DerivedForm& form) { form.release(); });
   }
-  replace({.copies = std::move(copies)}, std::move(type));
+  replace({.copies = std::move(copies), .narrow = narrow}, std::move(type));
 }
 
 std::shared_ptr<ReplicaCopies> Cell::copies() const {
@@ -131,7 +157,8 @@ void Cell::replace(Storage storage, std::optional<Type> type) {
 
 Tensor Cell::host_value() const {
   if (!type_ || !storage_.buffer.defined()) return storage_.host;
-  return storage_.buffer.device()->download(storage_.buffer, type_->shape, type_->dtype);
+  const DType dtype = is_half(storage_.narrow) ? storage_.narrow : type_->dtype;
+  return storage_.buffer.device()->download(storage_.buffer, type_->shape, dtype);
 }
 
 }  // namespace oarlock

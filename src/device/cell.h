@@ -68,12 +68,20 @@ class Cell {
   /// Takes the tensor over, without a copy.
   void set(Tensor value);
 
+  /// Sets a float32 value that is stored as this 16-bit tensor. `get` then gives a widened copy.
+  void set_narrow(Tensor stored);
+  /// What `set_narrow` was given, and float32 for any other value.
+  DType narrow_dtype() const;
+  /// Like `get`, but it does not widen. A narrow value is never written in place.
+  Tensor stored() const;
+
   struct Resident {
     DeviceBuffer buffer;
     std::uint64_t version = 0;
   };
   /// The value on this device, to which it moves if need be. The buffer is undefined unless the
-  /// cell has a value of this shape and dtype.
+  /// cell has a value of this shape and dtype. A narrow value can be had in its 16-bit dtype, or in
+  /// float32, which widens it for good.
   Resident on(const Device& device, const Ints& shape, DType dtype);
   /// Whether the value would take none of the device's free memory.
   bool is_on(const Device& device) const;
@@ -85,17 +93,18 @@ class Cell {
   std::shared_ptr<DerivedForm> form(const std::string& key);
 
   /// From now on the replicas hold the value, until anything else sets or writes it.
-  void distribute(std::shared_ptr<ReplicaCopies> copies, Type type);
+  void distribute(std::shared_ptr<ReplicaCopies> copies, Type type, DType narrow = float32);
   std::shared_ptr<ReplicaCopies> copies() const;
   /// Takes the value back from the replicas.
   void drop_copies();
 
  private:
-  /// At most one of the three is set.
+  /// At most one of the first three is set.
   struct Storage {
     Tensor host{};
     DeviceBuffer buffer{};
     std::shared_ptr<ReplicaCopies> copies{};
+    DType narrow = float32;
   };
 
   Storage storage() const;

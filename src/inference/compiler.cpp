@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/joined.h"
 #include "ir/op.h"
+#include "ops/precision.h"
 #include "ops/source.h"
 #include "runtime/compiled_state.h"
 #include "runtime/place.h"
@@ -106,32 +107,52 @@ void Compiler::freeze_now(Weights weights) {
   weights_.clear();  // The program has them now, so any scope will do.
 }
 
+Tensor Compiler::take(const ir::SlotPtr& slot, const Scope& scope) const {
+  const Parameter parameter = ir::Access::parameter(slot);
+  parameter.initialize();
+  const std::shared_ptr<Cell> cell = runtime::Access::table(scope)->bind(*slot);
+  runtime::check_state_type(*slot, *cell);
+  const Tensor stored = cell->stored();
+  Tensor value = stored;
+  if (precision_ != float32 && parameter.is_weight() && slot->dtype == float32 &&
+      slot->shape.size() > 1) {
+    value = value.converted(precision_);
+  }
+  // Only a matrix stays 16-bit. A convolution would keep a widened copy beside it.
+  if (slot->shape.size() != 2) value = value.converted(slot->dtype);
+  const bool may_change = value.data() == stored.data() && stored.dtype() == slot->dtype;
+  return copies_weights_ && may_change ? value.clone() : value;
+}
+
 void Compiler::freeze(Graph& graph) {
   const std::lock_guard lock(mutex_);
   const Scope scope = scope_.value_or(global_scope());
   const ScopeGuard guard(scope);
   // A failure leaves nothing taken, so that the run can be tried again.
   std::map<std::string, Tensor> taken = weights_;
-  for (Node& node : graph.nodes) {
-    if (!node.is(ir::kRead) || !node.inputs.empty() ||
-        node.slot->kind == ir::Slot::Kind::run_counter) {
-      continue;
+  const auto is_taken = [](const Node& node) {
+    return node.is(ir::kRead) && node.inputs.empty() &&
+           node.slot->kind != ir::Slot::Kind::run_counter;
+  };
+  for (const Node& node : graph.nodes) {
+    if (!is_taken(node) || taken.contains(node.slot->name)) continue;
+    taken[node.slot->name] = take(node.slot, scope);
+  }
+  ops::rebuild(graph, [&](Node node, ir::NodeId) {
+    if (!is_taken(node)) {
+      graph.append(std::move(node));
+      return;
     }
-    Tensor& value = taken[node.slot->name];
-    if (!value.defined()) {
-      const Parameter parameter = ir::Access::parameter(node.slot);
-      parameter.initialize();
-      value = copies_weights_ ? parameter.value()
-                              : runtime::Access::table(scope)->bind(*node.slot)->get();
-      runtime::check_state_type(node.slot->name, node.slot->shape, node.slot->dtype, value);
-      if (parameter.is_weight() && value.dtype() == float32 && value.shape().size() > 1)
-        value = value.converted(precision_).converted(float32);
-    }
+    const Tensor& value = taken.at(node.slot->name);
+    const ir::ValueId read = node.output();
+    const bool is_narrow = value.dtype() != node.slot->dtype;
+    if (is_narrow) node.outputs = {ops::add_twin(graph, read, value.dtype())};
     node.op = &ops::kConstant;
     node.slot = nullptr;
     node.attrs = {{"value", value}};
-  }
-  graph.reindex();
+    graph.append(node);
+    if (is_narrow) graph.append(ops::cast_node(node.output(), read, float32, node));
+  });
   weights_ = std::move(taken);
   scope_ = scope;
 }

@@ -29,6 +29,8 @@ class Compiler final : public runtime::Inference {
 
  private:
   bool is_on(const std::string& pass) const;
+  /// The value that the predictor keeps for a slot. That of a float32 matrix may be 16-bit.
+  Tensor take(const std::shared_ptr<ir::Slot>& slot, const Scope& scope) const;
 
   bool optimize_;
   std::map<std::string, bool> passes_;

@@ -1,5 +1,6 @@
 #include "oarlock/parameter.h"
 
+#include "base/host_tensors.h"
 #include "base/ints.h"
 #include "device/cell.h"
 #include "ir/builder.h"
@@ -128,6 +129,20 @@ void Parameter::set_value(const Tensor& value) const { adopt_value(*this, value.
 void adopt_value(const Parameter& parameter, const Tensor& value) {
   runtime::check_state_type(parameter.name(), parameter.shape(), parameter.dtype(), value);
   cell_of(*Access::slot(parameter))->set(value);
+}
+
+bool stays_narrow(const Parameter& parameter, DType loaded) {
+  return is_half(loaded) && parameter.dtype() == float32 && parameter.is_weight() &&
+         parameter.shape().size() > 1;
+}
+
+void adopt_loaded_value(const Parameter& parameter, const Tensor& value) {
+  const auto cell = cell_of(*Access::slot(parameter));
+  if (stays_narrow(parameter, value.dtype())) return cell->set_narrow(value);
+  // A checkpoint holds a narrow weight in float32. Resuming must not widen it, or the run would go
+  // on with other kernels.
+  if (is_half(cell->narrow_dtype()) && same_bytes(cell->get(), value)) return;
+  adopt_value(parameter, value);
 }
 
 }  // namespace oarlock

@@ -15,6 +15,12 @@ Parameter create_state_beside(const Parameter& owner, const std::string& name, c
 /// `Parameter::set_value` without the copy: nothing else may use the tensor's storage.
 void adopt_value(const Parameter& parameter, const Tensor& value);
 
+/// Whether a loaded value of this dtype is stored as it is, although the parameter is float32.
+bool stays_narrow(const Parameter& parameter, DType loaded);
+
+/// `adopt_value` for a loaded value, which has the parameter's dtype unless it `stays_narrow`.
+void adopt_loaded_value(const Parameter& parameter, const Tensor& value);
+
 /// Copies of the values.
 StateDict read_state(const NamedParameters& state);
 

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cstring>
 #include <set>
 
 #include "base/available_memory.h"
@@ -66,7 +65,12 @@ struct Change {
     return value;
   }
 
-  std::int64_t bytes() const { return given.size() * std::int64_t(size_of(parameter.dtype())); }
+  DType stored_dtype() const {
+    return stays_narrow(parameter, given.dtype()) ? given.dtype() : parameter.dtype();
+  }
+  std::int64_t bytes() const {
+    return given.size() * static_cast<std::int64_t>(size_of(stored_dtype()));
+  }
 };
 
 void expect_fit(const Change& change) {
@@ -84,7 +88,7 @@ void expect_fit(const Change& change) {
 void expect_same_value(const Change& first, const Change& second) {
   const Tensor a = first.copy_as(first.parameter.dtype());
   const Tensor b = second.copy_as(second.parameter.dtype());
-  if (a.bytes() != b.bytes() || std::memcmp(a.data(), b.data(), a.bytes()) != 0) {
+  if (!same_bytes(a, b)) {
     fail("'{}' and '{}' are one parameter, but the state dict has two values", first.name,
          second.name);
   }
@@ -141,7 +145,7 @@ UnmatchedKeys write_state(const NamedParameters& state, const StateDict& values,
   }
   expect_room(changes);
   for (const Change& change : changes) {
-    adopt_value(change.parameter, change.copy_as(change.parameter.dtype()));
+    adopt_loaded_value(change.parameter, change.copy_as(change.stored_dtype()));
   }
   return keys;
 }

@@ -73,7 +73,7 @@ struct File {
   std::vector<std::string> hoisted;
 };
 
-/// 16-bit floats are read as float32.
+/// The main graph's initializers keep their dtypes. Other 16-bit floats are read as float32.
 File read_file(const std::filesystem::path& path);
 /// External data is an error here.
 File read_bytes(std::string_view bytes);

@@ -9,11 +9,11 @@
 
 namespace oarlock::passes {
 
-void read_narrow_weights(ir::Graph& graph, FunctionRef<DType(const ir::Slot&)> stored_dtype) {
+void read_narrow_weights(ir::Graph& graph, FunctionRef<DType(const ir::Slot&)> narrow_dtype) {
   std::map<std::string, ir::SlotPtr> narrow;
   for (const ir::Node& node : graph.nodes) {
     if (!node.is(ir::kRead) || node.slot->dtype != float32) continue;
-    const DType dtype = stored_dtype(*node.slot);
+    const DType dtype = narrow_dtype(*node.slot);
     if (!is_half(dtype)) continue;
     const ir::SlotPtr& slot = narrow[node.slot->name] = std::make_shared<ir::Slot>(*node.slot);
     slot->dtype = dtype;

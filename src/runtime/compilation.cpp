@@ -14,6 +14,7 @@
 #include "ops/source.h"
 #include "ops/stored_cast.h"
 #include "passes/pipeline.h"
+#include "passes/read_narrow_weights.h"
 #include "passes/sharding/sharding.h"
 #include "runtime/inference.h"
 
@@ -156,7 +157,7 @@ std::vector<FetchTarget> resolve_fetches(const Graph& program, const FetchList& 
 
 Compilation::Compilation(const Graph& program, const std::vector<FetchTarget>& fetches,
                          const BuildStrategy& strategy, const Backend& backend,
-                         const CompileMode& mode)
+                         const CompileMode& mode, FunctionRef<DType(const ir::Slot&)> narrow_dtype)
     : graph(program.clone()),
       assumptions(*graph),
       fetch_count(fetches.size()),
@@ -181,6 +182,7 @@ Compilation::Compilation(const Graph& program, const std::vector<FetchTarget>& f
     fingerprint = fingerprint_of(*graph, strategy, backend);
     sharding->fetch_axes.resize(fetch_count);
   }
+  if (narrow_dtype) passes::read_narrow_weights(*graph, narrow_dtype);
   const auto supports = [&](const Graph& in, const Node& node) {
     return ops::is_exchange(*node.op) || node.is(ops::kStoredCast) || backend.supports(in, node);
   };

@@ -98,7 +98,8 @@ class ExecutorState {
     if (state.replicas) {
       state.replicas->compile(program, place_, shapes, fetch);
     } else {
-      PlanCache::Entry& entry = state.plans.compile(program, fetch, worker_.backend());
+      PlanCache::Entry& entry =
+          state.plans.compile(program, fetch, worker_.backend(), global_scope());
       plan(state.plans, entry, entry.compilation.feed_shapes(shapes));
     }
     return state.plans.report();
@@ -110,7 +111,7 @@ class ExecutorState {
     const std::scoped_lock lock(mutex_, state.mutex);
     if (state.replicas) return;
     PlanCache::Entry& entry =
-        state.plans.compile(ir::Access::graph(compiled.program()), fetch, worker_.backend());
+        state.plans.compile(ir::Access::graph(compiled.program()), fetch, worker_.backend(), scope);
     PreparedPlan& prepared = plan(state.plans, entry, entry.compilation.feed_shapes(feed));
     worker_.expect_room(entry.compilation, prepared, entry.cells_in(scope));
   }
@@ -153,7 +154,7 @@ class ExecutorState {
                                std::vector<KernelTime>* times) {
     if (state.replicas)
       return merged(state.replicas->run(program, place_, feed, fetch, scope, times));
-    PlanCache::Entry& entry = state.plans.compile(program, fetch, worker_.backend());
+    PlanCache::Entry& entry = state.plans.compile(program, fetch, worker_.backend(), scope);
     PreparedPlan& prepared = plan(state.plans, entry, entry.compilation.feed_shapes(feed));
     return worker_.run(entry.compilation, prepared, feed, entry.cells_in(scope), scope, times);
   }

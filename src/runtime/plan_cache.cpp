@@ -26,6 +26,14 @@ const Cells& PlanCache::Entry::cells_in(const Scope& scope) {
   return last_cells;
 }
 
+bool PlanCache::Entry::suits(const Scope& scope) {
+  const Cells& cells = cells_in(scope);
+  for (std::size_t i = 0; i < cells.size(); ++i) {
+    if (!compilation.slots[i].written && cells[i]->narrow_dtype() != narrow_dtypes[i]) return false;
+  }
+  return true;
+}
+
 void PlanCache::configure(BuildStrategy strategy, CompileMode mode) {
   entries_.forget([](const Entry&) { return true; });
   latest_ = previous_ = nullptr;
@@ -34,21 +42,30 @@ void PlanCache::configure(BuildStrategy strategy, CompileMode mode) {
 }
 
 PlanCache::Entry& PlanCache::compile(const ir::Graph& program, const FetchList& fetches,
-                                     const Backend& backend) {
+                                     const Backend& backend, const Scope& scope) {
   const std::uint64_t version = program.version;
   const std::vector<FetchTarget> targets = resolve_fetches(program, fetches);
-  entries_.forget([&](const Entry& entry) { return entry.version != version; });
-  return entries_.find_or_make(
-      [&](const Entry& entry) { return entry.fetches == targets && entry.backend == &backend; },
-      [&] {
-        const Stopwatch stopwatch;
-        Entry entry{targets, version, &backend,
-                    Compilation(program, targets, strategy_, backend, mode_)};
-        for (int i = 0; mode_.replicas && i < mode_.replicas->local; ++i)
-          entry.shares.push_back(entry.compilation.for_replica(mode_.replicas->first_rank + i));
-        entry.compile_ms = stopwatch.milliseconds();
-        return entry;
-      });
+  const auto matches = [&](const Entry& entry) {
+    return entry.fetches == targets && entry.backend == &backend;
+  };
+  entries_.forget([&](Entry& entry) {
+    return entry.version != version || (matches(entry) && !entry.suits(scope));
+  });
+  return entries_.find_or_make(matches, [&] {
+    const Stopwatch stopwatch;
+    std::map<std::string, DType> narrow;
+    const auto narrow_dtype = [&](const ir::Slot& slot) {
+      return narrow[slot.name] = Access::table(scope)->bind(slot)->narrow_dtype();
+    };
+    Entry entry{targets, version, &backend,
+                Compilation(program, targets, strategy_, backend, mode_, narrow_dtype)};
+    for (const SlotSpec& spec : entry.compilation.slots)
+      entry.narrow_dtypes.push_back(narrow.try_emplace(spec.slot->name, float32).first->second);
+    for (int i = 0; mode_.replicas && i < mode_.replicas->local; ++i)
+      entry.shares.push_back(entry.compilation.for_replica(mode_.replicas->first_rank + i));
+    entry.compile_ms = stopwatch.milliseconds();
+    return entry;
+  });
 }
 
 PlanCache::Plans& PlanCache::plan(Entry& entry, const FeedShapes& shapes,

@@ -52,6 +52,8 @@ class PlanCache {
     }
     /// The cell of each of the compilation's slots.
     const Cells& cells_in(const Scope& scope);
+    /// Whether the values that it only reads are stored as they were when it was compiled.
+    bool suits(const Scope& scope);
 
     std::vector<FetchTarget> fetches;
     std::uint64_t version = 0;
@@ -59,6 +61,8 @@ class PlanCache {
     Compilation compilation;
     /// Each replica's part of it, if the program is data parallel.
     std::vector<Compilation> shares{};
+    /// For each slot, its cell's `narrow_dtype` at the time of compiling.
+    std::vector<DType> narrow_dtypes{};
     double compile_ms = 0;
     Recent<std::shared_ptr<Plans>> plans{kMostPlans};
     std::weak_ptr<StateTable> last_scope{};
@@ -75,7 +79,8 @@ class PlanCache {
   /// Forgets all that was compiled.
   void configure(BuildStrategy strategy, CompileMode mode);
 
-  Entry& compile(const ir::Graph& program, const FetchList& fetches, const Backend& backend);
+  Entry& compile(const ir::Graph& program, const FetchList& fetches, const Backend& backend,
+                 const Scope& scope);
   /// `shapes` are those of the whole batch. Refuses feeds that are missing or have a wrong shape.
   Plans& plan(Entry& entry, const FeedShapes& shapes, std::span<const Target> targets,
               const SampleCounts& samples = {}, ForEachReplica for_each = {});

@@ -401,6 +401,26 @@ def amp_in_fleet(_):
     return fleet_run(settings, ol.optimizer.Momentum(0.1))
 
 
+def with_a_frozen_float16_weight(loads):
+    model = classifier()
+    first = model.network[0]
+    if loads:
+        weight = np.linspace(-1 - RANK, 1, 32).reshape(4, 8)
+        first.set_state_dict({"weight": weight.astype("float16")}, False)
+    first.freeze()
+    return fitted(model)
+
+
+@case
+def float16_weights_on_every_rank(_):
+    return with_a_frozen_float16_weight(True)
+
+
+@case
+def float16_weights_on_some_ranks(_):
+    return with_a_frozen_float16_weight(RANK != 1)
+
+
 def run_case(name, folder):
     with static.scope_guard(static.Scope()):
         return CASES[name](folder)

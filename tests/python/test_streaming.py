@@ -21,7 +21,7 @@ def resident(key):
     return 1024 * int(re.search(key + r":\\s*(\\d+)", Path("/proc/self/status").read_text())[1])
 
 def layers():
-    return ol.nn.Sequential(*[ol.nn.Linear({width}, {width}, bias_attr=False) for _ in range({count})])
+    return ol.nn.Sequential(*[ol.nn.Linear({width}, {width}, None, False) for _ in range({count})])
 
 path = sys.argv[1]
 {before}
@@ -101,3 +101,23 @@ def test_onnx_initializers_are_never_held_twice(growth, weights, tmp_path):
 def test_an_npz_array_is_never_held_twice(growth, weights, tmp_path):
     np.savez(tmp_path / "a.npz", all=np.stack(list(weights.values())))
     assert growth("ol.io.read_npz(path)", tmp_path / "a.npz") < 1.15
+
+
+RUN = f"""
+def after_a_run(network):
+    network.freeze()
+    y = network(ol.static.data("x", [None, {WIDTH}]))
+    strategy = ol.static.BuildStrategy(prepack_weights=False)
+    program = ol.static.CompiledProgram(ol.static.default_main_program(), strategy)
+    return ol.static.Executor().run(program, dict(x=[[0.0] * {WIDTH}] * 8), [y])
+"""
+
+
+def test_float16_weights_take_half_the_memory(growth, weights, tmp_path):
+    halves = {name: array.astype("float16") for name, array in weights.items()}
+    write_shards(tmp_path, halves)
+    load = "ol.load_weights(network, path, layout='torch'), after_a_run(network)"
+    assert growth(load, tmp_path, LAZY + RUN) < 0.75
+
+    (tmp_path / "m.onnx").write_bytes(chain(halves, "float16"))
+    assert growth("after_a_run(ol.onnx.load(path))", tmp_path / "m.onnx", RUN) < 0.9

@@ -7,6 +7,7 @@
 #include "ir/builder.h"
 #include "ir/graph.h"
 #include "ir/slot.h"
+#include "nn/state.h"
 #include "oarlock/onnx/load.h"
 #include "oarlock/ops.h"
 #include "onnx/import/fixed_length.h"
@@ -73,7 +74,7 @@ Names computed_names(const std::vector<ValueInfo>& inputs, const std::vector<Nod
 /// It owns its value from the start, also under a program guard or a LazyGuard.
 Parameter parameter_of(const Initial& initial, const std::string& prefix) {
   const bool trained = initial.verdict.kind == Verdict::Kind::weight;
-  ir::Slot slot{
+  const ir::Slot slot{
       .name = prefix + initial.origin.stored_name,
       .shape = initial.value.shape(),
       .dtype = is_half(initial.value.dtype()) ? float32 : initial.value.dtype(),
@@ -82,8 +83,13 @@ Parameter parameter_of(const Initial& initial, const std::string& prefix) {
       .cell = std::make_shared<Cell>(),
       .origin = std::make_shared<const Origin>(initial.origin),
   };
-  slot.cell->set(widened(initial.value));
-  return ir::Access::parameter(std::make_shared<ir::Slot>(std::move(slot)));
+  const Parameter parameter = ir::Access::parameter(std::make_shared<ir::Slot>(slot));
+  if (stays_narrow(parameter, initial.value.dtype())) {
+    slot.cell->set_narrow(initial.value);
+  } else {
+    slot.cell->set(widened(initial.value));
+  }
+  return parameter;
 }
 
 /// The nodes read each weight by the name of its initializer.

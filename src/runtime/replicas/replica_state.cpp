@@ -22,13 +22,15 @@ Exchange sum_of(const Tensor& tensor) {
 
 class Copies final : public ReplicaCopies {
  public:
-  /// `value` is the same in every process.
-  Copies(std::string name, const Distribution& how, const Tensor& value)
+  /// `value` is the same in every process. It is 16-bit if it is to be stored narrow.
+  Copies(std::string name, const Distribution& how, const Tensor& value, bool is_narrow)
       : name_(std::move(name)), how_(how), cleared_(how.replicas) {
     for (int i = 0; i < how.replicas; ++i) {
       Cell& cell = *cells_.emplace_back(std::make_shared<Cell>());
       const int rank = comm::process_rank() * how.replicas + i;
-      if (how.kind == Kind::copies) {
+      if (is_narrow) {
+        cell.set_narrow(value);
+      } else if (how.kind == Kind::copies) {
         cell.set(i == 0 ? value : value.clone());
       } else if (rank == how.owner) {
         cell.set(value);
@@ -87,24 +89,44 @@ bool is_all_here(const Cell& cell) {
   return copies ? copies->is_all_here() : cell.has_value();
 }
 
+void take_least_of_processes(std::vector<std::int32_t>& numbers) {
+  if (comm::process_count() == 1 || numbers.empty()) return;
+  comm::processes().run({.data = numbers.data(),
+                         .count = std::ssize(numbers),
+                         .dtype = int32,
+                         .combine = Communicator::Combine::min});
+}
+
 // For each cell, the lowest process that has all of its value, or else the process count.
 std::vector<std::int32_t> sources_of(const std::vector<const Cell*>& cells) {
   std::vector<std::int32_t> sources;
   sources.reserve(cells.size());
   for (const Cell* cell : cells)
     sources.push_back(is_all_here(*cell) ? comm::process_rank() : comm::process_count());
-  if (comm::process_count() > 1 && !cells.empty()) {
-    comm::processes().run({.data = sources.data(),
-                           .count = std::ssize(sources),
-                           .dtype = int32,
-                           .combine = Communicator::Combine::min});
-  }
+  take_least_of_processes(sources);
   return sources;
 }
 
-// The same value in every process.
+// A value stays narrow if every process reads it in the same 16-bit dtype. Otherwise, float32.
+std::vector<DType> agreed_narrow_dtypes(const std::vector<Redistribution>& cells) {
+  // Each dtype comes with its negative, so that one minimum gives the least and the greatest.
+  std::vector<std::int32_t> codes;
+  for (const auto& [cell, slot, wanted] : cells) {
+    const bool stays = wanted.kind == Kind::copies && cell->narrow_dtype() == slot->dtype;
+    const auto code = static_cast<std::int32_t>(stays ? slot->dtype : float32);
+    codes.insert(codes.end(), {code, -code});
+  }
+  take_least_of_processes(codes);
+  std::vector<DType> dtypes;
+  for (std::size_t i = 0; i < codes.size(); i += 2)
+    dtypes.push_back(codes[i] == -codes[i + 1] ? static_cast<DType>(codes[i]) : float32);
+  return dtypes;
+}
+
+// The same value in every process. `dtype` is the value's own, or the one that it is narrow in.
 Tensor agreed_value(const Cell& cell, const Ints& shape, DType dtype, int source) {
-  if (comm::process_count() == 1) return cell.get();
+  const auto own = [&] { return is_half(dtype) ? cell.stored() : cell.get(); };
+  if (comm::process_count() == 1) return own();
   if (source == comm::process_count()) {
     const auto copies = copies_in(cell);
     ensure(copies && copies->how().kind == Kind::parts, "no process has a slot's value");
@@ -112,8 +134,7 @@ Tensor agreed_value(const Cell& cell, const Ints& shape, DType dtype, int source
     comm::processes().run(sum_of(sum));
     return sum;
   }
-  const Tensor value =
-      source == comm::process_rank() ? cell.get() : Tensor::uninitialized(shape, dtype);
+  const Tensor value = source == comm::process_rank() ? own() : Tensor::uninitialized(shape, dtype);
   Exchange exchange = sum_of(value);
   exchange.kind = Exchange::Kind::broadcast;
   exchange.root = source;
@@ -175,11 +196,16 @@ void distribute(const std::vector<Redistribution>& cells) {
   plain.reserve(cells.size());
   for (const Redistribution& entry : cells) plain.push_back(entry.cell);
   const std::vector<std::int32_t> sources = sources_of(plain);
+  const std::vector<DType> narrow = agreed_narrow_dtypes(cells);
   for (std::size_t i = 0; i < cells.size(); ++i) {
     const auto& [cell, slot, wanted] = cells[i];
-    const Tensor value = agreed_value(*cell, slot->shape, slot->dtype, sources[i]);
-    cell->distribute(std::make_shared<Copies>(slot->name, wanted, value),
-                     {slot->shape, slot->dtype});
+    const bool is_narrow = is_half(narrow[i]);
+    // A slot that reads a narrow value is 16-bit, while the value is float32.
+    const Cell::Type type = cell->type().value_or(Cell::Type{slot->shape, slot->dtype});
+    const Tensor value =
+        agreed_value(*cell, type.shape, is_narrow ? narrow[i] : type.dtype, sources[i]);
+    cell->distribute(std::make_shared<Copies>(slot->name, wanted, value, is_narrow), type,
+                     narrow[i]);
   }
 }
 

@@ -113,7 +113,7 @@ Replicas::AgreedStep Replicas::agree_on_step(const ir::Graph& program, const Pla
   Ints message;
   try {
     step.targets = targets_for(place);
-    step.entry = &plans_.compile(program, fetch, backend_of(place));
+    step.entry = &plans_.compile(program, fetch, backend_of(place), scope);
     const Compilation& whole = step.whole();
     step.feeds = divide_feed(whole, feed, count_);
     step.shares = shares_of(whole, step.feeds, !is_alone || !std::holds_alternative<Feed>(feed));
@@ -232,21 +232,26 @@ std::vector<Tensor> Replicas::run_replica(int replica, const AgreedStep& step, P
 std::vector<ReplicaFetch> Replicas::run(const ir::Graph& program, const Place& place,
                                         const ReplicaFeed& feed, const FetchList& fetch,
                                         const Scope& scope, std::vector<KernelTime>* times) {
-  const AgreedStep step = agree_on_step(program, place, feed, fetch, scope);
-  const Compilation& whole = step.whole();
+  AgreedStep step = agree_on_step(program, place, feed, fetch, scope);
   connect(step.targets);
-  PlanCache::Plans& plans = plans_for(*step.entry, step.shares, step.targets);
-  expect_room(step, plans, nullptr);
+  PlanCache::Plans* plans = &plans_for(*step.entry, step.shares, step.targets);
+  expect_room(step, *plans, nullptr);
   const std::vector<Cells> cells = distribute_state(step);
-  if (!step.stale.empty() || plans.replicas.front()->prologue.is_new())
-    expect_room(step, plans, &cells);
+  // A narrow value has been widened if another process did not hold it that way.
+  if (!step.stale.empty() && !step.entry->suits(scope)) {
+    step.entry = &plans_.compile(program, fetch, backend_of(place), scope);
+    plans = &plans_for(*step.entry, step.shares, step.targets);
+  }
+  if (!step.stale.empty() || plans->replicas.front()->prologue.is_new())
+    expect_room(step, *plans, &cells);
+  const Compilation& whole = step.whole();
 
   std::vector<std::vector<Tensor>> results(count_);
   std::optional<std::string> refusal;
   const auto task = [&](int i) {
     try {
       results[i] =
-          run_replica(i, step, *plans.replicas[i], cells[i], scope, i == 0 ? times : nullptr);
+          run_replica(i, step, *plans->replicas[i], cells[i], scope, i == 0 ? times : nullptr);
     } catch (const StepRefused& error) {
       std::string reason = agree_on_reason(*communicators_[i], error.what());
       if (i == 0) refusal = std::move(reason);
@@ -280,7 +285,7 @@ std::vector<ReplicaFetch> Replicas::run(const ir::Graph& program, const Place& p
 void Replicas::compile(const ir::Graph& program, const Place& place,
                        const std::map<std::string, Ints>& shapes, const FetchList& fetch) {
   const std::vector<Target> targets = targets_for(place);
-  PlanCache::Entry& entry = plans_.compile(program, fetch, backend_of(place));
+  PlanCache::Entry& entry = plans_.compile(program, fetch, backend_of(place), global_scope());
   const FeedShares own = shares_of(entry.compilation, shapes, count_);
   FeedShares all;
   for (int i = 0; i < comm::process_count(); ++i) all.insert(all.end(), own.begin(), own.end());
