@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <memory>
 
 #include "base/available_memory.h"
 #include "base/error.h"
@@ -34,6 +35,27 @@ void approve(std::int64_t bytes) {
   approved_bytes = held + bytes;
 }
 
+struct Block {
+  /// What `free` takes. Null if there was no room.
+  void* whole = nullptr;
+  void* aligned = nullptr;
+};
+
+Block allocate_aligned(std::size_t bytes) {
+  Block block;
+  // glibc's posix_memalign looks for a larger hole than it fills, so it does not reuse the one that
+  // a tensor of the same size has left. Tensors that come and go would pile up in the heap.
+  if (bytes >= kLeastCountedBytes && bytes < kHugePage) {
+    std::size_t room = bytes + kAlignment;
+    block.aligned = block.whole = std::malloc(room);
+    if (block.whole != nullptr) std::align(kAlignment, bytes, block.aligned, room);
+  } else if (posix_memalign(&block.whole, bytes >= kHugePage ? kHugePage : kAlignment,
+                            std::max<std::size_t>(bytes, 1)) == 0) {
+    block.aligned = block.whole;
+  }
+  return block;
+}
+
 }  // namespace
 
 std::shared_ptr<void> allocate_host(std::size_t bytes) {
@@ -41,20 +63,20 @@ std::shared_ptr<void> allocate_host(std::size_t bytes) {
   const std::int64_t counted = size >= kLeastCountedBytes ? size : 0;
   if (counted > 0) approve(counted);
   const bool huge = bytes >= kHugePage;
-  void* block = nullptr;
-  if (posix_memalign(&block, huge ? kHugePage : kAlignment, std::max<std::size_t>(bytes, 1)) != 0) {
+  const Block block = allocate_aligned(bytes);
+  if (block.aligned == nullptr) {
     throw OutOfMemory("out of memory: could not allocate " + show_bytes(size));
   }
 #ifdef MADV_HUGEPAGE
   // Whole pages only: a huge page over the tail would be resident but mostly unused.
-  if (huge) madvise(block, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  if (huge) madvise(block.aligned, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
 #endif
   allocations.fetch_add(1, std::memory_order_relaxed);
-  if (counted == 0) return {block, [](void* memory) { std::free(memory); }};
+  if (counted == 0) return {block.aligned, [](void* memory) { std::free(memory); }};
   counted_bytes += counted;
-  return {block, [counted](void* memory) {
+  return {block.aligned, [counted, whole = block.whole](void* /*aligned*/) {
             counted_bytes -= counted;
-            std::free(memory);
+            std::free(whole);
           }};
 }
 
