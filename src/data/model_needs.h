@@ -33,6 +33,13 @@ struct ModelNeeds {
   /// Folders such as `1` and `2` mean those classes, if the model has so many.
   std::int64_t class_count = 0;
 
+  /// The model takes a table's gaps, categories, dates and text, and scales the numbers itself.
+  bool encodes_columns = false;
+  /// The formats that its graph was built for, if it has been.
+  std::vector<ColumnFormat> column_formats{};
+  /// A table's labels decide whether they are classes, amounts or lists of classes.
+  bool infers_task = false;
+
   /// The classes to number labels by, where the data has these names.
   std::vector<std::string> classes_for(std::vector<std::string> names) const;
   /// The classes that are known before any label is read: the model's, if they are numbers.

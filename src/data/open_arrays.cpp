@@ -97,8 +97,7 @@ Tensor as_rows(const Tensor& array, const Normalization& scaling, DType precisio
     fail("a mean and std apply to images and to rows of numbers, not to {}",
          to_string(array.shape()));
   }
-  return scaled_rows(array.converted(float64).span<const double>(), array.shape()[1], scaling,
-                     precision);
+  return scaled_rows(array, scaling, precision);
 }
 
 /// Makes [N, C, H, W] of the array, and enters its shape and its order into the schema.

@@ -52,33 +52,35 @@ Tensor normalized(const Tensor& images, const Normalization& scaling) {
                                  : scaled<float>(images, scaling, 1);
 }
 
-Tensor scaled_rows(std::span<const double> values, std::int64_t width, const Normalization& given,
-                   DType dtype) {
+Tensor scaled_rows(const Tensor& rows, const Normalization& given, DType dtype) {
+  const std::int64_t width = rows.shape()[1];
   const Normalization scaling = spread(given, width, "column");
-  Tensor rows = Tensor::uninitialized({std::ssize(values) / width, width}, dtype);
+  const Tensor result = rows.dtype() == dtype ? rows : Tensor::uninitialized(rows.shape(), dtype);
   const auto fill = [&]<class T>(std::span<T> out) {
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      out[i] = static_cast<T>((values[i] - scaling.mean[i % width]) / scaling.std[i % width]);
+    const bool in_place = rows.dtype() == dtype;
+    for (std::int64_t i = 0; i < std::ssize(out); ++i) {
+      const double value = in_place ? out[i] : rows.at(i);
+      out[i] = static_cast<T>((value - scaling.mean[i % width]) / scaling.std[i % width]);
     }
   };
-  dtype == float64 ? fill(rows.span<double>()) : fill(rows.span<float>());
-  return rows;
+  dtype == float64 ? fill(result.span<double>()) : fill(result.span<float>());
+  return result;
 }
 
-Normalization moments(std::span<const double> values, std::size_t width) {
-  Normalization scaling{std::vector<double>(width), std::vector<double>(width)};
-  const std::size_t rows = values.size() / width;
-  // Around the first row, so that a constant column has a deviation of exactly 0.
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    scaling.mean[i % width] += values[i] - values[i % width];
+void Moments::add(double value) {
+  if (std::isnan(value)) {
+    has_gaps_ = true;
+    return;
   }
-  for (std::size_t i = 0; i < width; ++i) scaling.mean[i] = values[i] + scaling.mean[i] / rows;
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    const double deviation = values[i] - scaling.mean[i % width];
-    scaling.std[i % width] += deviation * deviation;
-  }
-  for (double& sum : scaling.std) sum = sum > 0 ? std::sqrt(sum / rows) : 1;
-  return scaling;
+  lowest_ = count_ == 0 ? value : std::min(lowest_, value);
+  highest_ = count_ == 0 ? value : std::max(highest_, value);
+  has_fractions_ |= value != std::floor(value);
+  // Welford's update gives a constant column a deviation of exactly 0.
+  const double step = value - mean_;
+  mean_ += step / ++count_;
+  squares_ += step * (value - mean_);
 }
+
+double Moments::deviation() const { return squares_ > 0 ? std::sqrt(squares_ / count_) : 1; }
 
 }  // namespace oarlock::io

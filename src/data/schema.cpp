@@ -3,14 +3,15 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "data/table/table_format.h"
 #include "formats/limits.h"
 #include "oarlock/io/data.h"
 
 namespace oarlock::io {
 namespace {
 
-/// Version 2 adds `image_fit`. Only a schema that needs it has that version, so that an older
-/// Oarlock refuses exactly the schemas that it would misread.
+/// Version 2 adds `image_fit` and a table's formats. Only a schema that needs them has that
+/// version, so that an older Oarlock refuses exactly the schemas that it would misread.
 constexpr int kSchemaVersion = 2;
 
 /// Another processor may round a table's moments otherwise.
@@ -37,6 +38,11 @@ std::string Schema::difference(const Schema& other) const {
       !nearly_equal(scaling.std, other.scaling.std)) {
     return "scaling";
   }
+  if (std::string what =
+          table_difference(table.value_or(TableFormat{}), other.table.value_or(TableFormat{}));
+      !what.empty()) {
+    return what;
+  }
   if (image_shape != other.image_shape) return "image shape";
   if (image_fit != other.image_fit) return "resizing of images";
   const bool coloured = !image_shape.empty() && image_shape.front() > 1;
@@ -48,6 +54,7 @@ void Schema::take_names_of(const Schema& other) {
   label = other.label;
   arrays = other.arrays;
   label_array = other.label_array;
+  if (table && other.table) table->labels = other.table->labels;
 }
 
 std::string Schema::to_text() const {
@@ -69,6 +76,8 @@ std::string Schema::to_text() const {
                            {"bicubic", image_fit.bicubic},
                            {"rounds_to_even", image_fit.rounds_to_even}};
     }
+    if (table) json["table"] = table_to_json(*table);
+    if (table && !table->columns.empty()) json["version"] = kSchemaVersion;
     return json.dump();
   } catch (const nlohmann::json::exception&) {
     fail("the names of columns, arrays and classes must be UTF-8");
@@ -94,12 +103,13 @@ Schema Schema::from_text(const std::string& text) {
     schema.channels_last = json.value("channels_last", false);
     schema.arrays = json.value("arrays", schema.arrays);
     schema.label_array = json.value("label_array", "");
-    if (version >= 2) {
+    if (json.contains("image_fit")) {
       const auto& fit = json.at("image_fit");
       fit.at("resize").get_to(schema.image_fit.resize);
       fit.at("bicubic").get_to(schema.image_fit.bicubic);
       fit.at("rounds_to_even").get_to(schema.image_fit.rounds_to_even);
     }
+    if (json.contains("table")) schema.table = table_from_json(json.at("table"));
     return schema;
   } catch (const nlohmann::json::exception& error) {
     fail("the data's schema is damaged: {}", error.what());

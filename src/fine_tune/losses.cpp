@@ -107,6 +107,11 @@ io::Labels labels_for(const std::string& loss) {
   fail("the loss must be cross_entropy, mse or bce, not '{}'", loss);
 }
 
+std::string loss_for(io::Labels labels) {
+  if (labels == io::Labels::values) return "mse";
+  return labels == io::Labels::binary ? "bce" : "cross_entropy";
+}
+
 PrepareOptions preparation(const std::string& loss, const ClassAxis& hint) {
   const io::Labels labels = labels_for(loss);
   if (labels == io::Labels::values) return {.loss = with_label_like_output(nn::MSELoss())};

@@ -24,6 +24,9 @@ struct Scored {
 /// The classes are on the last axis or on axis 1, as the labels' shape says.
 Scored with_classes_last(Variable scores, Variable labels, const ClassAxis& hint);
 
+/// The inverse of `labels_for`.
+std::string loss_for(io::Labels labels);
+
 PrepareOptions preparation(const std::string& loss, const ClassAxis& hint);
 
 }  // namespace oarlock::fine_tune

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "fine_tune/metadata.h"
 #include "fine_tune/state.h"
+#include "fine_tune/table_network.h"
 #include "formats/described_network.h"
 #include "onnx/marks.h"
 #include "train/base_weights.h"
@@ -47,7 +48,12 @@ void expect_same_network(TunerState& tuner, const Metadata& file) {
 /// In what the data that is open was read otherwise than the training data, or "".
 std::string difference(TunerState& tuner, const DataSpec& trained) {
   const DataSpec& own = tuner.spec;
-  if (tuner.open_schemas.empty()) return "";
+  // What was learnt about a table is part of the graph, which a checkpoint cannot change.
+  const bool is_in_graph = encodes_table(own.schema) || encodes_table(trained.schema);
+  if (tuner.open_schemas.empty()) {
+    if (!is_in_graph) return "";
+    return own.schema && trained.schema ? own.schema->difference(*trained.schema) : "columns";
+  }
   if (own.tokenizer && trained.tokenizer && own.max_length != trained.max_length) {
     return "greatest length";
   }

@@ -28,7 +28,9 @@ Dim classes_of(const Network& network, const Ints& labels, DType dtype) {
 
 /// Asking the graph takes time, so this asks only what matters for such data.
 ModelLimits limits_for(TunerState& tuner, DataKind kind, bool labelled) {
-  ModelLimits limits;
+  ModelLimits limits{
+      .is_open = !tuner.is_built() && !tuner.data_shape && tuner.options.weights.empty(),
+      .loss_is_given = !tuner.options.loss.empty()};
   if (kind == DataKind::text || (kind == DataKind::table && tuner.spec.tokenizer)) {
     limits.longest = tuner.longest();
   }
@@ -130,6 +132,7 @@ io::Data Tuner::open_data(const std::string& path, io::DataOptions options) cons
   io::Data data = io::open_data(path, plan.options, plan.needs);
   if (plan.options.text) note_cut_texts(*data.dataset, plan);
   for (const std::string& note : plan.notes) data.notes.push_back(path + ": " + note);
+  if (plan.needs.infers_task) tuner.spec.loss = loss_for(data.label_kind);
   if (plan.by_column) data.dataset = split_into_columns(data.dataset);
   with_context(path, [&] {
     if (tuner.info.inputs || tuner.is_built()) fit_to_inputs(inputs(), kind, labelled, data);

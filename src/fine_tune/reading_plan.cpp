@@ -6,6 +6,7 @@
 #include "data/scaling.h"
 #include "data/unicode.h"
 #include "fine_tune/inputs.h"
+#include "fine_tune/table_network.h"
 #include "oarlock/io/npy.h"
 
 namespace oarlock::fine_tune {
@@ -21,7 +22,7 @@ void expect_effect(const std::string& path, DataKind kind, const io::DataOptions
   if (kind != DataKind::table || spec.tokenizer) {
     fail("only a table of numbers can be standardised, and {} is none", path);
   }
-  if (spec.schema && io::is_identity(spec.schema->scaling)) {
+  if (spec.schema && io::is_identity(spec.schema->scaling) && !encodes_table(spec.schema)) {
     fail(
         "the model was trained on numbers as they are, so {} cannot be standardised: leave out "
         "--standardize, or give it a new head (--classes)",
@@ -78,6 +79,19 @@ void follow_spec(const DataSpec& spec, DataKind kind, io::DataOptions& options) 
   }
   options.schema = spec.schema;
   if (kind == DataKind::table && !options.inputs.empty()) options.schema->columns = options.inputs;
+}
+
+/// Lets the first labelled table decide what the model leaves open.
+void follow_table(const ModelInfo& model, const ModelLimits& limits, const DataSpec& spec,
+                  ReadingPlan& plan) {
+  io::DataOptions& options = plan.options;
+  options.standardize |= model.standardizes;
+  if (options.schema) return;
+  // A graph that prepares its columns goes on doing so under a new head.
+  if (encodes_table(spec.defaults)) plan.needs.column_formats = spec.defaults->table->columns;
+  if (!limits.is_open || options.labels == io::Labels::none) return;
+  plan.needs.encodes_columns = model.standardizes && !options.scaling;
+  plan.needs.infers_task = (model.standardizes || model.infers_task) && !limits.loss_is_given;
 }
 
 /// Finds the labels of an .npz that does not call them `label`. Refuses one whose arrays cannot be
@@ -242,7 +256,7 @@ ReadingPlan plan_reading(const std::string& path, DataKind kind, const io::DataO
   }
   if (spec.defaults && !spec.schema) add_default_needs(model, *spec.defaults, kind, plan);
   follow_spec(spec, kind, options);
-  options.standardize |= model.standardizes && kind == DataKind::table;
+  if (kind == DataKind::table) follow_table(model, limits, spec, plan);
   options.text_length = std::min(options.text_length, limits.longest.value_or(options.text_length));
   if (model.inputs) follow_inputs(path, kind, *model.inputs, spec, plan);
   return plan;

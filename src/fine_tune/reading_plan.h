@@ -15,6 +15,9 @@ struct ModelLimits {
   std::optional<std::int64_t> longest{};
   /// Of the output. 0 if that is not known.
   std::int64_t classes = 0;
+  /// No weights, graph or earlier data have fixed the model yet, so this data can shape it.
+  bool is_open = false;
+  bool loss_is_given = false;
 };
 
 /// All that a reader has to follow, so that it reads the data once.

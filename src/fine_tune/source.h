@@ -54,8 +54,12 @@ struct ModelInfo {
   std::optional<std::int64_t> longest{};
   /// It reads sequences of any length, with no scaling, and its loss is cross_entropy.
   bool predicts_bytes = false;
-  /// Whether a table's columns are standardised without being asked for.
+  /// Whether a table is prepared without being asked for. `Source::body` then gets rows of
+  /// standardised features, and gives standardised amounts: see table_network.h.
   bool standardizes = false;
+  /// For one that waits for data: unless a loss is given, a table's labels choose it. A source that
+  /// `standardizes` always does so.
+  bool infers_task = false;
 
   ModelDefaults defaults{};
 };

@@ -9,6 +9,7 @@
 #include "fine_tune/head.h"
 #include "fine_tune/longest_input.h"
 #include "fine_tune/metadata.h"
+#include "fine_tune/table_network.h"
 #include "ir/builder.h"
 #include "ir/graph.h"
 #include "nn/origin.h"
@@ -24,6 +25,15 @@ Checkpoint resumed_checkpoint(const std::filesystem::path& path) {
   } catch (const Error&) {
     return {};
   }
+}
+
+/// The schema of a run that standardised its table over all rows, the held-out ones too, and left
+/// its ids in. Reading the table afresh would give other numbers, so such a run keeps its schema.
+std::optional<io::Schema> released_table_schema(const Checkpoint& resumed) {
+  if (!describes_data(resumed) || !resumed.metadata.contains("schema")) return std::nullopt;
+  io::Schema schema = io::Schema::from_text(resumed.metadata.at("schema"));
+  const bool is_table = !schema.columns.empty() && !resumed.metadata.contains("tokenizer");
+  return is_table && !schema.table ? std::optional(std::move(schema)) : std::nullopt;
 }
 
 std::unique_ptr<Source> open_source(const SourceRequest& request) {
@@ -105,6 +115,7 @@ TunerState::TunerState(const std::string& name, const Options& given) : given_(g
                     options, new_head);
   if (resumed.metadata.contains("tokenizer"))
     spec.padding_side = stored_padding_side(resumed.metadata);
+  if (!spec.schema) spec.schema = released_table_schema(resumed);
   if (spec.loss.empty()) spec.loss = new_head ? "cross_entropy" : info.loss;
   labels_for(spec.loss);
   if (info.predicts_bytes && spec.loss != "cross_entropy") {
@@ -115,13 +126,22 @@ TunerState::TunerState(const std::string& name, const Options& given) : given_(g
   if (new_head) source->kept_metadata(spec, notes);
 }
 
+Body TunerState::body() {
+  if (!info.standardizes || !encodes_table(spec.schema))
+    return source->body(spec, data_shape, notes);
+  const io::TableFormat& table = *spec.schema->table;
+  DataShape features = data_shape.value_or(DataShape{});
+  features.sample = {feature_count(table)};
+  return with_table_encoding(source->body(spec, features, notes), table);
+}
+
 const Network& TunerState::network() {
   if (network_) return *network_;
   // Without a startup program, new weights own their values, whatever guard the caller is under.
   const Program scratch;
   const ir::BuildScope scope({.main = ir::Access::graph(scratch).shared_from_this()});
   const Options added = info.fits_head ? Options() : options;
-  Network built = with_head(source->body(spec, data_shape, notes), added, spec, notes);
+  Network built = with_head(body(), added, spec, notes);
   if (built.body.has_new_head) {
     info.class_labels.clear();
     info.lacks_head = false;

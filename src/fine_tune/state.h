@@ -41,6 +41,7 @@ struct TunerState {
   std::optional<std::map<std::string, std::uint32_t>> base_checksums;
 
  private:
+  Body body();
   void load_weights(const Network& built);
 
   /// As the user gave them.

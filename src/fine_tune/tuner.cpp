@@ -6,6 +6,7 @@
 #include "fine_tune/inputs.h"
 #include "fine_tune/longest_input.h"
 #include "fine_tune/state.h"
+#include "fine_tune/table_network.h"
 
 namespace oarlock::fine_tune {
 
@@ -96,6 +97,9 @@ PrepareOptions Tuner::preparation(const optimizer::Optimizer& optimizer) const {
           name);
     };
     options.loss = nn::Lambda("CrossEntropyLoss", refuse);
+  }
+  if (loss() == "mse" && encodes_table(schema()) && !schema()->table->amounts.empty()) {
+    options.loss = on_standardized_amounts(options.loss.layers.front(), *schema()->table);
   }
   options.optimizer = optimizer;
   options.place = state_->options.place;

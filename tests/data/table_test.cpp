@@ -1,5 +1,6 @@
 #include "data/batching.h"
 #include "data/files.h"
+#include "data/model_needs.h"
 #include "oarlock/io/data.h"
 #include "support/checks.h"
 
@@ -53,8 +54,8 @@ TEST(Table, ReadsEverySavedFormAsTheCleanOne) {
 }
 
 TEST(Table, TellsDecimalCommasFromDelimitersBesideText) {
-  EXPECT_EQ(field(parse("a;kind;b\n1,5;cat;2,5\n0,5;cat;3,5\n"), 0), (Floats{1.5, 2.5, 0.5, 3.5}));
-  EXPECT_EQ(field(parse("kind\ta\ncat\t1,5\ncat\t2,5\n"), 0), (Floats{1.5, 2.5}));
+  EXPECT_EQ(field(parse("a;label;b\n1,5;cat;2,5\n0,5;cat;3,5\n"), 0), (Floats{1.5, 2.5, 0.5, 3.5}));
+  EXPECT_EQ(field(parse("label\ta\ncat\t1,5\ncat\t2,5\n"), 0), (Floats{1.5, 2.5}));
   EXPECT_EQ(field(parse("a,label\n1,x;y\n2,x;y\n"), 0), (Floats{1, 2}));
 }
 
@@ -76,6 +77,7 @@ TEST(Table, NamesTheCellThatItCannotRead) {
       {"label,a\nx,1\ny,2\nTotal,3\n", "summary"},
       {"a,a,label\n1,2,0\n", "columns 1 and 2"},
       {"a,b,c\n1,x,y\n2,x,y\n", "name the label column"},
+      {"id,kind,a\nann,x,1\nbo,x,2\n", "(--label), which could be any of 'kind', 'a'"},
       {"a,label\n", "no rows"},
       {"\n", "is empty"},
       {"PK\3\4", "export the table as CSV"}};
@@ -88,7 +90,8 @@ TEST(Table, SaysWhatItAssumed) {
   EXPECT_EQ(field(bare, 1), (Floats{0, 1}));
   EXPECT_EQ(bare.notes.size(), 2);
   EXPECT_EQ(parse("2019,2020,label\n1,2,0\n").schema.columns, (Names{"2019", "2020"}));
-  EXPECT_EQ(parse("id,kind,a\nann,x,1\nbo,x,2\n").schema.label, "kind");
+  EXPECT_EQ(parse("id,a,kind\nann,1,x\nbo,2,x\n").schema.label, "kind");
+  EXPECT_EQ(parse("sex,target,a\nf,0,1\nf,1,2\n").schema.label, "target");
   EXPECT_EQ(parse("a,label\n1,cat\n2,Cat.\n").notes.size(), 1);
   EXPECT_TRUE(parse("a,label\n1.234,0\n").notes.empty());
   EXPECT_EQ(field(parse("a;label\n1.234;0\n", {.decimal = ','}), 0), Floats{1234});
@@ -107,6 +110,31 @@ TEST(Table, ReadsLaterDataByTheSchemaOfTheFirst) {
   EXPECT_TRUE(refused([&] { parse("a,kind\n1,x\n", {.schema = schema}); }, {"no column 'b'"}));
   EXPECT_TRUE(refused([&] { parse("a,b,kind\n1,2,z\n", {.schema = schema}); }, {"'z' is none"}));
   EXPECT_TRUE(refused([] { io::Schema::from_text("{}"); }, {"damaged"}));
+}
+
+TEST(Table, TakesNoStatisticOfRowsThatAreHeldOut) {
+  const Folder folder;
+  const io::DataOptions options{.labels = io::Labels::values,
+                                .held_out = [](const Tensor&) { return Ints{1}; },
+                                .standardize = true};
+  const std::string file = folder.write("t.csv", "a,c,label\n1,x,10\n99,y,99\n5,x,30\n3,x,20\n");
+  EXPECT_EQ(io::read_table(file, options).schema.scaling.mean, std::vector{3.0});
+  const io::TableFormat table =
+      *io::read_table(file, options, {.encodes_columns = true}).schema.table;
+  EXPECT_EQ(table.columns.at(0).mean, 3);
+  EXPECT_EQ(table.columns.at(1).values, Names{"x"});
+  EXPECT_EQ(table.amounts.at(0).mean, 20);
+}
+
+TEST(Table, KeepsTheIdsAndThePlaceOfARowThatItCannotRead) {
+  const io::Data data =
+      parse("id,a,b\nr1,1\nr2,x,2\n\nr3,3,4\n",
+            {.labels = io::Labels::none, .inputs = {"a", "b"}, .keep_bad_samples = true});
+  EXPECT_EQ(field(data, 0), (Floats{0, 0, 0, 0, 3, 4}));
+  EXPECT_EQ(data.ids.at(0).cells, (Names{"r1", "r2", "r3"}));
+  EXPECT_EQ(data.lines, (Ints{2, 3, 5}));
+  EXPECT_EQ(data.bad_samples.size(), 2);
+  EXPECT_NE(data.bad_samples.at(1).find("line 3, column 2 ('a'): 'x'"), std::string::npos);
 }
 
 TEST(Table, GivesLabelsAsTheLossNeedsThem) {

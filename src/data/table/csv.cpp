@@ -110,7 +110,7 @@ bool RowReader::next(Row& row) {
     const bool kept = prose_ && delimiter_ == kNoDelimiter && rest_.starts_with('"');
     for (read_cell(row); rest_.starts_with(delimiter_); read_cell(row)) {
       if (row.cells.size() > kMostColumns) {
-        rest_ = {};
+        rest_.remove_prefix(rest_.size());
         return true;
       }
       rest_.remove_prefix(1);

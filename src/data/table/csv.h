@@ -32,6 +32,8 @@ class RowReader {
       : rest_(text), delimiter_(delimiter), prose_(prose) {}
 
   bool next(Row& row);
+  /// Where the next row begins.
+  const char* position() const { return rest_.data(); }
   char delimiter() const { return delimiter_; }
 
  private:

@@ -1,188 +1,245 @@
+// A table is read in a few passes over its text: the labels first, since they decide which rows are
+// held out; then what each column holds; and then the numbers, straight into their tensor.
+
+#include <fmt/format.h>
+
 #include <algorithm>
-#include <cmath>
-#include <map>
-#include <set>
+#include <memory>
+#include <utility>
 
 #include "base/error_context.h"
-#include "data/class_numbers.h"
 #include "data/model_needs.h"
 #include "data/scaling.h"
+#include "data/table/column_survey.h"
+#include "data/table/label_column.h"
+#include "data/table/row_encoder.h"
 #include "data/table/table_columns.h"
-#include "data/unicode.h"
+#include "data/table/table_labels.h"
 
 namespace oarlock::io {
 namespace {
 
-/// A larger label is a code, such as a postcode, and not a position among the classes.
-constexpr double kLargestClass = 1 << 20;
+using Columns = std::vector<std::size_t>;
 
-bool is_summary(const std::string& cell) {
-  const std::set<std::string> words = {"total", "totals", "grand total", "sum", "average", "mean"};
-  return words.contains(folded(cell));
+std::vector<std::string> names_of(const Table& table, const Columns& columns) {
+  std::vector<std::string> names;
+  for (const std::size_t column : columns) names.push_back(table.names()[column]);
+  return names;
 }
 
-/// A row of totals has no text, and a text may be empty, so nothing else would refuse it.
-void refuse_summary(const Table& table, const Row& row, std::size_t text,
-                    std::optional<std::size_t> label) {
-  if (row.cells[text].empty() && label != 0 && is_summary(row.cells.front())) {
-    table.refuse(row.line, 0, "this row sums up those above: remove it");
-  }
+/// The cycles that dates cover often enough for a network to learn from.
+std::vector<double> periods_of(const Moments& days) {
+  constexpr double kYear = 365.2425;
+  std::vector<double> periods;
+  if (days.range() >= kYear) periods.push_back(kYear);
+  if (days.range() >= 14) periods.push_back(7);
+  if (days.range() >= 2 && days.has_fractions()) periods.push_back(1);
+  return periods;
 }
 
-class LabelColumn {
+class TableReader {
  public:
-  LabelColumn(Table& table, std::size_t column, const ModelNeeds& needs)
-      : table_(table), column_(column), needs_(needs) {}
-
-  void add(const Row& row) {
-    const std::string& cell = cells_.emplace_back(composed(row.cells[column_]));
-    lines_.push_back(row.line);
-    if (is_missing(cell)) refuse(cells_.size() - 1, "marks a missing label");
+  TableReader(const std::string& path, const DataOptions& options, const ModelNeeds& needs)
+      : options_(options),
+        needs_(needs),
+        data_{.schema = options.schema.value_or(
+                  Schema{.columns = options.inputs,
+                         .classes = needs.numbered_classes(),
+                         .scaling = options.scaling.value_or(Normalization{})})},
+        table_(path, options, data_.notes) {
+    if (!schema_.table) schema_.table.emplace();
+    if (is_first()) schema_.table->columns = needs.column_formats;
   }
 
-  Tensor read(Labels kind, bool classes_known, DType precision, Data& data) {
-    const std::int64_t count = std::ssize(cells_);
-    std::vector<std::string>& classes = data.schema.classes;
-    std::vector<double> values;
-    if (kind == Labels::values || (classes.empty() && (classes_known || mostly_numbers()))) {
-      for (std::int64_t i = 0; i < count; ++i) values.push_back(number(i));
-      if (kind != Labels::values) rename_unless_positions(kind, classes_known, values, classes);
-      classes = needs_.classes_for(classes);
-    } else if (classes.empty()) {
-      classes = needs_.classes_for(sorted_names(cells_));
-      if (classes != needs_.class_labels) check_names(classes, data.notes);
+  Data read() && {
+    choose_columns();
+    if (options_.labels == Labels::none) {
+      list_rows();
+    } else {
+      read_labels(table_, labels_, options_, needs_, data_);
     }
-    if (kind != Labels::values && !classes.empty()) values = positions(classes);
-    if (kind == Labels::binary && classes.size() > 2) {
-      fail("{}: a binary label has two classes, but these are {}", table_.path(), listed(classes));
-    }
-    const Tensor labels({count}, values);
-    if (kind != Labels::classes) return labels.converted(precision).reshaped({count, 1});
-    data.classes =
-        std::max<std::int64_t>(std::ssize(classes), std::llround(std::ranges::max(values)) + 1);
-    return labels.converted(int64);
+    options_.text ? read_texts() : read_numbers();
+    if (is_first()) schema_.table->decimal = table_.decimal();
+    if (data_.bad_samples.size() == data_.lines.size()) fail("{}", data_.bad_samples.at(0));
+    return std::move(data_);
   }
 
  private:
-  [[noreturn]] void refuse(std::size_t row, const std::string& why) const {
-    table_.refuse(lines_[row], column_, fmt::format("{} {}", excerpt(cells_[row]), why));
-  }
+  /// This is the training data, from which all is learnt.
+  bool is_first() const { return !options_.schema; }
+  bool surveys() const { return is_first() && needs_.encodes_columns && !options_.text; }
 
-  double number(std::size_t row) { return table_.number(cells_[row], lines_[row], column_); }
-
-  /// Then a word among them is a mistake, and not one more class.
-  bool mostly_numbers() const {
-    return 2 * std::ranges::count_if(cells_, is_number) > std::ssize(cells_);
-  }
-
-  /// Labels such as -1 and 1 cannot be used as they are, so they become the names of classes.
-  void rename_unless_positions(Labels kind, bool classes_known, const std::vector<double>& values,
-                               std::vector<std::string>& classes) const {
-    const auto usable = [&](double value) {
-      if (kind == Labels::binary) return value >= 0 && value <= 1;
-      return value == kIgnoredLabel ||
-             (value >= 0 && value < kLargestClass && value == std::floor(value));
+  /// Takes the columns that a text model was trained on, unless the options name others.
+  void take_usual_columns() {
+    const auto has = [&](const std::string& name) {
+      return !name.empty() && name != options_.label && table_.find(name).has_value();
     };
-    const auto odd = std::ranges::find_if_not(values, usable);
-    if (odd == values.end()) return;
-    if (classes_known) refuse(odd - values.begin(), "is not a class of the training data");
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      if (values[i] != std::floor(values[i])) refuse(i, "is not a class; mse predicts amounts");
-      classes.push_back(fmt::format("{}", values[i]));
+    if (schema_.columns.empty() && std::ranges::all_of(needs_.usual_texts, has)) {
+      schema_.columns = needs_.usual_texts;
     }
-    classes = sorted_names(std::move(classes));
+    if (options_.label.empty() && has(needs_.usual_label)) schema_.label = needs_.usual_label;
   }
 
-  /// A misspelt label would quietly become a class of its own.
-  void check_names(const std::vector<std::string>& classes, std::vector<std::string>& notes) const {
-    if (is_summary(cells_.back()) && std::ranges::count(cells_, cells_.back()) == 1) {
-      refuse(cells_.size() - 1, "starts a summary of the rows above: remove that row");
+  void choose_columns() {
+    if (options_.text) take_usual_columns();
+    if (schema_.label.empty() && !schema_.label_array.empty() && table_.find(schema_.label_array)) {
+      schema_.label = schema_.label_array;
     }
-    std::map<std::string, std::int64_t> rows;
-    for (const std::string& cell : cells_) ++rows[cell];
-    std::map<std::string, std::string> spellings;
-    std::vector<std::string> rare;
-    for (const std::string& name : classes) {
-      if (rows[name] == 1 && cells_.size() >= 5 * classes.size()) rare.push_back(name);
-      std::string letters = folded(name);
-      std::erase_if(letters, [](char c) {
-        return std::string_view(" .,_*'\"").find(c) != std::string_view::npos;
-      });
-      const auto [other, added] = spellings.emplace(letters, name);
-      if (added) continue;
-      notes.push_back(fmt::format("{}: {} and {} are two classes", table_.path(),
-                                  excerpt(other->second), excerpt(name)));
+    if (options_.text) {
+      if (options_.scaling)
+        fail("a mean and std apply to numbers, but {} is read as text", table_.path());
+      const std::string& label = options_.label.empty() ? schema_.label : options_.label;
+      inputs_ = choose_texts(table_, schema_.columns, label, data_.notes);
+      if (schema_.columns.empty()) schema_.columns = {table_.names()[inputs_.front()]};
     }
-    if (!rare.empty()) {
-      notes.push_back(fmt::format("{}: classes of one row only: {}", table_.path(), listed(rare)));
+    labels_ = choose_labels(table_, options_, schema_.label, inputs_, data_.notes);
+    inputs_ = choose_inputs(table_, schema_.columns, labels_, !surveys(), data_.notes);
+    if (!labels_.empty() && (schema_.label.empty() || !options_.label.empty()))
+      schema_.label = fmt::format("{}", fmt::join(names_of(table_, labels_), ","));
+    if (schema_.columns.empty()) schema_.columns = names_of(table_, inputs_);
+  }
+
+  /// For a prediction: the line and the ids of each row, whether it can be read or not.
+  void list_rows() {
+    Columns ids = table_.columns();
+    std::erase_if(ids, [&](std::size_t column) {
+      const std::string& name = table_.names()[column];
+      return std::ranges::count(inputs_, column) + std::ranges::count(labels_, column) > 0 ||
+             !(names_an_id(name) || std::ranges::count(schema_.table->ids, name) > 0);
+    });
+    for (const std::size_t column : ids) data_.ids.push_back({table_.names()[column], {}});
+    RowReader rows = table_.rows();
+    for (Row row; table_.next_unchecked(rows, row);) {
+      data_.lines.push_back(row.line);
+      for (std::size_t i = 0; i < ids.size(); ++i)
+        data_.ids[i].cells.push_back(ids[i] < row.cells.size() ? row.cells[ids[i]] : "");
     }
   }
 
-  std::vector<double> positions(const std::vector<std::string>& classes) {
-    std::map<std::string, double> known;
-    for (const std::string& name : classes) known.emplace(name, known.size());
-    std::vector<double> values;
-    for (std::size_t i = 0; i < cells_.size(); ++i) {
-      auto found = known.find(cells_[i]);
-      if (found == known.end() && is_number(cells_[i])) {
-        found = known.find(fmt::format("{}", number(i)));
+  /// Calls `read(index, row)` for each row. Under `keep_bad_samples`, its errors are recorded.
+  template <class Read>
+  void for_each_row(const Read& read) {
+    RowReader rows = table_.rows();
+    Row row;
+    for (std::int64_t index = 0; table_.next_unchecked(rows, row); ++index) {
+      if (index == std::ssize(data_.lines)) fail("{} changed while it was read", table_.path());
+      try {
+        table_.check(row);
+        read(index, row);
+      } catch (const Error& error) {
+        if (!options_.keep_bad_samples || options_.labels != Labels::none) throw;
+        data_.bad_samples[index] = error.what();
       }
-      if (found == known.end())
-        refuse(i, fmt::format("is none of the classes {}", listed(classes)));
-      values.push_back(found->second);
     }
-    return values;
   }
 
-  Table& table_;
-  std::size_t column_;
+  void read_texts() {
+    std::vector texts(inputs_.size(), std::vector<std::string>(data_.lines.size()));
+    const bool starts_with_label = std::ranges::count(labels_, 0) > 0;
+    for_each_row([&](std::int64_t index, Row& row) {
+      // A row of totals has no text, and a text may be empty, so nothing else would refuse it.
+      if (row.cells[inputs_.front()].empty() && !starts_with_label && is_summary(row.cells.front()))
+        table_.refuse(row.line, 0, "this row sums up those above: remove it");
+      for (std::size_t i = 0; i < inputs_.size(); ++i) texts[i][index] = row.cells[inputs_[i]];
+    });
+    data_.dataset = with_context(table_.path(), [&] {
+      return std::make_shared<Texts>(texts, data_.labels, *options_.text);
+    });
+  }
+
+  void read_numbers() {
+    const bool standardizes = is_first() && options_.standardize && !options_.scaling;
+    held_out_.resize(data_.lines.size());
+    if ((surveys() || standardizes) && options_.held_out && data_.labels.defined()) {
+      for (const std::int64_t row : options_.held_out(data_.labels)) held_out_.at(row) = true;
+    }
+    if (surveys()) survey();
+    RowEncoder encoder(table_, inputs_, schema_.table->columns);
+    if (standardizes && schema_.table->columns.empty()) find_scaling(encoder);
+
+    const Tensor rows({std::ssize(data_.lines), encoder.width()}, options_.precision);
+    std::vector<Moments> moments(surveys() ? encoder.width() : 0);
+    options_.precision == float64 ? fill(encoder, rows.span<double>(), moments)
+                                  : fill(encoder, rows.span<float>(), moments);
+    surveys() ? store_statistics(moments) : encoder.note_surprises(data_.notes);
+    Fields fields = {rows};
+    if (data_.labels.defined()) fields.push_back(data_.labels);
+    data_.dataset = std::make_shared<TensorDataset>(std::move(fields));
+  }
+
+  void survey() {
+    const bool named = !options_.inputs.empty();
+    InputColumns found = survey_columns(table_, inputs_, named, held_out_, data_.notes);
+    inputs_ = std::move(found.columns);
+    if (!named) schema_.columns = names_of(table_, inputs_);
+    schema_.table->columns = std::move(found.formats);
+    schema_.table->ids = std::move(found.ids);
+  }
+
+  void add_unless_held_out(std::int64_t row, std::span<const double> numbers,
+                           std::vector<Moments>& moments) const {
+    for (std::size_t i = 0; i < moments.size() && !held_out_[row]; ++i) moments[i].add(numbers[i]);
+  }
+
+  /// For a model that does not scale its inputs itself.
+  void find_scaling(RowEncoder& encoder) {
+    std::vector<Moments> moments(encoder.width());
+    for_each_row([&](std::int64_t index, const Row& row) {
+      add_unless_held_out(index, encoder.encode(row), moments);
+    });
+    schema_.scaling = {.mean = {}, .std = {}};
+    for (const Moments& column : moments) {
+      schema_.scaling.mean.push_back(column.mean());
+      schema_.scaling.std.push_back(column.deviation());
+    }
+  }
+
+  template <class T>
+  void fill(RowEncoder& encoder, std::span<T> out, std::vector<Moments>& moments) {
+    const std::int64_t width = encoder.width();
+    const Normalization scaling =
+        with_context(table_.path(), [&] { return spread(schema_.scaling, width, "column"); });
+    for_each_row([&](std::int64_t index, const Row& row) {
+      const std::span<const double> numbers = encoder.encode(row);
+      add_unless_held_out(index, numbers, moments);
+      for (std::int64_t i = 0; i < width; ++i)
+        out[index * width + i] = static_cast<T>((numbers[i] - scaling.mean[i]) / scaling.std[i]);
+    });
+  }
+
+  void store_statistics(const std::vector<Moments>& moments) {
+    using Kind = ColumnFormat::Kind;
+    auto next = moments.begin();
+    for (ColumnFormat& format : schema_.table->columns) {
+      const auto column = std::exchange(next, next + width_of(format));
+      if (format.kind == Kind::text) continue;
+      format.has_gaps = column->has_gaps();
+      if (format.kind == Kind::category) continue;
+      format.mean = column->mean();
+      format.std = column->deviation();
+      if (format.kind == Kind::date) format.periods = periods_of(*column);
+    }
+    std::vector<ColumnFormat>& amounts = schema_.table->amounts;
+    for (std::size_t k = 0; k < amounts.size(); ++k) {
+      Moments amount;
+      for (std::size_t row = 0; row < held_out_.size(); ++row) {
+        if (!held_out_[row])
+          amount.add(data_.labels.at(static_cast<std::int64_t>(row * amounts.size() + k)));
+      }
+      amounts[k].mean = amount.mean();
+      amounts[k].std = amount.deviation();
+    }
+  }
+
+  const DataOptions& options_;
   const ModelNeeds& needs_;
-  std::vector<std::string> cells_;
-  Ints lines_;
+  Data data_;
+  Schema& schema_ = data_.schema;
+  Table table_;
+  Columns inputs_;
+  Columns labels_;
+  std::vector<bool> held_out_;
 };
-
-struct Chosen {
-  std::vector<std::size_t> inputs;
-  std::optional<std::size_t> label;
-};
-
-/// Unless the options name others.
-void take_usual_columns(const Table& table, const DataOptions& options, const ModelNeeds& needs,
-                        Schema& schema) {
-  const auto has = [&](const std::string& name) {
-    return !name.empty() && name != options.label && table.find(name).has_value();
-  };
-  if (!options.text) return;
-  if (schema.columns.empty() && std::ranges::all_of(needs.usual_texts, has)) {
-    schema.columns = needs.usual_texts;
-  }
-  if (options.label.empty() && has(needs.usual_label)) schema.label = needs.usual_label;
-}
-
-/// Also enters their names into the schema.
-Chosen choose_columns(const Table& table, const DataOptions& options, Data& data) {
-  Schema& schema = data.schema;
-  if (schema.label.empty() && !schema.label_array.empty() && table.find(schema.label_array)) {
-    schema.label = schema.label_array;
-  }
-  std::vector<std::size_t> inputs;
-  if (options.text) {
-    if (options.scaling)
-      fail("a mean and std apply to numbers, but {} is read as text", table.path());
-    const std::string& label = options.label.empty() ? schema.label : options.label;
-    inputs = choose_texts(table, schema.columns, label, data.notes);
-    if (schema.columns.empty()) schema.columns = {table.names()[inputs.front()]};
-  }
-  const std::optional<std::size_t> label =
-      choose_label(table, options, schema.label, inputs, data.notes);
-  inputs = choose_inputs(table, schema.columns, label, data.notes);
-  if (label && (schema.label.empty() || !options.label.empty()))
-    schema.label = table.names()[*label];
-  if (schema.columns.empty()) {
-    for (const std::size_t column : inputs) schema.columns.push_back(table.names()[column]);
-  }
-  return {inputs, label};
-}
 
 }  // namespace
 
@@ -191,49 +248,7 @@ Data read_table(const std::string& path, const DataOptions& options) {
 }
 
 Data read_table(const std::string& path, const DataOptions& options, const ModelNeeds& needs) {
-  Data data{.schema = options.schema.value_or(
-                Schema{.columns = options.inputs,
-                       .classes = needs.numbered_classes(),
-                       .scaling = options.scaling.value_or(Normalization{})})};
-  Schema& schema = data.schema;
-  Table table(path, options, data.notes);
-  take_usual_columns(table, options, needs, schema);
-  const auto [inputs, label] = choose_columns(table, options, data);
-
-  std::optional<LabelColumn> column_of_labels;
-  if (options.labels != Labels::none) column_of_labels.emplace(table, *label, needs);
-  std::vector<double> values;
-  std::vector<std::vector<std::string>> texts(options.text ? inputs.size() : 0);
-  RowReader rows = table.rows();
-  for (Row row; table.next(rows, row);) {
-    if (options.text) refuse_summary(table, row, inputs.front(), label);
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      std::string& cell = row.cells[inputs[i]];
-      options.text ? texts[i].push_back(std::move(cell))
-                   : values.push_back(table.number(cell, row.line, inputs[i]));
-    }
-    if (column_of_labels) column_of_labels->add(row);
-  }
-  Tensor labels;
-  if (column_of_labels) {
-    labels =
-        column_of_labels->read(options.labels, options.schema.has_value(), options.precision, data);
-  }
-
-  if (options.text) {
-    data.dataset =
-        with_context(path, [&] { return std::make_shared<Texts>(texts, labels, *options.text); });
-    return data;
-  }
-  if (options.standardize && !options.schema && !options.scaling) {
-    schema.scaling = moments(values, inputs.size());
-  }
-  const std::int64_t width = std::ssize(inputs);
-  Fields fields = {with_context(
-      path, [&] { return scaled_rows(values, width, schema.scaling, options.precision); })};
-  if (labels.defined()) fields.push_back(labels);
-  data.dataset = std::make_shared<TensorDataset>(std::move(fields));
-  return data;
+  return TableReader(path, options, needs).read();
 }
 
 }  // namespace oarlock::io

@@ -7,7 +7,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "data/encoding.h"
+#include "data/table/cells.h"
 #include "data/unicode.h"
 
 namespace oarlock::io {
@@ -15,10 +15,13 @@ namespace oarlock::io {
 Table::Table(const std::string& path, const DataOptions& options, std::vector<std::string>& notes)
     : path_(path),
       notes_(notes),
-      text_(read_text(path, options.encoding, notes)),
-      layout_(find_layout(text_, path, options, notes)),
+      text_(path, options.encoding, notes),
+      layout_(find_layout(text_.view(), path, options, notes)),
       decimal_(options.decimal),
-      decimal_given_(options.decimal) {
+      decimal_given_(options.decimal),
+      trained_decimal_(options.schema && options.schema->table ? options.schema->table->decimal
+                                                               : '\0'),
+      keeps_bad_rows_(options.keep_bad_samples && options.labels == Labels::none) {
   if (decimal_ && decimal_ != '.' && decimal_ != ',') fail("the decimal mark must be '.' or ','");
   if (columns().empty()) fail("{} has no columns with names", path);
   for (std::size_t i = 0; i < names().size(); ++i) {
@@ -29,7 +32,7 @@ Table::Table(const std::string& path, const DataOptions& options, std::vector<st
   width_ = columns().back() + 1;
   RowReader reader = rows();
   Row first;
-  if (!next(reader, first)) fail("{} has a header, but no rows of data", path);
+  if (!next_unchecked(reader, first)) fail("{} has a header, but no rows of data", path);
   if (columns().front() > 0 && !first.cells.front().empty()) {
     notes.push_back(fmt::format("{}: the first column has no name, so it is left out", path));
   }
@@ -61,11 +64,28 @@ std::size_t Table::column(const std::string& name) const {
 }
 
 bool Table::next(RowReader& rows, Row& row) const {
+  while (next_unchecked(rows, row)) {
+    try {
+      check(row);
+      return true;
+    } catch (const Error&) {
+      if (!keeps_bad_rows_) throw;
+    }
+  }
+  return false;
+}
+
+bool Table::next_unchecked(RowReader& rows, Row& row) const {
+  text_.reached(rows.position());
   // Files that were joined repeat their header.
   do {
     if (!rows.next(row)) return false;
   } while (layout_.has_header && row.cells == names() && !is_number(row.cells[width_ - 1]));
   check_width(row, path_);
+  return true;
+}
+
+void Table::check(const Row& row) const {
   if (row.misquoted > 0) refuse(row.line, row.misquoted - 1, "its quotes do not pair up");
   if (row.cells.size() < width_) {
     refuse(row.line, row.cells.size(),
@@ -77,7 +97,6 @@ bool Table::next(RowReader& rows, Row& row) const {
              fmt::format("{} is in a column that the first row lacks", excerpt(row.cells[i])));
     }
   }
-  return true;
 }
 
 char Table::find_decimal() const {
@@ -86,13 +105,15 @@ char Table::find_decimal() const {
   RowReader reader = rows();
   for (Row row; next(reader, row);) {
     for (const std::string& cell : row.cells) {
-      const Number number = read_cell(cell);
+      const auto quantity = read_quantity(cell);
+      if (!quantity) continue;
+      const Number number = read_cell(quantity->digits);
       points |= number.point && !number.comma;
       commas |= number.comma && !number.point;
     }
   }
   if (points != commas) return points ? '.' : ',';
-  return points ? '?' : 0;
+  return points ? '?' : trained_decimal_;
 }
 
 double Table::number(const std::string& cell, std::int64_t line, std::size_t column) {
@@ -105,6 +126,8 @@ double Table::number(const std::string& cell, std::int64_t line, std::size_t col
   if (std::abs(*value) > std::numeric_limits<float>::max()) {
     refuse(line, column, fmt::format("{} is too large for float32", excerpt(cell)));
   }
+  saw_points_ |= !number.comma;
+  saw_commas_ |= !number.point;
   if (!number.ambiguous() || decimal_given_) return *value;
 
   // With nothing to the contrary, 1.234 is what every program means by it. Semicolons, though,
@@ -116,11 +139,39 @@ double Table::number(const std::string& cell, std::int64_t line, std::size_t col
                        "file with commas between cells, decimal points and no thousands separators",
                        excerpt(cell), *number.point, *number.comma));
   }
+  saw_points_ |= decimal_ == 0;
   if (std::abs(*value) >= 1000 && !std::exchange(noted_thousands_, true)) {
-    notes_.push_back(fmt::format("{}, line {}: {} is read as {}, as the file has '{}' for decimals",
+    notes_.push_back(fmt::format("{}, line {}: {} is read as {}, since '{}' is the decimal mark",
                                  path_, line, excerpt(cell), *value, *decimal_));
   }
   return *value;
+}
+
+double Table::quantity(const std::string& cell, const std::string& unit, std::int64_t line,
+                       std::size_t column) {
+  if (unit.empty() && is_number(cell)) return number(cell, line, column);
+  const auto read = read_quantity(cell);
+  if (!read) refuse(line, column, fmt::format("{} is not a number", excerpt(cell)));
+  const Number value = read_cell(read->digits);
+  // Beside 12%, a bare 0.5 could be 50% or half a percent.
+  const bool may_be_bare = unit != "%" || value.point == 0;
+  if (read->unit != unit && !(read->unit.empty() && may_be_bare)) {
+    refuse(line, column,
+           unit.empty() ? fmt::format("{} is not a number", excerpt(cell))
+                        : fmt::format("{} is not in {}, as the others are", excerpt(cell), unit));
+  }
+  // Where nothing shows otherwise, these currencies are written with decimal points.
+  if (value.ambiguous() && (unit == "$" || unit == "£" || unit == "¥" || unit == "₹")) {
+    if (!decimal_) decimal_ = find_decimal();
+    if (decimal_ == 0) return *value.point;
+  }
+  return number(read->digits, line, column);
+}
+
+char Table::decimal() const {
+  if (decimal_ && (*decimal_ == '.' || *decimal_ == ',')) return *decimal_;
+  if (saw_points_ == saw_commas_) return 0;
+  return saw_points_ ? '.' : ',';
 }
 
 void Table::refuse(std::int64_t line, std::size_t column, const std::string& why) const {

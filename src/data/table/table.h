@@ -3,6 +3,7 @@
 #include <map>
 
 #include "data/table/table_layout.h"
+#include "data/table/table_text.h"
 
 namespace oarlock::io {
 
@@ -21,11 +22,20 @@ class Table {
   std::optional<std::size_t> find(const std::string& name) const;
   std::size_t column(const std::string& name) const;
 
-  /// Pass `rows()` to `next`, which refuses a row that does not fit the header.
+  /// Pass `rows()` to `next`, which refuses a row that does not fit the header. With
+  /// `keep_bad_samples`, it skips such a row instead.
   RowReader rows() const { return layout_.rows; }
   bool next(RowReader& rows, Row& row) const;
+  /// The two halves of that, for a pass that deals with such rows itself.
+  bool next_unchecked(RowReader& rows, Row& row) const;
+  void check(const Row& row) const;
 
   double number(const std::string& cell, std::int64_t line, std::size_t column);
+  /// A number that has this unit beside it, or none.
+  double quantity(const std::string& cell, const std::string& unit, std::int64_t line,
+                  std::size_t column);
+  /// The decimal mark of the numbers that have been read, or 0 if they did not show one.
+  char decimal() const;
   [[noreturn]] void refuse(std::int64_t line, std::size_t column, const std::string& why) const;
 
  private:
@@ -34,7 +44,7 @@ class Table {
 
   std::string path_;
   std::vector<std::string>& notes_;
-  std::string text_;
+  TableText text_;
   Layout layout_;
   /// The columns by their names, as they stand and folded.
   std::multimap<std::string, std::size_t> exact_names_;
@@ -42,6 +52,11 @@ class Table {
   std::size_t width_ = 0;
   std::optional<char> decimal_;
   bool decimal_given_;
+  /// That of the training data, for numbers that this file leaves in doubt.
+  char trained_decimal_;
+  bool keeps_bad_rows_;
+  bool saw_points_ = false;
+  bool saw_commas_ = false;
   bool noted_thousands_ = false;
 };
 

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "data/table/cells.h"
 #include "data/unicode.h"
 
 namespace oarlock::io {
@@ -53,15 +54,18 @@ Columns repeating(const Table& table, const Columns& columns) {
 }
 
 [[noreturn]] void ask_for_label(const Table& table, const Columns& candidates) {
-  fail("{}: name the label column, which could be any of {}", table.path(),
+  fail("{}: name the label column (--label), which could be any of {}", table.path(),
        listed(names_of(table, candidates)));
 }
 
+/// By custom it is the last column, unless an earlier one looks more like classes.
 std::size_t guess_label(const Table& table, Labels kind) {
-  const Columns text =
+  const std::size_t last = table.columns().back();
+  Columns likely =
       kind == Labels::values ? Columns() : repeating(table, columns_without(table, is_number));
-  if (text.size() > 1) ask_for_label(table, text);
-  return text.empty() ? table.columns().back() : text.front();
+  if (likely.empty() || likely.back() != last) likely.push_back(last);
+  if (likely.size() > 1) ask_for_label(table, likely);
+  return last;
 }
 
 /// Beside text, any other column may be the label, but for one that only numbers the rows.
@@ -76,18 +80,30 @@ std::size_t guess_label_of_texts(const Table& table, Labels kind, const Columns&
 
 }  // namespace
 
-std::optional<std::size_t> choose_label(const Table& table, const DataOptions& options,
-                                        const std::string& known, const Columns& texts,
-                                        std::vector<std::string>& notes) {
+Columns choose_labels(const Table& table, const DataOptions& options, const std::string& known,
+                      const Columns& texts, std::vector<std::string>& notes) {
   const std::string& name = options.label.empty() ? known : options.label;
-  if (options.labels == Labels::none) return table.find(name.empty() ? "label" : name);
-  if (!name.empty()) return table.column(name);
-  if (const auto found = table.find("label")) return found;
-  const std::size_t label = texts.empty() ? guess_label(table, options.labels)
-                                          : guess_label_of_texts(table, options.labels, texts);
-  notes.push_back(fmt::format("{}: no label was named, so it is the column {}", table.path(),
-                              excerpt(table.names()[label])));
-  return label;
+  const bool required = options.labels != Labels::none;
+  if (!name.empty()) {
+    // A column may have a comma in its own name.
+    const std::vector<std::string> names =
+        table.find(name) ? std::vector{name} : listed_classes(name, ',');
+    Columns labels;
+    for (const std::string& one : names.empty() ? std::vector{name} : names) {
+      if (required || table.find(one)) labels.push_back(table.column(one));
+    }
+    return labels;
+  }
+  if (const auto found = table.find("label")) return {*found};
+  if (!required) return {};
+  std::optional<std::size_t> label = table.find("target");
+  if (!label || std::ranges::count(texts, *label) > 0) {
+    label = texts.empty() ? guess_label(table, options.labels)
+                          : guess_label_of_texts(table, options.labels, texts);
+  }
+  notes.push_back(fmt::format("{}: no label was named (--label), so it is the column {}",
+                              table.path(), excerpt(table.names()[*label])));
+  return {*label};
 }
 
 Columns choose_texts(const Table& table, const std::vector<std::string>& names,
@@ -112,24 +128,24 @@ Columns choose_texts(const Table& table, const std::vector<std::string>& names,
   return {most};
 }
 
-Columns choose_inputs(const Table& table, std::vector<std::string> names,
-                      std::optional<std::size_t> label, std::vector<std::string>& notes) {
+Columns choose_inputs(const Table& table, std::vector<std::string> names, Columns labels,
+                      bool only_numbers, std::vector<std::string>& notes) {
+  std::ranges::sort(labels);
   if (names.empty()) {
-    Columns words = columns_without(table, is_meant_as_number);
-    std::erase(words, label);
+    const Columns words =
+        only_numbers ? without(columns_without(table, is_meant_as_number), labels) : Columns();
     if (!words.empty()) {
       notes.push_back(fmt::format("{}: left out the columns without numbers: {}", table.path(),
                                   listed(names_of(table, words))));
     }
-    Columns rest = without(table.columns(), words);
-    std::erase(rest, label);
+    const Columns rest = without(without(table.columns(), words), labels);
     if (rest.empty())
       fail("{} has no column of inputs among {}", table.path(), listed(table.names()));
     names = names_of(table, rest);
   }
   Columns inputs;
   for (const std::string& name : names) {
-    if (inputs.emplace_back(table.column(name)) == label) {
+    if (std::ranges::binary_search(labels, inputs.emplace_back(table.column(name)))) {
       fail("{}: the column {} cannot be both an input and the label", table.path(), excerpt(name));
     }
   }

@@ -50,13 +50,16 @@ char find_delimiter(std::string_view text) {
     const std::vector<Row> rows = first_rows({text, delimiter});
     double cells = 0;
     double numbers = 0;
-    bool splits = false;
+    double split_rows = 0;
     for (const Row& row : rows) {
-      splits |= row.cells.size() > 1;
+      split_rows += row.cells.size() > 1 ? 1 : 0;
       cells += static_cast<double>(cells_in(row));
       numbers += static_cast<double>(numbers_in(row));
     }
-    if (splits && cells > 0 && numbers / cells > best.first) best = {numbers / cells, delimiter};
+    if (split_rows == 0 || cells == 0) continue;
+    // In a table without numbers, the delimiter that splits the most rows wins.
+    const double score = numbers / cells + 1e-9 * split_rows;
+    if (score > best.first) best = {score, delimiter};
   }
   return best.second;
 }
@@ -98,6 +101,16 @@ std::size_t first_full_row(const std::vector<Row>& rows) {
   };
   const auto found = std::ranges::find_if(rows, is_full);
   return found == rows.end() ? 0 : found - rows.begin();
+}
+
+/// numpy.savetxt writes its header as a comment, just above the numbers.
+void uncomment_header(std::vector<Row>& rows) {
+  const std::size_t data = first_full_row(rows);
+  if (data == 0 || numbers_in(rows[data]) != rows[data].filled()) return;
+  Row& above = rows[data - 1];
+  if (above.cells.size() != rows[data].cells.size() || !above.cells.front().starts_with("# "))
+    return;
+  above.cells.front().erase(0, 2);
 }
 
 bool names_column(const std::string& cell, const DataOptions& options) {
@@ -198,8 +211,9 @@ bool is_missing(std::string_view cell) {
 Layout find_layout(std::string_view text, const std::string& path, const DataOptions& options,
                    std::vector<std::string>& notes) {
   Layout layout{.rows = reader_of(text, options)};
-  const std::vector<Row> rows = first_rows(layout.rows);
+  std::vector<Row> rows = first_rows(layout.rows);
   if (rows.empty()) fail("{} is empty", path);
+  if (!options.text) uncomment_header(rows);
   for (const Row& row : rows) check_width(row, path);
   const std::size_t start = options.text ? first_prose_row(rows, options) : first_full_row(rows);
   const Row& top = rows[start];

@@ -1,0 +1,273 @@
+#include "data/table/label_column.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "base/error.h"
+#include "data/class_numbers.h"
+#include "data/table/cells.h"
+#include "data/unicode.h"
+
+namespace oarlock::io {
+namespace {
+
+/// A larger label is a code, such as a postcode, and not a position among the classes.
+constexpr double kLargestClass = 1 << 20;
+/// Up to so many different whole numbers are classes. More may as well be counts or ages.
+constexpr double kFewClasses = 20;
+
+/// Whether whole numbers are too far apart to be positions, as 100, 200 and 500 are.
+bool are_sparse(const std::set<double>& values) {
+  const double largest = *values.rbegin();
+  return largest > kFewClasses && largest > 2 * static_cast<double>(values.size());
+}
+
+}  // namespace
+
+bool is_summary(const std::string& cell) {
+  const std::set<std::string> words = {"total", "totals", "grand total", "sum", "average", "mean"};
+  return words.contains(folded(cell));
+}
+
+void LabelColumn::add(const Row& row) { cells_.push_back(composed(row.cells[column_])); }
+
+void LabelColumn::refuse(std::size_t row, const std::string& why) const {
+  table_.refuse(lines_[row], column_, fmt::format("{} {}", excerpt(cells_[row]), why));
+}
+
+void LabelColumn::expect_no_gaps() const {
+  const auto gap = std::ranges::find_if(cells_, is_missing);
+  if (gap != cells_.end()) refuse(gap - cells_.begin(), "marks a missing label");
+}
+
+double LabelColumn::number(std::size_t row) const {
+  return table_.number(cells_[row], lines_[row], column_);
+}
+
+bool LabelColumn::holds_amounts() const {
+  // Classes such as "1 star" and "2 stars" have no common unit.
+  const std::string usual = unit();
+  const auto is_amount = [&](const std::string& cell) {
+    const auto quantity = read_quantity(cell);
+    return quantity && (quantity->unit.empty() || quantity->unit == usual);
+  };
+  return 2 * std::ranges::count_if(cells_, is_amount) > std::ssize(cells_);
+}
+
+bool LabelColumn::holds_flags() const {
+  return std::ranges::all_of(cells_, [](const std::string& cell) {
+    const std::optional<double> value = read_cell(cell).point;
+    return value == 0 || value == 1;
+  });
+}
+
+std::string LabelColumn::unit() const {
+  for (const std::string& cell : cells_) {
+    const auto quantity = read_quantity(cell);
+    if (quantity && !quantity->unit.empty()) return quantity->unit;
+  }
+  return "";
+}
+
+std::optional<char> LabelColumn::separator() const {
+  // "0,5" is a probability, and two different cells are the two classes of a binary label.
+  std::set<std::string> distinct;
+  for (auto cell = cells_.begin(); cell != cells_.end() && distinct.size() <= 2; ++cell)
+    distinct.insert(*cell);
+  if (distinct.size() <= 2 || std::ranges::all_of(cells_, is_number)) return std::nullopt;
+  for (const char separator : {'|', ';', ','}) {
+    const auto lists = [&](const std::string& cell) {
+      return listed_classes(cell, separator).size() > 1;
+    };
+    if (std::ranges::any_of(cells_, lists)) return separator;
+  }
+  return std::nullopt;
+}
+
+Labels LabelColumn::infer_kind_of_numbers() const {
+  const std::string usual = unit();
+  std::set<double> values;
+  for (const double value : read_amounts(usual)) {
+    if (value != std::floor(value)) return Labels::values;
+    values.insert(value);
+  }
+  if (values.size() > 1) values.erase(kIgnoredLabel);
+  const auto count = static_cast<double>(values.size());
+  const bool repeats = 2 * values.size() <= cells_.size();
+  const bool may_be_positions = *values.begin() >= -1 && !are_sparse(values);
+  if (count <= kFewClasses && (repeats || may_be_positions) && usual.empty())
+    return Labels::classes;
+  const bool starts_like_classes = *values.begin() <= 1 && may_be_positions;
+  if (count > kFewClasses && (!starts_like_classes || !repeats || !usual.empty()))
+    return Labels::values;
+  fail(
+      "{}: the label {} has {} different whole numbers from {} to {}, which may be classes or "
+      "amounts. Say which, with --loss cross_entropy or --loss mse",
+      table_.path(), excerpt(name()), values.size(), *values.begin(), *values.rbegin());
+}
+
+Labels LabelColumn::infer_kind_of_words() const {
+  const std::optional<char> between = separator();
+  if (!between) return Labels::classes;
+  std::set<std::string> alone;
+  std::map<std::string, std::set<std::string>> lists_with;
+  for (const std::string& cell : cells_) {
+    const std::vector<std::string> parts = listed_classes(cell, *between);
+    if (parts.size() == 1) alone.insert(parts.front());
+    for (const std::string& part : parts) {
+      if (parts.size() > 1) lists_with[part].insert(cell);
+    }
+  }
+  const auto stands_alone = [&](const auto& entry) { return alone.contains(entry.first); };
+  const auto is_shared = [](const auto& entry) { return entry.second.size() > 1; };
+  const std::int64_t lone_parts = std::ranges::count_if(lists_with, stands_alone);
+  if (2 * lone_parts > std::ssize(lists_with)) return Labels::binary;
+  if (lone_parts == 0 && std::ranges::none_of(lists_with, is_shared)) return Labels::classes;
+  fail(
+      "{}: a label such as {} may be one class, or a list of several. Say which, with --loss "
+      "cross_entropy or --loss bce",
+      table_.path(), excerpt(*lists_with.begin()->second.begin()));
+}
+
+Labels LabelColumn::infer_kind(std::vector<std::string>& notes) const {
+  const bool numeric = holds_amounts() && !separator();
+  const Labels kind = numeric ? infer_kind_of_numbers() : infer_kind_of_words();
+  const char* reading = kind == Labels::values   ? "an amount (--loss mse)"
+                        : kind == Labels::binary ? "a list of classes (--loss bce)"
+                                                 : "a class; for an amount, give --loss mse";
+  if (kind != Labels::classes || (numeric && !holds_flags())) {
+    notes.push_back(fmt::format("{}: the label {} is {}", table_.path(), excerpt(name()), reading));
+  }
+  return kind;
+}
+
+std::vector<double> LabelColumn::read_amounts(const std::string& unit) const {
+  expect_no_gaps();
+  std::vector<double> values(cells_.size());
+  for (std::size_t i = 0; i < values.size(); ++i)
+    values[i] = table_.quantity(cells_[i], unit, lines_[i], column_);
+  return values;
+}
+
+std::vector<double> LabelColumn::read_classes(Labels kind, bool classes_known, Data& data) const {
+  expect_no_gaps();
+  std::vector<std::string>& classes = data.schema.classes;
+  // Among numbers, a word is a mistake, and not one more class.
+  const bool mostly_numbers = 2 * std::ranges::count_if(cells_, is_number) > std::ssize(cells_);
+  std::vector<double> values;
+  if (classes.empty() && (classes_known || mostly_numbers)) {
+    values = read_amounts("");
+    rename_unless_positions(kind, classes_known, values, classes);
+    classes = needs_.classes_for(classes);
+  } else if (classes.empty()) {
+    classes = needs_.classes_for(sorted_names(cells_));
+    if (classes != needs_.class_labels) check_names(classes, data.notes);
+  }
+  if (!classes.empty()) values = positions(classes);
+  if (kind == Labels::binary && classes.size() > 2) {
+    fail("{}: a binary label has two classes, but these are {}", table_.path(), listed(classes));
+  }
+  if (kind == Labels::classes) {
+    data.classes =
+        std::max<std::int64_t>(std::ssize(classes), std::llround(std::ranges::max(values)) + 1);
+  }
+  return values;
+}
+
+Tensor LabelColumn::read_class_lists(char separator, DType precision, Data& data) const {
+  const auto listed_in = [&](const std::string& cell) {
+    return is_missing(cell) ? std::vector<std::string>() : listed_classes(cell, separator);
+  };
+  std::vector<std::string>& classes = data.schema.classes;
+  if (classes.empty()) {
+    std::set<std::string> all;
+    for (const std::string& cell : cells_) {
+      for (const std::string& name : listed_in(cell)) all.insert(name);
+    }
+    classes = needs_.classes_for(sorted_names({all.begin(), all.end()}));
+  }
+  std::map<std::string, std::size_t> known;
+  for (std::size_t i = 0; i < classes.size(); ++i) known[classes[i]] = i;
+  data.classes = std::ssize(classes);
+  const Tensor flags({std::ssize(cells_), data.classes});
+  for (std::size_t row = 0; row < cells_.size(); ++row) {
+    if (!cells_[row].empty() && is_missing(cells_[row])) refuse(row, "marks a missing label");
+    for (const std::string& name : listed_in(cells_[row])) {
+      if (!known.contains(name))
+        refuse(row, fmt::format("lists a class that is none of {}", listed(classes)));
+      flags.span<float>()[row * classes.size() + known.at(name)] = 1;
+    }
+  }
+  return flags.converted(precision);
+}
+
+/// Labels such as -1 and 1 cannot be used as they are, so they become the names of classes.
+void LabelColumn::rename_unless_positions(Labels kind, bool classes_known,
+                                          const std::vector<double>& values,
+                                          std::vector<std::string>& classes) const {
+  const auto usable = [&](double value) {
+    if (kind == Labels::binary) return value >= 0 && value <= 1;
+    return value == kIgnoredLabel ||
+           (value >= 0 && value < kLargestClass && value == std::floor(value));
+  };
+  const auto odd = std::ranges::find_if_not(values, usable);
+  if (odd == values.end()) {
+    // A network that is built for these labels would get an output for each number between them.
+    const bool wastes_outputs = needs_.encodes_columns && !classes_known &&
+                                std::ranges::count(values, kIgnoredLabel) == 0 &&
+                                are_sparse({values.begin(), values.end()});
+    if (!wastes_outputs) return;
+  }
+  if (classes_known) refuse(odd - values.begin(), "is not a class of the training data");
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (values[i] != std::floor(values[i]))
+      refuse(i, "is not a class; --loss mse predicts amounts");
+    classes.push_back(fmt::format("{}", values[i]));
+  }
+  classes = sorted_names(std::move(classes));
+}
+
+/// A misspelt label would quietly become a class of its own.
+void LabelColumn::check_names(const std::vector<std::string>& classes,
+                              std::vector<std::string>& notes) const {
+  if (is_summary(cells_.back()) && std::ranges::count(cells_, cells_.back()) == 1) {
+    refuse(cells_.size() - 1, "starts a summary of the rows above: remove that row");
+  }
+  std::map<std::string, std::int64_t> rows;
+  for (const std::string& cell : cells_) ++rows[cell];
+  std::map<std::string, std::string> spellings;
+  std::vector<std::string> rare;
+  for (const std::string& name : classes) {
+    if (rows[name] == 1 && cells_.size() >= 5 * classes.size()) rare.push_back(name);
+    std::string letters = folded(name);
+    std::erase_if(letters, [](char c) {
+      return std::string_view(" .,_*'\"").find(c) != std::string_view::npos;
+    });
+    const auto [other, added] = spellings.emplace(letters, name);
+    if (added) continue;
+    notes.push_back(fmt::format("{}: {} and {} are two classes", table_.path(),
+                                excerpt(other->second), excerpt(name)));
+  }
+  if (!rare.empty()) {
+    notes.push_back(fmt::format("{}: classes of one row only: {}", table_.path(), listed(rare)));
+  }
+}
+
+std::vector<double> LabelColumn::positions(const std::vector<std::string>& classes) const {
+  std::map<std::string, double> known;
+  for (const std::string& name : classes) known.emplace(name, known.size());
+  std::vector<double> values;
+  for (std::size_t i = 0; i < cells_.size(); ++i) {
+    auto found = known.find(cells_[i]);
+    if (found == known.end() && is_number(cells_[i])) {
+      found = known.find(fmt::format("{}", number(i)));
+    }
+    if (found == known.end()) refuse(i, fmt::format("is none of the classes {}", listed(classes)));
+    values.push_back(found->second);
+  }
+  return values;
+}
+
+}  // namespace oarlock::io

@@ -1,0 +1,222 @@
+"""`mlp` takes a table as it is, and its export takes the rows that docs/data.md describes."""
+
+import csv
+import json
+import os
+import subprocess
+from datetime import date, timedelta
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tiny_models as tiny
+from numpy.testing import assert_allclose, assert_array_equal
+
+import oarlock as ol
+
+NAN = float("nan")
+COLOURS = ["blue", "green", "red"]
+REMARKS = ["came late and was cold", "came early and was warm"]
+
+
+@pytest.fixture(autouse=True)
+def cli(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tiny.Command(tmp_path)
+
+
+def write(path, **columns):
+    with open(path, "w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([columns, *zip(*columns.values(), strict=True)])
+
+
+def opened(path="t.csv", tuner=None, **options):
+    """The tuner's schema, and each field of all samples."""
+    tuner = tuner or ol.fine_tune.Tuner("mlp")
+    data = tuner.open_data(path, **options)
+    fields = next(iter(ol.io.DataLoader(data, batch_size=len(data))))
+    return json.loads(data.schema), fields
+
+
+def orders(count=60):
+    """Writes a column of each kind. Returns the rows as a caller feeds them, and the prices."""
+    rng = np.random.default_rng(0)
+    size = rng.integers(1000, 9000, count).astype(float)
+    size[::7] = NAN
+    colour = np.arange(count) % 3
+    share = rng.integers(1, 99, count)
+    days = rng.integers(19000, 20000, count)
+    warm = rng.integers(2, size=count)
+    price = 50000 + 9000 * colour + 4000 * warm + rng.integers(500, size=count)
+    write(
+        "t.csv",
+        OrderId=100 + 3 * np.arange(count),
+        customer=[f"Ann {chr(65 + i % 26)}{i}" for i in range(count)],
+        size=["" if np.isnan(x) else f"${x:,.0f}" for x in size],
+        colour=[COLOURS[i] for i in colour],
+        share=[f"{x}%" for x in share],
+        day=[f"{date(1970, 1, 1) + timedelta(int(x)):%d/%m/%Y}" for x in days],
+        remark=[f"{REMARKS[x]} n{i}" for i, x in enumerate(warm)],
+        price=price,
+    )
+    words = sorted({word for remark in REMARKS for word in remark.split()})
+    has_word = [[word in REMARKS[x].split() for word in words] for x in warm]
+    return np.c_[size, colour, share, days, has_word].astype("float32"), price
+
+
+def test_each_kind_of_column_becomes_its_raw_numbers():
+    rows, price = orders()
+    schema, (inputs, labels) = opened(label="price")
+    assert_array_equal(inputs, rows)
+    assert_array_equal(labels[:, 0], price)
+    assert schema["columns"] == ["size", "colour", "share", "day", "remark"]
+    assert schema["table"]["ids"] == ["OrderId", "customer"]
+    assert schema["table"]["inputs"][1]["values"] == COLOURS
+    assert (schema["mean"], schema["std"]) == ([0], [1])
+
+
+def test_the_export_takes_raw_rows_and_gives_the_labels_units(cli):
+    rows, price = orders()
+    train = "train mlp --data t.csv --label price --batch-size 10 --optimizer adam --lr 0.003"
+    cli(f"{train} --epochs 25 --checkpoint-dir run --out m.onnx")
+    (own,) = cli.predict("mlp --weights run/last.safetensors --data t.csv").values()
+    (exported,) = ol.inference.create_predictor(ol.inference.Config("m.onnx")).run([rows])
+    assert_allclose(exported, own, rtol=1e-5)
+    assert np.sqrt(np.mean((own[:, 0] - price) ** 2)) < 0.1 * price.std()
+
+    # Further training of the export must leave the preparation alone.
+    cli("train m.onnx --data t.csv --epochs 1 --lr 1e-12 --out again.onnx")
+    weights = ol.fine_tune.Tuner("m.onnx").network.parameters()
+    assert [len(weight.shape) for weight in weights] == [2, 1] * (len(weights) // 2)
+    assert_allclose(cli.predict("again.onnx --data t.csv")["output"], own, rtol=1e-5)
+
+
+def test_the_graph_prepares_rows_as_numpy_does(cli):
+    write("t.csv", a=[1, "", 3, 8] * 3, c=["x", "y", "", "x"] * 3, label=[1.5, 2, 3, 9] * 3)
+    cli("train mlp --data t.csv --epochs 1 --out m.safetensors")
+    write("new.csv", c=["y", "unseen", "NA"], a=[2, "-", 5])
+    (got,) = cli.predict("mlp --weights m.safetensors --data new.csv").values()
+
+    a = (np.array([2, 4, 5]) - 4) / np.std([1, 3, 8])
+    x = np.c_[a, [0, 0, 0], [1, 0, 0], [0, 1, 0], [0, 0, 1]]
+    weights = ol.load("m.safetensors")
+    layers = sorted(name.removesuffix(".weight") for name in weights if name.endswith(".weight"))
+    for name in layers:
+        x = x @ weights[f"{name}.weight"] + weights[f"{name}.bias"]
+        x = x if name == layers[-1] else np.maximum(x, 0)
+    labels = np.array([1.5, 2, 3, 9])
+    assert_allclose(got, x * labels.std() + labels.mean(), rtol=1e-5)
+
+
+def test_a_resumed_run_ends_as_an_unbroken_one(cli):
+    orders()
+    train = "train mlp --data t.csv --label price --eval-split 0.2"
+    cli(f"{train} --epochs 2 --out whole.safetensors")
+    cli(f"{train} --epochs 1 --checkpoint-dir run")
+    cli(f"{train} --epochs 2 --checkpoint-dir run --resume --out parts.safetensors")
+    assert Path("parts.safetensors").read_bytes() == Path("whole.safetensors").read_bytes()
+
+
+def test_a_built_network_refuses_a_checkpoint_of_other_statistics(cli):
+    for name, scale in (("a", 1), ("b", 100)):
+        write("t.csv", x=scale * np.linspace(0, 1, 8), label=[0, 1] * 4)
+        cli(f"train mlp --data t.csv --epochs 1 --out {name}.safetensors")
+    model = ol.Model(ol.fine_tune.Tuner("mlp", weights="a.safetensors").network)
+    with pytest.raises(ol.Error, match="scaling"):
+        model.load("b.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("labels", "loss", "classes"),
+    [
+        ([0, 1, 2] * 20, "cross_entropy", []),
+        ([100, 200, 500] * 20, "cross_entropy", ["100", "200", "500"]),
+        (["1 star", "2 stars", "3 stars"] * 20, "cross_entropy", ["1 star", "2 stars", "3 stars"]),
+        (["No, never", "Yes", "Maybe"] * 20, "cross_entropy", ["Maybe", "No, never", "Yes"]),
+        ([0.5, 1, 2] * 20, "mse", []),
+        (list(range(18, 78)), "mse", []),
+        ([f"${price}" for price in range(60)], "mse", []),
+        (["a|b", "a", "b", "", "c|a", "c"] * 10, "bce", ["a", "b", "c"]),
+        (["['a', 'b']", "['a']", "['b']", "[]"] * 15, "bce", ["a", "b"]),
+    ],
+)
+def test_the_labels_choose_the_task(labels, loss, classes):
+    write("t.csv", x=np.linspace(0, 1, 60), label=labels)
+    tuner = ol.fine_tune.Tuner("mlp")
+    schema, (_, read) = opened(tuner=tuner)
+    assert (tuner.loss, schema["classes"]) == (loss, classes)
+    if loss == "bce":
+        assert_array_equal(read, [[name in cell for name in classes] for cell in labels])
+
+
+def test_several_labels_are_amounts_or_flags():
+    write("t.csv", x=[1, 5, 3], u=[0, 1, 1], v=["true", "false", "true"], w=[1.5, 20, 3])
+    for names, loss, expected in [
+        ("v,u", "bce", [[1, 0], [0, 1], [1, 1]]),
+        ("w,u", "mse", [[1.5, 0], [20, 1], [3, 1]]),
+    ]:
+        tuner = ol.fine_tune.Tuner("mlp")
+        schema, (_, labels) = opened(tuner=tuner, label=names)
+        assert (tuner.loss, schema["table"]["labels"]) == (loss, names.split(","))
+        assert_array_equal(labels, expected)
+
+
+SIXTY = np.linspace(0, 1, 60)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"x": SIXTY, "label": list(range(30)) * 2}, "--loss cross_entropy or --loss mse"),
+        ({"x": SIXTY, "label": ["Bend, OR", "Salem, OR", "Reno, NV"] * 20}, "or --loss bce"),
+        ({"sex": ["f", "m"] * 30, "x": SIXTY}, "--label"),
+        ({"x": [*SIXTY[:59], "1.O"], "label": [0, 1] * 30}, "line 61.*'1.O' is not a number"),
+        ({"x": [*(f"${x}" for x in range(59)), "€5"], "label": [0, 1] * 30}, r"not in \$"),
+        ({"x": ["5%", "0.5", "7%"], "label": [0, 1, 0]}, "'0.5' is not in %"),
+        ({"x": ["01/02/2020", "03/04/2020"], "label": [0, 1]}, "day or the month.*--columns"),
+        ({"name": ["ann", "bo", "cy"], "label": [0, 1, 0]}, "no column of inputs.*--columns"),
+    ],
+)
+def test_a_doubt_is_a_refusal(columns, message):
+    write("t.csv", **columns)
+    with pytest.raises(ol.Error, match=message):
+        opened()
+
+
+def test_row_numbers_are_inputs_only_by_name():
+    order = np.random.default_rng(0).permutation(60)
+    write("t.csv", row=order, store_id=order % 4, x=SIXTY, label=[0, 1] * 30)
+    schema, _ = opened()
+    kinds = [column["kind"] for column in schema["table"]["inputs"]]
+    assert (schema["columns"], kinds) == (["store_id", "x"], ["category", "number"])
+    assert_array_equal(opened(inputs=["row"])[1][0][:, 0], order)
+
+
+def test_the_decimal_mark_of_training_settles_later_doubts():
+    Path("t.tsv").write_text("km\tlitres\tlabel\n1.500\t3,5\ta\n7.250\t4,5\tb\n")
+    tuner = ol.fine_tune.Tuner("mlp")
+    opened("t.tsv", tuner)
+    for row, expected in [("9.500\t7", [9500, 7]), ("9.500\t7.5", [9.5, 7.5])]:
+        Path("new.tsv").write_text(f"km\tlitres\tlabel\n{row}\ta\n")
+        assert_array_equal(opened("new.tsv", tuner)[1][0], [expected])
+
+
+def test_a_header_of_numpy_names_the_columns():
+    np.savetxt("t.csv", [[1, 2, 0], [3, 4, 1]], delimiter=",", header="width,height,label")
+    assert opened()[0]["columns"] == ["width", "height"]
+
+
+def test_a_large_table_is_not_held_as_text():
+    def peak_bytes(rows):
+        with open("t.csv", "w") as file:
+            file.write(",".join(f"c{i}" for i in range(100)) + ",label\n")
+            file.writelines(f"{'0.12345678901234567,' * 100}{i % 2}\n" for i in range(rows))
+        words = "eval mlp --data t.csv --threads 1".split()
+        job = subprocess.Popen([tiny.BUILD / "oarlock", *words], stdout=subprocess.DEVNULL)
+        _, status, usage = os.wait4(job.pid, 0)
+        job.returncode = status
+        assert status == 0
+        return 1024 * usage.ru_maxrss
+
+    small = peak_bytes(2_000)
+    assert peak_bytes(22_000) - small < 1.5 * 20_000 * 100 * 4
