@@ -1,6 +1,7 @@
 // What is computed from frozen weights is kept beside them, and is never stale. The oracle is the
 // reference backend without that switch.
 
+#include <algorithm>
 #include <thread>
 
 #include "oarlock/amp.h"
