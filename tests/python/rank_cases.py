@@ -406,7 +406,7 @@ def with_a_frozen_float16_weight(loads):
     first = model.network[0]
     if loads:
         weight = np.linspace(-1 - RANK, 1, 32).reshape(4, 8)
-        first.set_state_dict({"weight": weight.astype("float16")}, False)
+        first.set_state_dict({"weight": weight.astype("float16"), "bias": np.zeros(8)})
     first.freeze()
     return fitted(model)
 
