@@ -10,11 +10,13 @@
 namespace oarlock::cli {
 namespace {
 
-std::string json_of(std::int64_t samples, const Logs& results) {
+std::string json_of(std::int64_t samples, const Logs& results, const Scorecard& scorecard) {
   std::string line = fmt::format(R"({{"samples": {})", samples);
   for (const auto& [name, value] : as_printed(results))
     line += fmt::format(R"(, "{}": {})", name, value);
-  return line + "}\n";
+  return line + fmt::format(R"(, "scorecard": {}}})"
+                            "\n",
+                            to_json(scorecard));
 }
 
 }  // namespace
@@ -23,13 +25,19 @@ void eval(const ApplyFlags& flags) {
   seed(0);
   const auto [samples, results, scorecard] = job::evaluate(flags.model, flags.data, on_console());
   if (!is_first_rank()) return;
-  say(flags.json ? json_of(samples, results)
-                 : fmt::format("{} samples  {}\n", samples, describe(results)));
+  say(flags.json
+          ? json_of(samples, results, scorecard)
+          : fmt::format("{} samples  {}\n{}", samples, describe(results), to_string(scorecard)));
 }
 
 void predict(const ApplyFlags& flags) {
   seed(0);
-  job::predict(flags.model, flags.data, flags.out, on_console());
+  const job::Predictions predictions =
+      job::predict(flags.model, flags.data, flags.out, on_console());
+  if (predictions.problems.empty()) return;
+  complain(fmt::format("{} of {} samples have no prediction; the others are in {}",
+                       predictions.problems.size(),
+                       predictions.outputs.front().second.shape().front(), flags.out));
 }
 
 }  // namespace oarlock::cli

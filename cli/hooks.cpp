@@ -40,10 +40,14 @@ void handle_signals(void (*handler)(int)) {
   if (hangup.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, nullptr);
 }
 
+/// The bar alone: the command prints the results itself, on one line.
 class Progress : public callbacks::ProgBarLogger {
  public:
   void on(callbacks::Event event, std::int64_t index, const Logs& logs) override {
-    ProgBarLogger::on(event, index, as_printed(logs));
+    using enum callbacks::Event;
+    // At the end of training the logger removes its bar, and prints nothing.
+    ProgBarLogger::on(event == epoch_end || event == eval_end ? train_end : event, index,
+                      as_printed(logs));
   }
 };
 

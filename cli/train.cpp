@@ -19,8 +19,10 @@ void train(const TrainFlags& flags) {
   observer.callbacks.emplace_back(EpochLines(leaves_files));
   try {
     const job::TrainResult result = job::train(flags.model, flags.data, options, observer);
+    if (is_first_rank()) say(to_string(result.scorecard));
     if (!result.interruption.empty()) complain(result.interruption);
   } catch (const job::TrainError& error) {
+    if (is_first_rank()) say(to_string(error.result.scorecard));
     for (const std::string& problem : error.problems) complain(problem);
   }
 }

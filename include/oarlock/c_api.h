@@ -255,8 +255,11 @@ typedef struct oarlock_job {
   int64_t batch_size;
   /* Called on the caller's thread with what was assumed, skipped or changed. */
   void (*note)(const char* note, void* context);
-  /* For `note` and `progress`. */
+  /* For `note`, `progress` and `scores`. */
   void* context;
+  /* Called once by training and by evaluating, with the JSON of the scores beside the baseline's.
+   */
+  void (*scores)(const char* json, void* context);
 } oarlock_job;
 
 typedef struct oarlock_train_options {

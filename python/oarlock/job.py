@@ -19,6 +19,7 @@ from oarlock import _core
 from oarlock._checkpoint import Layout
 from oarlock._framework import CPUPlace, ReferencePlace
 from oarlock._model import Model, _listed
+from oarlock._scorecard import ClassScore, Score, Scorecard, scorecard_of
 from oarlock._types import Array, Path
 from oarlock.callbacks import Callback, ProgBarLogger
 from oarlock.nn._layer import NativeLayer
@@ -27,10 +28,13 @@ from oarlock.static._strategy import BuildStrategy, switches_of
 from oarlock.static.amp import _to_config
 
 __all__ = [
+    "ClassScore",
     "Evaluation",
     "ModelOptions",
     "Options",
     "Predictions",
+    "Score",
+    "Scorecard",
     "TrainOptions",
     "TrainResult",
     "evaluate",
@@ -114,6 +118,7 @@ class TrainResult:
     eval: dict[str, float]
     saved: str
     interruption: str
+    scorecard: Scorecard
 
 
 @dataclass(frozen=True)
@@ -122,15 +127,29 @@ class Evaluation:
 
     samples: int
     results: dict[str, float]
+    scorecard: Scorecard
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """The trained output comes first. Each sample's file and likeliest class, where it has them."""
+    """What a model says about each sample.
+
+    Attributes:
+        outputs: The trained output comes first.
+        files: Each sample's file, where it has one.
+        classes: The likeliest class of each sample, where the output scores classes.
+        probabilities: For such scores, [samples, classes], in the order of `class_names`.
+        ids: A table's columns of ids and names.
+        problems: Why a sample has no prediction, by its index. Its outputs are NaN.
+    """
 
     outputs: dict[str, Array]
     files: list[str]
     classes: list[str]
+    probabilities: Array | None
+    class_names: list[str]
+    ids: dict[str, list[str]]
+    problems: dict[int, str]
 
 
 class _JobModel(Model):
@@ -209,7 +228,10 @@ def train(model: Path, data: Path, **options: Unpack[TrainOptions]) -> TrainResu
             callback.set_model(running[0])
 
     with _saving_on_interrupt(running):
-        result = TrainResult(*_core.job_train(call | {"on_start": start}))
+        *fields, card = _core.job_train(call | {"on_start": start})
+        result = TrainResult(*fields, scorecard=scorecard_of(*card))  # type: ignore[misc]
+        if call.get("verbose", 1):
+            print(result.scorecard, end="", file=sys.stderr)
         if result.interruption:
             call["on_note"](result.interruption)
     return result
@@ -217,7 +239,8 @@ def train(model: Path, data: Path, **options: Unpack[TrainOptions]) -> TrainResu
 
 def evaluate(model: Path, data: Path, **options: Unpack[Options]) -> Evaluation:
     """The mean loss and the accuracy. Of a folder, it reads the test split."""
-    return Evaluation(*_core.job_evaluate(_call(model, data, options, Options)))
+    samples, results, card = _core.job_evaluate(_call(model, data, options, Options))
+    return Evaluation(samples, results, scorecard_of(*card))
 
 
 def predict(
@@ -225,5 +248,5 @@ def predict(
 ) -> Predictions:
     """The model's outputs for all samples. It also writes them to `out`, a .csv or an .npz."""
     call = _call(model, data, options, Options)
-    outputs, files, classes = _core.job_predict(call, os.fspath(out or ""))
-    return Predictions(dict(outputs), files, classes)
+    outputs, *rest = _core.job_predict(call, os.fspath(out or ""))
+    return Predictions(dict(outputs), *rest)

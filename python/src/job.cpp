@@ -63,20 +63,23 @@ struct Call {
   job::Observer observer;
 };
 
+nb::object fields_of(const Scorecard& card) { return to_tuple(to_json(card), to_string(card)); }
+
 nb::object train(nb::handle dict) {
   const Call call(dict);
   const job::TrainOptions options = train_options_in(dict);
   const job::TrainResult result =
       without_gil([&] { return job::train(call.model, call.data, options, call.observer); });
   return to_tuple(result.updates, result.interrupted, to_python(result.train),
-                  to_python(result.eval), decoded(result.saved), decoded(result.interruption));
+                  to_python(result.eval), decoded(result.saved), decoded(result.interruption),
+                  fields_of(result.scorecard));
 }
 
 nb::object evaluate(nb::handle dict) {
   const Call call(dict);
   const job::Evaluation result =
       without_gil([&] { return job::evaluate(call.model, call.data, call.observer); });
-  return to_tuple(result.samples, to_python(result.results));
+  return to_tuple(result.samples, to_python(result.results), fields_of(result.scorecard));
 }
 
 nb::object predict(nb::handle dict, const std::string& out) {
@@ -85,7 +88,14 @@ nb::object predict(nb::handle dict, const std::string& out) {
       without_gil([&] { return job::predict(call.model, call.data, out, call.observer); });
   nb::list files;
   for (const std::string& file : result.files) files.append(decoded(file));
-  return to_tuple(to_python(result.outputs), nb::object(files), to_python(result.classes));
+  nb::dict ids;
+  for (const auto& [name, cells] : result.ids) ids[decoded(name)] = to_python(cells);
+  nb::dict problems;
+  for (const auto& [sample, problem] : result.problems)
+    problems[to_python(sample)] = decoded(problem);
+  return to_tuple(to_python(result.outputs), nb::object(files), to_python(result.classes),
+                  result.probabilities.defined() ? to_python(result.probabilities) : nb::none(),
+                  to_python(result.class_names), nb::object(ids), nb::object(problems));
 }
 
 }  // namespace

@@ -17,6 +17,11 @@ struct Job {
   ol::job::Observer observer;
   std::uint64_t seed = 0;
   void* context = nullptr;
+  void (*scores)(const char*, void*) = nullptr;
+
+  void pass_on(const ol::Scorecard& card) const {
+    if (scores != nullptr && !card.scores.empty()) scores(to_json(card).c_str(), context);
+  }
 };
 
 ol::job::DataOptions data_options_of(const char* path, const oarlock_data_options& options) {
@@ -42,7 +47,8 @@ Job job_of(const oarlock_job* pointer) {
           .data = data_options_of(given(job.data, "data"), options_of(job.data_options)),
           .observer = {.on_note = model.on_note},
           .seed = model.seed,
-          .context = job.context};
+          .context = job.context,
+          .scores = job.scores};
 }
 
 ol::job::TrainOptions training_of(const oarlock_train_options& options) {
@@ -94,6 +100,7 @@ oarlock_status* oarlock_job_train(const oarlock_job* job, const oarlock_train_op
     wanted.observer.on_start = [&](const ol::Model&) { lock.unlock(); };
     const ol::job::TrainResult result =
         ol::job::train(wanted.model, wanted.data, training, wanted.observer);
+    wanted.pass_on(result.scorecard);
     if (result.interrupted) throw Refusal(OARLOCK_CANCELLED, result.interruption);
   });
 }
@@ -102,7 +109,10 @@ oarlock_status* oarlock_job_evaluate(const oarlock_job* job, double* loss, doubl
   return guarded([&] {
     const Job wanted = job_of(job);
     const ol::DefaultThreadsGuard threads(wanted.model.place.threads);
-    const ol::Logs results = ol::job::evaluate(wanted.model, wanted.data, wanted.observer).results;
+    const ol::job::Evaluation evaluation =
+        ol::job::evaluate(wanted.model, wanted.data, wanted.observer);
+    const ol::Logs& results = evaluation.results;
+    wanted.pass_on(evaluation.scorecard);
     if (loss != nullptr) *loss = results.at("loss");
     if (accuracy != nullptr) *accuracy = accuracy_in(results);
   });

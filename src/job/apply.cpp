@@ -2,10 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "base/error.h"
 #include "fine_tune/state.h"
+#include "job/bad_samples.h"
 #include "job/options.h"
+#include "job/prediction_table.h"
+#include "job/scoring.h"
 #include "train/output_checks.h"
 
 namespace oarlock::job {
@@ -26,40 +30,8 @@ Tuner open_trained(const ModelOptions& model, const Observer& observer) {
 
 bool lacks_head(const Tuner& tuner) { return fine_tune::TunerState::of(tuner).info.lacks_head; }
 
-/// Whether the trained output has a row of class scores for each sample.
-bool scores_classes(const Tuner& tuner, const ModelOptions& model, const Tensor& output) {
-  const bool features =
-      model.classes == 0 && !(model.output + model.pool).empty() && tuner.activation().empty();
-  return !features && !lacks_head(tuner) && tuner.loss() != "mse" && is_floating(output.dtype()) &&
-         output.shape().size() == 2 && (tuner.loss() == "bce") == (output.shape()[1] == 1);
-}
-
-/// A lone score above this means class 1.
-double threshold_after(const std::string& activation) {
-  if (activation.empty()) return 0;
-  return activation.starts_with("Log") ? std::log(0.5) : 0.5;
-}
-
-/// The likeliest class of each row, by name where it has one. A row with NaN has none.
-std::vector<std::string> classes_of(const Tuner& tuner, const Tensor& scores) {
-  const std::vector<std::string> names = tuner.class_names();
-  const double threshold = threshold_after(tuner.activation());
-  const std::int64_t width = scores.shape().back();
-  std::vector<std::string> column;
-  for (std::int64_t first = 0; first < scores.size(); first += width) {
-    std::int64_t best = width == 1 && scores.at(first) > threshold ? 1 : 0;
-    bool has_nan = std::isnan(scores.at(first));
-    for (std::int64_t i = 1; i < width; ++i) {
-      has_nan = has_nan || std::isnan(scores.at(first + i));
-      if (scores.at(first + i) > scores.at(first + best)) best = i;
-    }
-    const bool named = best < std::ssize(names);
-    column.push_back(has_nan ? "" : named ? names[best] : std::to_string(best));
-  }
-  return column;
-}
-
-void note_nan(const std::string& name, const Tensor& output, const Observer& observer) {
+void note_nan(const std::string& name, const Tensor& output, const Predictions& predictions,
+              const Observer& observer) {
   if (!is_floating(output.dtype()) || output.shape().empty() || output.size() == 0) return;
   const std::int64_t width = output.size() / output.shape().front();
   Ints rows;
@@ -67,18 +39,22 @@ void note_nan(const std::string& name, const Tensor& output, const Observer& obs
     if (std::isnan(output.at(at)) && (rows.empty() || rows.back() != at / width))
       rows.push_back(at / width);
   }
+  std::erase_if(rows, [&](std::int64_t row) { return predictions.problems.contains(row); });
   if (rows.empty()) return;
   tell(observer,
        {fmt::format("'{}' has NaN for {} of {} samples, first for sample {} (counting from 0)",
                     name, rows.size(), output.shape().front(), rows.front())});
 }
 
-void write_table(const std::string& path, const Predictions& predictions) {
-  std::vector<io::CsvColumn> columns;
-  if (!predictions.files.empty()) columns.push_back({"file", predictions.files});
-  if (!predictions.classes.empty()) columns.push_back({"class", predictions.classes});
-  for (const auto& [name, output] : predictions.outputs) columns.push_back({name, output});
-  io::write_csv(path, columns);
+void note_problems(const Predictions& predictions, const Observer& observer) {
+  constexpr std::int64_t kMostTold = 10;
+  std::int64_t left = std::ssize(predictions.problems);
+  for (const auto& [sample, problem] : predictions.problems | std::views::take(kMostTold)) {
+    tell(observer,
+         {fmt::format("no prediction for sample {} (counting from 0): {}", sample, problem)});
+    --left;
+  }
+  if (left > 0) tell(observer, {fmt::format("and none for {} more", left)});
 }
 
 }  // namespace
@@ -89,13 +65,18 @@ Evaluation evaluate(const ModelOptions& model, const DataOptions& data, const Ob
   const io::DatasetPtr samples = open_data(tuner, data, io::Split::test, true, observer).dataset;
   const Model prepared(tuner.network(), tuner.inputs());
   tell(observer, tuner.take_notes());
-  prepared.prepare(tuner.preparation());
+  PrepareOptions preparation = tuner.preparation();
+  const std::shared_ptr<report::Scorer> scorer = scorer_for(tuner);
+  if (scorer) preparation.metrics.emplace_back(scorer);
+  prepared.prepare(preparation);
   const Logs results = prepared.evaluate(samples, {.batch_size = tuner.batch_size(model.batch_size),
                                                    .verbose = 0,
                                                    .callbacks = observer.callbacks});
   if (!std::isfinite(results.at("loss")))
     fail("the loss is not finite; check the data and the weights");
-  return {.samples = samples->size(), .results = results};
+  return {.samples = samples->size(),
+          .results = results,
+          .scorecard = scorer ? assessment_of(*scorer, samples->size()).card : Scorecard()};
 }
 
 Predictions predict(const ModelOptions& model, const DataOptions& data, const std::string& out,
@@ -112,20 +93,22 @@ Predictions predict(const ModelOptions& model, const DataOptions& data, const st
   tell(observer, tuner.take_notes());
   if (!is_first_rank()) return {};
 
-  Predictions predictions{.files = opened.sample_names};
+  Predictions predictions{.files = opened.sample_names, .ids = opened.ids};
   io::NamedTensors& outputs = predictions.outputs;
   const std::int64_t batch_size = tuner.batch_size(model.batch_size);
-  for (const Tensor& output : fine_tune::predict(tuner.predictor(), *opened.dataset, batch_size)) {
+  for (const Tensor& output :
+       predict_good_samples(tuner, opened, batch_size, predictions.problems)) {
     outputs.emplace_back(names[outputs.size()], output);
   }
   std::ranges::stable_partition(
       outputs, [&](const auto& output) { return output.first == tuner.trained_output(); });
   if (!model.output.empty()) outputs.resize(1);
   const auto& [name, scores] = outputs.front();
-  note_nan(name, scores, observer);
-  if (scores_classes(tuner, model, scores)) predictions.classes = classes_of(tuner, scores);
+  note_problems(predictions, observer);
+  note_nan(name, scores, predictions, observer);
+  add_classes(tuner, model, predictions);
 
-  if (out.ends_with(".csv")) write_table(out, predictions);
+  if (out.ends_with(".csv")) write_table(out, tuner, model, predictions);
   if (out.ends_with(".npz")) io::write_npz(out, outputs);
   return predictions;
 }

@@ -61,6 +61,7 @@ io::Data open_data(const fine_tune::Tuner& tuner, const DataOptions& data, io::S
                                   .label = data.label,
                                   .inputs = data.columns,
                                   .scaling = scaling_of(data),
+                                  .keep_bad_samples = !labelled,
                                   .split = split,
                                   .standardize = data.standardize,
                                   .encoding = data.encoding});

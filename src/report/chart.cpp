@@ -28,12 +28,28 @@ Points thinned(const Points& points) {
   return result;
 }
 
-/// An axis that includes zero, and begins and ends at round numbers.
+/// Averages each point with its neighbours, over a twentieth of the line. The window stays centred,
+/// so it narrows toward the start, where a loss falls fastest.
+Points smoothed(const Points& points) {
+  const std::size_t reach = points.size() / 40 + 1;
+  Points result = points;
+  for (std::size_t i = 0; i < points.size(); ++i) {
+    const std::size_t first = i - std::min(i, reach);
+    const std::size_t end = std::min(points.size(), i + (i - first) + 1);
+    double sum = 0;
+    for (std::size_t j = first; j < end; ++j) sum += points[j].y;
+    result[i].y = sum / static_cast<double>(end - first);
+  }
+  return result;
+}
+
+/// An axis that includes `anchor`, and begins and ends at round numbers.
 class Axis {
  public:
-  Axis(const std::vector<Line>& lines, double Point::* value, double least_step) {
-    double low = 0;
-    double high = 0;
+  Axis(const std::vector<Line>& lines, double Point::* value, double least_step,
+       double anchor = 0) {
+    double low = anchor;
+    double high = anchor;
     for (const Line& line : lines) {
       for (const Point& point : line.points) {
         low = std::min(low, point.*value);
@@ -87,11 +103,24 @@ Html drawn(const Line& line, std::size_t index, const Axis& x, const Axis& y) {
   return html(R"(<g class="line{}"><polyline points="{}"/>{}</g>)", index, points, markers);
 }
 
+Html figure(const std::string& title, const Html& legend, const std::string& x_label,
+            const Html& svg) {
+  return html(
+      R"(<figure><figcaption>{0}{1}</figcaption><svg viewBox="0 0 530 256" role="img" aria-label="{0}">{2})"
+      R"(<text x="{3}" y="253" text-anchor="middle">{4}</text></svg></figure>)",
+      title, legend, svg, (kLeft + kRight) / 2, x_label);
+}
+
+bool is_undrawable(const Point& point) {
+  return !std::isfinite(point.x) || !std::isfinite(point.y);
+}
+
 }  // namespace
 
-Html line_chart(const std::string& title, const std::string& x_label, std::vector<Line> lines) {
+Html line_chart(const std::string& title, const std::string& x_label, std::vector<Line> lines,
+                std::optional<double> mark) {
   for (Line& line : lines) {
-    std::erase_if(line.points, [](const Point& point) { return !std::isfinite(point.y); });
+    std::erase_if(line.points, is_undrawable);
     line.points = thinned(line.points);
   }
   std::erase_if(lines, [](const Line& line) { return line.points.empty(); });
@@ -100,14 +129,35 @@ Html line_chart(const std::string& title, const std::string& x_label, std::vecto
   const Axis y(lines, &Point::y, 0);
   Html legend;
   Html svg = grid(x, y);
-  for (std::size_t i = 0; i < lines.size(); ++i) {
-    svg += drawn(lines[i], i, x, y);
-    if (lines.size() > 1) legend += html(R"( <span class="line{}">● {}</span>)", i, lines[i].name);
+  if (mark) {
+    svg += html(R"(<path class="mark" d="M{:.1f} {}V{}"/>)", x.place(*mark, kLeft, kRight), kTop,
+                kBottom);
   }
-  return html(
-      R"(<figure><figcaption>{0}{1}</figcaption><svg viewBox="0 0 530 256" role="img" aria-label="{0}">{2})"
-      R"(<text x="{3}" y="253" text-anchor="middle">{4}</text></svg></figure>)",
-      title, legend, svg, (kLeft + kRight) / 2, x_label);
+  for (std::size_t i = 0; i < lines.size(); ++i) {
+    Line& line = lines[i];
+    if (line.noisy && line.points.size() > kMostMarkers) {
+      svg += html(R"(<g class="faint">{}</g>)", drawn(line, i, x, y));
+      line.points = smoothed(line.points);
+    }
+    svg += drawn(line, i, x, y);
+    if (lines.size() > 1) legend += html(R"( <span class="line{}">● {}</span>)", i, line.name);
+  }
+  return figure(title, legend, x_label, svg);
+}
+
+Html scatter_chart(const std::string& title, const std::string& x_label, Points points) {
+  std::erase_if(points, is_undrawable);
+  if (points.empty()) return {};
+  const Axis x({{"", points}}, &Point::x, 0, points.front().x);
+  const Axis y({{"", points}}, &Point::y, 0);
+  Html dots;
+  for (const Point& point : points) {
+    dots += html(R"(<circle cx="{:.1f}" cy="{:.1f}" r="2.5"/>)", x.place(point.x, kLeft, kRight),
+                 y.place(point.y, kBottom, kTop));
+  }
+  return figure(title, {}, x_label,
+                html(R"({}<path class="mark" d="M{} {:.1f}H{}"/><g class="line0 dots">{}</g>)",
+                     grid(x, y), kLeft, y.place(0, kBottom, kTop), kRight, dots));
 }
 
 }  // namespace oarlock::report

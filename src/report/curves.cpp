@@ -31,6 +31,7 @@ void Curves::record(callbacks::Event event, const callbacks::Run& now, const Log
     add("train loss", now.updates, now.update->loss);
     add("rate", now.updates, now.update->learning_rate);
   } else if (event == callbacks::Event::eval_end) {
+    add("epoch", now.updates, static_cast<double>(now.epoch + 1));
     for (const auto& [name, value] : logs) add(kEval + shown_name(name), now.updates, value);
   }
 }

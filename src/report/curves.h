@@ -27,6 +27,8 @@ class Curves : public callbacks::Callback {
   // In all of these, x is the update.
   Points training_loss() const { return series("train loss"); }
   Points learning_rate() const { return series("rate"); }
+  /// The epoch of each evaluation, from 1.
+  Points epochs() const { return series("epoch"); }
   /// The loss and each metric, by its shown name.
   std::map<std::string, Points> evaluation() const;
 

@@ -11,8 +11,9 @@ struct Section {
 };
 
 constexpr Section kSections[] = {
-    {"Training", training_section},
-    {"Memory plan", memory_section},
+    {"Result", score_section},       {"Confusion matrix", confusion_section},
+    {"Residuals", residual_section}, {"Worst examples", mistake_section},
+    {"Training", training_section},  {"Memory plan", memory_section},
     {"Passes", pass_section},
 };
 
@@ -33,6 +34,25 @@ circle { fill: currentColor; }
 table { border-collapse: collapse; width: 100%; }
 th, td { text-align: left; vertical-align: top; padding: .2em 1.5em .2em 0; border-bottom: 1px solid #8884; }
 .number { text-align: right; font-variant-numeric: tabular-nums; }
+.mark { stroke: #888; stroke-dasharray: 4 3; }
+.faint { opacity: .25; }
+.dots { fill-opacity: .45; }
+small { opacity: .75; }
+.scores { display: flex; flex-wrap: wrap; gap: 1em; margin-bottom: 1em; }
+.scores div { border: 1px solid #8884; border-radius: 8px; padding: .6em 1.2em; min-width: 8em; }
+.scores strong { display: block; font-size: 2em; line-height: 1.2; }
+.narrow, .matrix { width: auto; }
+.narrow td:first-child, .sample, .photos figcaption { overflow-wrap: anywhere; }
+.wide { overflow-x: auto; }
+.matrix th, .matrix td { padding: .3em .6em; text-align: right; vertical-align: bottom; border: 0; }
+.matrix td { min-width: 2em; text-align: center; font-variant-numeric: tabular-nums; }
+.matrix [scope] { text-align: center; }
+.matrix span { writing-mode: vertical-rl; rotate: 180deg; }
+.mistakes td:first-child { white-space: nowrap; }
+.sample { font: 13px/1.6 ui-monospace, monospace; width: 60%; }
+.photos { display: grid; grid-template-columns: repeat(auto-fill, minmax(160px, 1fr)); gap: 1em; }
+.photos img { width: 160px; height: 160px; object-fit: contain; background: #8882; }
+.photos figcaption { font-weight: 400; }
 summary { cursor: pointer; margin-top: 1em; }
 )";
 

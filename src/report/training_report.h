@@ -5,6 +5,7 @@
 #include <string>
 
 #include "oarlock/model.h"
+#include "report/assessment.h"
 #include "report/curves.h"
 
 /// The HTML report of a training run.
@@ -19,6 +20,11 @@ struct TrainingRun {
   std::optional<CompileReport> plan;
   /// It has a checkpoint to go on from.
   bool resumable = false;
+  /// Of the final weights. It is empty for a run that has no score.
+  Assessment assessment{};
+  /// If the run went back to the weights of its best epoch: that epoch, or 0 for those it began
+  /// with.
+  std::optional<std::int64_t> kept_epoch{};
 };
 
 /// Such as "lenet on mnist", from two paths.
