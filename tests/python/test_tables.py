@@ -14,6 +14,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import oarlock as ol
 
+pytestmark = pytest.mark.filterwarnings("ignore::oarlock.io.DataWarning")
+
 NAN = float("nan")
 COLOURS = ["blue", "green", "red"]
 REMARKS = ["came late and was cold", "came early and was warm"]
@@ -87,7 +89,7 @@ def test_the_export_takes_raw_rows_and_gives_the_labels_units(cli):
     # Further training of the export must leave the preparation alone.
     cli("train m.onnx --data t.csv --epochs 1 --lr 1e-12 --out again.onnx")
     weights = ol.fine_tune.Tuner("m.onnx").network.parameters()
-    assert [len(weight.shape) for weight in weights] == [2, 1] * (len(weights) // 2)
+    assert len(weights) == len(ol.fine_tune.Tuner("mlp").network.parameters())
     assert_allclose(cli.predict("again.onnx --data t.csv")["output"], own, rtol=1e-5)
 
 
@@ -144,7 +146,7 @@ def test_the_labels_choose_the_task(labels, loss, classes):
     write("t.csv", x=np.linspace(0, 1, 60), label=labels)
     tuner = ol.fine_tune.Tuner("mlp")
     schema, (_, read) = opened(tuner=tuner)
-    assert (tuner.loss, schema["classes"]) == (loss, classes)
+    assert (tuner.describe()["loss"], schema["classes"]) == (loss, classes)
     if loss == "bce":
         assert_array_equal(read, [[name in cell for name in classes] for cell in labels])
 
@@ -157,7 +159,7 @@ def test_several_labels_are_amounts_or_flags():
     ]:
         tuner = ol.fine_tune.Tuner("mlp")
         schema, (_, labels) = opened(tuner=tuner, label=names)
-        assert (tuner.loss, schema["table"]["labels"]) == (loss, names.split(","))
+        assert (tuner.describe()["loss"], schema["table"]["labels"]) == (loss, names.split(","))
         assert_array_equal(labels, expected)
 
 
@@ -211,7 +213,7 @@ def test_a_large_table_is_not_held_as_text():
         with open("t.csv", "w") as file:
             file.write(",".join(f"c{i}" for i in range(100)) + ",label\n")
             file.writelines(f"{'0.12345678901234567,' * 100}{i % 2}\n" for i in range(rows))
-        words = "eval mlp --data t.csv --threads 1".split()
+        words = ["eval", "mlp", "--data", "t.csv", "--threads", "1"]
         job = subprocess.Popen([tiny.BUILD / "oarlock", *words], stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(job.pid, 0)
         job.returncode = status

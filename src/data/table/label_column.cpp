@@ -137,7 +137,9 @@ Labels LabelColumn::infer_kind(std::vector<std::string>& notes) const {
   const char* reading = kind == Labels::values   ? "an amount (--loss mse)"
                         : kind == Labels::binary ? "a list of classes (--loss bce)"
                                                  : "a class; for an amount, give --loss mse";
-  if (kind != Labels::classes || (numeric && !holds_flags())) {
+  // Numbers from 0 are the usual way to write classes. Others may be ratings or counts.
+  const auto is_zero = [](const std::string& cell) { return read_cell(cell).point == 0; };
+  if (kind != Labels::classes || (numeric && std::ranges::none_of(cells_, is_zero))) {
     notes.push_back(fmt::format("{}: the label {} is {}", table_.path(), excerpt(name()), reading));
   }
   return kind;
