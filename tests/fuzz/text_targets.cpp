@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "data/model_needs.h"
 #include "data/unicode.h"
 #include "fuzz/target.h"
 #include "oarlock/io/data.h"
@@ -100,21 +101,27 @@ Files csv_seeds() {
           "\xFF\xFE"
           "1\0|\0002\0\n\0003\0|\0004\0\n\0"s,
           "sep=,\n# a remark\nname,x,y\ncafé,\"1,000\",-1\n'=a,2,1\nname,x,y\nb,3,1\n",
+          "id,cost,day,kind,label\n7,($1.50),31/12/2024 1:05 PM,x,a|b\n9,$2,2024-01-02,x,a\n"
+          "4,-,,y,b\n",
           gzipped("0,1,2\n1,2,3\n4,5,6\n")};
 }
 
 void read_csv(const std::string& path) {
   static const io::Tokenizer tokenizer = io::Tokenizer::from_json(tokenizer_seeds().front());
-  const auto open = [&](io::DataOptions options) {
-    const io::Data data = io::open_data(path, options);
+  const auto open = [&](io::DataOptions options, const io::ModelNeeds& needs = {}) {
+    const io::Data data = io::open_data(path, options, needs);
     data.dataset->batch({0, data.dataset->size() - 1});
     options.schema = io::Schema::from_text(data.schema.to_text());
     succeeds([&] { io::open_data(path, options); }, path);
   };
   succeeds([&] { open({.labels = io::Labels::binary, .standardize = true}); }, path);
   succeeds([&] { open({.encoding = "gb18030"}); }, path);
+  succeeds([&] { open({.labels = io::Labels::none, .keep_bad_samples = true}); }, path);
+  const bool encoded =
+      succeeds([&] { open({}, {.encodes_columns = true, .infers_task = true}); }, path);
   const bool texts = succeeds([&] { open({.text = io::TextOptions{tokenizer}}); }, path);
-  if (!succeeds([&] { open({}); }, path) && !texts) open({.labels = io::Labels::values});
+  if (!succeeds([&] { open({}); }, path) && !texts && !encoded)
+    open({.labels = io::Labels::values});
 }
 
 std::string mutate_csv(const std::string& file, Mutator& mutator) {

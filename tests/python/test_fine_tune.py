@@ -111,7 +111,12 @@ def test_names_and_scaling_travel_and_apply_once(cli, tmp_path, rows, model):
     network = ol.onnx.load(tmp_path / "tuned.onnx")
     schema = json.loads(network.metadata["oarlock.schema"])
     assert schema["classes"] == ["high", "low"]
-    assert_allclose([schema["mean"], schema["std"]], [x.mean(0), x.std(0)])
+    scaling = [schema["mean"], schema["std"]]
+    if model == "mlp":
+        assert scaling == [[0], [1]]
+        columns = schema["table"]["inputs"]
+        scaling = [[one[key] for one in columns] for key in ("graph_mean", "graph_std")]
+    assert_allclose(scaling, [x.mean(0), x.std(0)])
     outside = network(((x - schema["mean"]) / schema["std"]).astype("float32"))
     for data in ["t.csv", "raw.npz"]:
         (output,) = cli.predict(f"tuned.onnx --data {data}").values()

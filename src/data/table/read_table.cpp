@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <set>
 #include <utility>
 
 #include "base/error_context.h"
@@ -101,11 +102,13 @@ class TableReader {
 
   /// For a prediction: the line and the ids of each row, whether it can be read or not.
   void list_rows() {
+    std::set<std::size_t> used(inputs_.begin(), inputs_.end());
+    used.insert(labels_.begin(), labels_.end());
+    const std::set<std::string> known(schema_.table->ids.begin(), schema_.table->ids.end());
     Columns ids = table_.columns();
     std::erase_if(ids, [&](std::size_t column) {
       const std::string& name = table_.names()[column];
-      return std::ranges::count(inputs_, column) + std::ranges::count(labels_, column) > 0 ||
-             !(names_an_id(name) || std::ranges::count(schema_.table->ids, name) > 0);
+      return used.contains(column) || !(known.contains(name) || names_an_id(name));
     });
     for (const std::size_t column : ids) data_.ids.push_back({table_.names()[column], {}});
     RowReader rows = table_.rows();
