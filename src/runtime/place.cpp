@@ -1,5 +1,6 @@
 #include "runtime/place.h"
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 
@@ -13,7 +14,8 @@ namespace {
 /// The backends by their `Place::Backend`, with the registered ones after the library's own.
 struct Backends {
   std::array<std::atomic<const Backend*>, 256> table{&cpu::backend(), &reference::backend()};
-  std::atomic<std::size_t> count{2};
+  std::atomic<std::size_t> count{
+      static_cast<std::size_t>(std::find(table.begin(), table.end(), nullptr) - table.begin())};
 };
 
 Backends& backends() {

@@ -80,7 +80,7 @@ class HostCollectives final : public Collectives {
       if (!spare_.empty()) spare_.erase(spare_.begin());
       return Tensor::uninitialized({bytes}, uint8);
     }
-    const Tensor staging = *fitting;
+    Tensor staging = std::move(*fitting);
     spare_.erase(fitting);
     return staging;
   }

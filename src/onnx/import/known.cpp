@@ -189,6 +189,7 @@ MaybeNumber moved(const ir::Node& node, const Operands& in, std::size_t output, 
 
 MaybeNumber reduced(const Algebra& algebra, const ir::Node& node, const Known& x,
                     const Ints& index) {
+  if (!node.is(ops::kSum) && !node.is(ops::kMax) && !node.is(ops::kMin)) return {};
   const ir::OpDef* extreme = node.is(ops::kMax) ? &ops::kMaximum : &ops::kMinimum;
   const ir::OpDef* step = node.is(ops::kSum) ? &ops::kAdd : extreme;
   MaybeNumber total;
