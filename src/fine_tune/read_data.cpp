@@ -127,7 +127,9 @@ io::Data Tuner::open_data(const std::string& path, io::DataOptions options) cons
   const DataKind kind = io::data_kind(path);
   const bool labelled = options.labels != io::Labels::none;
   const ModelLimits limits = with_context(path, [&] { return limits_for(tuner, kind, labelled); });
-  ReadingPlan plan = plan_reading(path, kind, options, tuner.info, limits, tuner.spec);
+  DataSpec spec = tuner.spec;
+  if (kind == DataKind::images && !spec.defaults) spec.defaults = tuner.info.image_file_defaults;
+  ReadingPlan plan = plan_reading(path, kind, options, tuner.info, limits, spec);
 
   io::Data data = io::open_data(path, plan.options, plan.needs);
   if (plan.options.text) note_cut_texts(*data.dataset, plan);

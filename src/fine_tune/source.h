@@ -40,6 +40,8 @@ struct ModelInfo {
 
   /// What the model's own files say about reading data.
   DataSpec data{};
+  /// In the place of `data.defaults`, for image files only: arrays may well be scaled already.
+  std::optional<io::Schema> image_file_defaults{};
   /// For its own output, if neither the options nor a specification name a loss.
   std::string loss = "cross_entropy";
   /// What it calls the classes of its own output, unless it only numbers them from 0. Labels are

@@ -69,9 +69,15 @@ struct TextOverrides {
   bool lowercase = false;
 };
 
+/// From sentence_bert_config.json.
+TextOverrides text_overrides(const Config& config);
+
 Description describe_transformers(FolderFiles& folder, const TextOverrides& text = {});
 Description describe_sentence_transformers(FolderFiles& folder);
 Description describe_timm(FolderFiles& folder);
+
+/// From timm's config.json.
+ImageSettings timm_image_settings(const Config& config);
 
 // The parts of a Transformers folder.
 

@@ -164,6 +164,12 @@ void add_modules(FolderFiles& folder, const std::vector<Module>& all, Descriptio
 
 }  // namespace
 
+TextOverrides text_overrides(const Config& config) {
+  TextOverrides text{.lowercase = config.flag("do_lower_case", false)};
+  if (config.has("max_seq_length")) text.max_length = config.size("max_seq_length", 0);
+  return text;
+}
+
 Description describe_sentence_transformers(FolderFiles& folder) {
   const std::vector<Module> modules =
       modules_in(parse_json(folder.text("modules.json"), "modules.json"));
@@ -171,9 +177,7 @@ Description describe_sentence_transformers(FolderFiles& folder) {
     modules[0].entry.refuse("type", "the first module must be a Transformer");
   }
   const Config settings = encoder_settings(folder);
-  TextOverrides text{.lowercase = settings.flag("do_lower_case", false)};
-  if (settings.has("max_seq_length")) text.max_length = settings.size("max_seq_length", 0);
-  Description description = describe_transformers(folder, text);
+  Description description = describe_transformers(folder, text_overrides(settings));
   description.changed = changed;
   if (description.architecture.max_positions == 0) {
     fail("of sentence-transformers, Oarlock builds only the models for text");

@@ -91,18 +91,24 @@ Files changed(Files files, const Description& description, const Changes& change
 
 }  // namespace
 
+ImageSettings timm_image_settings(const Config& config) {
+  const Config pretrained = config.part("pretrained_cfg");
+  const Ints shape = image_shape_of(pretrained, config.part("model_args"));
+  const io::Normalization imagenet{{0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}};
+  return {shape, fit_of(pretrained, shape),
+          read_scaling(pretrained, "mean", "std", imagenet, shape[0])};
+}
+
 Description describe_timm(FolderFiles& folder) {
   const Config config = folder.config("config.json");
   if (!config.has("pretrained_cfg")) {
     config.refuse("pretrained_cfg", "timm has written it since version 0.8: save the model again");
   }
   const Config pretrained = config.part("pretrained_cfg");
-  const Ints shape = image_shape_of(pretrained, config.part("model_args"));
-  const io::Normalization imagenet{{0.485, 0.456, 0.406}, {0.229, 0.224, 0.225}};
-  return {.architecture = timm_architecture(config, arguments_of(config, pretrained, shape)),
+  const ImageSettings image = timm_image_settings(config);
+  return {.architecture = timm_architecture(config, arguments_of(config, pretrained, image.shape)),
           .head = head_of(config, pretrained),
-          .image = ImageSettings{shape, fit_of(pretrained, shape),
-                                 read_scaling(pretrained, "mean", "std", imagenet, shape[0])},
+          .image = image,
           .changed = changed};
 }
 

@@ -5,6 +5,7 @@
 
 #include "folders/sample_folder.h"
 #include "oarlock/job.h"
+#include "oarlock/onnx/export.h"
 #include "support/checks.h"
 
 namespace oarlock::folders {
@@ -88,6 +89,59 @@ TEST_F(FolderJob, AnExportCropsPhotosAsTheFolderDoes) {
     EXPECT_TRUE(close(logits, scores({.name = tuned}, data), 1e-4));
   }
   EXPECT_THAT(ModelFolder(tuned).description().head.labels, ElementsAre("dark", "light"));
+}
+
+/// The folder's network as another program would export it, into `onnx/`.
+std::string export_into(const SampleFolder& folder) {
+  ModelFolder model(folder.path());
+  const std::string path = folder.file("onnx/model.onnx");
+  onnx::export_network(model.load().network, path, model.description().architecture.inputs);
+  return path;
+}
+
+TEST_F(FolderJob, ImageSettingsBesideAnOnnxFileAreFollowed) {
+  for (const char* sample : {"resnet", "timm_resnet"}) {
+    const SampleFolder folder(sample);
+    const std::string model = export_into(folder);
+    const Tensor expected = scores({.name = folder.path()}, photos());
+    EXPECT_TRUE(close(scores({.name = model}, photos()), expected, 1e-4)) << sample;
+
+    const std::string out = work.file("tuned.onnx");
+    train({.name = model}, photos(), {.optimizer = {.learning_rate = 1e-9}, .out = out});
+    EXPECT_TRUE(close(scores({.name = out}, photos()), expected, 1e-4)) << sample;
+  }
+}
+
+TEST_F(FolderJob, SettingsBesideAnOnnxFileLeaveFloatArraysAlone) {
+  SampleFolder folder("vit");
+  const std::string model = export_into(folder);
+  const Tensor pixels = folder_samples::inputs_for(fine_tune::Tuner(model).inputs()).front();
+  io::write_npz(work.file("x.npz"), {{"pixel_values", pixels}});
+  const Tensor expected = folder_samples::output_of(folder.path());
+  EXPECT_TRUE(close(scores({.name = model}, work.file("x.npz")), expected, 1e-5));
+
+  folder.change(R"({"preprocessor_config.json": {"size": 12}})");
+  EXPECT_THAT(fine_tune::Tuner(model).take_notes(), Contains(HasSubstr("is not followed")));
+  EXPECT_TRUE(close(scores({.name = model}, work.file("x.npz")), expected, 1e-5));
+}
+
+TEST_F(FolderJob, ARunResumesWithThePreprocessingThatItBeganWith) {
+  SampleFolder folder("vit");
+  const std::string model = export_into(folder);
+  const std::string run = work.file("run");
+  train({.name = model}, photos(), {.epochs = 1, .checkpoint_dir = run});
+  folder.change(R"({"preprocessor_config.json": {"image_mean": 0.1, "resample": 3}})");
+  const std::string out = work.file("tuned.onnx");
+  train({.name = model}, photos(),
+        {.epochs = 2, .checkpoint_dir = run, .resume = true, .out = out});
+  EXPECT_THAT(fine_tune::Tuner(out).schema()->scaling.mean, testing::Each(0.5));
+}
+
+TEST_F(FolderJob, ATokenizerBesideAnOnnxFileIsUsed) {
+  const SampleFolder folder("sentence");
+  const std::string data = work.write("texts.csv", "text\nGood films bad bad film\nbad\n");
+  EXPECT_TRUE(close(scores({.name = export_into(folder)}, data),
+                    scores({.name = folder.path()}, data), 1e-5));
 }
 
 TEST_F(FolderJob, BatchNormKeepsItsStatisticsUnlessAsked) {

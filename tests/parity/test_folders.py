@@ -5,6 +5,8 @@ gradients are compared under that library's names, and writing back is checked a
 """
 
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -425,3 +427,39 @@ def test_pretrained(name, origin, options, tmp_path, note_error):
         expect_same_pixels(origin, tmp_path / "tuned", tmp_path)
     else:
         expect_same_tokens(origin, tmp_path / "tuned")
+
+
+def documented(name):
+    """A function of the manual's sample for callers of ONNX Runtime."""
+    page = (Path(__file__).parents[2] / "docs/model-folders.md").read_text()
+    names = {}
+    exec(re.search(r"```python\n(import json.*?)```", page, re.DOTALL)[1], names)
+    return names[name]
+
+
+@pytest.mark.parametrize("family", ["bert", "roberta"])
+@pytest.mark.parametrize("max_length", [None, 5])
+def test_the_manual_feeds_texts_to_an_export(family, max_length, tmp_path):
+    tiny(family, tmp_path / "model", pad_token_id=0)
+    tokenizer = transformers.BertTokenizer({word: i for i, word in enumerate(WORDS)})
+    tokenizer.save_pretrained(tmp_path / "model")
+    tuner = ol.fine_tune.Tuner(tmp_path / "model", max_length=max_length)
+    tuner.export_onnx(tmp_path / "model.onnx")
+    expected = torch.tensor(tuner.predict(tuner.texts(TEXTS))["logits"])
+    assert error_of(documented("classify_texts")(tmp_path / "model.onnx", TEXTS), expected) < 2e-5
+
+
+@pytest.mark.parametrize("name", ["timm/resnet18.a1_in1k", "facebook/dinov2-small"])
+def test_the_manual_feeds_photos_to_an_export(name, tmp_path, note_error):
+    folder = snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
+    ol.fine_tune.Tuner(folder).export_onnx(tmp_path / "model.onnx")
+    (tmp_path / "photos").mkdir()
+    photo = np.random.default_rng(0).integers(40, 216, (30, 47, 3), np.uint8)
+    file = tmp_path / "photos/0.png"
+    Image.fromarray(photo).resize((470, 301), Image.Resampling.NEAREST).save(file)
+    tuner = ol.fine_tune.Tuner(tmp_path / "model.onnx")
+    (expected,) = tuner.predict(tuner.open_data(tmp_path / "photos", labels="none")).values()
+    actual = documented("classify_photo")(tmp_path / "model.onnx", file)
+    error = error_of(actual, torch.tensor(expected[0]))
+    note_error("model folders, photos prepared by Pillow", error)
+    assert error < 2e-2

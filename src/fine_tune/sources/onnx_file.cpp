@@ -11,6 +11,7 @@
 #include "fine_tune/sources/onnx_cut.h"
 #include "fine_tune/sources/onnx_import.h"
 #include "fine_tune/sources/onnx_last_layer.h"
+#include "folders/beside_onnx.h"
 #include "onnx/export/exporter.h"
 #include "onnx/marks.h"
 
@@ -81,17 +82,23 @@ class OnnxFile : public Source {
     }
     target_ = trained_value();
     saved_head_ = head_weights_in(request.weights);
+    for (const Checkpoint* file : {&request.weights, &request.resumed}) {
+      if (describes_data(*file)) trained_ = spec_from_metadata(file->metadata);
+    }
   }
 
   ModelInfo info(Notes& notes) const override {
     const onnx::Network& graph = file_.graph;
     notes.insert(notes.end(), graph.notes().begin(), graph.notes().end());
-    return {.name = name_,
-            .inputs = graph.inputs(),
-            .files = graph.files(),
-            .data = spec_from_metadata(own_),
-            .loss = target_.scores.activation() == "Sigmoid" ? "bce" : "cross_entropy",
-            .class_labels = file_.class_labels};
+    ModelInfo info{.name = name_,
+                   .inputs = graph.inputs(),
+                   .files = graph.files(),
+                   .data = spec_from_metadata(own_),
+                   .loss = target_.scores.activation() == "Sigmoid" ? "bce" : "cross_entropy",
+                   .class_labels = file_.class_labels};
+    // An export of Oarlock's carries its own preprocessing, whatever lies beside it.
+    if (own_.empty()) follow_settings_beside(info, notes);
+    return info;
   }
 
   Body body(const DataSpec& spec, const std::optional<DataShape>& /*data*/, Notes& notes) override {
@@ -159,6 +166,23 @@ class OnnxFile : public Source {
   const onnx::Network* graph() const override { return &file_.graph; }
 
  private:
+  /// A run goes on as it began, also if the settings were not there then, or were others.
+  void follow_settings_beside(ModelInfo& info, Notes& notes) const {
+    Notes found;
+    if (const auto image = folders::image_settings_beside(name_, *info.inputs, found)) {
+      io::Schema& schema = info.image_file_defaults.emplace();
+      schema.scaling = image->scaling;
+      schema.image_shape = image->shape;
+      schema.image_fit = image->fit;
+      if (trained_ && trained_->schema) schema = *trained_->schema;
+    }
+    if (!options_.tokenizer) {
+      const auto tokenizer = folders::tokenizer_beside(name_, *info.inputs, found);
+      if (tokenizer) info.data.tokenizer = trained_ ? trained_->tokenizer : tokenizer;
+    }
+    if (!trained_) notes.insert(notes.end(), found.begin(), found.end());
+  }
+
   /// A new head takes the name of the output that it stands in for.
   TrainedValue trained_value() const {
     const onnx::Network& graph = file_.graph;
@@ -243,6 +267,8 @@ class OnnxFile : public Source {
   Metadata own_;
   TrainedValue target_;
   Names saved_head_;
+  /// How the data was read for the checkpoint that is loaded or resumed.
+  std::optional<DataSpec> trained_;
   onnx::CopiedNodes copied_;
 };
 
