@@ -12,9 +12,10 @@ macro(oarlock_require package debian_packages)
 endmacro()
 
 # The same for a library without a CMake file that works everywhere. The target is oarlock_<name>.
-# Further arguments are other names that the library's file may have.
-function(oarlock_require_plain name debian_package)
-  find_path(${name}_INCLUDE_DIR ${name}.h)
+# `header` is <name> or <name>/<file>. Further arguments are other names of the library's file.
+function(oarlock_require_plain header debian_package)
+  string(REGEX REPLACE "/.*" "" name ${header})
+  find_path(${name}_INCLUDE_DIR ${header}.h)
   find_library(${name}_LIBRARY NAMES ${ARGN} ${name})
   if(NOT ${name}_INCLUDE_DIR OR NOT ${name}_LIBRARY)
     oarlock_missing(lib${name} ${debian_package})
@@ -30,6 +31,9 @@ oarlock_require(hwy "libhwy-dev")
 oarlock_require(ZLIB "zlib1g-dev")
 oarlock_require(PNG "libpng-dev")
 oarlock_require(JPEG "libjpeg-dev")
+oarlock_require(TIFF "libtiff-dev" 4.5)
+oarlock_require(GIF "libgif-dev" 5.1)
+oarlock_require_plain(webp/decode "libwebp-dev")
 oarlock_require_plain(zip "libzip-dev")
 oarlock_require_plain(utf8proc "libutf8proc-dev")
 oarlock_require_plain(pcre2 "libpcre2-dev" pcre2-8)

@@ -7,7 +7,8 @@ target_include_directories(oarlock_internals INTERFACE ${PROJECT_SOURCE_DIR}/inc
                                                        ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(oarlock_internals INTERFACE fmt::fmt hwy::hwy ZLIB::ZLIB
                                                   Threads::Threads nlohmann_json::nlohmann_json
-                                                  PNG::PNG JPEG::JPEG oarlock_zip oarlock_utf8proc
+                                                  PNG::PNG JPEG::JPEG TIFF::TIFF GIF::GIF oarlock_webp
+                                                  oarlock_zip oarlock_utf8proc
                                                   oarlock_pcre2 oarlock_onnx ${CMAKE_DL_LIBS})
 # `#pragma omp simd` marks loops to vectorise. It needs no OpenMP runtime.
 target_compile_options(oarlock_internals INTERFACE -fopenmp-simd)

@@ -72,7 +72,7 @@ io::DataOptions data_options(nb::handle dict) {
   const Fields fields(dict);
   fields("labels", labels)("label", options.label)("inputs", options.inputs)("schema", schema);
   fields("mean", mean)("std", deviation)("test", test)("image_shape", options.image_shape);
-  fields("channels_last", options.channels_last);
+  fields("channels_last", options.channels_last)("crop_images", options.crop_images);
   fields("as_images", options.as_images)("text_length", options.text_length);
   fields("standardize", options.standardize)("header", options.header);
   fields("delimiter", delimiter)("decimal", decimal)("encoding", options.encoding);

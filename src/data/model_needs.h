@@ -26,6 +26,11 @@ struct ModelNeeds {
   /// The columns of text and of labels that it was trained on, to take if a table has them.
   std::vector<std::string> usual_texts{};
   std::string usual_label{};
+  /// Nothing says how the model wants pixels scaled, so image files and uint8 pixels are refused.
+  bool asks_for_scaling = false;
+  /// As in a schema, where the model or the run that is resumed has settled them already.
+  PixelRange pixel_range = PixelRange::unknown;
+  std::optional<std::int64_t> white_level{};
   /// Labels that are names are numbered by these. So are numbers, if these are numbers too.
   std::vector<std::string> class_labels{};
   /// Other names are no error, but become the classes in the place of those.

@@ -6,6 +6,7 @@
 #include "base/error_context.h"
 #include "base/ints.h"
 #include "data/class_numbers.h"
+#include "data/pixel_range.h"
 #include "data/probabilities.h"
 #include "data/scaling.h"
 #include "data/unicode.h"
@@ -72,22 +73,24 @@ Tensor as_labels(const Tensor& labels, Labels kind, std::int64_t& classes) {
   return whole;
 }
 
+/// Transposes one image at a time within the same memory, so that the array is never held twice.
+template <class Pixel>
 Tensor with_channels_first(const Tensor& images) {
   const Ints& shape = images.shape();
-  Tensor result = Tensor::uninitialized({shape[0], shape[3], shape[1], shape[2]}, images.dtype());
   const std::int64_t pixels = shape[1] * shape[2];
-  const auto copy = [&](auto in, auto out) {
-    for (std::int64_t i = 0; i < images.size(); ++i) {
-      const std::int64_t plane = i / pixels;
-      out[i] = in[(plane / shape[3] * pixels + i % pixels) * shape[3] + plane % shape[3]];
+  std::vector<Pixel> stored(pixels * shape[3]);
+  Pixel* out = images.span<Pixel>().data();
+  for (std::int64_t image = 0; image < shape[0]; ++image) {
+    std::copy_n(out, stored.size(), stored.data());
+    for (std::int64_t channel = 0; channel < shape[3]; ++channel) {
+      for (std::int64_t i = 0; i < pixels; ++i) *out++ = stored[i * shape[3] + channel];
     }
-  };
-  if (images.dtype() == uint8) {
-    copy(images.span<const std::uint8_t>(), result.span<std::uint8_t>());
-  } else {
-    copy(images.span<const float>(), result.span<float>());
   }
-  return result;
+  return images.reshaped({shape[0], shape[3], shape[1], shape[2]});
+}
+
+bool stores_channels_last(const Ints& shape, const Schema& schema) {
+  return shape.size() == 4 && shape[3] <= 4 && (shape[1] > 4 || schema.channels_last);
 }
 
 /// Rows in an array are scaled as they would be in a table.
@@ -101,8 +104,8 @@ Tensor as_rows(const Tensor& array, const Normalization& scaling, DType precisio
 }
 
 /// Makes [N, C, H, W] of the array, and enters its shape and its order into the schema.
-Tensor read_images(const std::string& path, const Tensor& array, const DataOptions& options,
-                   Data& data) {
+Tensor read_images(const std::string& path, const Tensor& array, bool is_mapped,
+                   const DataOptions& options, Data& data) {
   Schema& schema = data.schema;
   const bool settled = !schema.image_shape.empty();
   const Ints known = settled ? schema.image_shape : options.image_shape;
@@ -113,9 +116,9 @@ Tensor read_images(const std::string& path, const Tensor& array, const DataOptio
     fail("images must be [N, H, W], [N, C, H, W] or [N, H, W, C], not {}",
          to_string(array.shape()));
   }
-  bool channels_last =
-      array.shape().size() == 4 && shape[3] <= 4 && (shape[1] > 4 || schema.channels_last);
-  if (!settled) schema.channels_last = options.channels_last.value_or(channels_last);
+  bool channels_last = stores_channels_last(array.shape(), schema);
+  if (!settled && !(options.schema && schema.pixel_range != PixelRange::unknown))
+    schema.channels_last = options.channels_last.value_or(channels_last);
   if (flat) {
     channels_last = schema.channels_last;
     shape = channels_last ? Ints{shape[0], known[1], known[2], known[0]}
@@ -130,7 +133,11 @@ Tensor read_images(const std::string& path, const Tensor& array, const DataOptio
                                      path, to_string(array.dtype())));
   }
   Tensor images = (array.dtype() == uint8 ? array : array.converted(float32)).reshaped(shape);
-  if (channels_last) images = with_channels_first(images);
+  if (channels_last) {
+    if (is_mapped) images = images.clone();
+    images = images.dtype() == uint8 ? with_channels_first<std::uint8_t>(images)
+                                     : with_channels_first<float>(images);
+  }
   schema.image_shape.assign(images.shape().begin() + 1, images.shape().end());
   return images;
 }
@@ -155,8 +162,26 @@ bool holds_images(const std::string& path, const Tensor& array, const DataOption
   if (!rule || rank < rule->least_rank || (rule->only_uint8 && !bytes)) return false;
   // A schema with a scaling and no image shape is that of rows.
   if (options.schema && !is_identity(data.schema.scaling)) return false;
-  if (rule->only_uint8) data.notes.push_back(path + ": the uint8 pixels are divided by 255");
+  if (rule->only_uint8 && data.schema.pixel_range != PixelRange::bytes)
+    data.notes.push_back(path + ": the uint8 pixels are divided by 255");
   return true;
+}
+
+/// Floats for a model with inputs of its own are fed as they are. They may still be images, so
+/// their range and order are stored for the image files that may follow.
+void follow_unconverted_images(const Tensor& array, const DataOptions& options,
+                               const ModelNeeds& needs, Schema& schema) {
+  const Ints& shape = array.shape();
+  if (!needs.image_arrays || shape.size() < 3 || shape.size() > 4) return;
+  const bool channels_last = stores_channels_last(shape, schema);
+  if (!options.schema) schema.channels_last = channels_last;
+  const bool has_colours = shape.size() == 4 && shape[channels_last ? 3 : 1] > 1;
+  if (has_colours && schema.pixel_range != PixelRange::unknown &&
+      channels_last != schema.channels_last) {
+    fail("the model was trained on arrays in the order {}, which {} is not",
+         schema.channels_last ? "[N, H, W, C]" : "[N, C, H, W]", to_string(shape));
+  }
+  follow_pixel_range(array, options, schema);
 }
 
 }  // namespace
@@ -167,6 +192,10 @@ void open_arrays(const std::string& path, bool lone, const DataOptions& options,
   if (lone && labelled) fail("{} has no labels: save the inputs and 'label' in one .npz", path);
   Fields fields = lone ? Fields{read_npy(path)} : read_archive(path, options, data);
   const bool images = holds_images(path, fields[0], options, needs, data);
+  const bool plain_pixels = images && fields[0].dtype() == uint8;
+  const Normalization scaling = plain_pixels
+                                    ? scaling_of_plain_pixels(path, options, needs, data.schema)
+                                    : data.schema.scaling;
   with_context(path, [&] {
     for (Tensor& field : fields) {
       // No bytes vouch for the other sizes of an empty array.
@@ -175,12 +204,14 @@ void open_arrays(const std::string& path, bool lone, const DataOptions& options,
         field = field.converted(float32);
     }
     if (labelled) fields.back() = read_labels(fields.back(), options.labels, data);
-    fields[0] = images ? read_images(path, fields[0], options, data)
+    if (images && !plain_pixels) follow_pixel_range(fields[0], options, data.schema);
+    if (!images) follow_unconverted_images(fields[0], options, needs, data.schema);
+    fields[0] = images ? read_images(path, fields[0], lone, options, data)
                        : as_rows(fields[0], data.schema.scaling, options.precision);
     data.dataset = std::make_shared<TensorDataset>(fields);
   });
   if (images) {
-    data.dataset = std::make_shared<Transformed>(data.dataset, normalize(data.schema.scaling));
+    data.dataset = std::make_shared<Transformed>(data.dataset, normalize(scaling));
   }
 }
 

@@ -5,14 +5,15 @@
 #include "base/error_context.h"
 #include "data/class_numbers.h"
 #include "data/idx.h"
-#include "data/image/image_folder.h"
-#include "data/image/pixels.h"
+#include "data/image/open_images.h"
+#include "data/image/read_image.h"
+#include "data/image/splits.h"
 #include "data/input_file.h"
 #include "data/model_needs.h"
 #include "data/open_arrays.h"
+#include "data/pixel_range.h"
 #include "data/unicode.h"
 #include "oarlock/io/data.h"
-#include "oarlock/io/image.h"
 
 namespace oarlock::io {
 namespace {
@@ -45,33 +46,21 @@ class Relabelled : public Dataset {
   std::function<Tensor(Tensor)> relabel_;
 };
 
-Ints folder_numbers(const std::string& path, const std::vector<std::string>& folders) {
-  Ints numbers;
-  for (const std::string& name : folders) {
-    numbers.push_back(number_named(name).value_or(-1));
-    if (numbers.back() >= 0) continue;
-    fail(
-        "{} has a folder {}, but the model's classes have numbers and no names: name the folders "
-        "0, 1 and so on, or if it is an ONNX file, give it a new head (--classes)",
-        path, excerpt(name));
-  }
-  return numbers;
-}
-
 /// In lower case, and looking through ".gz".
 std::string extension_of(const std::string& path) {
   const std::filesystem::path name = folded(path);
   return (name.extension() == ".gz" ? name.stem() : name).extension().string();
 }
 
-void open_idx(const std::string& path, const DataOptions& options, Data& data) {
+void open_idx(const std::string& path, const DataOptions& options, const ModelNeeds& needs,
+              Data& data) {
   const Split other = options.split == Split::train ? Split::test : Split::train;
   const Split split = has_idx_split(path, options.split) ? options.split : other;
   if (split == Split::test && options.split == Split::train) {
     data.notes.push_back(fmt::format("{} has only test files, so those are read", path));
   }
-  const auto images =
-      std::make_shared<LabelledImages>(read_idx_folder(path, split, data.schema.scaling));
+  const Normalization scaling = scaling_of_plain_pixels(path, options, needs, data.schema);
+  const auto images = std::make_shared<LabelledImages>(read_idx_folder(path, split, scaling));
   data.dataset = images;
   data.classes = images->classes();
   data.schema.image_shape = images->image_shape();
@@ -87,63 +76,13 @@ void open_idx(const std::string& path, const DataOptions& options, Data& data) {
   });
 }
 
-/// The label of each folder, where the model's classes have no names and the folders number them.
-Ints numbers_of_folders(const std::string& path, const std::vector<std::string>& folders,
-                        const DataOptions& options, const ModelNeeds& needs) {
-  if (options.schema) return folder_numbers(path, folders);
-  Ints numbers = displaced_numbers(folders);
-  const auto is_class = [&](std::int64_t n) { return n >= 0 && n < needs.class_count; };
-  if (!std::ranges::all_of(numbers, is_class)) numbers.clear();
-  return numbers;
-}
-
-Ints positions_of(const std::vector<std::string>& names, const std::vector<std::string>& among) {
-  Ints positions;
-  for (const std::string& name : names)
-    positions.push_back(std::ranges::find(among, name) - among.begin());
-  return positions;
-}
-
-void open_images(const std::string& path, const DataOptions& options, const ModelNeeds& needs,
-                 Data& data) {
-  std::string folder = image_split_folder(path, options.split);
-  if (folder.empty()) folder = image_split_folder(path, Split::train);
-  if (!folder.empty()) data.notes.push_back(fmt::format("the images are those of {}", folder));
-  Schema& schema = data.schema;
-  const bool labelled = options.labels != Labels::none;
-  if (!needs.takes_other_classes && !options.schema) schema.classes = needs.class_labels;
-  Ints shape = schema.image_shape.empty() ? options.image_shape : schema.image_shape;
-  if (shape.empty()) shape = needs.image_shape;
-  const auto images = std::make_shared<ImageFolder>(
-      folder.empty() ? path : folder,
-      ImageFolderOptions{shape, schema.classes, labelled, schema.image_fit});
-  if (schema.image_shape.empty() && !shape.empty() && shape == needs.image_shape &&
-      std::ranges::count(shape, -1) == 0) {
-    // Choosing a shape reads every header. A damaged one must be found early here too.
-    for (const std::string& image : images->paths()) read_image_shape(image);
-  }
-  schema.image_shape = images->image_shape();
-  data.notes.insert(data.notes.end(), images->notes().begin(), images->notes().end());
-  data.sample_names = images->paths();
-  data.dataset = std::make_shared<Transformed>(images, normalize(schema.scaling));
-  if (labelled && schema.classes.empty()) {
-    Ints labels = numbers_of_folders(path, images->classes(), options, needs);
-    if (labels.empty()) {
-      schema.classes = needs.classes_for(images->classes());
-      labels = positions_of(images->classes(), schema.classes);
-    }
-    data.classes = std::ranges::max(labels) + 1;
-    data.dataset = std::make_shared<Relabelled>(data.dataset, [labels](Tensor folders) {
-      for (std::int64_t& label : folders.span<std::int64_t>()) label = labels[label];
-      return folders;
-    });
-  }
-  data.classes = std::max(data.classes, std::ssize(schema.classes));
-}
-
-/// Pixels are divided by 255, and other numbers are not.
-void note_other_kind(const std::string& path, DataKind kind, const Schema& trained, Data& data) {
-  if (kind == DataKind::table && !trained.image_shape.empty()) {
+/// Without a stored range, a note is all that can be said: only pixels are divided by 255.
+void compare_with_training_pixels(const std::string& path, DataKind kind, const Schema& trained,
+                                  Data& data) {
+  if (trained.pixel_range != PixelRange::unknown) {
+    if (kind == DataKind::table)
+      with_context(path, [&] { expect_pixel_range(*data.dataset, trained); });
+  } else if (kind == DataKind::table && !trained.image_shape.empty()) {
     data.notes.push_back(path +
                          ": the model was trained on pixels in [0, 1], and a table's numbers are "
                          "not divided by 255");
@@ -183,7 +122,7 @@ Data open_other_than_table(const std::string& path, DataKind kind, const DataOpt
                        .scaling = options.scaling.value_or(Normalization{}),
                        .channels_last = options.channels_last.value_or(false),
                        .image_fit = needs.image_fit})};
-  if (kind == DataKind::idx) open_idx(path, options, data);
+  if (kind == DataKind::idx) open_idx(path, options, needs, data);
   if (kind == DataKind::images) open_images(path, options, needs, data);
   if (kind == DataKind::arrays)
     open_arrays(path, extension_of(path) == ".npy", options, needs, data);
@@ -212,6 +151,7 @@ DataKind data_kind(const std::string& path) {
     const bool idx = has_idx_split(path, Split::train) || has_idx_split(path, Split::test);
     return idx ? DataKind::idx : DataKind::images;
   }
+  if (has_image_name(path)) return DataKind::images;
   const std::string type = extension_of(path);
   if (type == ".npz" || type == ".npy") return DataKind::arrays;
   // The table reader tells how to export a workbook.
@@ -224,7 +164,7 @@ DataKind data_kind(const std::string& path) {
 bool has_test_split(const std::string& path) {
   if (!is_folder(path)) return false;
   if (has_idx_split(path, Split::train)) return has_idx_split(path, Split::test);
-  return !image_split_folder(path, Split::test).empty();
+  return has_image_test_split(path);
 }
 
 Data open_data(const std::string& path, const DataOptions& options) {
@@ -235,7 +175,7 @@ Data open_data(const std::string& path, const DataOptions& options, const ModelN
   const DataKind kind = data_kind(path);
   Data data = kind == DataKind::table ? read_table(path, options, needs)
                                       : open_other_than_table(path, kind, options, needs);
-  if (options.schema) note_other_kind(path, kind, *options.schema, data);
+  if (options.schema) compare_with_training_pixels(path, kind, *options.schema, data);
   return data;
 }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -10,9 +11,17 @@
 namespace oarlock::io {
 namespace {
 
-/// Version 2 adds `image_fit` and a table's formats. Only a schema that needs them has that
-/// version, so that an older Oarlock refuses exactly the schemas that it would misread.
+/// Version 2 adds `image_fit`, `white_level` and a table's formats. Only a schema that needs them
+/// has that version, so that an older Oarlock refuses exactly the schemas that it would misread.
 constexpr int kSchemaVersion = 2;
+
+constexpr std::array<std::string_view, 4> kPixelRanges = {"", "0..1", "0..255", "other"};
+
+PixelRange pixel_range_named(const std::string& name) {
+  const auto* found = std::ranges::find(kPixelRanges, name);
+  if (found == kPixelRanges.end()) fail("the data's schema has an unknown pixel_range");
+  return static_cast<PixelRange>(found - kPixelRanges.begin());
+}
 
 /// Another processor may round a table's moments otherwise.
 bool nearly_equal(const std::vector<double>& a, const std::vector<double>& b) {
@@ -45,6 +54,9 @@ std::string Schema::difference(const Schema& other) const {
   }
   if (image_shape != other.image_shape) return "image shape";
   if (image_fit != other.image_fit) return "resizing of images";
+  if (white_level != other.white_level) return "white level of 16-bit images";
+  const auto [lower, higher] = std::minmax(pixel_range, other.pixel_range);
+  if (lower == PixelRange::unit && higher == PixelRange::bytes) return "range of pixels";
   const bool coloured = !image_shape.empty() && image_shape.front() > 1;
   return coloured && channels_last != other.channels_last ? "order of channels" : "";
 }
@@ -68,13 +80,20 @@ std::string Schema::to_text() const {
     json["std"] = scaling.std;
     json["image_shape"] = image_shape;
     json["channels_last"] = channels_last;
+    if (pixel_range != PixelRange::unknown)
+      json["pixel_range"] = kPixelRanges[static_cast<std::size_t>(pixel_range)];
+    if (white_level != 0) {
+      json["version"] = kSchemaVersion;
+      json["white_level"] = white_level;
+    }
     json["arrays"] = arrays;
     json["label_array"] = label_array;
     if (image_fit != ImageFit()) {
       json["version"] = kSchemaVersion;
       json["image_fit"] = {{"resize", image_fit.resize},
                            {"bicubic", image_fit.bicubic},
-                           {"rounds_to_even", image_fit.rounds_to_even}};
+                           {"rounds_to_even", image_fit.rounds_to_even},
+                           {"covers", image_fit.covers}};
     }
     if (table) json["table"] = table_to_json(*table);
     if (table && !table->columns.empty()) json["version"] = kSchemaVersion;
@@ -101,6 +120,10 @@ Schema Schema::from_text(const std::string& text) {
     json.at("std").get_to(schema.scaling.std);
     json.at("image_shape").get_to(schema.image_shape);
     schema.channels_last = json.value("channels_last", false);
+    schema.pixel_range = pixel_range_named(json.value("pixel_range", ""));
+    schema.white_level = json.value("white_level", std::int64_t{0});
+    if (schema.white_level < 0 || schema.white_level > 0xFFFF)
+      fail("the data's schema has a white_level outside 16 bits");
     schema.arrays = json.value("arrays", schema.arrays);
     schema.label_array = json.value("label_array", "");
     if (json.contains("image_fit")) {
@@ -108,6 +131,7 @@ Schema Schema::from_text(const std::string& text) {
       fit.at("resize").get_to(schema.image_fit.resize);
       fit.at("bicubic").get_to(schema.image_fit.bicubic);
       fit.at("rounds_to_even").get_to(schema.image_fit.rounds_to_even);
+      schema.image_fit.covers = fit.value("covers", false);
     }
     if (json.contains("table")) schema.table = table_from_json(json.at("table"));
     return schema;

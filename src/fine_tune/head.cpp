@@ -45,7 +45,9 @@ std::optional<Mask> find_mask(const std::vector<InputSpec>& inputs, const Dim& l
                       input.name));
       return {};
     }
-    const bool inverted = mentions(input.name, "pad");
+    // With a tokenizer, the mask holds what that puts into it.
+    const bool inverted = spec.tokenizer ? field_of(input.name) == io::TokenField::key_padding_mask
+                                         : mentions(input.name, "pad");
     notes.push_back(fmt::format("the mean is over the positions where '{}' is {}0", input.name,
                                 inverted ? "" : "not "));
     return Mask{.input = i, .marks_padding = !inverted};

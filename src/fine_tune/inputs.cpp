@@ -41,7 +41,10 @@ Variables results_of(const nn::Layer& network, const std::vector<InputSpec>& inp
 }
 
 io::TokenField field_of(const std::string& input) {
+  if (mentions(input, "key_padding")) return io::TokenField::key_padding_mask;
   if (mentions(input, "mask")) return io::TokenField::attention_mask;
+  if (mentions(input, "position") || io::folded(input) == "pos_ids")
+    return io::TokenField::position_ids;
   const bool types = mentions(input, "type") || mentions(input, "segment");
   return types ? io::TokenField::token_type_ids : io::TokenField::input_ids;
 }

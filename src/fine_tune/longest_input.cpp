@@ -47,6 +47,8 @@ class LengthCheck {
     network.call(feeds);
     for (std::size_t i = 0; i < feeds.size(); ++i) {
       fed_[ir::Access::id(feeds[i])] = example_value(inputs[i], spec);
+      if (spec.tokenizer && field_of(inputs[i].name) == io::TokenField::position_ids)
+        positions_.push_back(ir::Access::id(feeds[i]));
       if (feeds[i].rank() > 0) batch_symbols_.insert(feeds[i].dim(0).symbol_name());
     }
   }
@@ -60,7 +62,10 @@ class LengthCheck {
       return dim.substitute(of).value();
     };
     const ir::Graph& graph = ir::Access::graph(program_);
-    ValueRanges ranges(graph, size, fed_);
+    // The last position is the one that may be out of range.
+    std::map<ir::ValueId, double> fed = fed_;
+    for (const ir::ValueId feed : positions_) fed[feed] = static_cast<double>(length - 1);
+    ValueRanges ranges(graph, size, fed);
     for (const ir::Node& node : graph.nodes) {
       std::string objection = unmet_requirement(node, size);
       if (objection.empty()) objection = index_out_of_range(graph, node, ranges, size);
@@ -73,6 +78,7 @@ class LengthCheck {
  private:
   Program program_;
   std::map<ir::ValueId, double> fed_;
+  ir::ValueIds positions_;
   std::set<std::string> batch_symbols_;
 };
 

@@ -78,6 +78,7 @@ void fit_to_inputs(const std::vector<InputSpec>& inputs, DataKind kind, bool lab
   }
   const bool images = kind != DataKind::table && !data.schema.image_shape.empty();
   data.dataset = fitted_to(inputs, data.dataset, images ? &data.schema : nullptr);
+  if (data.augmented) data.augmented = fitted_to(inputs, data.augmented, &data.schema);
   if (const auto fixed = batch_size_of(inputs);
       fixed && *fixed > 0 && data.dataset->size() % *fixed != 0) {
     fail("the model takes only batches of {}, which {} samples do not fill", *fixed,

@@ -73,6 +73,15 @@ void follow_spec(const DataSpec& spec, DataKind kind, io::DataOptions& options) 
     return;
   }
   const io::Normalization& trained = spec.schema->scaling;
+  // Only the user knows how the training arrays were scaled, and so how to scale image files.
+  const bool has_files = kind == DataKind::images || kind == DataKind::idx;
+  if (has_files && options.scaling && io::is_identity(trained) &&
+      spec.schema->pixel_range == io::PixelRange::other) {
+    options.schema = spec.schema;
+    options.schema->scaling = *options.scaling;
+    options.schema->pixel_range = io::PixelRange::unit;
+    return;
+  }
   if (options.scaling &&
       (options.scaling->mean != trained.mean || options.scaling->std != trained.std)) {
     fail("the model was trained with another scaling, which it carries; drop the mean and std");
@@ -92,6 +101,22 @@ void follow_table(const ModelInfo& model, const ModelLimits& limits, const DataS
   if (!limits.is_open || options.labels == io::Labels::none) return;
   plan.needs.encodes_columns = model.standardizes && !options.scaling;
   plan.needs.infers_task = (model.standardizes || model.infers_task) && !limits.loss_is_given;
+}
+
+/// What is known, without a schema, about the pixels that the model wants.
+void add_pixel_needs(const ModelInfo& model, const DataSpec& spec, ReadingPlan& plan) {
+  if (plan.options.schema) return;
+  if (spec.defaults) {
+    // The model's own resizing stays. Its range of pixels stays unless the user scales them anew.
+    if (!spec.defaults->image_shape.empty()) plan.options.crop_images = false;
+    if (!plan.options.scaling || !io::is_identity(spec.defaults->scaling))
+      plan.needs.pixel_range = spec.defaults->pixel_range;
+    if (spec.defaults->white_level > 0) plan.needs.white_level = spec.defaults->white_level;
+  }
+  if (model.resumed_schema) plan.needs.white_level = model.resumed_schema->white_level;
+  const bool is_told = plan.options.scaling || spec.defaults || model.resumed_schema;
+  plan.needs.asks_for_scaling =
+      !is_told && model.inputs && is_floating(model.inputs->front().dtype);
 }
 
 /// Finds the labels of an .npz that does not call them `label`. Refuses one whose arrays cannot be
@@ -200,6 +225,15 @@ void follow_inputs(const std::string& path, DataKind kind, const std::vector<Inp
     if (options.inputs.empty()) options.inputs = names_of(inputs);
     options.as_images |= options.scaling && first.size() > 2;
   }
+  for (const InputSpec& input : inputs) {
+    if (!options.text || field_of(input.name) != io::TokenField::attention_mask ||
+        !mentions(input.name, "pad"))
+      continue;
+    plan.notes.push_back(
+        fmt::format("'{}' gets 1 at tokens and 0 at padding, as in Keras. If the model wants the "
+                    "opposite, name that input key_padding_mask",
+                    input.name));
+  }
   if (kind == DataKind::text && !options.text) {
     options.text_length = fixed_size(first[1]).value_or(options.text_length);
   }
@@ -219,7 +253,7 @@ io::TextOptions text_options(const std::vector<InputSpec>& inputs, const DataSpe
   }
   if (std::ranges::count(text.fields, io::TokenField::input_ids) != 1) {
     fail(
-        "a tokenizer gives ids, an attention mask and token types, each [N, T], but the model "
+        "a tokenizer gives ids, a mask, token types and positions, each [N, T], but the model "
         "takes {}",
         io::listed(names_of(inputs)));
   }
@@ -257,6 +291,7 @@ ReadingPlan plan_reading(const std::string& path, DataKind kind, const io::DataO
   if (spec.defaults && !spec.schema) add_default_needs(model, *spec.defaults, kind, plan);
   follow_spec(spec, kind, options);
   if (kind == DataKind::table) follow_table(model, limits, spec, plan);
+  add_pixel_needs(model, spec, plan);
   options.text_length = std::min(options.text_length, limits.longest.value_or(options.text_length));
   if (model.inputs) follow_inputs(path, kind, *model.inputs, spec, plan);
   return plan;

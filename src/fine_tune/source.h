@@ -42,6 +42,8 @@ struct ModelInfo {
   DataSpec data{};
   /// In the place of `data.defaults`, for image files only: arrays may well be scaled already.
   std::optional<io::Schema> image_file_defaults{};
+  /// That of the run that is resumed, which has settled how its pixels are read.
+  std::optional<io::Schema> resumed_schema{};
   /// For its own output, if neither the options nor a specification name a loss.
   std::string loss = "cross_entropy";
   /// What it calls the classes of its own output, unless it only numbers them from 0. Labels are

@@ -113,6 +113,8 @@ TunerState::TunerState(const std::string& name, const Options& given) : given_(g
   const bool new_head = options.classes > 0 && !saved_head_;
   spec = overridden(describes_data(weights_) ? spec_from_metadata(weights_.metadata) : info.data,
                     options, new_head);
+  if (resumed.metadata.contains("schema"))
+    info.resumed_schema = io::Schema::from_text(resumed.metadata.at("schema"));
   if (resumed.metadata.contains("tokenizer"))
     spec.padding_side = stored_padding_side(resumed.metadata);
   if (!spec.schema) spec.schema = released_table_schema(resumed);

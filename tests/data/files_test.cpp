@@ -2,6 +2,7 @@
 
 #include <png.h>
 
+#include <numeric>
 #include <set>
 
 #include "oarlock/io/data.h"
@@ -83,6 +84,51 @@ TEST(ImageFolder, FindsClassesAndSplitsAmongStrayFiles) {
   EXPECT_TRUE(refused([&] { train.dataset->sample(0); }, {"10/a.PNG", "truncated"}));
   const std::string jpeg = folder.write("a.jpg", "\xFF\xD8\xFF");
   EXPECT_TRUE(refused([&] { io::read_image(jpeg); }, {"a.jpg", "Premature end"}));
+}
+
+/// Each image gets brighter from left to right.
+io::Data ramps(const Folder& folder, const Ints& shape) {
+  Bytes row(200);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char* name : {"a/1.png", "b/1.png"})
+    write_png(folder.file(name), 200, PNG_FORMAT_GRAY, row);
+  return io::open_data(folder.path(), {.image_shape = shape});
+}
+
+TEST(ImageFolder, AugmentationCropsAllImagesAndMirrorsOnlyPhotos) {
+  const Folder folder;
+  for (const auto& [shape, is_photo] :
+       {std::pair{Ints{3, 64, 64}, true}, {Ints{1, 28, 28}, false}}) {
+    const io::Data data = ramps(folder, shape);
+    EXPECT_EQ(data.labels.to_vector<std::int64_t>(), (Ints{0, 1}));
+    io::DataLoader loader(data.augmented, {.batch_size = 2, .seed = 1});
+    std::set<float> corners;
+    bool was_mirrored = false;
+    for (int epoch = 0; epoch < 20; ++epoch) {
+      const io::Fields batch = loader.epoch(epoch).next().value();
+      ASSERT_EQ(batch[0].shape(), data.dataset->batch({0, 1})[0].shape());
+      EXPECT_EQ(batch[1].to_vector<std::int64_t>(), (Ints{0, 1}));
+      const Floats pixels = batch[0].to_vector<float>();
+      EXPECT_EQ(pixels, loader.epoch(epoch).next()->front().to_vector<float>());
+      const float rise = (pixels[shape[2] - 1] - pixels[0]) * 255;
+      EXPECT_GT(std::abs(rise), is_photo ? 90 : 155);
+      was_mirrored = was_mirrored || rise < 0;
+      corners.insert(pixels[0]);
+    }
+    EXPECT_EQ(was_mirrored, is_photo);
+    EXPECT_GT(corners.size(), 5);
+  }
+}
+
+TEST(ImageFolder, AnUnreadableFileMayKeepItsPlace) {
+  const Folder folder;
+  ramps(folder, {});
+  folder.write("a/1.png", folder.read("a/1.png").substr(0, 60));
+  const io::Data data =
+      io::open_data(folder.path(), {.labels = io::Labels::none, .keep_bad_samples = true});
+  ASSERT_EQ(data.bad_samples.size(), 1);
+  EXPECT_NE(data.bad_samples.at(0).find("a/1.png"), std::string::npos);
+  EXPECT_FLOAT_EQ(data.dataset->batch({0, 1})[0].at(399), 199.0F / 255);
 }
 
 TEST(Transforms, MovePixelsWhereTheyShould) {

@@ -1,4 +1,4 @@
-// PNG and JPEG.
+// Image files.
 
 #include <png.h>
 #include <zlib.h>
@@ -60,10 +60,30 @@ std::string jpeg(J_COLOR_SPACE colours, int channels, bool progressive) {
   return bytes;
 }
 
+/// Two rows of one pixel, after a palette of two colours.
+std::string bmp(char bits) {
+  std::string bytes = "BM" + std::string(52, '\0') + std::string(16, '\x55');
+  bytes[10] = 62;
+  bytes[14] = 40;
+  bytes[18] = 1;
+  bytes[22] = 2;
+  bytes[28] = bits;
+  return bytes;
+}
+
 Files seeds() {
-  return {png(PNG_FORMAT_GRAY),          png(PNG_FORMAT_RGBA),          png(PNG_FORMAT_LINEAR_RGB),
-          png(PNG_FORMAT_RGBA_COLORMAP), jpeg(JCS_GRAYSCALE, 1, false), jpeg(JCS_RGB, 3, true),
-          jpeg(JCS_CMYK, 4, false)};
+  return {png(PNG_FORMAT_GRAY),
+          png(PNG_FORMAT_RGBA),
+          png(PNG_FORMAT_LINEAR_RGB),
+          png(PNG_FORMAT_RGBA_COLORMAP),
+          jpeg(JCS_GRAYSCALE, 1, false),
+          jpeg(JCS_RGB, 3, true),
+          jpeg(JCS_CMYK, 4, false),
+          bmp(1),
+          bmp(24),
+          "P2 2 1 9\n# grey\n3 4",
+          "P6 1 1 999\n\1\2\0\3\0\4"s,
+          "GIF89a\1\0\1\0\x80\0\0\1\2\3\4\5\6,\0\0\0\0\1\0\1\0\0\2\2\x44\1\0;"s};
 }
 
 void read(const std::string& path) {

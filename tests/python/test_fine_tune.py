@@ -339,6 +339,28 @@ def test_the_tuner_in_python(cli, tmp_path, texts):
         assert_allclose(cli.predict(f"{saved} --data texts.csv")["states"], logits, atol=1e-5)
 
 
+@pytest.mark.parametrize("mask", ["padding_mask", "src_key_padding_mask"])
+def test_a_tokenizer_fills_positions_and_masks_by_their_names(cli, tmp_path, mask):
+    weights = tiny.draw(words=(len(TOKENS), 2), places=(5, 2))
+    nodes = [
+        node("Gather", "words ids", "meanings"),
+        node("Gather", "places position_ids", "order"),
+        node("Mul", "meanings order", "y"),
+        node("Cast", mask, "seen", to=1),
+    ]
+    inputs = dict.fromkeys(["ids", "position_ids", mask], (["N", "T"], "int64"))
+    tiny.write_model(tmp_path / "m.onnx", inputs, nodes, weights, "y seen")
+    (tmp_path / "t.json").write_text(tokenizer_json())
+    (tmp_path / "t.csv").write_text("text\nrow\nrow row row row row row\n")
+    line = "m.onnx --tokenizer t.json --data t.csv"
+    # The second text is cut to the model's five positions.
+    tokens = np.array([[1, 1, 1, 0, 0], [1, 1, 1, 1, 1]])
+    assert_allclose(cli.predict(line)["seen"], tokens if mask == "padding_mask" else 1 - tokens)
+    ids = ol.io.Tokenizer.from_file(tmp_path / "t.json").encode("row").ids
+    expected = (weights["words"][ids] * weights["places"][:3]).mean(0)
+    assert_allclose(cli.predict(f"{line} --pool mean")["y"][0], expected, atol=1e-6)
+
+
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 3, 1, 2)])
 @pytest.mark.parametrize("dtype", ["float32", "uint8"])
 def test_pixels_reach_the_input_in_its_layout_and_dtype(cli, tmp_path, rng, order, dtype):
@@ -350,8 +372,9 @@ def test_pixels_reach_the_input_in_its_layout_and_dtype(cli, tmp_path, rng, orde
     (tmp_path / "images/all").mkdir(parents=True)
     for i, image in enumerate(pixels):
         Image.fromarray(image).save(tmp_path / f"images/all/{i}.png")
+    scaling = " --mean 0 --std 1" if dtype == "float32" else ""
     for data in ("data.npz", "images"):
-        got = cli.predict(f"model.onnx --data {data}")["y"]
+        got = cli.predict(f"model.onnx --data {data}{scaling}")["y"]
         assert_allclose(got, wanted / (255 if dtype == "float32" else 1), atol=1e-6)
 
 

@@ -99,22 +99,21 @@ def test_arrays_of_pixels_are_scaled_as_the_training_images_were(cli, tmp_path, 
 def test_images_for_a_flat_input_are_divided_by_255(cli, tmp_path, flat):
     np.savez(tmp_path / "u.npz", x=PIXELS[:, None], label=CLASSES)
     plain = PIXELS.reshape(12, 36) / 255 @ FLAT["w"]
-    assert_allclose(cli.predict("flat.onnx --data u.npz")["y"], plain, atol=1e-4)
+    assert_allclose(cli.predict("flat.onnx --data u.npz --mean 0 --std 1")["y"], plain, atol=1e-4)
     np.savez(tmp_path / "u.npz", x=PIXELS, label=CLASSES)
     scaled = cli.predict("flat.onnx --data u.npz --mean 0.5 --std 0.25")["y"]
     assert_allclose(scaled, flat, atol=1e-4)
 
 
-def test_a_table_for_a_model_of_images_is_noted(tmp_path, flat):
+def test_a_table_of_bytes_for_a_model_of_images_is_refused(tmp_path, flat):
     np.savetxt(tmp_path / "t.csv", np.c_[PIXELS.reshape(12, 36), CLASSES], "%d", ",")
-    with pytest.warns(ol.io.DataWarning) as notes:
+    with pytest.raises(ol.Error, match="divide them by 255"):
         Tuner(tmp_path / "tuned.onnx").open_data(tmp_path / "t.csv")
-    assert any("not divided by 255" in str(note.message) for note in notes)
 
 
-def test_pixels_of_a_wider_integer_are_noted(tmp_path, flat):
+def test_pixels_of_a_wider_integer_are_refused(tmp_path, flat):
     np.savez(tmp_path / "u.npz", x=PIXELS.astype("int64"), label=CLASSES)
-    with pytest.warns(ol.io.DataWarning, match="int64, and only uint8 is divided"):
+    with pytest.raises(ol.Error, match="save them as an array of uint8"):
         Tuner(tmp_path / "tuned.onnx").open_data(tmp_path / "u.npz")
 
 

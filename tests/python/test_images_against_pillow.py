@@ -26,7 +26,13 @@ def as_shown(path, mode):
     ("name", "mode", "options"),
     [("a.png", mode, {}) for mode in ("1", "L", "LA", "P", "RGB", "RGBA")]
     + [("a.jpg", mode, {}) for mode in ("L", "RGB", "CMYK")]
-    + [("a.png", "L", {"transparency": 100}), ("a.jpg", "RGB", {"progressive": True})],
+    + [("a.png", "L", {"transparency": 100}), ("a.jpg", "RGB", {"progressive": True})]
+    + [("a.bmp", mode, {}) for mode in ("1", "L", "P", "RGB")]
+    + [("a.gif", mode, {}) for mode in ("L", "P", "RGBA")]
+    + [("a.pgm", "L", {}), ("a.ppm", "RGB", {})]
+    + [("a.tif", mode, {}) for mode in ("1", "L", "LA", "P", "RGB", "RGBA", "CMYK")]
+    + [("a.tif", "RGB", {"compression": kind}) for kind in ("tiff_lzw", "jpeg")]
+    + [("a.webp", "RGB", {}), ("a.webp", "RGBA", {"lossless": True})],
 )
 def test_every_kind_of_pixel(tmp_path, name, mode, options):
     PICTURE.convert(mode).save(tmp_path / name, **options)
@@ -39,15 +45,30 @@ def test_sixteen_bits_are_scaled(tmp_path):
     assert_array_equal(read_image(tmp_path / "a.png"), [NOISE[..., 0]])
 
 
+def test_spare_bytes_before_the_end_of_a_jpeg_are_no_damage(tmp_path):
+    PICTURE.convert("RGB").save(tmp_path / "a.jpg")
+    (tmp_path / "b.jpg").write_bytes(
+        (tmp_path / "a.jpg").read_bytes()[:-2] + bytes(64) + b"\xff\xd9"
+    )
+    assert_array_equal(read_image(tmp_path / "b.jpg"), read_image(tmp_path / "a.jpg"))
+
+
+def test_a_format_that_is_not_read_is_named(tmp_path):
+    (tmp_path / "a.jpg").write_bytes(b"\0\0\0\x18ftypheic" + bytes(20))
+    with pytest.raises(ol.Error, match="HEIC"):
+        read_image(tmp_path / "a.jpg")
+
+
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_photos_are_upright(tmp_path, orientation):
+@pytest.mark.parametrize("name", ["a.jpg", "a.tif", "a.webp"])
+def test_photos_are_upright(tmp_path, name, orientation):
     exif = Image.Exif()
     exif[0x112] = orientation
-    PICTURE.convert("RGB").save(tmp_path / "a.jpg", exif=exif)
-    assert_allclose(read_image(tmp_path / "a.jpg"), as_shown(tmp_path / "a.jpg", "RGB"), atol=1)
+    PICTURE.convert("RGB").save(tmp_path / name, exif=exif)
+    assert_allclose(read_image(tmp_path / name), as_shown(tmp_path / name, "RGB"), atol=1)
 
 
-@pytest.mark.parametrize("name", ["a.png", "a.jpg"])
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.bmp", "a.gif", "a.ppm", "a.tif", "a.webp"])
 def test_a_cut_file_is_an_error_and_prints_nothing(tmp_path, capfd, name):
     PICTURE.convert("RGB").save(tmp_path / name)
     whole = (tmp_path / name).read_bytes()

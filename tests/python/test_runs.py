@@ -405,12 +405,14 @@ def write_photos(rng):
 
 def test_a_bad_evaluation_sample_costs_neither_the_training_nor_an_earlier_model(cli, rng):
     write_photos(rng)
-    line = "train mlp --data photos --out w.safetensors"
+    pixels = rng.integers(0, 256, (4, 16, 16), dtype="uint8")
+    np.savez("e.npz", x=pixels, label=[0, 1, 0, 1])
+    line = "train mlp --data photos --eval-data e.npz --epochs 1 --out w.safetensors"
     cli(line)
     finished = Path("w.safetensors").read_bytes()
-    bad = Path("photos/val/b/3.png")
+    bad = Path("e.npz")
     whole = bad.read_bytes()
-    bad.write_bytes(whole[:150])
+    np.savez(bad, x=pixels, label=[0, 1, 0, -5])
     assert "w.unfinished.safetensors" in cli(line, status=1)
     assert Path("w.unfinished.safetensors").read_bytes() == finished
 
@@ -420,7 +422,7 @@ def test_a_bad_evaluation_sample_costs_neither_the_training_nor_an_earlier_model
     bad.write_bytes(whole)
     assert "accuracy" in cli(line)
     shutil.move("photos", "moved")
-    cli(line.replace("photos", "moved") + " --epochs 2")
+    cli(line.replace("photos", "moved").replace("--epochs 1", "--epochs 2"))
 
 
 @pytest.mark.parametrize(

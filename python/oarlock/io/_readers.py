@@ -52,6 +52,7 @@ class DataOptions(TypedDict, total=False):
     std: float | Sequence[float] | None
     split: Literal["train", "test"]
     image_shape: Sequence[int]
+    crop_images: bool
     as_images: bool
     channels_last: bool | None
     text_length: int
@@ -109,7 +110,7 @@ def read_npz(path: Path, names: Sequence[str] = ()) -> dict[str, Array]:
 
 
 def read_image(path: Path, channels: int | None = None) -> Array:
-    """A PNG or JPEG file as uint8 [C, H, W], with 1 or 3 channels."""
+    """An image file as uint8 [C, H, W], with 1 or 3 channels."""
     return _core.read_image(os.fspath(path), channels or 0)
 
 

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <filesystem>
 #include <map>
+#include <set>
 
 #include "base/error.h"
 #include "base/ints.h"
 #include "base/printable.h"
 #include "data/checksum.h"
-#include "data/image/pixels.h"
+#include "data/image/read_image.h"
 #include "data/indices.h"
 #include "data/input_file.h"
 #include "data/unicode.h"
@@ -26,27 +27,13 @@ bool is_hidden(const fs::path& path) {
   return name.starts_with('.') || name == "__MACOSX" || name == "@eaDir";
 }
 
-std::vector<fs::path> visible_entries(const fs::path& folder) {
-  std::error_code error;
-  const fs::directory_iterator entries(folder, error);
-  if (error) fail("cannot read the folder {}: {}", folder.string(), error.message());
-  std::vector<fs::path> paths;
-  for (const fs::directory_entry& entry : entries) {
-    if (!is_hidden(entry.path())) paths.push_back(entry.path());
-  }
-  std::ranges::sort(paths);
-  return paths;
-}
-
 struct Listing {
   std::vector<std::string> images;
   std::vector<std::string> others;
 
   void add(const fs::path& path, std::vector<fs::path> ancestors = {}) {
     if (!is_folder(path)) {
-      const std::string type = folded(path.extension().string());
-      const bool image = type == ".png" || type == ".jpg" || type == ".jpeg" || type == ".jfif";
-      (image ? images : others).push_back(path.string());
+      (has_image_name(path) ? images : others).push_back(path.string());
       return;
     }
     const fs::path real = fs::canonical(path);
@@ -62,9 +49,14 @@ Ints choose_shape(const std::vector<std::string>& paths, Ints wanted,
   std::map<Ints, std::int64_t> sizes;
   std::int64_t channels = 1;
   for (const std::string& path : paths) {
-    const Ints shape = read_image_shape(path);
-    channels = std::max(channels, shape[0]);
-    ++sizes[{shape[1], shape[2]}];
+    try {
+      const Ints shape = inspect_image(path, Decode::header).shape;
+      channels = std::max(channels, shape[0]);
+      ++sizes[{shape[1], shape[2]}];
+    } catch (const Error&) {
+      // A damaged file is reported when it is read, unless there is no other to go by.
+      if (sizes.empty() && &path == &paths.back()) throw;
+    }
   }
   Ints size =
       std::ranges::max_element(sizes, {}, [](const auto& entry) { return entry.second; })->first;
@@ -85,24 +77,33 @@ Ints choose_shape(const std::vector<std::string>& paths, Ints wanted,
 
 }  // namespace
 
-std::string image_split_folder(const std::string& folder, Split split) {
-  std::map<std::string, std::string> splits;
-  for (const fs::path& entry : visible_entries(folder)) {
-    if (is_folder(entry)) splits[folded(entry.filename().string())] = entry.string();
+std::vector<fs::path> visible_entries(const fs::path& folder) {
+  std::error_code error;
+  const fs::directory_iterator entries(folder, error);
+  if (error) fail("cannot read the folder {}: {}", folder.string(), error.message());
+  std::vector<fs::path> paths;
+  for (const fs::directory_entry& entry : entries) {
+    if (!is_hidden(entry.path())) paths.push_back(entry.path());
   }
-  const auto first_of = [&](std::initializer_list<const char*> names) -> std::string {
-    for (const char* name : names) {
-      const auto found = splits.find(name);
-      // A split has folders of classes in it, which a class of trains has not.
-      if (found != splits.end() && std::ranges::any_of(visible_entries(found->second), is_folder)) {
-        return found->second;
+  std::ranges::sort(paths);
+  return paths;
+}
+
+bool holds_images(const fs::path& folder) {
+  std::set<fs::path> seen;
+  for (std::vector<fs::path> open = {folder}; !open.empty();) {
+    const fs::path next = open.back();
+    open.pop_back();
+    if (!seen.insert(fs::canonical(next)).second) continue;
+    for (const fs::path& entry : visible_entries(next)) {
+      if (is_folder(entry)) {
+        open.push_back(entry);
+      } else if (has_image_name(entry)) {
+        return true;
       }
     }
-    return {};
-  };
-  const std::string train = first_of({"train", "training"});
-  if (split == Split::train || train.empty()) return train;
-  return first_of({"val", "valid", "validation", "test", "testing"});
+  }
+  return false;
 }
 
 std::vector<std::string> image_files(const std::string& folder) {
@@ -115,7 +116,9 @@ ImageFolder::ImageFolder(const std::string& folder, ImageFolderOptions options)
     : options_(std::move(options)) {
   Listing listing;
   std::vector<std::string> names;
-  for (const fs::path& entry : visible_entries(folder)) {
+  const bool is_one_file = !options_.labelled && has_image_name(folder) && !is_folder(folder);
+  for (const fs::path& entry :
+       is_one_file ? std::vector<fs::path>{folder} : visible_entries(folder)) {
     if (options_.labelled && !is_folder(entry)) {
       listing.others.push_back(entry.string());
       continue;
@@ -128,14 +131,13 @@ ImageFolder::ImageFolder(const std::string& folder, ImageFolderOptions options)
   }
   paths_ = std::move(listing.images);
   if (paths_.empty()) {
-    fail("{} has no PNG or JPEG images{}", folder,
+    fail("{} has no {} images{}", folder, kImageFormats,
          options_.labelled ? " in a folder for each class" : "");
   }
   if (!listing.others.empty()) {
-    notes_.push_back(
-        fmt::format("skipped {} file(s) that are not PNG or JPEG images of a class, "
-                    "such as {}",
-                    listing.others.size(), listing.others.front()));
+    notes_.push_back(fmt::format("skipped {} file(s) that are not {} images{}, such as {}",
+                                 listing.others.size(), kImageFormats,
+                                 options_.labelled ? " of a class" : "", listing.others.front()));
   }
   if (options_.labelled) assign_labels(folder, names);
   Ints& shape = options_.image_shape;

@@ -1,13 +1,16 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
-
-#include "oarlock/io.h"
+#include <vector>
 
 namespace oarlock::io {
 
-/// The subfolder, such as `train` or `val`, that holds a split's classes. Empty if there is none.
-std::string image_split_folder(const std::string& folder, Split split);
+/// In order, and without hidden ones.
+std::vector<std::filesystem::path> visible_entries(const std::filesystem::path& folder);
+
+/// Whether there is an image in the folder or below it.
+bool holds_images(const std::filesystem::path& folder);
 
 /// All images in the folder and below it.
 std::vector<std::string> image_files(const std::string& folder);

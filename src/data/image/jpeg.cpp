@@ -13,36 +13,15 @@
 namespace oarlock::io {
 namespace {
 
-/// Exif holds a TIFF directory: a count, and then entries of 12 bytes. 0 if it has no orientation.
-int exif_orientation(std::string_view marker) {
-  if (!marker.starts_with(std::string_view("Exif\0\0", 6))) return 0;
-  const std::string_view tiff = marker.substr(6);
-  const auto number = [&](std::size_t at, std::size_t bytes) {
-    std::size_t value = 0;
-    for (std::size_t i = 0; i < bytes && at + bytes <= tiff.size(); ++i) {
-      value =
-          value << 8U | static_cast<std::uint8_t>(tiff[at + (tiff[0] == 'M' ? i : bytes - 1 - i)]);
-    }
-    return value;
-  };
-  constexpr std::size_t kOrientationTag = 0x112;
-  const std::size_t directory = number(4, 4);
-  for (std::size_t i = 0; i < number(directory, 2); ++i) {
-    const std::size_t entry = directory + 2 + 12 * i;
-    if (number(entry, 2) == kOrientationTag) return static_cast<int>(number(entry + 8, 2));
-  }
-  return 0;
-}
-
 /// The inks are stored inverted, as Adobe's programs began to.
-Tensor rgb_of_cmyk(const Pixels& pixels) {
-  Tensor rgb = Tensor::uninitialized({pixels.height, pixels.width, 3}, uint8);
-  const std::uint8_t* in = pixels.values.span<std::uint8_t>().data();
-  std::uint8_t* out = rgb.span<std::uint8_t>().data();
+void convert_cmyk_to_rgb(Pixels& pixels) {
+  const std::uint8_t* in = pixels.bytes.data();
+  std::uint8_t* out = pixels.bytes.data();
   for (std::int64_t i = 0; i < pixels.height * pixels.width; ++i, in += 4) {
     for (int ink = 0; ink < 3; ++ink) *out++ = (in[ink] * in[3] + 127) / 255;
   }
-  return rgb;
+  pixels.channels = 3;
+  pixels.bytes.resize(out - pixels.bytes.data());
 }
 
 class JpegReader {
@@ -62,9 +41,11 @@ class JpegReader {
     if (setjmp(escape_) != 0) fail("{}", message_.data());
     read_header(bytes);
     if (how_much == Decode::header) return pixels_;
+    // At an eighth of the size it still decodes every code, but skips most of the arithmetic.
+    if (how_much == Decode::check) jpeg_.scale_denom = 8;
     read_rows(bytes.size());
-    if (jpeg_.out_color_space == JCS_CMYK) pixels_.values = rgb_of_cmyk(pixels_);
-    return pixels_;
+    if (jpeg_.out_color_space == JCS_CMYK) convert_cmyk_to_rgb(pixels_);
+    return std::move(pixels_);
   }
 
  private:
@@ -81,13 +62,14 @@ class JpegReader {
     for (const auto* marker = jpeg_.marker_list; marker != nullptr; marker = marker->next) {
       const int turn =
           exif_orientation({reinterpret_cast<const char*>(marker->data), marker->data_length});
-      if (turn >= 1 && turn <= 8) pixels_.orientation = turn;
+      if (turn != 0) pixels_.orientation = turn;
     }
   }
 
   void read_rows(std::size_t file_bytes) {
     if (jpeg_.out_color_space == JCS_UNKNOWN) fail("its colours are not grey, RGB or CMYK");
-    std::uint8_t* out = pixels_.allocate(jpeg_.num_components, file_bytes);
+    pixels_.allocate(jpeg_.num_components, file_bytes);
+    std::uint8_t* out = pixels_.bytes.data();
     jpeg_start_decompress(&jpeg_);
     while (jpeg_.output_scanline < jpeg_.output_height) {
       JSAMPROW row = out + jpeg_.output_scanline * pixels_.width * jpeg_.num_components;
@@ -115,9 +97,11 @@ class JpegReader {
   /// libjpeg only warns of damaged pixels, and makes up the rest of the image.
   static void on_message(j_common_ptr jpeg, int level) {
     const int code = jpeg->err->msg_code;
-    const bool in_header = !static_cast<JpegReader*>(jpeg->client_data)->pixels_.values.defined();
-    const bool harmless = code == JWRN_JFIF_MAJOR || code == JWRN_NOT_SEQUENTIAL ||
-                          (code == JWRN_EXTRANEOUS_DATA && in_header);
+    const bool in_header = static_cast<JpegReader*>(jpeg->client_data)->pixels_.channels == 0;
+    // Some cameras and editors leave spare bytes after the last pixel.
+    const bool is_padding =
+        code == JWRN_EXTRANEOUS_DATA && (in_header || jpeg->err->msg_parm.i[1] == JPEG_EOI);
+    const bool harmless = code == JWRN_JFIF_MAJOR || code == JWRN_NOT_SEQUENTIAL || is_padding;
     if (level < 0 && !harmless) on_error(jpeg);
   }
 

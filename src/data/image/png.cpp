@@ -1,7 +1,9 @@
 #include <png.h>
 
 #include <algorithm>
+#include <bit>
 #include <csetjmp>
+#include <string>
 
 #include "base/error.h"
 #include "data/image/pixels.h"
@@ -25,7 +27,7 @@ class PngReader {
     if (info_ == nullptr) throw std::bad_alloc();
     if (setjmp(png_jmpbuf(png_)) != 0) fail("{}", message_);
     decode(how_much);
-    return pixels_;
+    return std::move(pixels_);
   }
 
  private:
@@ -38,15 +40,17 @@ class PngReader {
     pixels_.height = png_get_image_height(png_, info_);
     pixels_.width = png_get_image_width(png_, info_);
     pixels_.colour = (png_get_color_type(png_, info_) & PNG_COLOR_MASK_COLOR) != 0;
+    pixels_.has_16_bits = png_get_bit_depth(png_, info_) == 16;
     if (how_much == Decode::header) return;
     png_set_expand(png_);
-    png_set_scale_16(png_);
+    if (std::endian::native == std::endian::little) png_set_swap(png_);
     const int passes = png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
-    const std::int64_t channels = png_get_channels(png_, info_);
-    std::uint8_t* out = pixels_.allocate(channels, size_);
+    pixels_.allocate(png_get_channels(png_, info_), size_);
+    std::uint8_t* out = pixels_.has_16_bits ? reinterpret_cast<std::uint8_t*>(pixels_.words.data())
+                                            : pixels_.bytes.data();
     for (std::int64_t row = 0; row < passes * pixels_.height; ++row) {
-      png_read_row(png_, out + row % pixels_.height * pixels_.width * channels, nullptr);
+      png_read_row(png_, out + row % pixels_.height * png_get_rowbytes(png_, info_), nullptr);
     }
     png_read_end(png_, nullptr);
   }

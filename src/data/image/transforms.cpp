@@ -118,6 +118,10 @@ Transform fitting(const char* name, std::int64_t height, std::int64_t width, con
       const std::int64_t shorter = std::min(shape[1], shape[2]);
       size = {sides[0] * shape[1] / shorter, sides[0] * shape[2] / shorter};
     }
+    if (fit.covers && fit.resize.empty()) {
+      size = {std::max(height, width * shape[1] / shape[2]),
+              std::max(width, height * shape[2] / shape[1])};
+    }
     if (size == Ints{height, width} && shape[1] == height && shape[2] == width) return image;
     const auto resize = image.dtype() == uint8 ? resized<std::uint8_t> : resized<float>;
     return resize(image, centred(size[0], height, fit.rounds_to_even),

@@ -41,7 +41,7 @@ class FolderSource : public Source {
     if (stored_.loss.empty()) stored_.loss = own().head.loss;
   }
 
-  ModelInfo info(Notes& notes) const override {
+  ModelInfo info(Notes& /*notes*/) const override {
     const folders::Architecture& architecture = own().architecture;
     const bool head_is_settled = options_.keep_head || options_.classes > 0 || saved_outputs_;
     ModelInfo info{
@@ -57,11 +57,6 @@ class FolderSource : public Source {
     info.files.insert(info.files.begin(), name_);
     if (architecture.max_positions == 0) {
       info.refused_data = {{DataKind::text, "images"}, {DataKind::table, "images"}};
-      if (!own().image && !stored_.schema && !saved_outputs_) {
-        notes.push_back(name_ +
-                        " has no preprocessor_config.json, so photos are stretched, and "
-                        "their pixels run from 0 to 1 unless --mean and --std scale them");
-      }
       return info;
     }
     info.longest = architecture.max_positions;
