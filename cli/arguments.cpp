@@ -269,16 +269,7 @@ void add_optimizer(CLI::App& command, fine_tune::OptimizerOptions& flags) {
       ->check(not_negative());
 }
 
-void add_compile(CLI::App& command, CompileFlags& flags) {
-  add_model(command, flags.model);
-  add_loss(command, flags.model)->group(kOnnxOnly);
-  command
-      .add_option("--length", flags.length, "Each free size but the batch's. Default: up to 128")
-      ->check(positive())
-      ->group(kOnnxOnly);
-  add_freeze(command, flags.freeze);
-  add_what_trains(command, flags.model);
-  add_amp(command, flags.amp);
+void add_strategy(CLI::App& command, StrategyFlags& flags) {
   std::vector<std::string> switches;
   for (const auto& entry : BuildStrategy::switches()) switches.emplace_back(entry.name);
   const CLI::Validator is_switch = CLI::IsMember(switches).description("");
@@ -290,10 +281,37 @@ void add_compile(CLI::App& command, CompileFlags& flags) {
         ->allow_extra_args(false)
         ->check(is_switch);
   };
-  add_switches("--enable", flags.strategy.enable,
-               "Turn on a switch of BuildStrategy; may be repeated");
-  add_switches("--disable", flags.strategy.disable, "Turn one off");
-  add_recompute(command, flags.strategy);
+  add_switches("--enable", flags.enable, "Turn on a switch of BuildStrategy; may be repeated");
+  add_switches("--disable", flags.disable, "Turn one off");
+  add_recompute(command, flags);
+}
+
+void add_compile(CLI::App& command, CompileFlags& flags) {
+  add_model(command, flags.model);
+  add_loss(command, flags.model)->group(kOnnxOnly);
+  command
+      .add_option("--length", flags.length, "Each free size but the batch's. Default: up to 128")
+      ->check(positive())
+      ->group(kOnnxOnly);
+  add_freeze(command, flags.freeze);
+  add_what_trains(command, flags.model);
+  add_amp(command, flags.amp);
+  add_strategy(command, flags.strategy);
+}
+
+/// The parts of the automatic recipe that are off with --epochs.
+void add_recipe(CLI::App& command, job::TrainOptions& flags) {
+  const auto add_switch = [&](const std::string& name, std::optional<bool>& on, const char* help) {
+    command.add_flag_function(
+        "--" + name + ",!--no-" + name, [&on](std::int64_t count) { on = count > 0; }, help);
+  };
+  add_switch("stratify", flags.stratify, "The split keeps the share of each class");
+  add_switch("keep-best", flags.keep_best, "End with the weights of the best evaluation");
+  add_switch("augment", flags.augment, "Crop and flip the training photos at random");
+  command.add_option("--patience", flags.patience, "Stop after so many epochs without a gain")
+      ->check(not_negative());
+  command.add_option("--head-epochs", flags.head_epochs, "First train a new head alone")
+      ->check(not_negative());
 }
 
 void add_train(CLI::App& app, TrainFlags& flags) {
@@ -310,10 +328,14 @@ void add_train(CLI::App& app, TrainFlags& flags) {
       ->excludes(eval);
   add_optimizer(command, training.optimizer);
   add_amp(command, flags.amp);
-  add_recompute(command, flags.strategy);
+  add_strategy(command, flags.strategy);
   command.add_option("--accumulate", training.accumulate, "Batches for each update")
       ->check(positive());
-  command.add_option("--epochs", training.epochs, "Default: 1")->check(positive());
+  command
+      .add_option("--epochs", training.epochs,
+                  "Without it, train chooses each option that is not given")
+      ->check(positive());
+  add_recipe(command, training);
   command.add_flag_callback(
       "--no-shuffle", [&training] { training.shuffle = false; }, "Keep the samples in their order");
   command

@@ -264,6 +264,7 @@ typedef struct oarlock_job {
 
 typedef struct oarlock_train_options {
   uint64_t size;
+  /* With 0, the job chooses each option that is not given, and notes what it chose. */
   int64_t epochs;
   const char* eval_data;
   double eval_split;
@@ -292,6 +293,12 @@ typedef struct oarlock_train_options {
   int32_t no_shuffle;
   int32_t resume;
   int32_t allow_new_data;
+  /* For these five and for `warmup`, -1 turns off what the job would choose. */
+  int64_t patience;
+  int64_t head_epochs;
+  int64_t stratify;
+  int64_t keep_best;
+  int64_t augment;
 } oarlock_train_options;
 
 oarlock_status* oarlock_job_train(const oarlock_job* job, const oarlock_train_options* options);

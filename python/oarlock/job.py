@@ -78,9 +78,15 @@ class Options(ModelOptions, total=False):
 class TrainOptions(Options, total=False):
     """The keywords of `train`."""
 
-    epochs: int
+    #: Without it, the job chooses each option that is not given.
+    epochs: int | None
     eval_data: Path | None
     eval_split: float | None
+    stratify: bool | None
+    patience: int | None
+    keep_best: bool | None
+    head_epochs: int | None
+    augment: bool | None
     optimizer: Literal["sgd", "momentum", "adam", "adamw"] | None
     learning_rate: float | None
     weight_decay: float | None
@@ -93,7 +99,7 @@ class TrainOptions(Options, total=False):
     replicas: int
     shuffle: bool
     seed: int | None
-    freeze: str | None
+    freeze: str | Sequence[str] | None
     checkpoint_dir: Path | None
     checkpoint_every: int
     resume: bool
@@ -118,6 +124,10 @@ class TrainResult:
     eval: dict[str, float]
     saved: str
     interruption: str
+    #: What the job chose, as the command's flags, or "".
+    recipe: str
+    #: With `keep_best`: the epoch whose weights were kept, from 1. 0 is before the first.
+    best_epoch: int | None
     scorecard: Scorecard
 
 
@@ -165,6 +175,8 @@ def _plain(name: str, value: Any) -> Any:
         return os.fspath(value)
     if name in ("mean", "std"):
         return np.ravel(value).tolist()
+    if name == "freeze" and not isinstance(value, str):
+        return "|".join(value)
     if name == "amp":
         return _to_config(value)
     return switches_of(value) if name == "build_strategy" else value

@@ -36,6 +36,8 @@ job::TrainOptions train_options_in(nb::handle dict) {
   read("freeze", options.freeze)("checkpoint_dir", options.checkpoint_dir);
   read("checkpoint_every", options.checkpoint_every)("resume", options.resume);
   read("allow_new_data", options.allow_new_data);
+  read("stratify", options.stratify)("patience", options.patience)("augment", options.augment);
+  read("keep_best", options.keep_best)("head_epochs", options.head_epochs);
   read("log", options.log)("report", options.report)("out", options.out);
   if (amp.is_valid()) options.amp = unwrap<amp::Config>(amp, "a config");
   return options;
@@ -70,9 +72,10 @@ nb::object train(nb::handle dict) {
   const job::TrainOptions options = train_options_in(dict);
   const job::TrainResult result =
       without_gil([&] { return job::train(call.model, call.data, options, call.observer); });
-  return to_tuple(result.updates, result.interrupted, to_python(result.train),
-                  to_python(result.eval), decoded(result.saved), decoded(result.interruption),
-                  fields_of(result.scorecard));
+  return to_tuple(
+      result.updates, result.interrupted, to_python(result.train), to_python(result.eval),
+      decoded(result.saved), decoded(result.interruption), to_python(result.recipe),
+      result.best_epoch ? to_python(*result.best_epoch) : nb::none(), fields_of(result.scorecard));
 }
 
 nb::object evaluate(nb::handle dict) {

@@ -51,18 +51,29 @@ Job job_of(const oarlock_job* pointer) {
           .scores = job.scores};
 }
 
+/// 0 leaves it to the job, and -1 turns it off.
+template <class T>
+std::optional<T> chosen(std::int64_t value, const char* name) {
+  require(value >= -1, fmt::format("{} cannot be {}", name, value));
+  return value == 0 ? std::nullopt : std::optional(static_cast<T>(value == -1 ? 0 : value));
+}
+
 ol::job::TrainOptions training_of(const oarlock_train_options& options) {
   constexpr std::int64_t kMostReplicas = 1024;
   require(options.replicas <= kMostReplicas, "there cannot be so many replicas");
   ol::job::TrainOptions training{
-      .epochs = count_or(options.epochs, 1, "epochs"),
       .eval_data = text_of(options.eval_data),
       .eval_split = unless_zero(options.eval_split, "eval_split"),
+      .stratify = chosen<bool>(options.stratify, "stratify"),
+      .patience = chosen<std::int64_t>(options.patience, "patience"),
+      .keep_best = chosen<bool>(options.keep_best, "keep_best"),
+      .head_epochs = chosen<std::int64_t>(options.head_epochs, "head_epochs"),
+      .augment = chosen<bool>(options.augment, "augment"),
       .optimizer = {.name = text_of(options.optimizer),
                     .learning_rate = unless_zero(options.learning_rate, "learning_rate"),
                     .clip = unless_zero(options.clip, "clip"),
                     .schedule = text_of(options.schedule),
-                    .warmup = count_or(options.warmup, 0, "warmup")},
+                    .warmup = chosen<std::int64_t>(options.warmup, "warmup")},
       .amp = amp_of(options.amp, options.amp_dtype),
       .build_strategy = strategy_of(options.recompute != 0, options.recompute_budget_mib),
       .accumulate = count_or(options.accumulate, 1, "accumulate"),
@@ -76,6 +87,7 @@ ol::job::TrainOptions training_of(const oarlock_train_options& options) {
       .log = text_of(options.log),
       .report = text_of(options.report),
       .out = text_of(options.out)};
+  if (count_or(options.epochs, 0, "epochs") > 0) training.epochs = options.epochs;
   if (options.weight_decay != nullptr) {
     training.optimizer.weight_decay =
         unless_zero(*options.weight_decay, "weight_decay").value_or(0);

@@ -167,6 +167,11 @@ void TunerState::load_weights(const Network& built) {
                [&] { oarlock::load_weights(wanted, weights_, {.layout = options.layout}); });
 }
 
+bool TunerState::has_new_head() {
+  const Network& built = network();
+  return built.head.empty() ? built.body.has_new_head && options.weights.empty() : !saved_head_;
+}
+
 std::optional<std::int64_t> TunerState::longest() {
   if (info.longest || info.waits_for_data) return info.longest;
   if (!longest_) {

@@ -18,6 +18,8 @@ struct TunerState {
   /// Builds it at the first call, and loads `options.weights`.
   const Network& network();
   bool is_built() const { return network_.has_value(); }
+  /// Whether the network has pretrained weights, and after them a head that no file has supplied.
+  bool has_new_head();
   /// The longest sequence that the model takes, if there is a limit.
   std::optional<std::int64_t> longest();
 

@@ -52,19 +52,23 @@ fine_tune::Tuner open_model(const ModelOptions& model) { return open_tuner(model
 
 io::Data open_data(const fine_tune::Tuner& tuner, const DataOptions& data, io::Split split,
                    bool labelled, const Observer& observer) {
+  const io::Labels labels = labelled ? io::Labels::classes : io::Labels::none;
+  return open_data(tuner, data, {.labels = labels, .keep_bad_samples = !labelled, .split = split},
+                   observer);
+}
+
+io::Data open_data(const fine_tune::Tuner& tuner, const DataOptions& data, io::DataOptions reading,
+                   const Observer& observer) {
   if (data.path.empty()) throw UsageError("a job needs data");
   if (std::error_code error; !std::filesystem::exists(data.path, error) && !error) {
     fail("there is no file or folder {}", data.path);
   }
-  io::Data opened =
-      tuner.open_data(data.path, {.labels = labelled ? io::Labels::classes : io::Labels::none,
-                                  .label = data.label,
-                                  .inputs = data.columns,
-                                  .scaling = scaling_of(data),
-                                  .keep_bad_samples = !labelled,
-                                  .split = split,
-                                  .standardize = data.standardize,
-                                  .encoding = data.encoding});
+  reading.label = data.label;
+  reading.inputs = data.columns;
+  reading.scaling = scaling_of(data);
+  reading.standardize = data.standardize;
+  reading.encoding = data.encoding;
+  io::Data opened = tuner.open_data(data.path, reading);
   tell(observer, opened.notes);
   return opened;
 }

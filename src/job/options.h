@@ -20,6 +20,9 @@ fine_tune::Tuner open_tuner(const ModelOptions& model, const std::string& resume
 /// Tells the observer of the reader's notes.
 io::Data open_data(const fine_tune::Tuner& tuner, const DataOptions& data, io::Split split,
                    bool labelled, const Observer& observer);
+/// `reading` has what the job asks of the reader besides `data`.
+io::Data open_data(const fine_tune::Tuner& tuner, const DataOptions& data, io::DataOptions reading,
+                   const Observer& observer);
 
 /// The files that the model's own file stands for, such as its external data.
 std::vector<std::string> parts_of(const fine_tune::Tuner& tuner);

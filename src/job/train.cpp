@@ -8,10 +8,12 @@
 #include <utility>
 
 #include "base/error.h"
+#include "job/best_weights.h"
+#include "job/head_first.h"
 #include "job/hooks.h"
 #include "job/options.h"
+#include "job/recipe.h"
 #include "job/train_files.h"
-#include "oarlock/distributed.h"
 #include "report/training_report.h"
 
 namespace oarlock::job {
@@ -26,6 +28,8 @@ void expect_sensible(const TrainOptions& options) {
   expect(options.epochs.value_or(1) > 0, "--epochs must be positive");
   expect(options.accumulate > 0, "--accumulate must be positive");
   expect(options.replicas > 0, "--replicas must be positive");
+  expect(options.patience.value_or(0) >= 0, "--patience cannot be negative");
+  expect(options.head_epochs.value_or(0) >= 0, "--head-epochs cannot be negative");
   expect(options.seed.value_or(0) >= 0, "--seed cannot be negative");
   expect(options.optimizer.updates == 0, "a job counts its own updates, so leave them 0");
   expect(options.eval_data.empty() || !options.eval_split,
@@ -35,34 +39,44 @@ void expect_sensible(const TrainOptions& options) {
   expect(options.resume || !options.allow_new_data, "--allow-new-data needs --resume");
 }
 
-struct Datasets {
-  io::DatasetPtr train;
-  /// Null without data of its own to evaluate on.
-  io::DatasetPtr eval;
-  /// The samples that `--eval-split` takes from `train`.
-  std::int64_t held_out = 0;
-
-  std::int64_t train_samples() const { return train->size() - held_out; }
-  std::int64_t eval_samples() const { return eval ? eval->size() : held_out; }
-};
-
-Datasets open_datasets(const Tuner& tuner, DataOptions data, const TrainOptions& options,
-                       const Observer& observer) {
-  const io::DatasetPtr train = open_data(tuner, data, io::Split::train, true, observer).dataset;
-  if (options.eval_split)
-    return {train, nullptr, io::held_out_count(train->size(), *options.eval_split)};
-  if (options.eval_data.empty() && !io::has_test_split(data.path)) return {train, nullptr};
-  if (!options.eval_data.empty()) data.path = options.eval_data;
-  return {train, open_data(tuner, data, io::Split::test, true, observer).dataset};
+bool follows_evaluations(const TrainOptions& options) {
+  return options.keep_best.value_or(false) || options.patience.value_or(0) > 0;
 }
 
-std::int64_t total_updates(const TrainOptions& options, std::int64_t samples,
-                           std::int64_t batch_size) {
-  const std::int64_t per_epoch =
-      (samples - 1) / batch_size / distributed::get_world_size() / options.accumulate + 1;
-  if (options.epochs.value_or(1) > std::numeric_limits<std::int64_t>::max() / per_epoch)
+/// Refuses the parts of the recipe that this model and this data leave without effect.
+void expect_effect(const Tuner& tuner, const TrainOptions& options, const Datasets& sets) {
+  if (follows_evaluations(options) && !sets.eval) {
+    fail("--keep-best and --patience need data to evaluate on: add --eval-split or --eval-data");
+  }
+  if (options.stratify.value_or(false) && sets.held_out.empty()) {
+    fail("--stratify has no effect, since nothing is held out: add --eval-split");
+  }
+  if (options.augment.value_or(false) && !sets.augmented) {
+    fail("--augment has no effect, since the data is no folder of images");
+  }
+  if (options.head_epochs.value_or(0) > 0 && !options.resume && !find_new_head(tuner)) {
+    fail("--head-epochs has no effect, since the model ends in no new linear head on each sample");
+  }
+}
+
+void expect_same_split(const EarlierRun& earlier, const Datasets& sets,
+                       const TrainOptions& options) {
+  const std::int64_t samples = sets.opened.dataset->size();
+  if (earlier.split_samples == 0 || earlier.split_samples == samples || sets.held_out.empty())
+    return;
+  fail(
+      "cannot resume from {}: it was trained on other data, of another size, so the split would "
+      "hold out samples that it has trained on. Give a new run another folder; it may start from "
+      "that file (--weights), with eval_data (--eval-data) in place of the split",
+      checkpoint_file(options));
+}
+
+std::int64_t total_updates(const Recipe& recipe, std::int64_t samples) {
+  const std::int64_t per_epoch = updates_per_epoch(recipe, samples);
+  const std::int64_t epochs = recipe.options.epochs.value_or(1);
+  if (epochs > std::numeric_limits<std::int64_t>::max() / per_epoch)
     throw UsageError("--epochs is too large");
-  return per_epoch * options.epochs.value_or(1);
+  return per_epoch * epochs;
 }
 
 PrepareOptions preparation(const Tuner& tuner, const TrainOptions& options, std::int64_t updates) {
@@ -88,7 +102,6 @@ FitOptions fit_options(const TrainOptions& options, const DataOptions& data,
                      .checkpoint_every = options.checkpoint_every,
                      .resume = options.resume,
                      .allow_new_data = options.allow_new_data,
-                     .eval_split = options.eval_split,
                      .seed = options.seed};
   // Another thread may call `seed` before the loader is made.
   if (!options.resume) fitting.seed = options.seed.value_or(0);
@@ -103,27 +116,124 @@ FitOptions fit_options(const TrainOptions& options, const DataOptions& data,
   return fitting;
 }
 
-/// A run that has ended in order keeps its weights, whatever has failed.
-FitResult fit(const Model& model, const Datasets& sets, const FitOptions& options,
-              const Outcome& outcome, Problems& problems) {
-  try {
-    return model.fit(sets.train, sets.eval ? DataSource(sets.eval) : DataSource(), options);
-  } catch (const std::exception& error) {
-    if (!outcome.result()) throw;
-    problems.emplace_back(error.what());
-    return *outcome.result();
+/// One job from the point where its data is open and its options are settled.
+class Training {
+ public:
+  Training(const Tuner& tuner, const Datasets& sets, const Recipe& recipe, const Observer& observer)
+      : tuner_(tuner),
+        sets_(sets),
+        options_(recipe.options),
+        batch_size_(recipe.batch_size),
+        observer_(observer),
+        model_(tuner.network(), tuner.inputs()),
+        prepared_(preparation(tuner, options_, total_updates(recipe, sets.train->size()))) {
+    model_.prepare(prepared_);
+    expect_room_for_weights(*model_.network(), options_.out);
   }
-}
 
-void write_report(const std::string& path, const report::TrainingRun& run, const Observer& observer,
-                  Problems& problems) {
-  try {
-    const std::string written = report::write_report(path, run);
-    if (written != path) tell(observer, {"the report so far is " + written});
-  } catch (const Error& error) {
-    problems.emplace_back(error.what());
+  /// What a run does only once, and a resumed run finds in its checkpoint.
+  void begin_afresh() {
+    if (const auto head =
+            options_.head_epochs.value_or(0) > 0 ? find_new_head(tuner_) : std::nullopt) {
+      tell(observer_, {"the new head trains first, alone"});
+      train_head(tuner_, *head, sets_, *options_.head_epochs, batch_size_,
+                 options_.seed.value_or(0));
+    }
+    if (!follows_evaluations(options_)) return;
+    best_->start_from(*model_.network(),
+                      model_.evaluate(sets_.eval, {.batch_size = batch_size_, .verbose = 0}));
   }
-}
+
+  TrainResult run(const std::string& name, const DataOptions& data, const Metadata& metadata) {
+    FitOptions fitting = fit_options(options_, data, batch_size_, observer_, problems_);
+    fitting.metadata = metadata;
+    // First, so that the other callbacks end with the weights that are kept.
+    if (follows_evaluations(options_)) fitting.callbacks.insert(fitting.callbacks.begin(), best_);
+    if (!options_.report.empty()) fitting.callbacks.emplace_back(curves_);
+    fitting.callbacks.emplace_back(outcome_);
+    if (observer_.on_start) observer_.on_start(model_);
+    tell(observer_, {fmt::format("{}: {} samples to train on, {} to evaluate on", name,
+                                 sets_.train->size(), sets_.eval ? sets_.eval->size() : 0)});
+    const FitResult fitted = fit(fitting);
+
+    TrainResult result =
+        keep_weights(tuner_, options_, fitted, outcome_->checkpointed(), problems_);
+    if (options_.keep_best.value_or(false) && !best_->results().empty()) tell_of_best(result);
+    if (!options_.report.empty() && result.updates > 0) {
+      write_report(report::title_for(name, data.path), result);
+    }
+    return result;
+  }
+
+  const Problems& problems() const { return problems_; }
+
+ private:
+  /// A run that has ended in order keeps its weights, whatever has failed.
+  FitResult fit(FitOptions options) {
+    const bool augments = options_.augment.value_or(false);
+    DataSource train = augments ? sets_.augmented : sets_.train;
+    DataSource eval = sets_.eval ? DataSource(sets_.eval) : DataSource();
+    // `fit` draws the same plain split itself, and its checkpoints then record it.
+    if (options_.eval_split && !options_.stratify.value_or(false) && !augments) {
+      options.eval_split = options_.eval_split;
+      train = sets_.opened.dataset;
+      eval = {};
+    }
+    try {
+      return model_.fit(train, eval, options);
+    } catch (const std::exception& error) {
+      if (!outcome_->result()) throw;
+      problems_.emplace_back(error.what());
+      return *outcome_->result();
+    }
+  }
+
+  void tell_of_best(TrainResult& result) const {
+    result.best_epoch = best_->epoch();
+    result.eval = best_->results();
+    tell(observer_,
+         {best_->epoch() > 0
+              ? fmt::format("epoch {} was the best, so its weights are kept", best_->epoch())
+              : "no epoch did better on the held-out data, so the weights from before "
+                "the first are kept"});
+  }
+
+  void write_report(const std::string& title, const TrainResult& result) {
+    report::TrainingRun run{.title = title,
+                            .result = result,
+                            .curves = *curves_,
+                            .resumable = !options_.checkpoint_dir.empty()};
+    try {
+      run.plan = report::plan_whole_batch(model_, prepared_, *sets_.train,
+                                          std::min(batch_size_, sets_.train->size()));
+    } catch (const Error& error) {
+      problems_.push_back(fmt::format("the report lacks its plan: {}", error.what()));
+    }
+    if (!is_first_rank()) return;
+    try {
+      const std::string written = report::write_report(options_.report, run);
+      if (written != options_.report) tell(observer_, {"the report so far is " + written});
+    } catch (const Error& error) {
+      problems_.emplace_back(error.what());
+    }
+  }
+
+  const Tuner& tuner_;
+  const Datasets& sets_;
+  const TrainOptions& options_;
+  std::int64_t batch_size_;
+  const Observer& observer_;
+  // The optimizer's state lives in a scope, and must go when the model goes.
+  ScopeGuard own_scope_{Scope()};
+  Model model_;
+  PrepareOptions prepared_;
+  Problems problems_;
+  std::shared_ptr<BestWeights> best_ = std::make_shared<BestWeights>(
+      options_.keep_best.value_or(false), options_.patience.value_or(0),
+      is_pretrained(tuner_) ? BestWeights::Criterion::accuracy : BestWeights::Criterion::loss);
+  std::shared_ptr<report::Curves> curves_ = std::make_shared<report::Curves>();
+  std::shared_ptr<Outcome> outcome_ = std::make_shared<Outcome>();
+};
 
 }  // namespace
 
@@ -132,50 +242,49 @@ TrainError::TrainError(std::vector<std::string> all_problems, TrainResult so_far
       problems(std::move(all_problems)),
       result(std::move(so_far)) {}
 
-TrainResult train(const ModelOptions& model_options, const DataOptions& data,
-                  const TrainOptions& options, const Observer& observer) {
+TrainResult train(const ModelOptions& model, const DataOptions& data, const TrainOptions& options,
+                  const Observer& observer) {
   expect_sensible(options);
-  check_outputs(model_options, data, options);
+  check_outputs(model, data, options);
+  // A run goes on as it began, whether or not this call gives the epochs.
+  const std::optional<EarlierRun> earlier = earlier_run(options);
+  const bool automatic = earlier ? earlier->automatic : !options.epochs;
+  ModelOptions network = model;
+  if (automatic && !earlier) network.name = network_for(model, data);
   seed(options.seed.value_or(0));
-  const Tuner tuner = open_tuner(model_options, options.resume ? checkpoint_file(options) : "");
+  const Tuner tuner = open_tuner(network, options.resume ? checkpoint_file(options) : "");
   tell(observer, tuner.take_notes());
   check_outputs(tuner, options);
-  const Datasets sets = open_datasets(tuner, data, options, observer);
+  const Datasets sets = open_datasets(tuner, data, options, automatic, earlier, observer);
+  if (earlier) expect_same_split(*earlier, sets, options);
 
-  // The optimizer's state lives in a scope, and must go when the model goes.
-  const ScopeGuard own_scope{Scope()};
-  const Model model(tuner.network(), tuner.inputs());
   if (!options.freeze.empty()) tuner.freeze(options.freeze);
+  const std::vector<std::string> doubts = tuner.doubts();
   tell(observer, tuner.take_notes());
-  tell(observer, tuner.doubts());
-  const std::int64_t batch_size = tuner.batch_size(model_options.batch_size);
-  const PrepareOptions prepared =
-      preparation(tuner, options, total_updates(options, sets.train_samples(), batch_size));
-  model.prepare(prepared);
-  expect_room_for_weights(*model.network(), options.out);
-
-  Problems problems;
-  FitOptions fitting = fit_options(options, data, batch_size, observer, problems);
-  const auto curves = std::make_shared<report::Curves>();
-  if (!options.report.empty()) fitting.callbacks.emplace_back(curves);
-  const auto outcome = std::make_shared<Outcome>();
-  fitting.callbacks.emplace_back(outcome);
-  if (observer.on_start) observer.on_start(model);
-  tell(observer, {fmt::format("{}: {} samples to train on, {} to evaluate on", model_options.name,
-                              sets.train_samples(), sets.eval_samples())});
-  const FitResult fitted = fit(model, sets, fitting, *outcome, problems);
-
-  TrainResult result = keep_weights(tuner, options, fitted, outcome->checkpointed(), problems);
-  if (!options.report.empty() && result.updates > 0) {
-    const report::TrainingRun run{
-        .title = report::title_for(model_options.name, data.path),
-        .result = result,
-        .curves = *curves,
-        .plan = report::plan_whole_batch(model, prepared, *sets.train,
-                                         std::min(batch_size, sets.train_samples())),
-        .resumable = !options.checkpoint_dir.empty()};
-    if (is_first_rank()) write_report(options.report, run, observer, problems);
+  tell(observer, doubts);
+  const Recipe recipe = automatic ? choose_recipe(tuner, model, options, sets)
+                                  : Recipe{options, tuner.batch_size(model.batch_size)};
+  expect_effect(tuner, recipe.options, sets);
+  Metadata metadata;
+  if (!sets.held_out.empty() && (!earlier || earlier->split_samples > 0)) {
+    metadata[kSplitKey] = std::to_string(sets.opened.dataset->size());
   }
+  std::string flags = automatic ? as_flags(recipe) : "";
+  if (network.name != model.name) flags.insert(0, network.name + " ");
+  if (automatic) {
+    metadata[kRecipeKey] = flags;
+    if (!sets.eval) {
+      tell(observer, {"there are too few samples to hold any out, so all are trained on, and "
+                      "nothing shows how well the model does on new data"});
+    }
+    tell(observer, {"recipe: " + flags});
+  }
+
+  Training training(tuner, sets, recipe, observer);
+  if (!earlier) training.begin_afresh();
+  TrainResult result = training.run(model.name, data, metadata);
+  result.recipe = flags;
+  Problems problems = training.problems();
   if (problems.empty()) return result;
   if (!result.interruption.empty()) problems.push_back(result.interruption);
   throw TrainError(std::move(problems), std::move(result));

@@ -52,9 +52,10 @@ class Command : public testing::Test {
     return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
   }
 
-  /// The log of a run that must succeed.
+  /// The log of a run that must succeed. By default it is one epoch, without the recipe.
   std::string train(const std::string& flags) {
-    EXPECT_EQ(run("train mlp --data . --threads 1 --log log " + flags), 0) << err;
+    const char* epochs = flags.find("--epochs") == std::string::npos ? " --epochs 1" : "";
+    EXPECT_EQ(run("train mlp --data . --threads 1 --log log " + flags + epochs), 0) << err;
     return folder.read("log");
   }
 

@@ -41,7 +41,7 @@ TEST_F(Command, TheScheduleSpreadsOverTheUpdatesAfterWarmup) {
 
 TEST_F(Command, GptTrainsOnText) {
   folder.write("text", "to be or not to be");
-  ASSERT_EQ(run("train gpt --data text --eval-data text --log log"), 0) << err;
+  ASSERT_EQ(run("train gpt --data text --eval-data text --log log --epochs 1"), 0) << err;
   const Numbers losses = field(folder.read("log"), "loss");
   EXPECT_LT(losses.at(1), losses.at(0));
 }

@@ -74,7 +74,8 @@ TEST_F(NewSource, GetsAHeadAndIsTrainedExportedAndPredicted) {
 }
 
 TEST_F(NewSource, IsFrozenAndResumed) {
-  job::TrainOptions options{.freeze = R"([01]\..*)", .out = folder.file("one.safetensors")};
+  job::TrainOptions options{
+      .epochs = 1, .freeze = R"([01]\..*)", .out = folder.file("one.safetensors")};
   job::train(model, data, options);
   options.epochs = 2;
   options.out = folder.file("two.safetensors");

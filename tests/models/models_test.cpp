@@ -6,8 +6,13 @@ namespace {
 
 TEST(Models, HaveAsManyWeightsAsInPyTorch) {
   const std::map<std::string, std::int64_t> counts = {
-      {"mlp", 269322},          {"lenet", 61706},  {"resnet18", 11173962},
-      {"mobilenetv2", 2236682}, {"gpt", 10942720}, {"gpt-dropout", 10942720}};
+      {"mlp", 269322},
+      {"tabular", 32 * (3 * 16 + 1) + 33 * 128 + 129 * 128 + 129 * 2 + 33 * 2},
+      {"lenet", 61706},
+      {"resnet18", 11173962},
+      {"mobilenetv2", 2236682},
+      {"gpt", 10942720},
+      {"gpt-dropout", 10942720}};
   for (const models::Workload& workload : models::workloads()) {
     const ProgramGuard guard{Program(), Program()};
     std::int64_t count = 0;

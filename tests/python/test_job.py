@@ -110,7 +110,9 @@ def test_c_gives_the_commands_results(cli, tmp_path, model):
 def test_a_c_job_is_cancelled_or_refused_with_its_status(tmp_path):
     stop = OnProgress(lambda *_: 1)
     with pytest.raises(Refused, match="weights so far are in w") as refusal:
-        api.job_train(c_job("mlp", batch=8), train_options(out=b"w.safetensors", progress=stop))
+        api.job_train(
+            c_job("mlp", batch=8), train_options(epochs=1, out=b"w.safetensors", progress=stop)
+        )
     assert refusal.value.args[0] == CANCELLED
     assert (tmp_path / "w.safetensors").exists()
     with pytest.raises(Refused, match="need --checkpoint-dir") as refusal:
@@ -140,9 +142,13 @@ def test_a_ready_network_suits_the_data_in_a_loop_of_ones_own(cli):
 
 
 def test_ctrl_c_saves_before_it_is_raised():
+    notes = []
     interrupt = AfterAnEpoch(lambda: os.kill(os.getpid(), signal.SIGINT))
     with pytest.raises(KeyboardInterrupt):
-        ol.job.train("mlp", "t.csv", epochs=9, out="w.safetensors", callbacks=interrupt, verbose=0)
+        ol.job.train(
+            "mlp", "t.csv", epochs=9, out="w.safetensors", callbacks=interrupt, on_note=notes.append
+        )
+    assert "the weights so far are in w.safetensors" in notes[-1]
     assert np.isfinite(ol.job.evaluate("mlp", "t.csv", weights="w.safetensors").results["loss"])
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
@@ -150,6 +156,19 @@ def test_ctrl_c_saves_before_it_is_raised():
 def test_a_callback_has_the_jobs_model():
     stopper = AfterAnEpoch(lambda: setattr(stopper.model, "stop_training", True))
     assert ol.job.train("mlp", "t.csv", epochs=9, callbacks=stopper, **ONE_THREAD).updates == 1
+
+
+def test_freeze_takes_several_patterns():
+    ol.job.train("model.onnx", "t.csv", epochs=1, freeze=["w1", "b."], out="w.safetensors")
+    weights = ol.load("w.safetensors")
+    changed = [name for name, value in tiny.CLASSIFIER.items() if (weights[name] != value).any()]
+    assert changed == ["w2"]
+
+
+def test_train_takes_the_compilers_switches(cli):
+    line = "train mlp --data t.csv --disable recompute"
+    cli(line)
+    assert "both on and off" in cli(f"{line} --recompute", status=2)
 
 
 def test_an_option_that_the_model_cannot_take_is_refused():

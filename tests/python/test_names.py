@@ -109,7 +109,7 @@ def test_the_names_of_a_model(tmp_path, name):
 
     data = ("--data", "data.npz")
     saving = ("--checkpoint-dir", ".", "--out", "tuned.onnx", "--report", "r.html")
-    run(tmp_path, "train", file, *data, *saving)
+    run(tmp_path, "train", file, *data, *saving, "--epochs", "1")
     run(tmp_path, "train", file, *data, *saving, "--resume", "--epochs", "2")
     assert text + "w" in ol.load(tmp_path / "last.safetensors")
     tuned = json.loads(run(tmp_path, "inspect", "tuned.onnx", "--json"))
@@ -117,7 +117,16 @@ def test_the_names_of_a_model(tmp_path, name):
         assert after | {"reason": ""} == before | {"reason": ""}
     page = Page(tmp_path / "r.html")
     assert visible(name.decode(errors="replace")) + ".onnx on data.npz" in page.text
-    run(tmp_path, "train", write_model(tmp_path, b"plain"), *data, "--report", "plain.html")
+    run(
+        tmp_path,
+        "train",
+        write_model(tmp_path, b"plain"),
+        *data,
+        "--report",
+        "plain.html",
+        "--epochs",
+        "1",
+    )
     assert page.tags == Page(tmp_path / "plain.html").tags
 
     run(tmp_path, "predict", "tuned.onnx", *data, "--out", "p.csv")

@@ -80,12 +80,15 @@ def cross_entropy(logits, labels):
 
 
 class Command:
-    """Runs `oarlock` in a folder."""
+    """Runs `oarlock` in a folder. A run is one epoch by default, unless it tests the `recipe`."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, recipe=False):
         self.folder = folder
+        self.recipe = recipe
 
     def __call__(self, line, status=0, launcher=()):
+        if line.startswith("train ") and "--epochs" not in line and not self.recipe:
+            line += " --epochs 1"
         words = [*launcher, BUILD / "oarlock", *line.split(), "--threads", "1"]
         done = subprocess.run(words, cwd=self.folder, capture_output=True, text=True, timeout=120)
         assert done.returncode == status, done.stderr

@@ -28,7 +28,7 @@ class ReadyNetwork : public Source {
            workload.name);
     }
     saved_outputs_ = count_at(weights.metadata, "outputs");
-    const auto first = weights.tensors.find("0.weight");
+    const auto first = weights.tensors.find(network == "tabular" ? "linear.weight" : "0.weight");
     if (takes_rows() && first != weights.tensors.end() && first->second.shape().size() == 2) {
       saved_row_ = {first->second.shape().front()};
     }
@@ -107,7 +107,11 @@ class ReadyNetwork : public Source {
 }  // namespace
 
 std::unique_ptr<Source> open_ready_network(const SourceRequest& request) {
-  const Workload* workload = models::find_workload(request.name);
+  // The automatic recipe trains `tabular` where the user has named `mlp`.
+  const bool is_tabular = text_at(request.weights.metadata, "network") == "tabular" ||
+                          text_at(request.resumed.metadata, "network") == "tabular";
+  const Workload* workload =
+      models::find_workload(request.name == "mlp" && is_tabular ? "tabular" : request.name);
   return workload == nullptr ? nullptr : std::make_unique<ReadyNetwork>(*workload, request);
 }
 

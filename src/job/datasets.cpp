@@ -1,0 +1,94 @@
+#include "job/datasets.h"
+
+#include <algorithm>
+#include <memory>
+#include <vector>
+
+#include "base/error.h"
+#include "data/batching.h"
+#include "job/hold_out.h"
+#include "job/options.h"
+
+namespace oarlock::job {
+namespace {
+
+/// The label of each sample if that is one number, and otherwise an empty row for each.
+Tensor lone_labels(const io::Data& data, bool needed) {
+  if (data.labels.defined()) return data.labels;
+  const io::Dataset& samples = *data.dataset;
+  const Tensor none({samples.size(), 0}, float32);
+  if (!needed) return none;
+  const Tensor first = samples.sample(0).back();
+  if (first.size() != 1) return none;
+  std::vector<double> values;
+  for (const Ints& indices : io::epoch_batches(samples.size(), {.batch_size = 256})) {
+    const Tensor labels = samples.batch(indices).back();
+    if (labels.size() != std::ssize(indices)) return none;
+    for (std::int64_t i = 0; i < labels.size(); ++i) values.push_back(labels.at(i));
+  }
+  return Tensor({samples.size()}, values).converted(first.dtype());
+}
+
+Ints all_but(const Ints& held_out, std::int64_t samples) {
+  std::vector<bool> is_held(samples);
+  for (const std::int64_t sample : held_out) is_held[sample] = true;
+  Ints kept;
+  for (std::int64_t sample = 0; sample < samples; ++sample) {
+    if (!is_held[sample]) kept.push_back(sample);
+  }
+  return kept;
+}
+
+void divide(Datasets& sets) {
+  const io::Data& all = sets.opened;
+  sets.train = all.dataset;
+  sets.augmented = all.augmented;
+  if (sets.separate) sets.eval = sets.separate->dataset;
+  if (sets.held_out.empty()) return;
+  const Ints kept = all_but(sets.held_out, all.dataset->size());
+  sets.train = std::make_shared<io::Subset>(all.dataset, kept);
+  if (all.augmented) sets.augmented = std::make_shared<io::Subset>(all.augmented, kept);
+  sets.eval = std::make_shared<io::Subset>(all.dataset, sets.held_out);
+}
+
+}  // namespace
+
+Datasets open_datasets(const fine_tune::Tuner& tuner, const DataOptions& data,
+                       const TrainOptions& options, bool automatic,
+                       const std::optional<EarlierRun>& earlier, const Observer& observer) {
+  const bool has_separate =
+      !options.eval_data.empty() || (!options.eval_split && io::has_test_split(data.path));
+  const bool splits = options.eval_split || (automatic && !has_separate);
+  const HoldOut rule{
+      .share = options.eval_split,
+      .stratified = options.stratify.value_or(automatic),
+      .seed = static_cast<std::uint64_t>(earlier ? earlier->seed : options.seed.value_or(0))};
+  std::optional<Ints> chosen;
+  io::DataOptions reading{.split = io::Split::train};
+  reading.crop_images = options.augment.value_or(automatic);
+  // A run that took its statistics from all samples must go on with those.
+  if (splits && (!earlier || earlier->split_samples > 0)) {
+    reading.held_out = [&](const Tensor& labels) { return chosen.emplace(rule.choose(labels)); };
+  }
+
+  Datasets sets{.opened = open_data(tuner, data, reading, observer)};
+  if (splits)
+    sets.held_out = chosen ? *chosen : rule.choose(lone_labels(sets.opened, rule.stratified));
+  if (const std::int64_t fixed = tuner.fixed_batch_size().value_or(0);
+      fixed > 0 && rule.stratified) {
+    sets.held_out.resize(std::ssize(sets.held_out) / fixed * fixed);
+  }
+  if (options.eval_split && sets.held_out.empty()) {
+    fail("an --eval-split of {} leaves none to evaluate on", *options.eval_split);
+  }
+  if (has_separate) {
+    DataOptions other = data;
+    if (!options.eval_data.empty()) other.path = options.eval_data;
+    sets.separate = open_data(tuner, other, {.split = io::Split::test}, observer);
+    sets.separate_path = other.path;
+  }
+  divide(sets);
+  return sets;
+}
+
+}  // namespace oarlock::job

@@ -1,0 +1,48 @@
+#include "job/hold_out.h"
+
+#include <algorithm>
+#include <map>
+
+#include "oarlock/io.h"
+
+namespace oarlock::job {
+namespace {
+
+/// Takes evenly spaced samples from all of them in the order of their labels. That keeps the share
+/// of each class, and the spread of amounts.
+Ints evenly_by_label(Ints order, const Tensor& labels, std::int64_t count) {
+  std::ranges::stable_sort(order, {}, [&](std::int64_t sample) { return labels.at(sample); });
+  const bool has_classes = is_integer(labels.dtype());
+  std::map<double, std::int64_t> left;
+  for (std::int64_t i = 0; has_classes && i < labels.size(); ++i) ++left[labels.at(i)];
+  const double spacing = static_cast<double>(order.size()) / static_cast<double>(count);
+  Ints chosen;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const std::int64_t sample = order[static_cast<std::size_t>((i + 0.5) * spacing)];
+    // A class that training never sees cannot be learnt.
+    if (!has_classes || left[labels.at(sample)]-- > 1) chosen.push_back(sample);
+  }
+  return chosen;
+}
+
+}  // namespace
+
+std::optional<double> usual_share(std::int64_t samples) {
+  if (samples < 50) return std::nullopt;
+  if (samples < 10'000) return 0.15;
+  return samples < 100'000 ? 0.1 : 0.05;
+}
+
+Ints HoldOut::choose(const Tensor& labels) const {
+  const std::int64_t samples = labels.shape().front();
+  const std::optional<double> wanted = share ? share : usual_share(samples);
+  if (!wanted) return {};
+  const std::int64_t count = io::held_out_count(samples, *wanted);
+  // No epoch has this number, so the choice is unrelated to any epoch's order.
+  Ints order = io::permutation(samples, seed, -1);
+  if (stratified && labels.size() == samples) return evenly_by_label(order, labels, count);
+  order.resize(count);
+  return order;
+}
+
+}  // namespace oarlock::job
