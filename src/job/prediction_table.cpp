@@ -20,6 +20,12 @@ bool gives_features(const Tuner& tuner, const ModelOptions& model) {
          (model.classes == 0 && !(model.output + model.pool).empty() && tuner.activation().empty());
 }
 
+/// A file that says nothing of its output may give amounts or features, for all that we know.
+bool is_known_classifier(const Tuner& tuner, const ModelOptions& model) {
+  return tuner.schema() || !tuner.class_names().empty() || !tuner.activation().empty() ||
+         !model.loss.empty() || model.classes > 0;
+}
+
 bool is_table_of_floats(const Tensor& output) {
   return is_floating(output.dtype()) && output.shape().size() == 2;
 }
@@ -70,7 +76,8 @@ Tensor column_of(const Tensor& table, std::int64_t column) {
 std::vector<io::CsvColumn> answer_columns(const Tuner& tuner, const ModelOptions& model,
                                           const Predictions& predictions) {
   const auto& [name, output] = predictions.outputs.front();
-  if (!predictions.classes.empty()) return {{"class", predictions.classes}};
+  if (predictions.probabilities.defined()) return {{"class", predictions.classes}};
+  if (!predictions.classes.empty()) return {{"class", predictions.classes}, {name, output}};
   if (tuner.loss() != "mse" || gives_features(tuner, model)) return {{name, output}};
   const std::vector<std::string> labels = label_names(tuner);
   if (labels.size() < 2 || !is_table_of_floats(output) || output.shape()[1] != std::ssize(labels))
@@ -122,6 +129,7 @@ void add_classes(const Tuner& tuner, const ModelOptions& model, Predictions& pre
     if (width == 1) row[0] = 1 - row[1];
     predictions.classes.push_back(answer_of(row, predictions.class_names, separator));
   }
+  if (!is_known_classifier(tuner, model)) return predictions.class_names.clear();
   predictions.probabilities = table.converted(output.dtype() == float64 ? float64 : float32);
 }
 

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "oarlock/model.h"
+
 namespace oarlock::report {
 namespace {
 
@@ -27,6 +29,10 @@ void Curves::add(const std::string& name, std::int64_t update, double value) {
 }
 
 void Curves::record(callbacks::Event event, const callbacks::Run& now, const Logs& logs) {
+  if (event == callbacks::Event::train_batch_end && now.batch_size > plan_samples_) {
+    plan_ = now.model->train_report();
+    plan_samples_ = now.batch_size;
+  }
   if (event == callbacks::Event::train_batch_end && now.update) {
     add("train loss", now.updates, now.update->loss);
     add("rate", now.updates, now.update->learning_rate);

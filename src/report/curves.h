@@ -2,10 +2,12 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "oarlock/callbacks.h"
+#include "oarlock/report.h"
 #include "report/chart.h"
 
 namespace oarlock::report {
@@ -13,7 +15,7 @@ namespace oarlock::report {
 /// The name under which a result is shown: the metric "acc" is "accuracy".
 std::string shown_name(const std::string& result);
 
-/// Records what the report draws. A checkpoint keeps it, so a resumed run has whole curves.
+/// Records what the report draws. A checkpoint keeps the curves, so a resumed run has them whole.
 class Curves : public callbacks::Callback {
  public:
   void record(callbacks::Event event, const callbacks::Run& now, const Logs& logs);
@@ -32,6 +34,10 @@ class Curves : public callbacks::Callback {
   /// The loss and each metric, by its shown name.
   std::map<std::string, Points> evaluation() const;
 
+  /// Of the first step with the most samples, since an epoch's last batch may be short. None if
+  /// this process has made no step.
+  const std::optional<CompileReport>& plan() const { return plan_; }
+
  private:
   /// The sum of neighbouring points, so that a run of any length keeps a bounded number.
   struct Sum {
@@ -47,6 +53,8 @@ class Curves : public callbacks::Callback {
   Points series(const std::string& name) const;
 
   std::map<std::string, std::vector<Sum>> series_;
+  std::optional<CompileReport> plan_;
+  std::int64_t plan_samples_ = 0;
 };
 
 }  // namespace oarlock::report

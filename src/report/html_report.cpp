@@ -1,7 +1,6 @@
 #include "oarlock/html_report.h"
 
 #include <filesystem>
-#include <optional>
 #include <utility>
 
 #include "base/error.h"
@@ -15,9 +14,6 @@ namespace oarlock::callbacks {
 struct HtmlReport::Record {
   report::Curves curves;
   Logs latest_eval;
-  /// Of the first step with the most samples, since an epoch's last batch may be short.
-  std::optional<CompileReport> plan;
-  std::int64_t plan_samples = 0;
   /// False for a resumed run that finds nothing left to do.
   bool progressed = false;
 };
@@ -37,9 +33,6 @@ void HtmlReport::on(Event event, std::int64_t /*index*/, const Logs& logs) {
   if (event == Event::train_begin) {
     report::expect_report_path(path_);
     record_ = std::make_shared<Record>();
-  } else if (event == Event::train_batch_end && now.batch_size > record_->plan_samples) {
-    record_->plan = model().train_report();
-    record_->plan_samples = now.batch_size;
   } else if (event == Event::eval_end) {
     record_->latest_eval = logs;
   } else if (event == Event::train_end && now.updates > 0) {
@@ -59,7 +52,7 @@ void HtmlReport::write(const Logs& train_logs) const {
                                           .train = train_logs,
                                           .eval = record_->latest_eval},
                                .curves = record_->curves,
-                               .plan = record_->plan,
+                               .plan = record_->curves.plan(),
                                .resumable = now.checkpointed});
 }
 

@@ -248,7 +248,9 @@ def test_two_ranks_train_as_one_process_with_their_whole_batch(cli, rows):
     printed = cli(f"train {RUN} --out tuned.onnx --report page.html", launcher=launcher)
     assert printed.count("epoch 2/2") == 1
     line = "eval tuned.onnx --data data.npz"
-    assert json.loads(cli(f"{line} --json", launcher=launcher)) == pytest.approx(cli.json(line))
+    together, alone = json.loads(cli(f"{line} --json", launcher=launcher)), cli.json(line)
+    assert together.pop("scorecard") == alone.pop("scorecard")
+    assert together == pytest.approx(alone)
 
 
 def test_inspect_and_bench(cli, tmp_path, texts):

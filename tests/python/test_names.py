@@ -130,7 +130,9 @@ def test_the_names_of_a_model(tmp_path, name):
     assert page.tags == Page(tmp_path / "plain.html").tags
 
     run(tmp_path, "predict", "tuned.onnx", *data, "--out", "p.csv")
-    assert rows_of(tmp_path / "p.csv")[0] == ["class", *(f"{text}y_{i}" for i in range(3))]
+    assert rows_of(tmp_path / "p.csv")[0] == ["class", "0", "1", "2"]
+    run(tmp_path, "predict", file, *data, "--output", text + "s", "--out", "p.csv")
+    assert rows_of(tmp_path / "p.csv")[0] == [f"{text}s_{i}" for i in range(3)]
     run(tmp_path, "predict", "tuned.onnx", *data, "--out", "p.npz")
     with np.load(tmp_path / "p.npz") as arrays:
         assert list(arrays) == [visible(text) + "y"]

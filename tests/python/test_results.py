@@ -282,3 +282,33 @@ def test_a_sample_that_the_model_refuses_costs_no_other(cli, tmp_path):
     np.savez("d.npz", ids=[9, 7])
     with pytest.raises(ol.Error, match="9"):
         ol.job.predict("m.onnx", "d.npz", verbose=0)
+
+
+def test_a_file_that_may_be_no_classifier_keeps_its_numbers(cli, tmp_path):
+    np.savez("d.npz", x=X)
+    assert ol.job.predict(echo(tmp_path), "d.npz", "p.csv", verbose=0).probabilities is None
+    assert list(rows_of("p.csv")[0]) == ["class", "y_0", "y_1", "y_2"]
+    assert_allclose([float(row["y_1"]) for row in rows_of("p.csv")], X[:, 1], rtol=1e-6)
+
+
+def test_ids_pass_through_and_a_bad_row_keeps_its_place(cli, tmp_path):
+    rows = [f"{100 + i},{u},{v},{'hi' if u > 0 else 'lo'}" for i, (u, v, _) in enumerate(X)]
+    (tmp_path / "t.csv").write_text("\n".join(["id,u,v,label", *rows]))
+    cli("train mlp --data t.csv --epochs 30 --out m.onnx")
+    (tmp_path / "new.csv").write_text("id,u,v\n007,2,0\n8,oops,0\n9,-2,0\n")
+    assert "oops" in cli("predict m.onnx --data new.csv --out p.csv", status=1)
+    found = rows_of("p.csv")
+    assert list(found[0]) == ["id", "class", "hi", "lo", "problem"]
+    assert [(row["id"], row["class"]) for row in found] == [("007", "hi"), ("8", ""), ("9", "lo")]
+    assert ["oops" in row["problem"] for row in found] == [False, True, False]
+
+
+def test_each_of_several_amounts_has_its_column_and_its_scores(cli):
+    write_table("t.csv", 1000 * X[:, 0])
+    cli("train mlp --data t.csv --label w,label --loss mse --epochs 2 --out m.onnx")
+    cli("predict m.onnx --data t.csv --out p.csv")
+    scores = cli.json("eval m.onnx --data t.csv")["scorecard"]["scores"]
+    for name, label in [("w", X[:, 2]), ("label", 1000 * X[:, 0])]:
+        errors = [float(row[f"prediction_{name}"]) for row in rows_of("p.csv")] - label
+        (mae,) = (row["value"] for row in scores if (row["name"], row["label"]) == ("mae", name))
+        assert mae == pytest.approx(np.abs(errors).mean(), 1e-4)
