@@ -181,7 +181,7 @@ void follow_unconverted_images(const Tensor& array, const DataOptions& options,
     fail("the model was trained on arrays in the order {}, which {} is not",
          schema.channels_last ? "[N, H, W, C]" : "[N, C, H, W]", to_string(shape));
   }
-  follow_pixel_range(array, options, schema);
+  follow_pixel_range(array, options, needs, schema);
 }
 
 }  // namespace
@@ -204,7 +204,7 @@ void open_arrays(const std::string& path, bool lone, const DataOptions& options,
         field = field.converted(float32);
     }
     if (labelled) fields.back() = read_labels(fields.back(), options.labels, data);
-    if (images && !plain_pixels) follow_pixel_range(fields[0], options, data.schema);
+    if (images && !plain_pixels) follow_pixel_range(fields[0], options, needs, data.schema);
     if (!images) follow_unconverted_images(fields[0], options, needs, data.schema);
     fields[0] = images ? read_images(path, fields[0], lone, options, data)
                        : as_rows(fields[0], data.schema.scaling, options.precision);

@@ -1,8 +1,10 @@
 #include "data/pixel_range.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
+#include "data/scaling.h"
 
 namespace oarlock::io {
 namespace {
@@ -10,19 +12,20 @@ namespace {
 constexpr double kByteWhite = 255;
 /// Resizing and rounding may take a pixel a little out of its range.
 constexpr double kOvershoot = 0.01;
+/// How far a whole number may be off once a scaling has been undone.
+constexpr double kRounding = 1e-3;
 /// Numbers up to this are likelier to be counts or measurements than very dark pixels.
 constexpr double kDarkestWhite = 16;
 
 struct Bounds {
   double low = 0;
   double high = 0;
-  /// Black images fit either range.
-  bool is_blank() const { return high - low < kOvershoot; }
+  /// Fractions above 1 are likelier to be measurements than pixels.
+  bool are_whole = true;
 
   PixelRange range() const {
     if (low >= -kOvershoot && high <= 1 + kOvershoot) return PixelRange::unit;
-    const bool fits_bytes =
-        low >= -kOvershoot * kByteWhite && high <= (1 + kOvershoot) * kByteWhite;
+    const bool fits_bytes = are_whole && low >= 0 && high <= kByteWhite;
     return fits_bytes && high > kDarkestWhite ? PixelRange::bytes : PixelRange::other;
   }
 };
@@ -30,7 +33,8 @@ struct Bounds {
 Bounds bounds_of(const Tensor& values) {
   Bounds bounds;
   const auto add = [&](double value) {
-    bounds = {std::min(bounds.low, value), std::max(bounds.high, value)};
+    bounds = {std::min(bounds.low, value), std::max(bounds.high, value),
+              bounds.are_whole && std::abs(value - std::round(value)) < kRounding};
   };
   if (values.dtype() == float32) {
     std::ranges::for_each(values.span<const float>(), add);
@@ -47,7 +51,7 @@ void expect_range(const Bounds& found, PixelRange trained) {
         "by 255, or save them as an array of uint8",
         found.high);
   }
-  if (trained == PixelRange::bytes && found.range() == PixelRange::unit && !found.is_blank()) {
+  if (trained == PixelRange::bytes && found.range() == PixelRange::unit && !found.are_whole) {
     fail(
         "these numbers lie between 0 and 1, but the model was trained on pixels from 0 to 255: "
         "multiply them by 255");
@@ -84,9 +88,19 @@ Normalization scaling_of_plain_pixels(const std::string& path, const DataOptions
   return scaling;
 }
 
-void follow_pixel_range(const Tensor& values, const DataOptions& options, Schema& schema) {
-  if (options.schema) return expect_range(bounds_of(values), schema.pixel_range);
-  schema.pixel_range = bounds_of(values).range();
+void follow_pixel_range(const Tensor& values, const DataOptions& options, const ModelNeeds& needs,
+                        Schema& schema) {
+  const Bounds found = bounds_of(values);
+  if (options.schema) return expect_range(found, schema.pixel_range);
+  schema.pixel_range = found.range();
+  if (needs.pixel_range == PixelRange::unit && schema.pixel_range != PixelRange::unit &&
+      !is_identity(schema.scaling)) {
+    fail(
+        "these numbers run from {:g} to {:g}, but the model's own mean and std are for pixels from "
+        "0 to 1. Bring them into that range, or if they are normalised already, give --mean 0 "
+        "--std 1",
+        found.low, found.high);
+  }
 }
 
 void expect_pixel_range(const Dataset& table, const Schema& trained) {

@@ -14,7 +14,8 @@ Normalization scaling_of_plain_pixels(const std::string& path, const DataOptions
 
 /// For arrays of other numbers, which are fed as they are. It enters their range into the schema of
 /// training data, and refuses later data that is off by a factor of 255.
-void follow_pixel_range(const Tensor& values, const DataOptions& options, Schema& schema);
+void follow_pixel_range(const Tensor& values, const DataOptions& options, const ModelNeeds& needs,
+                        Schema& schema);
 
 /// The same refusal for a table whose rows are the pixels of images.
 void expect_pixel_range(const Dataset& table, const Schema& trained);

@@ -104,13 +104,18 @@ void follow_table(const ModelInfo& model, const ModelLimits& limits, const DataS
 }
 
 /// What is known, without a schema, about the pixels that the model wants.
-void add_pixel_needs(const ModelInfo& model, const DataSpec& spec, ReadingPlan& plan) {
+void add_pixel_needs(const ModelInfo& model, const DataSpec& spec, const io::DataOptions& asked,
+                     ReadingPlan& plan) {
   if (plan.options.schema) return;
   if (spec.defaults) {
     // The model's own resizing stays. Its range of pixels stays unless the user scales them anew.
     if (!spec.defaults->image_shape.empty()) plan.options.crop_images = false;
-    if (!plan.options.scaling || !io::is_identity(spec.defaults->scaling))
-      plan.needs.pixel_range = spec.defaults->pixel_range;
+    if (!asked.scaling) {
+      // A model folder's settings are always for pixels from 0 to 1.
+      const bool is_folders =
+          model.fits_head && spec.defaults->pixel_range == io::PixelRange::unknown;
+      plan.needs.pixel_range = is_folders ? io::PixelRange::unit : spec.defaults->pixel_range;
+    }
     if (spec.defaults->white_level > 0) plan.needs.white_level = spec.defaults->white_level;
   }
   if (model.resumed_schema) plan.needs.white_level = model.resumed_schema->white_level;
@@ -291,7 +296,7 @@ ReadingPlan plan_reading(const std::string& path, DataKind kind, const io::DataO
   if (spec.defaults && !spec.schema) add_default_needs(model, *spec.defaults, kind, plan);
   follow_spec(spec, kind, options);
   if (kind == DataKind::table) follow_table(model, limits, spec, plan);
-  add_pixel_needs(model, spec, plan);
+  add_pixel_needs(model, spec, asked, plan);
   options.text_length = std::min(options.text_length, limits.longest.value_or(options.text_length));
   if (model.inputs) follow_inputs(path, kind, *model.inputs, spec, plan);
   return plan;

@@ -150,7 +150,7 @@ def test_open_rows_are_not_the_pixels_of_a_checkpoint():
     pixels = ROWS.astype("uint8")
     np.savez("images.npz", x=pixels.reshape(12, 2, 2), label=CLASSES)
     np.savez("rows.npz", x=pixels, label=CLASSES)
-    save(data="images.npz")
+    save(data="images.npz", mean=0, std=1)
     tuner = Tuner("model.onnx")
     tuner.open_data("rows.npz")
     with pytest.raises(ol.Error, match="differ in their image shape"):

@@ -67,6 +67,30 @@ def test_classes_may_have_folders_of_their_own():
     assert open_data("data").classes == ["harbour", "train station"]
 
 
+def test_a_class_of_trains_is_not_taken_for_a_split():
+    write("data", names=("bus", "car"))
+    write("data/train", names=("images",))
+    assert open_data("data").classes == ["bus", "car", "train"]
+    write("data/train", names=("freight", "metro"))
+    with pytest.raises(ol.Error, match="could be the training split, or a class beside"):
+        open_data("data")
+
+
+def test_an_unused_split_is_noted():
+    write("data/train")
+    write("data/holdout")
+    with pytest.warns(ol.io.DataWarning) as notes:
+        open_data("data")
+    assert any("'holdout' are not used" in str(note.message) for note in notes)
+
+
+def test_measurements_are_not_taken_for_pixels():
+    np.savez("wet.npz", x=PIXELS / 4.1, label=LABELS)
+    np.savez("dry.npz", x=PIXELS / 500, label=LABELS)
+    dry = open_data("dry.npz", schema=open_data("wet.npz", as_images=True).schema)
+    assert_allclose(inputs(dry), PIXELS.transpose(0, 3, 1, 2) / 500, atol=1e-6)
+
+
 def test_folders_that_could_be_splits_or_classes_are_refused():
     write("data/lernen")
     write("data/pruefen")
@@ -111,6 +135,9 @@ def test_twelve_bits_in_sixteen_keep_their_contrast(suffix):
     write("dark", scans // 8, suffix=suffix)
     later = open_data("dark", schema=data.schema, labels="none")
     assert_allclose(inputs(later)[:, 0], scans // 8 / 4095, atol=1e-6)
+    write("bright", scans * 16, suffix=suffix)
+    with pytest.raises(ol.Error, match="trained on images of up to 4095"):
+        open_data("bright", schema=data.schema, labels="none")
 
     # A schema of the first format has no level, and its model has seen 8 bits.
     first = json.loads(data.schema) | {"version": 1}

@@ -74,7 +74,8 @@ struct Survey {
   }
 };
 
-Survey survey_of(const ImageFolder& images, Decode how_much) {
+/// `white` is the level that training has settled, or 0.
+Survey survey_of(const ImageFolder& images, Decode how_much, std::int64_t white) {
   const Ints& shape = images.image_shape();
   const int tasks = static_cast<int>(std::min<std::int64_t>(default_thread_count(), images.size()));
   std::vector<Survey> parts(tasks);
@@ -82,6 +83,10 @@ Survey survey_of(const ImageFolder& images, Decode how_much) {
     for (std::int64_t i = range.begin; i < range.end; ++i) {
       try {
         const ImageFacts facts = inspect_image(images.paths()[i], how_much);
+        if (white > 0 && facts.brightest > 2 * white) {
+          fail("{} has pixels up to {}, but the model was trained on images of up to {}",
+               images.paths()[i], facts.brightest, white);
+        }
         parts[task].add({facts.has_16_bits, facts.brightest,
                          facts.shape[1] != shape[1] || facts.shape[2] != shape[2]});
       } catch (const std::exception& error) {
@@ -122,6 +127,9 @@ void settle_white_level(const Survey& survey, const DataOptions& options, const 
   if (white == 0) {
     data.notes.emplace_back(
         "16-bit images are rounded to 8 bits, as the training images had no more");
+  } else if (survey.brightest > white) {
+    data.notes.push_back(fmt::format(
+        "some pixels reach {}, but those in training did not exceed {}", survey.brightest, white));
   } else if (!options.schema) {
     data.notes.push_back(fmt::format("the pixels of 16-bit images are divided by {}", white));
   }
@@ -197,7 +205,8 @@ void open_images(const std::string& path, const DataOptions& options, const Mode
   }
   const Transform scale = normalize(scaling_of_plain_pixels(path, options, needs, schema));
   if (!needs.takes_other_classes && !options.schema) schema.classes = needs.class_labels;
-  const std::string folder = image_folder_for(path, options.split, labelled, schema.classes);
+  const std::string folder =
+      image_folder_for(path, options.split, labelled, schema.classes, data.notes);
   if (folder != path) data.notes.push_back(fmt::format("the images are those of {}", folder));
   Ints shape = schema.image_shape.empty() ? options.image_shape : schema.image_shape;
   if (shape.empty()) shape = needs.image_shape;
@@ -209,7 +218,9 @@ void open_images(const std::string& path, const DataOptions& options, const Mode
 
   // A damaged file must not end a run in its last hour, nor cost the predictions of the others.
   const bool keeps_bad = !labelled && options.keep_bad_samples;
-  const Survey survey = survey_of(*images, labelled || keeps_bad ? Decode::check : Decode::header);
+  const std::int64_t white = options.schema ? schema.white_level : needs.white_level.value_or(0);
+  const Survey survey = survey_of(
+      *images, labelled || keeps_bad || white > 0 ? Decode::check : Decode::header, white);
   if (!keeps_bad) expect_readable(survey.unreadable);
   data.bad_samples = survey.unreadable;
   settle_white_level(survey, options, needs, data);

@@ -26,7 +26,7 @@ struct Pixels {
 };
 
 /// What to add to the size of a file whose format packs a plain image more tightly than PNG does.
-inline constexpr std::size_t kTightlyPackedBytes = 4096;
+inline constexpr std::size_t kTightlyPackedBytes = 1024;
 
 enum class Decode : std::uint8_t {
   header,

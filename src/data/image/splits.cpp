@@ -57,6 +57,10 @@ struct Splits {
   fs::path train;
   fs::path labelled_test;
   fs::path unlabelled_test;
+  /// The other folders of images beside them.
+  Paths unused;
+  /// Whether those could as well be classes, and `train` one of them.
+  bool is_doubtful = false;
 };
 
 Splits find_splits(const fs::path& folder, const Names& classes) {
@@ -65,14 +69,18 @@ Splits find_splits(const fs::path& folder, const Names& classes) {
   std::ranges::stable_sort(folders, {}, [](const fs::path& path) { return name_of(path).size(); });
   // A split has folders of classes in it, which a class of trains has not.
   const auto train = std::ranges::find_if(folders, [&](const fs::path& path) {
-    return !folders_with_images(path).empty() && has_word(path, "train|training");
+    return std::ranges::count(classes, name_of(path)) == 0 && !folders_with_images(path).empty() &&
+           has_word(path, "train|training");
   });
   if (train == folders.end()) return {};
   Splits splits{.train = unwrapped(*train, classes)};
   const Names known = names_of(folders_with_images(splits.train));
+  splits.unused = folders;
+  std::erase(splits.unused, *train);
   for (const char* words : {"val|valid|validation|dev|eval", "test|testing"}) {
     for (const fs::path& path : folders) {
       if (path == *train || !has_word(path, words)) continue;
+      std::erase(splits.unused, path);
       const fs::path inner = unwrapped(path, known);
       const Names names = names_of(folders_with_images(inner));
       const bool has_classes =
@@ -81,10 +89,18 @@ Splits find_splits(const fs::path& folder, const Names& classes) {
       if (split.empty()) split = inner;
     }
   }
-  // `train station` may be one class among others, with folders of its own.
+  if (!splits.labelled_test.empty() || !splits.unlabelled_test.empty()) return splits;
+  // With no test split, `train` or `train station` may be one class that has folders of its own.
   const std::string name = folded(name_of(*train));
-  const bool is_alone = splits.labelled_test.empty() && splits.unlabelled_test.empty();
-  return is_alone && name != "train" && name != "training" ? Splits() : splits;
+  if (name != "train" && name != "training") return {};
+  const auto has_no_known_class = [&](const fs::path& path) {
+    const Names names = names_of(folders_with_images(unwrapped(path, known)));
+    return std::ranges::find_first_of(names, known) == names.end();
+  };
+  if (known.size() == 1 && !splits.unused.empty()) return {};
+  splits.is_doubtful = std::ranges::any_of(splits.unused, has_no_known_class) &&
+                       std::ranges::find_first_of(known, classes) == known.end();
+  return splits;
 }
 
 /// `a/cat`, `a/dog`, `b/cat` and `b/dog` may be two splits of animals, or two classes.
@@ -112,7 +128,7 @@ bool has_image_test_split(const std::string& path) {
 }
 
 std::string image_folder_for(const std::string& path, Split split, bool labelled,
-                             const Names& classes) {
+                             const Names& classes, Names& notes) {
   if (!is_folder(path)) return path;
   const fs::path root = unwrapped(path, classes);
   const Splits splits = find_splits(root, classes);
@@ -121,6 +137,15 @@ std::string image_folder_for(const std::string& path, Split split, bool labelled
     expect_classes_and_not_splits(root, classes);
     return root;
   }
+  if (splits.is_doubtful) {
+    if (!labelled) return path;
+    fail(
+        "{0} could be the training split, or a class beside {1}. If it is the split, name it as "
+        "the data (--data {0}). If it is a class, move its images directly into it",
+        splits.train.string(), listed(names_of(splits.unused)));
+  }
+  if (!splits.unused.empty())
+    notes.push_back(fmt::format("the images in {} are not used", listed(names_of(splits.unused))));
   if (split == Split::train) return splits.train;
   if (!labelled && !splits.unlabelled_test.empty()) return splits.unlabelled_test;
   return splits.labelled_test.empty() ? splits.train : splits.labelled_test;

@@ -15,6 +15,7 @@ bool has_image_test_split(const std::string& path);
 /// is named as one of the `classes` is never looked through. Labelled data is refused if its
 /// folders could be either splits or classes.
 std::string image_folder_for(const std::string& path, Split split, bool labelled,
-                             const std::vector<std::string>& classes);
+                             const std::vector<std::string>& classes,
+                             std::vector<std::string>& notes);
 
 }  // namespace oarlock::io
