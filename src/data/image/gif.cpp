@@ -46,6 +46,9 @@ class GifReader {
         *out++ = index == control_.TransparentColor ? 0 : 255;
       }
     }
+    // Another frame or the end mark follows, unless the file was cut short.
+    GifRecordType next = UNDEFINED_RECORD_TYPE;
+    check(DGifGetRecordType(gif_, &next));
     return pixels;
   }
 
