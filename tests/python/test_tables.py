@@ -135,6 +135,9 @@ def test_a_built_network_refuses_a_checkpoint_of_other_statistics(cli):
         ([100, 200, 500] * 20, "cross_entropy", ["100", "200", "500"]),
         (["1 star", "2 stars", "3 stars"] * 20, "cross_entropy", ["1 star", "2 stars", "3 stars"]),
         (["No, never", "Yes", "Maybe"] * 20, "cross_entropy", ["Maybe", "No, never", "Yes"]),
+        (["3 stars", "2 stars", "1 star"] * 20, "cross_entropy", ["1 star", "2 stars", "3 stars"]),
+        ([f"${price},250" for price in range(1, 61)], "mse", []),
+        ([f"{price},25" for price in range(1, 61)], "mse", []),
         ([0.5, 1, 2] * 20, "mse", []),
         (list(range(18, 78)), "mse", []),
         ([f"${price}" for price in range(60)], "mse", []),
@@ -161,6 +164,26 @@ def test_several_labels_are_amounts_or_flags():
         schema, (_, labels) = opened(tuner=tuner, label=names)
         assert (tuner.describe()["loss"], schema["table"]["labels"]) == (loss, names.split(","))
         assert_array_equal(labels, expected)
+        _, (_, again) = opened(tuner=tuner, label=names[::-1])
+        assert_array_equal(again, expected)
+
+
+def test_bce_reads_numbers_with_commas_as_lists():
+    write("t.csv", x=[0.1, 0.5, 0.3], label=["1", "2", "1,2"])
+    _, (_, labels) = opened(tuner=ol.fine_tune.Tuner("mlp", loss="bce"))
+    assert_array_equal(labels, [[1, 0], [0, 1], [1, 1]])
+
+
+def test_skipped_labels_are_counted():
+    write("t.csv", x=np.linspace(0, 1, 6), label=[-100, 0, 100] * 2)
+    with pytest.warns(ol.io.DataWarning, match="2 rows have the label -100"):
+        opened()
+
+
+def test_a_missing_text_has_no_words():
+    write("t.csv", text=["N/A", *(f"a long way n{i} off" for i in range(29))], label=[0, 1] * 15)
+    _, (rows, _) = opened()
+    assert_array_equal(rows[:2], [[0] * 4, [1] * 4])
 
 
 SIXTY = np.linspace(0, 1, 60)
@@ -171,6 +194,9 @@ SIXTY = np.linspace(0, 1, 60)
     [
         ({"x": SIXTY, "label": list(range(30)) * 2}, "--loss cross_entropy or --loss mse"),
         ({"x": SIXTY, "label": ["Bend, OR", "Salem, OR", "Reno, NV"] * 20}, "or --loss bce"),
+        ({"x": SIXTY, "label": [f"{x}kg" for x in range(60)]}, "too few.*--label"),
+        ({"x": SIXTY, "label": ["1", "2", "1,2"] * 20}, "--loss mse or --loss bce"),
+        ({"x": 1.7e9 + np.arange(60), "label": [0, 1] * 30}, "'x' varies too little"),
         ({"sex": ["f", "m"] * 30, "x": SIXTY}, "--label"),
         ({"x": [*SIXTY[:59], "1.O"], "label": [0, 1] * 30}, "line 61.*'1.O' is not a number"),
         ({"x": [*(f"${x}" for x in range(59)), "€5"], "label": [0, 1] * 30}, r"not in \$"),

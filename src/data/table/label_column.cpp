@@ -46,14 +46,25 @@ double LabelColumn::number(std::size_t row) const {
   return table_.number(cells_[row], lines_[row], column_);
 }
 
+bool LabelColumn::has_more_values_than(double count) const {
+  std::set<std::string_view> distinct;
+  for (const std::string& cell : cells_) {
+    distinct.insert(cell);
+    if (static_cast<double>(distinct.size()) > count) return true;
+  }
+  return false;
+}
+
 bool LabelColumn::holds_amounts() const {
-  // Classes such as "1 star" and "2 stars" have no common unit.
   const std::string usual = unit();
   const auto is_amount = [&](const std::string& cell) {
     const auto quantity = read_quantity(cell);
     return quantity && (quantity->unit.empty() || quantity->unit == usual);
   };
-  return 2 * std::ranges::count_if(cells_, is_amount) > std::ssize(cells_);
+  const std::int64_t amounts = std::ranges::count_if(cells_, is_amount);
+  // Classes such as "1 star" and "2 stars" have no common unit.
+  if (!usual.empty() && !has_more_values_than(kFewClasses)) return amounts == std::ssize(cells_);
+  return 2 * amounts > std::ssize(cells_);
 }
 
 bool LabelColumn::holds_flags() const {
@@ -72,11 +83,14 @@ std::string LabelColumn::unit() const {
 }
 
 std::optional<char> LabelColumn::separator() const {
-  // "0,5" is a probability, and two different cells are the two classes of a binary label.
-  std::set<std::string> distinct;
-  for (auto cell = cells_.begin(); cell != cells_.end() && distinct.size() <= 2; ++cell)
-    distinct.insert(*cell);
-  if (distinct.size() <= 2 || std::ranges::all_of(cells_, is_number)) return std::nullopt;
+  // Two different cells are the two classes of a binary label.
+  if (!has_more_values_than(2)) return std::nullopt;
+  const auto is_quantity = [](const std::string& cell) { return read_quantity(cell).has_value(); };
+  if (std::ranges::all_of(cells_, is_quantity)) {
+    // "0,5" is a probability and "$1,200" a price, but "1,2" may list two classes.
+    const auto exceeds_one = [](const std::string& cell) { return read_cell(cell).comma > 1; };
+    if (!unit().empty() || std::ranges::none_of(cells_, exceeds_one)) return std::nullopt;
+  }
   for (const char separator : {'|', ';', ','}) {
     const auto lists = [&](const std::string& cell) {
       return listed_classes(cell, separator).size() > 1;
@@ -110,7 +124,15 @@ Labels LabelColumn::infer_kind_of_numbers() const {
 
 Labels LabelColumn::infer_kind_of_words() const {
   const std::optional<char> between = separator();
-  if (!between) return Labels::classes;
+  if (!between) {
+    if (!has_more_values_than(std::max(kFewClasses, static_cast<double>(cells_.size()) / 2)))
+      return Labels::classes;
+    fail(
+        "{}: the cells of the label {}, such as {}, are no numbers, and too few of them repeat to "
+        "be classes. Name another column with --label, write amounts as plain numbers, or give "
+        "--loss cross_entropy",
+        table_.path(), excerpt(name()), excerpt(cells_.front()));
+  }
   std::set<std::string> alone;
   std::map<std::string, std::set<std::string>> lists_with;
   for (const std::string& cell : cells_) {
@@ -131,8 +153,26 @@ Labels LabelColumn::infer_kind_of_words() const {
       table_.path(), excerpt(*lists_with.begin()->second.begin()));
 }
 
+void LabelColumn::expect_no_lists_of_numbers() const {
+  const std::set<std::string_view> whole_cells(cells_.begin(), cells_.end());
+  const auto comes_alone = [&](const std::string& part) { return whole_cells.contains(part); };
+  std::int64_t lists = 0;
+  std::int64_t fractions = 0;
+  for (const std::string& cell : cells_) {
+    const std::vector<std::string> parts = listed_classes(cell, ',');
+    if (parts.size() > 1) ++(std::ranges::all_of(parts, comes_alone) ? lists : fractions);
+  }
+  if (lists <= fractions) return;
+  fail(
+      "{}: the commas in the label {} may be decimal marks, or stand between classes. Say which, "
+      "with --loss mse or --loss bce",
+      table_.path(), excerpt(name()));
+}
+
 Labels LabelColumn::infer_kind(std::vector<std::string>& notes) const {
-  const bool numeric = holds_amounts() && !separator();
+  const bool all_numbers = std::ranges::all_of(cells_, is_number);
+  if (all_numbers && separator()) expect_no_lists_of_numbers();
+  const bool numeric = all_numbers || (holds_amounts() && !separator());
   const Labels kind = numeric ? infer_kind_of_numbers() : infer_kind_of_words();
   const char* reading = kind == Labels::values   ? "an amount (--loss mse)"
                         : kind == Labels::binary ? "a list of classes (--loss bce)"
@@ -163,6 +203,11 @@ std::vector<double> LabelColumn::read_classes(Labels kind, bool classes_known, D
     values = read_amounts("");
     rename_unless_positions(kind, classes_known, values, classes);
     classes = needs_.classes_for(classes);
+    const std::int64_t ignored = std::ranges::count(values, kIgnoredLabel);
+    if (needs_.encodes_columns && classes.empty() && ignored > 0) {
+      data.notes.push_back(fmt::format("{}: {} rows have the label -100, which means to skip them",
+                                       table_.path(), ignored));
+    }
   } else if (classes.empty()) {
     classes = needs_.classes_for(sorted_names(cells_));
     if (classes != needs_.class_labels) check_names(classes, data.notes);

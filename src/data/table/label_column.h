@@ -37,6 +37,8 @@ class LabelColumn {
  private:
   [[noreturn]] void refuse(std::size_t row, const std::string& why) const;
   void expect_no_gaps() const;
+  void expect_no_lists_of_numbers() const;
+  bool has_more_values_than(double count) const;
   double number(std::size_t row) const;
   Labels infer_kind_of_numbers() const;
   Labels infer_kind_of_words() const;

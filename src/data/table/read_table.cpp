@@ -4,6 +4,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
 #include <memory>
 #include <set>
 #include <utility>
@@ -16,6 +18,7 @@
 #include "data/table/row_encoder.h"
 #include "data/table/table_columns.h"
 #include "data/table/table_labels.h"
+#include "data/unicode.h"
 
 namespace oarlock::io {
 namespace {
@@ -94,10 +97,20 @@ class TableReader {
       if (schema_.columns.empty()) schema_.columns = {table_.names()[inputs_.front()]};
     }
     labels_ = choose_labels(table_, options_, schema_.label, inputs_, data_.notes);
+    keep_order_of_labels();
     inputs_ = choose_inputs(table_, schema_.columns, labels_, !surveys(), data_.notes);
     if (!labels_.empty() && (schema_.label.empty() || !options_.label.empty()))
       schema_.label = fmt::format("{}", fmt::join(names_of(table_, labels_), ","));
     if (schema_.columns.empty()) schema_.columns = names_of(table_, inputs_);
+  }
+
+  /// Each output of the model stands for one column, in whichever order those are named later.
+  void keep_order_of_labels() {
+    Columns trained;
+    for (const std::string& name : schema_.table->labels) {
+      if (const auto column = table_.find(name)) trained.push_back(*column);
+    }
+    if (std::ranges::is_permutation(trained, labels_)) labels_ = trained;
   }
 
   /// For a prediction: the line and the ids of each row, whether it can be read or not.
@@ -210,14 +223,28 @@ class TableReader {
     });
   }
 
+  /// The graph subtracts the mean only after a number has been rounded to float32.
+  void expect_float32_to_resolve(const std::string& name, const Moments& column) const {
+    const double step = std::numeric_limits<float>::epsilon() * std::abs(column.mean());
+    if (column.range() == 0 || column.deviation() >= 16 * step) return;
+    fail(
+        "{}: the column {} varies too little beside its mean of {:.10g} for float32 to tell its "
+        "values apart. Subtract an offset from it, give --mean and --std, or leave it out with "
+        "--columns",
+        table_.path(), excerpt(name), column.mean());
+  }
+
   void store_statistics(const std::vector<Moments>& moments) {
     using Kind = ColumnFormat::Kind;
     auto next = moments.begin();
+    auto name = schema_.columns.begin();
     for (ColumnFormat& format : schema_.table->columns) {
+      const std::string& own_name = *name++;
       const auto column = std::exchange(next, next + width_of(format));
       if (format.kind == Kind::text) continue;
       format.has_gaps = column->has_gaps();
       if (format.kind == Kind::category) continue;
+      expect_float32_to_resolve(own_name, *column);
       format.mean = column->mean();
       format.std = column->deviation();
       if (format.kind == Kind::date) format.periods = periods_of(*column);

@@ -38,6 +38,7 @@ std::span<const double> RowEncoder::encode(const Row& row) {
       *next++ = encode_cell(input, row);
     } else {
       const auto first = std::exchange(next, std::fill_n(next, width_of(formats_[input]), 0));
+      if (is_missing(cell)) continue;
       for (const std::string& word : words_in(cell)) {
         const auto found = positions_[input].find(word);
         if (found != positions_[input].end()) first[found->second] = 1;
