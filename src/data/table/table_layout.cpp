@@ -213,8 +213,8 @@ Layout find_layout(std::string_view text, const std::string& path, const DataOpt
   Layout layout{.rows = reader_of(text, options)};
   std::vector<Row> rows = first_rows(layout.rows);
   if (rows.empty()) fail("{} is empty", path);
-  if (!options.text) uncomment_header(rows);
   for (const Row& row : rows) check_width(row, path);
+  if (!options.text) uncomment_header(rows);
   const std::size_t start = options.text ? first_prose_row(rows, options) : first_full_row(rows);
   const Row& top = rows[start];
   layout.has_header = starts_with_header(std::span(rows).subspan(start), options);
