@@ -13,6 +13,7 @@
 #include "job/hooks.h"
 #include "job/options.h"
 #include "job/recipe.h"
+#include "job/scoring.h"
 #include "job/train_files.h"
 #include "report/training_report.h"
 
@@ -125,9 +126,8 @@ class Training {
         options_(recipe.options),
         batch_size_(recipe.batch_size),
         observer_(observer),
-        model_(tuner.network(), tuner.inputs()),
-        prepared_(preparation(tuner, options_, total_updates(recipe, sets.train->size()))) {
-    model_.prepare(prepared_);
+        model_(tuner.network(), tuner.inputs()) {
+    model_.prepare(preparation(tuner, options_, total_updates(recipe, sets.train->size())));
     expect_room_for_weights(*model_.network(), options_.out);
   }
 
@@ -159,8 +159,18 @@ class Training {
     TrainResult result =
         keep_weights(tuner_, options_, fitted, outcome_->checkpointed(), problems_);
     if (options_.keep_best.value_or(false) && !best_->results().empty()) tell_of_best(result);
-    if (!options_.report.empty() && result.updates > 0) {
-      write_report(report::title_for(name, data.path), result);
+    const bool reports = !options_.report.empty() && result.updates > 0;
+    const report::Assessment assessment =
+        result.interrupted ? report::Assessment()
+                           : assess(tuner_, data_to_score(data), batch_size_, reports, observer_);
+    result.scorecard = assessment.card;
+    if (reports && is_first_rank()) {
+      write_report({.title = report::title_for(name, data.path),
+                    .result = result,
+                    .curves = *curves_,
+                    .resumable = !options_.checkpoint_dir.empty(),
+                    .assessment = assessment,
+                    .kept_epoch = result.best_epoch});
     }
     return result;
   }
@@ -198,18 +208,14 @@ class Training {
                 "the first are kept"});
   }
 
-  void write_report(const std::string& title, const TrainResult& result) {
-    report::TrainingRun run{.title = title,
-                            .result = result,
-                            .curves = *curves_,
-                            .resumable = !options_.checkpoint_dir.empty()};
-    try {
-      run.plan = report::plan_whole_batch(model_, prepared_, *sets_.train,
-                                          std::min(batch_size_, sets_.train->size()));
-    } catch (const Error& error) {
-      problems_.push_back(fmt::format("the report lacks its plan: {}", error.what()));
-    }
-    if (!is_first_rank()) return;
+  ScoredData data_to_score(const DataOptions& data) const {
+    if (sets_.separate)
+      return {*sets_.separate, {}, "held-out", sets_.separate_path, data.encoding};
+    return {sets_.opened, sets_.held_out, sets_.held_out.empty() ? "training" : "held-out",
+            data.path, data.encoding};
+  }
+
+  void write_report(const report::TrainingRun& run) {
     try {
       const std::string written = report::write_report(options_.report, run);
       if (written != options_.report) tell(observer_, {"the report so far is " + written});
@@ -226,7 +232,6 @@ class Training {
   // The optimizer's state lives in a scope, and must go when the model goes.
   ScopeGuard own_scope_{Scope()};
   Model model_;
-  PrepareOptions prepared_;
   Problems problems_;
   std::shared_ptr<BestWeights> best_ = std::make_shared<BestWeights>(
       options_.keep_best.value_or(false), options_.patience.value_or(0),

@@ -5,8 +5,8 @@
 namespace oarlock::report {
 
 Html memory_section(const TrainingRun& run) {
-  if (!run.plan) return {};
-  const CompileReport& plan = *run.plan;
+  if (!run.curves.plan()) return {};
+  const CompileReport& plan = *run.curves.plan();
   Points live;
   Html rows;
   for (const KernelReport& kernel : plan.kernels) {
@@ -27,9 +27,9 @@ Html memory_section(const TrainingRun& run) {
 }
 
 Html pass_section(const TrainingRun& run) {
-  if (!run.plan) return {};
+  if (!run.curves.plan()) return {};
   Html rows;
-  for (const PassReport& pass : run.plan->passes) {
+  for (const PassReport& pass : run.curves.plan()->passes) {
     rows += html(R"(<tr><td>{}<td class="number">{}<td>)", pass.name,
                  pass.enabled ? std::to_string(pass.rewrites) : "off");
     for (const auto& [reason, count] : pass.declined)
@@ -37,7 +37,7 @@ Html pass_section(const TrainingRun& run) {
   }
   return html(R"(<p>Compiling took {:.1f} ms.</p>)"
               R"(<table><tr><th>Pass<th class="number">Rewrites<th>Declined{}</table>)",
-              run.plan->compile_ms, rows);
+              run.curves.plan()->compile_ms, rows);
 }
 
 }  // namespace oarlock::report

@@ -52,7 +52,6 @@ void HtmlReport::write(const Logs& train_logs) const {
                                           .train = train_logs,
                                           .eval = record_->latest_eval},
                                .curves = record_->curves,
-                               .plan = record_->curves.plan(),
                                .resumable = now.checkpointed});
 }
 

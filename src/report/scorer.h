@@ -14,7 +14,7 @@ namespace oarlock::report {
 /// Scores one evaluation. As a metric it gets the batches of all ranks, in the order of the
 /// samples, but it adds nothing to the logs.
 ///
-/// The baseline is the best constant answer on the same samples, so no guess does better.
+/// The baseline is the commonest label, or the mean, of the same samples.
 class Scorer : public metric::Metric {
  public:
   std::vector<std::string> names() const override { return {}; }

@@ -33,18 +33,6 @@ std::string title_for(const std::string& model, const std::string& data) {
   return fmt::format("{} on {}", last_name(model), last_name(data));
 }
 
-CompileReport plan_whole_batch(const Model& model, PrepareOptions prepared, const io::Dataset& data,
-                               std::int64_t batch_size) {
-  std::vector<InputSpec> specs;
-  for (const Tensor& field : data.batch(io::permutation(batch_size, 0))) {
-    specs.push_back({"", Shape(field.shape().begin(), field.shape().end()), field.dtype()});
-  }
-  const Model fixed(model.network(), {specs.begin(), specs.end() - 1}, {specs.back()});
-  prepared.replicas = 1;
-  fixed.prepare(prepared);
-  return fixed.summary().train.value();
-}
-
 void expect_report_path(const std::string& path) {
   train::expect_same_kind(path, "a report", {".html", ".htm"}, kDoctype);
   train::expect_writable(path);

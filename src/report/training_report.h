@@ -16,8 +16,6 @@ struct TrainingRun {
   std::string title;
   FitResult result;
   const Curves& curves;
-  /// Of a training step on a whole batch.
-  std::optional<CompileReport> plan;
   /// It has a checkpoint to go on from.
   bool resumable = false;
   /// Of the final weights. It is empty for a run that has no score.
@@ -29,11 +27,6 @@ struct TrainingRun {
 
 /// Such as "lenet on mnist", from two paths.
 std::string title_for(const std::string& model, const std::string& data);
-
-/// Plans the step of one replica on `batch_size` samples, without running it. The latest step of a
-/// run may have had a short batch, and a resumed run may have made no step at all.
-CompileReport plan_whole_batch(const Model& model, PrepareOptions prepared, const io::Dataset& data,
-                               std::int64_t batch_size);
 
 /// To call before training. Refuses a path that cannot be written, or where a file of another kind
 /// would be replaced.
