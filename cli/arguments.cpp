@@ -163,7 +163,7 @@ void add_weights(CLI::App& command, job::ModelOptions& flags) {
 CLI::Option* add_loss(CLI::App& command, job::ModelOptions& flags) {
   return command
       .add_option("--loss", flags.loss, "Default: the model's own, or else cross_entropy")
-      ->check(CLI::IsMember({"cross_entropy", "mse", "bce"}));
+      ->check(CLI::IsMember({"cross_entropy", "mse", "bce", "contrastive"}));
 }
 
 void add_freeze(CLI::App& command, std::string& pattern) {

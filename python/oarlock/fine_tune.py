@@ -62,7 +62,7 @@ class Tuner:
         output: str = "",
         pool: Literal["", "mean", "first"] = "",
         classes: int = 0,
-        loss: Literal["", "cross_entropy", "mse", "bce"] = "",
+        loss: Literal["", "cross_entropy", "mse", "bce", "contrastive"] = "",
         tokenizer: Tokenizer | Path | None = None,
         max_length: int | None = None,
         update_statistics: bool = False,

@@ -48,7 +48,7 @@ class ModelOptions(TypedDict, total=False):
 
     weights: Path | None
     layout: Layout | None
-    loss: Literal["cross_entropy", "mse", "bce"] | None
+    loss: Literal["cross_entropy", "mse", "bce", "contrastive"] | None
     batch_size: int | None
     place: CPUPlace | ReferencePlace | None
     output: str | None

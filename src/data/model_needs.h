@@ -37,6 +37,10 @@ struct ModelNeeds {
   bool takes_other_classes = false;
   /// Folders such as `1` and `2` mean those classes, if the model has so many.
   std::int64_t class_count = 0;
+  /// Texts without labels are cut into words, since the model gives each word a tag.
+  bool tags_words = false;
+  /// Each row is two texts that belong together, and has no label.
+  bool pairs = false;
 
   /// The model takes a table's gaps, categories, dates and text, and scales the numbers itself.
   bool encodes_columns = false;

@@ -12,6 +12,7 @@
 #include "data/model_needs.h"
 #include "data/open_arrays.h"
 #include "data/pixel_range.h"
+#include "data/text_tasks/text_tasks.h"
 #include "data/unicode.h"
 #include "oarlock/io/data.h"
 
@@ -173,6 +174,11 @@ Data open_data(const std::string& path, const DataOptions& options) {
 
 Data open_data(const std::string& path, const DataOptions& options, const ModelNeeds& needs) {
   const DataKind kind = data_kind(path);
+  if (options.text && (kind == DataKind::table || kind == DataKind::text)) {
+    if (needs.pairs) return open_pairs(path, options);
+    if (std::optional<Data> tagged = open_tagging(path, options, needs)) return *tagged;
+    return read_table(path, options, needs);
+  }
   Data data = kind == DataKind::table ? read_table(path, options, needs)
                                       : open_other_than_table(path, kind, options, needs);
   if (options.schema) compare_with_training_pixels(path, kind, *options.schema, data);

@@ -15,6 +15,7 @@ Metadata to_metadata(const DataSpec& spec) {
     stored["tokenizer"] = spec.tokenizer->to_json();
     stored["padding_side"] = spec.padding_side == io::PaddingSide::left ? "left" : "right";
   }
+  if (spec.tags_words) stored["task"] = "tagging";
   if (spec.max_length) stored["max_length"] = std::to_string(*spec.max_length);
   return stored;
 }
@@ -26,6 +27,7 @@ DataSpec spec_from_metadata(const Metadata& stored) {
     spec.tokenizer = io::Tokenizer::from_json(stored.at("tokenizer"));
     spec.padding_side = stored_padding_side(stored);
   }
+  spec.tags_words = text_at(stored, "task") == "tagging";
   if (stored.contains("max_length")) spec.max_length = count_at(stored, "max_length");
   return spec;
 }
@@ -44,6 +46,7 @@ DataSpec overridden(DataSpec stored, const Options& options, bool new_head) {
   // After padding on the left, the first position of a short text would be padding.
   if (options.pool == "first") stored.padding_side = io::PaddingSide::right;
   if (options.max_length) stored.max_length = options.max_length;
+  if (new_head) stored.tags_words = false;
   if (new_head && stored.schema) {
     stored.schema->classes.clear();
     stored.defaults = std::exchange(stored.schema, std::nullopt);

@@ -19,6 +19,8 @@ struct DataSpec {
   std::optional<std::int64_t> max_length{};
   /// A trained model keeps the side that it was trained with, whatever its tokenizer says.
   io::PaddingSide padding_side = io::PaddingSide::right;
+  /// Whether the model gives each word of a text a tag.
+  bool tags_words = false;
   /// That of the training data. All other data is read by it.
   std::optional<io::Schema> schema{};
   /// Until there is a schema: the preprocessing that the model came with, such as the schema from

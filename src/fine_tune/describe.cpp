@@ -79,7 +79,7 @@ Json values_of(const onnx::Network& graph) {
 }  // namespace
 
 std::int64_t Tuner::class_axis() const {
-  const Variable scores = results_of(*network(), inputs()).front();
+  const Variable scores = results_of(*network(), state_->model_inputs()).front();
   const std::int64_t axis = state_->network().class_axis.likely.value_or(scores.rank() - 1);
   return scores.rank() < 3 || scores.dim(axis).is_known() ? axis : 1;
 }
@@ -96,10 +96,10 @@ std::vector<std::string> Tuner::doubts() const {
 
 std::string Tuner::describe() const {
   Json all = {{"inputs", Json::array()}, {"outputs", Json::array()}};
-  for (const InputSpec& input : inputs()) {
+  for (const InputSpec& input : state_->model_inputs()) {
     all["inputs"].push_back(entry(input.name, input.dtype, input.shape));
   }
-  for (const Variable& output : results_of(*state_->network().exported, inputs())) {
+  for (const Variable& output : results_of(*state_->network().exported, state_->model_inputs())) {
     const std::string& name = output_names()[all["outputs"].size()];
     all["outputs"].push_back(entry(name, output.dtype(), output.shape()));
   }

@@ -5,6 +5,7 @@
 
 #include "base/error_context.h"
 #include "base/ints.h"
+#include "data/text_tasks/tagged_texts.h"
 #include "fine_tune/inputs.h"
 
 namespace oarlock::fine_tune {
@@ -88,6 +89,7 @@ class Fitted : public io::Dataset {
         unscales_(images != nullptr && inputs_.front().dtype == uint8) {}
   std::int64_t size() const override { return data_->size(); }
   std::optional<std::uint32_t> checksum() const override { return data_->checksum(); }
+  const io::Dataset& original() const { return *data_; }
 
   io::Fields batch(const Ints& indices) const override {
     io::Fields fields = data_->batch(indices);
@@ -129,6 +131,11 @@ class Columns : public io::Dataset {
 };
 
 }  // namespace
+
+const io::TaggedTexts* tagged_texts_in(const io::Dataset& fitted) {
+  const auto* wrapper = dynamic_cast<const Fitted*>(&fitted);
+  return wrapper != nullptr ? dynamic_cast<const io::TaggedTexts*>(&wrapper->original()) : nullptr;
+}
 
 io::DatasetPtr split_into_columns(io::DatasetPtr table) {
   return std::make_shared<Columns>(std::move(table));

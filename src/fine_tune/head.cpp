@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "fine_tune/contrastive.h"
 #include "fine_tune/inputs.h"
 #include "fine_tune/logits.h"
 #include "oarlock/nn/activation.h"
@@ -172,6 +173,9 @@ void expect_valid_head(const Options& options, const std::string& loss) {
   }
   if (options.classes < 0 || (options.classes == 1 && loss == "cross_entropy")) {
     fail("a head for {} cannot have {} classes", loss, options.classes);
+  }
+  if (options.classes > 0 && loss == kContrastive) {
+    fail("the loss contrastive tunes embeddings, and needs no head: leave out --classes");
   }
 }
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "fine_tune/contrastive.h"
 #include "oarlock/fine_tune.h"
 #include "oarlock/nn/loss.h"
 #include "oarlock/ops.h"
@@ -104,7 +105,8 @@ io::Labels labels_for(const std::string& loss) {
   if (loss == "cross_entropy") return io::Labels::classes;
   if (loss == "bce") return io::Labels::binary;
   if (loss == "mse") return io::Labels::values;
-  fail("the loss must be cross_entropy, mse or bce, not '{}'", loss);
+  if (loss == kContrastive) return io::Labels::none;
+  fail("the loss must be cross_entropy, mse, bce or contrastive, not '{}'", loss);
 }
 
 std::string loss_for(io::Labels labels) {
@@ -113,6 +115,7 @@ std::string loss_for(io::Labels labels) {
 }
 
 PrepareOptions preparation(const std::string& loss, const ClassAxis& hint) {
+  if (loss == kContrastive) return contrastive_preparation();
   const io::Labels labels = labels_for(loss);
   if (labels == io::Labels::values) return {.loss = with_label_like_output(nn::MSELoss())};
   if (labels == io::Labels::binary)

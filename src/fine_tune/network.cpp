@@ -5,6 +5,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "fine_tune/contrastive.h"
 #include "fine_tune/metadata.h"
 #include "fine_tune/state.h"
 #include "fine_tune/table_network.h"
@@ -75,6 +76,7 @@ std::string difference(TunerState& tuner, const DataSpec& trained) {
 /// The checkpoint's schema and padding side replace ours. The rest only fills what is open.
 DataSpec adopted(DataSpec own, const DataSpec& trained) {
   if (trained.schema) own.schema = trained.schema;
+  own.tags_words = trained.tags_words;
   if (trained.tokenizer) own.padding_side = trained.padding_side;
   if (!own.tokenizer) own.tokenizer = trained.tokenizer;
   if (!own.max_length) own.max_length = trained.max_length;
@@ -87,7 +89,9 @@ class TunedNetwork : public nn::Layer, public formats::DescribedNetwork {
       : Layer(*tuner->network().trained), tuner_(tuner) {}
 
   Variables forward_all(const Variables& inputs) const override {
-    return tuner_->network().trained->forward_all(inputs);
+    const nn::Layer& trained = *tuner_->network().trained;
+    const bool are_pairs = tuner_->spec.loss == kContrastive && inputs.at(0).rank() == 3;
+    return are_pairs ? Variables{embed_pairs(trained, inputs)} : trained.forward_all(inputs);
   }
 
   const std::vector<InputSpec>& inputs() const override { return tuner_->network().body.inputs; }

@@ -26,6 +26,12 @@ Dim classes_of(const Network& network, const Ints& labels, DType dtype) {
   return with_classes_last(scores, label, network.class_axis).scores.dim(-1);
 }
 
+/// With a tokenizer, a text file has records, as a table does: JSON lines, or CoNLL's sentences.
+DataKind kind_of(const std::string& path, const DataSpec& spec) {
+  const DataKind kind = io::data_kind(path);
+  return kind == DataKind::text && spec.tokenizer ? DataKind::table : kind;
+}
+
 /// Asking the graph takes time, so this asks only what matters for such data.
 ModelLimits limits_for(TunerState& tuner, DataKind kind, bool labelled) {
   ModelLimits limits{
@@ -42,14 +48,20 @@ ModelLimits limits_for(TunerState& tuner, DataKind kind, bool labelled) {
 }
 
 void note_cut_texts(const io::Dataset& data, ReadingPlan& plan) {
-  const std::int64_t longest = dynamic_cast<const io::Texts&>(data).longest();
-  if (longest != plan.options.text->max_length) return;
-  plan.notes.push_back(fmt::format("longer texts are cut after {} tokens", longest));
+  const auto* texts = dynamic_cast<const io::Texts*>(&data);
+  if (texts == nullptr || texts->longest() != plan.options.text->max_length) return;
+  plan.notes.push_back(fmt::format("longer texts are cut after {} tokens", texts->longest()));
 }
 
 void check_labels(TunerState& tuner, io::Data& data) {
   if (tuner.spec.loss != "cross_entropy") return;
   const Tensor labels = data.dataset->batch({0}).back();
+  if (tagged_texts_in(*data.dataset) != nullptr &&
+      results_of(*tuner.network().trained, tuner.model_inputs()).front().rank() != 3) {
+    fail(
+        "each word has a tag, but the model scores whole texts: leave out --pool, and for a folder "
+        "--classes");
+  }
   const Dim classes = classes_of(tuner.network(), labels.shape(), labels.dtype());
   if (!classes.is_known()) return;
   if (classes == 1) {
@@ -113,6 +125,7 @@ void remember(TunerState& tuner, io::Data& data, bool labelled) {
   if (labelled && !tuner.spec.resolved) {
     const bool names_classes = !tuner.spec.schema && tuner.options.classes == 0;
     tuner.spec = resolved(tuner.spec, schema);
+    tuner.spec.tags_words = tagged_texts_in(*data.dataset) != nullptr;
     if (names_classes) tuner.source->kept_metadata(tuner.spec, data.notes);
   }
   schema.classes.clear();
@@ -125,7 +138,7 @@ void remember(TunerState& tuner, io::Data& data, bool labelled) {
 
 io::Data Tuner::open_data(const std::string& path, io::DataOptions options) const {
   TunerState& tuner = *state_;
-  const DataKind kind = io::data_kind(path);
+  const DataKind kind = kind_of(path, tuner.spec);
   const bool labelled = options.labels != io::Labels::none;
   const ModelLimits limits = with_context(path, [&] { return limits_for(tuner, kind, labelled); });
   DataSpec spec = tuner.spec;
@@ -138,7 +151,9 @@ io::Data Tuner::open_data(const std::string& path, io::DataOptions options) cons
   if (plan.needs.infers_task) tuner.spec.loss = loss_for(data.label_kind);
   if (plan.by_column) data.dataset = split_into_columns(data.dataset);
   with_context(path, [&] {
-    if (tuner.info.inputs || tuner.is_built()) fit_to_inputs(inputs(), kind, labelled, data);
+    if (tuner.info.inputs || tuner.is_built()) {
+      fit_to_inputs(labelled ? inputs() : tuner.model_inputs(), kind, labelled, data);
+    }
     if (labelled && tuner.is_built()) check_labels(tuner, data);
   });
   if (!tuner.is_built()) tuner.data_shape = shape_with(path, data, labelled, tuner);
@@ -148,10 +163,14 @@ io::Data Tuner::open_data(const std::string& path, io::DataOptions options) cons
 
 io::DatasetPtr Tuner::texts(const std::vector<std::vector<std::string>>& columns,
                             const Tensor& labels) const {
+  if (!state_->pair_inputs.empty() && (labels.defined() || columns.size() > 1)) {
+    fail("the loss contrastive reads its pairs from a file: open that as data");
+  }
   if (labels.defined()) io::expect_probabilities(labels, labels_for(loss()));
   const auto longest = state_->spec.tokenizer ? state_->longest() : std::nullopt;
-  const io::TextOptions options = text_options(inputs(), state_->spec, longest);
-  return fitted_to(inputs(), std::make_shared<io::Texts>(columns, labels, options));
+  const std::vector<InputSpec>& inputs = state_->model_inputs();
+  const io::TextOptions options = text_options(inputs, state_->spec, longest);
+  return fitted_to(inputs, std::make_shared<io::Texts>(columns, labels, options));
 }
 
 }  // namespace oarlock::fine_tune

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "data/scaling.h"
 #include "data/unicode.h"
+#include "fine_tune/contrastive.h"
 #include "fine_tune/inputs.h"
 #include "fine_tune/table_network.h"
 #include "oarlock/io/npy.h"
@@ -294,6 +295,11 @@ ReadingPlan plan_reading(const std::string& path, DataKind kind, const io::DataO
     expect_kind(path, kind, *model.inputs, options.text.has_value());
   }
   if (spec.defaults && !spec.schema) add_default_needs(model, *spec.defaults, kind, plan);
+  plan.needs.tags_words = spec.tags_words;
+  plan.needs.pairs = labelled && spec.loss == kContrastive;
+  if (plan.needs.pairs && !options.text) {
+    fail("the loss contrastive takes a table of texts, and a model with a tokenizer");
+  }
   follow_spec(spec, kind, options);
   if (kind == DataKind::table) follow_table(model, limits, spec, plan);
   add_pixel_needs(model, spec, asked, plan);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error_context.h"
+#include "fine_tune/contrastive.h"
 #include "fine_tune/head.h"
 #include "fine_tune/longest_input.h"
 #include "fine_tune/metadata.h"
@@ -124,6 +125,10 @@ TunerState::TunerState(const std::string& name, const Options& given) : given_(g
     throw UsageError(fmt::format("{} predicts bytes, so its loss is cross_entropy", name));
   }
   expect_valid_head(options, spec.loss);
+  if (spec.loss == kContrastive) {
+    if (!spec.tokenizer) fail("the loss contrastive needs a model of text, and its tokenizer");
+    pair_inputs = as_pairs(model_inputs());
+  }
   if (!info.waits_for_data) network();
   if (new_head) source->kept_metadata(spec, notes);
 }

@@ -20,6 +20,10 @@ struct TunerState {
   bool is_built() const { return network_.has_value(); }
   /// Whether the network has pretrained weights, and after them a head that no file has supplied.
   bool has_new_head();
+  /// What the model takes, and so its export.
+  const std::vector<InputSpec>& model_inputs() {
+    return info.inputs ? *info.inputs : network().body.inputs;
+  }
   /// The longest sequence that the model takes, if there is a limit.
   std::optional<std::int64_t> longest();
 
@@ -33,6 +37,8 @@ struct TunerState {
   ModelInfo info;
   /// Replaced as a whole: by the first labelled data, and by a checkpoint that is loaded.
   DataSpec spec;
+  /// What training takes instead of `model_inputs`, with the loss contrastive.
+  std::vector<InputSpec> pair_inputs;
   Notes notes;
 
   /// How each data set that was given out is read. A checkpoint that is loaded must agree.

@@ -22,7 +22,7 @@ const onnx::Network& Tuner::original() const {
 }
 
 const std::vector<InputSpec>& Tuner::inputs() const {
-  return state_->info.inputs ? *state_->info.inputs : state_->network().body.inputs;
+  return state_->pair_inputs.empty() ? state_->model_inputs() : state_->pair_inputs;
 }
 
 const std::vector<std::string>& Tuner::output_names() const {
@@ -72,7 +72,7 @@ std::vector<Tensor> Tuner::example(std::int64_t batch_size, std::int64_t length)
 }
 
 std::int64_t Tuner::usable_length(std::int64_t wanted) const {
-  return longest_input(*state_->network().trained, inputs(), state_->spec, wanted);
+  return longest_input(*state_->network().trained, state_->model_inputs(), state_->spec, wanted);
 }
 
 optimizer::Optimizer Tuner::make_optimizer(OptimizerOptions options) const {
@@ -108,7 +108,7 @@ PrepareOptions Tuner::preparation(const optimizer::Optimizer& optimizer) const {
 
 inference::Predictor Tuner::predictor() const {
   return inference::create_predictor({.place = state_->options.place}, state_->network().exported,
-                                     inputs());
+                                     state_->model_inputs());
 }
 
 void Tuner::export_onnx(const std::filesystem::path& path) const { state_->export_onnx(path, {}); }

@@ -43,6 +43,8 @@ struct Changes {
 struct Description {
   Architecture architecture;
   Head head{};
+  /// Whether its head, or a new one, scores each token and not each sample.
+  bool tags_words = false;
   /// It truncates to the length that the folder asks for.
   std::optional<io::Tokenizer> tokenizer{};
   std::optional<ImageSettings> image{};
@@ -62,6 +64,8 @@ struct Description {
 /// By whichever of the libraries below wrote the folder. It reads no weights, and makes its
 /// parameters without values.
 Description describe(FolderFiles& folder);
+/// A text encoder for a head of the other kind than `describe` gives: one for tokens, or for texts.
+Description describe_for_other_head(FolderFiles& folder, bool tags_words);
 
 /// What sentence-transformers sets over the tokenizer's own settings.
 struct TextOverrides {

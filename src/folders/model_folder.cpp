@@ -80,10 +80,14 @@ Network unloaded_network(const Architecture& architecture, std::int64_t outputs)
 
 }  // namespace
 
-ModelFolder::ModelFolder(const fs::path& path)
+ModelFolder::ModelFolder(const fs::path& path, std::optional<bool> tags_words)
     : context_("cannot load '" + path.string() + "'"),
       files_(with_context(context_, [&] { return FolderFiles(path); })),
-      description_(with_context(context_, [&] { return describe(files_); })),
+      description_(with_context(context_,
+                                [&] {
+                                  return tags_words ? describe_for_other_head(files_, *tags_words)
+                                                    : describe(files_);
+                                })),
       weights_(with_context(context_, [&] { return Weights(files_.root(), description_); })) {}
 
 std::vector<fs::path> ModelFolder::files() const {

@@ -14,8 +14,9 @@ namespace oarlock::folders {
 /// manual.
 class ModelFolder {
  public:
-  /// Reads the settings, and maps the weights.
-  explicit ModelFolder(const std::filesystem::path& path);
+  /// Reads the settings, and maps the weights. `tags_words` asks a text encoder for another kind of
+  /// head than its own.
+  explicit ModelFolder(const std::filesystem::path& path, std::optional<bool> tags_words = {});
 
   const Description& description() const { return description_; }
   /// Each file that the model is read from.

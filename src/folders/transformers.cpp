@@ -5,6 +5,8 @@
 
 #include "base/error.h"
 #include "folders/description.h"
+#include "folders/families/parts.h"
+#include "folders/unloaded.h"
 
 namespace oarlock::folders {
 namespace {
@@ -40,6 +42,20 @@ std::string changed_config(const Files& files, const Description& description,
     config.erase("architectures");
   }
   return json_text(config);
+}
+
+/// BertForTokenClassification for BertForSequenceClassification.
+std::string tagger_class(const Architecture& architecture) {
+  const std::string& name = architecture.classifier_class;
+  return name.substr(0, name.rfind("For")) + "ForTokenClassification";
+}
+
+/// The same encoder, as Transformers puts it under a head for each token.
+Architecture as_tagger(Architecture architecture) {
+  architecture.neck = Chain({{"dropout", nn::Dropout(architecture.tagger_dropout)}});
+  architecture.classifier_name = "classifier";
+  architecture.classifier_class = tagger_class(architecture);
+  return architecture;
 }
 
 }  // namespace
@@ -86,13 +102,21 @@ Head head_in(const Config& config) {
   return head;
 }
 
-Description describe_transformers(FolderFiles& folder, const TextOverrides& text) {
+namespace {
+
+/// Without `tags_words`, the class that the config names decides.
+Description describe_as(FolderFiles& folder, const TextOverrides& text,
+                        std::optional<bool> tags_words) {
   const Config config = folder.config("config.json");
   Description description{.architecture = transformers_architecture(config),
                           .changed = changed_transformers};
-  const Architecture& architecture = description.architecture;
+  Architecture& architecture = description.architecture;
+  description.tags_words = architecture.max_positions > 0 &&
+                           tags_words.value_or(std::ranges::count(config.texts("architectures"),
+                                                                  tagger_class(architecture)) > 0);
+  if (description.tags_words) architecture = as_tagger(architecture);
   description.base_model = architecture.body_name;
-  // Heads for other tasks, such as tagging, may have the very same weight names.
+  // Heads for other tasks, such as answering, may have the very same weight names.
   if (std::ranges::count(config.texts("architectures"), architecture.classifier_class) > 0) {
     description.head = head_in(config);
   }
@@ -103,6 +127,17 @@ Description describe_transformers(FolderFiles& folder, const TextOverrides& text
     description.image = read_image_processor(folder, config.text("model_type"), channels);
   }
   return description;
+}
+
+}  // namespace
+
+Description describe_transformers(FolderFiles& folder, const TextOverrides& text) {
+  return describe_as(folder, text, std::nullopt);
+}
+
+Description describe_for_other_head(FolderFiles& folder, bool tags_words) {
+  const Unloaded unloaded;
+  return describe_as(folder, {}, tags_words);
 }
 
 }  // namespace oarlock::folders

@@ -5,11 +5,14 @@
 #include <ranges>
 
 #include "base/error.h"
+#include "fine_tune/contrastive.h"
+#include "fine_tune/fitted.h"
 #include "fine_tune/state.h"
 #include "job/bad_samples.h"
 #include "job/options.h"
 #include "job/prediction_table.h"
 #include "job/scoring.h"
+#include "job/word_predictions.h"
 #include "train/output_checks.h"
 
 namespace oarlock::job {
@@ -61,7 +64,8 @@ void note_problems(const Predictions& predictions, const Observer& observer) {
 
 Evaluation evaluate(const ModelOptions& model, const DataOptions& data, const Observer& observer) {
   const Tuner tuner = open_trained(model, observer);
-  if (lacks_head(tuner)) fail("{} has no head to evaluate: train one first", model.name);
+  if (lacks_head(tuner) && tuner.loss() != fine_tune::kContrastive)
+    fail("{} has no head to evaluate: train one first", model.name);
   const io::DatasetPtr samples = open_data(tuner, data, io::Split::test, true, observer).dataset;
   const Model prepared(tuner.network(), tuner.inputs());
   tell(observer, tuner.take_notes());
@@ -96,9 +100,16 @@ Predictions predict(const ModelOptions& model, const DataOptions& data, const st
   Predictions predictions{.files = opened.sample_names, .ids = opened.ids};
   io::NamedTensors& outputs = predictions.outputs;
   const std::int64_t batch_size = tuner.batch_size(model.batch_size);
-  for (const Tensor& output :
-       predict_good_samples(tuner, opened, batch_size, predictions.problems)) {
-    outputs.emplace_back(names[outputs.size()], output);
+  const io::TaggedTexts* words = fine_tune::tagged_texts_in(*opened.dataset);
+  if (words != nullptr) {
+    outputs.emplace_back(tuner.trained_output(),
+                         predict_words(tuner, *opened.dataset, *words, batch_size));
+    predictions.ids = word_columns(*words);
+  } else {
+    for (const Tensor& output :
+         predict_good_samples(tuner, opened, batch_size, predictions.problems)) {
+      outputs.emplace_back(names[outputs.size()], output);
+    }
   }
   std::ranges::stable_partition(
       outputs, [&](const auto& output) { return output.first == tuner.trained_output(); });
@@ -107,6 +118,8 @@ Predictions predict(const ModelOptions& model, const DataOptions& data, const st
   note_problems(predictions, observer);
   note_nan(name, scores, predictions, observer);
   add_classes(tuner, model, predictions);
+  if (words != nullptr && !predictions.classes.empty())
+    continue_entities(*words, predictions.classes);
 
   if (out.ends_with(".csv")) write_table(out, tuner, model, predictions);
   if (out.ends_with(".npz")) io::write_npz(out, outputs);

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/ints.h"
+#include "fine_tune/contrastive.h"
 #include "fine_tune/inputs.h"
 #include "fine_tune/state.h"
 #include "job/options.h"
@@ -54,6 +55,7 @@ std::shared_ptr<report::Scorer> scorer_for(const fine_tune::Tuner& tuner) {
     return has_row_of_several(tuner) ? report::label_set_scorer(tuner.class_names())
                                      : report::class_scorer(tuner.class_names(), as_two_classes);
   }
+  if (tuner.loss() == fine_tune::kContrastive) return report::pair_scorer();
   if (tuner.loss() != "cross_entropy") return nullptr;
   const fine_tune::ClassAxis axis = fine_tune::TunerState::of(tuner).network().class_axis;
   return report::class_scorer(tuner.class_names(), [axis](const auto& output, const auto& label) {

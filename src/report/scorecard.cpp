@@ -18,9 +18,14 @@ std::string describe_data(const Scorecard& card) {
 }
 
 std::string title_of(const Scorecard::Score& score) {
-  const std::map<std::string, std::string> titles = {
-      {"macro_f1", "macro F1"}, {"micro_f1", "micro F1"}, {"entity_f1", "entity F1"},
-      {"rmse", "RMSE"},         {"mae", "MAE"},           {"r2", "R²"}};
+  const std::map<std::string, std::string> titles = {{"recall_at_1", "recall at 1"},
+                                                     {"mrr", "MRR"},
+                                                     {"macro_f1", "macro F1"},
+                                                     {"micro_f1", "micro F1"},
+                                                     {"entity_f1", "entity F1"},
+                                                     {"rmse", "RMSE"},
+                                                     {"mae", "MAE"},
+                                                     {"r2", "R²"}};
   const std::string title = titles.contains(score.name) ? titles.at(score.name) : score.name;
   return score.label.empty() ? title : fmt::format("{} of {}", title, score.label);
 }

@@ -60,6 +60,9 @@ std::shared_ptr<Scorer> class_scorer(std::vector<std::string> names, ClassesLast
 std::shared_ptr<Scorer> label_set_scorer(std::vector<std::string> names);
 /// Amounts. If there is a name for each of several, each has scores of its own.
 std::shared_ptr<Scorer> amount_scorer(std::vector<std::string> names);
+/// How often a text finds its own partner, from embeddings [N, 2, D] and labels [N, 2] that are
+/// equal for equal texts.
+std::shared_ptr<Scorer> pair_scorer();
 
 /// `names[number]`, or else the number itself.
 std::string name_of_class(const std::vector<std::string>& names, std::int64_t number);

@@ -77,7 +77,7 @@ TEST(ModelFolder, RefusesWeightsThatTheSettingsDoNotDescribe) {
 
 TEST(ModelFolder, AHeadForAnotherTaskIsLeftOut) {
   SampleFolder folder("bert");
-  folder.change(R"({"config.json": {"architectures": ["BertForTokenClassification"]}})");
+  folder.change(R"({"config.json": {"architectures": ["BertForMultipleChoice"]}})");
   ModelFolder model(folder.path());
   EXPECT_EQ(model.description().head.outputs, 0);
   const ModelFolder::Loaded loaded = model.load(2);

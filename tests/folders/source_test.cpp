@@ -275,5 +275,31 @@ TEST(ImageFit, CutsTheCentreOutOfTheResizedImage) {
   EXPECT_TRUE(refused([] { io::fit_image(4, 4, {.resize = {3}}); }, {"cannot cut 4x4"}));
 }
 
+TEST_F(FolderJob, TheDataDecidesBetweenAHeadForWordsAndOneForTexts) {
+  const SampleFolder folder("bert");
+  const std::string words = work.write("t.conll", "good B-X\nfilms I-X\n\nbad O\ngood B-X\n");
+  const std::string tagger = work.file("tagger");
+  train({.name = folder.path()}, words, {.epochs = 40, .out = tagger});
+  EXPECT_THAT(work.read("tagger/config.json"), HasSubstr("BertForTokenClassification"));
+  EXPECT_EQ(job::evaluate({.name = tagger}, {.path = words}).results.at("acc"), 1);
+  const std::string texts = work.write("new.csv", "text\ngood films\n");
+  EXPECT_THAT(job::predict({.name = tagger}, {.path = texts}).classes, ElementsAre("B-X", "I-X"));
+
+  train({.name = tagger}, reviews("no", "yes"), {.epochs = 1, .out = work.file("classifier")});
+  EXPECT_EQ(job::predict({.name = work.file("classifier")}, {.path = texts}).classes.size(), 1);
+}
+
+TEST_F(FolderJob, AnEncoderFindsListsOfLabelsInJsonLines) {
+  const SampleFolder folder("roberta", R"({"config.json": {"architectures": ["RobertaModel"]}})");
+  const std::string path = work.write("t.jsonl", R"({"text": "good", "label": ["a", "b"]}
+{"text": "bad", "label": ["b"]}
+{"text": "film", "label": []}
+{"text": "films", "label": ["a"]})");
+  const fine_tune::Tuner tuner(folder.path());
+  const Tensor labels = tuner.open_data(path).dataset->batch({0, 1, 2, 3}).back();
+  EXPECT_EQ(tuner.loss(), "bce");
+  EXPECT_THAT(labels.converted(float32).to_vector<float>(), ElementsAre(1, 1, 0, 1, 0, 0, 1, 0));
+}
+
 }  // namespace
 }  // namespace oarlock::folders

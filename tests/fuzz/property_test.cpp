@@ -41,7 +41,8 @@ TEST_P(Reader, ReadsOrRefusesEachMutation) {
 
 TEST_P(Reader, RefusesAFileThatIsCutShortAndNamesIt) {
   // The start of a table or a program may be a whole one.
-  const bool shows_its_end = &target != &kCsv && &target != &kIr;
+  const bool shows_its_end =
+      &target != &kCsv && &target != &kConll && &target != &kJsonLines && &target != &kIr;
   for (const std::string& seed : {seeds.front(), seeds[1], seeds.back()}) {
     for (std::size_t length = 0; length < seed.size(); length += shows_its_end ? 1 : 3) {
       const bool accepted = accepts(target, seed.substr(0, length));

@@ -16,8 +16,9 @@ const io_test::Folder& scratch() {
 }  // namespace
 
 const std::vector<const Target*>& all_targets() {
-  static const std::vector targets = {&kCsv, &kFolder, &kIdx,  &kImage,       &kIr,
-                                      &kNpy, &kNpz,    &kOnnx, &kSafetensors, &kTokenizer};
+  static const std::vector targets = {&kConll, &kCsv,  &kFolder,      &kIdx,
+                                      &kImage, &kIr,   &kJsonLines,   &kNpy,
+                                      &kNpz,   &kOnnx, &kSafetensors, &kTokenizer};
   return targets;
 }
 

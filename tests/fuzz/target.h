@@ -19,11 +19,13 @@ struct Target {
   std::string (*mutate)(const std::string& file, Mutator& mutator);
 };
 
+extern const Target kConll;
 extern const Target kCsv;
 extern const Target kFolder;
 extern const Target kIdx;
 extern const Target kImage;
 extern const Target kIr;
+extern const Target kJsonLines;
 extern const Target kNpy;
 extern const Target kNpz;
 extern const Target kOnnx;

@@ -5,6 +5,7 @@
 #include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/printable.h"
+#include "data/lines.h"
 #include "data/table/numbers.h"
 #include "data/unicode.h"
 #include "oarlock/io/data.h"
@@ -102,7 +103,19 @@ void RowReader::read_cell(Row& row) {
   if (cell.starts_with('\'') && starts_formula(std::string_view(cell).substr(1))) cell.erase(0, 1);
 }
 
+bool RowReader::next_line(Row& row) {
+  while (!rest_.empty()) {
+    const std::string_view line = take_line(rest_);
+    row = {.cells = {}, .line = line_++};
+    if (is_blank(line)) continue;
+    row.cells = read_line_(line);
+    return true;
+  }
+  return false;
+}
+
 bool RowReader::next(Row& row) {
+  if (read_line_) return next_line(row);
   while (!rest_.empty()) {
     row.cells.clear();
     row.line = line_;

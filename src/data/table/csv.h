@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -30,6 +31,10 @@ class RowReader {
   /// quotes need not pair up.
   RowReader(std::string_view text, char delimiter, bool prose = false)
       : rest_(text), delimiter_(delimiter), prose_(prose) {}
+  /// For another format that has one row on each line.
+  using ReadLine = std::function<std::vector<std::string>(std::string_view line)>;
+  RowReader(std::string_view text, ReadLine read_line)
+      : rest_(text), delimiter_(kNoDelimiter), prose_(true), read_line_(std::move(read_line)) {}
 
   bool next(Row& row);
   /// Where the next row begins.
@@ -37,6 +42,7 @@ class RowReader {
   char delimiter() const { return delimiter_; }
 
  private:
+  bool next_line(Row& row);
   bool read_quoted(std::string& cell);
   void read_cell(Row& row);
   bool ends_cell(char c) const { return c == delimiter_ || c == '\n' || c == '\r'; }
@@ -46,6 +52,7 @@ class RowReader {
   char delimiter_;
   bool prose_;
   std::int64_t line_ = 1;
+  ReadLine read_line_;
 };
 
 }  // namespace oarlock::io

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "base/error.h"
+#include "data/table/json_lines.h"
 #include "data/unicode.h"
 
 namespace oarlock::io {
@@ -210,6 +211,7 @@ bool is_missing(std::string_view cell) {
 
 Layout find_layout(std::string_view text, const std::string& path, const DataOptions& options,
                    std::vector<std::string>& notes) {
+  if (options.text && is_json_lines(path)) return json_lines_layout(text, path);
   Layout layout{.rows = reader_of(text, options)};
   std::vector<Row> rows = first_rows(layout.rows);
   if (rows.empty()) fail("{} is empty", path);

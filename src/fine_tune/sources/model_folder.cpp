@@ -8,6 +8,7 @@
 #include "data/class_numbers.h"
 #include "data/input_file.h"
 #include "data/unicode.h"
+#include "fine_tune/contrastive.h"
 #include "fine_tune/metadata.h"
 #include "fine_tune/source.h"
 
@@ -38,6 +39,8 @@ class FolderSource : public Source {
         folder_(request.name),
         saved_outputs_(saved_outputs(request)),
         stored_(spec_from_metadata(folder_.metadata())) {
+    // Tuned embeddings are trained further like any others, most often under a head.
+    if (stored_.loss == kContrastive && !options_.keep_head) stored_ = {};
     if (stored_.loss.empty()) stored_.loss = own().head.loss;
   }
 
@@ -60,17 +63,22 @@ class FolderSource : public Source {
       return info;
     }
     info.longest = architecture.max_positions;
-    const char* wanted = own().tokenizer
-                             ? "a .csv or .tsv table of texts, or an .npz of token ids"
-                             : "a tokenizer.json in its folder, or else an .npz of token ids";
-    for (const DataKind kind : {DataKind::idx, DataKind::images, DataKind::text}) {
+    // A head of its own comes with its loss.
+    info.infers_task = own().head.outputs == 0 || own().tags_words;
+    const char* wanted =
+        own().tokenizer
+            ? "texts in a table, in JSON lines or in a CoNLL file, or an .npz of token ids"
+            : "a tokenizer.json in its folder, or else an .npz of token ids";
+    for (const DataKind kind : {DataKind::idx, DataKind::images}) {
       info.refused_data[kind] = wanted;
     }
-    if (!own().tokenizer) info.refused_data[DataKind::table] = wanted;
+    if (!own().tokenizer)
+      info.refused_data[DataKind::table] = info.refused_data[DataKind::text] = wanted;
     return info;
   }
 
   Body body(const DataSpec& spec, const std::optional<DataShape>& data, Notes& notes) override {
+    if (spec.tags_words != own().tags_words) folder_ = folders::ModelFolder(name_, spec.tags_words);
     new_outputs_ = new_outputs(spec, data, notes);
     const folders::ModelFolder::Loaded loaded = folder_.load(new_outputs_);
     if (options_.update_statistics) folders::update_statistics(*loaded.network);
@@ -124,7 +132,8 @@ class FolderSource : public Source {
       schema.image_shape = image->shape;
       schema.image_fit = image->fit;
     }
-    DataSpec spec{.loss = stored_.loss, .tokenizer = own().tokenizer};
+    DataSpec spec{
+        .loss = stored_.loss, .tokenizer = own().tokenizer, .tags_words = own().tags_words};
     if (options_.keep_head && stored_.schema) {
       if (!schema.classes.empty()) schema.classes = class_labels();
       spec.schema = schema;
@@ -146,6 +155,10 @@ class FolderSource : public Source {
   /// 0 to keep the folder's own head, or to go without one.
   std::int64_t new_outputs(const DataSpec& spec, const std::optional<DataShape>& data,
                            Notes& notes) const {
+    if (spec.loss == kContrastive) {
+      if (saved_outputs_.value_or(own().head.outputs) == 0) return 0;
+      fail("the loss contrastive tunes embeddings, but {} ends in a head for classes", name_);
+    }
     if (saved_outputs_) return *saved_outputs_;
     if (options_.classes > 0 || !data || !data->outputs) return options_.classes;
     const std::int64_t wanted = *data->outputs;

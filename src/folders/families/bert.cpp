@@ -131,6 +131,7 @@ Architecture bert(const Config& config) {
                          {"dropout", nn::Dropout(s.head_dropout)}}),
           .width = s.width,
           .classifier_class = "BertForSequenceClassification",
+          .tagger_dropout = s.head_dropout,
           .inputs = token_inputs({"input_ids", "attention_mask", "token_type_ids"}),
           .max_positions = s.positions};
 }
@@ -152,6 +153,7 @@ Architecture roberta(const Config& config) {
           .classifier_name = "classifier.out_proj",
           .width = s.width,
           .classifier_class = "RobertaForSequenceClassification",
+          .tagger_dropout = s.head_dropout,
           .inputs = token_inputs({"input_ids", "attention_mask"}),
           .max_positions = s.positions - *s.padding - 1};
 }

@@ -99,6 +99,7 @@ Architecture distilbert(const Config& config) {
                          {"dropout", nn::Dropout(s.head_dropout)}}),
           .width = s.width,
           .classifier_class = "DistilBertForSequenceClassification",
+          .tagger_dropout = s.dropout,
           .inputs = token_inputs({"input_ids", "attention_mask"}),
           .max_positions = s.positions};
 }

@@ -30,6 +30,8 @@ struct Architecture {
   std::int64_t width = 0;
   /// In Transformers, the class of the network with that head.
   std::string classifier_class{};
+  /// Of a text model: the dropout before a head that tags each token.
+  double tagger_dropout = 0;
 
   std::vector<InputSpec> inputs{};
   /// Whether preprocessing may choose another size of image than `inputs` has.
