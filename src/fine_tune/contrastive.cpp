@@ -16,8 +16,18 @@ constexpr double kExcluded = -1e4;
 
 Variable unit_length(const Variable& x) { return x / sqrt(maximum(sum(x * x, {-1}, true), 1e-24)); }
 
-/// Whether element i equals element j, as a matrix.
-Variable equal_elements(const Variable& x) { return equal(unsqueeze(x, {1}), unsqueeze(x, {0})); }
+/// Whether element i of `a` equals element j of `b`, as a matrix.
+Variable equal_elements(const Variable& a, const Variable& b) {
+  return equal(unsqueeze(a, {1}), unsqueeze(b, {0}));
+}
+
+/// Whether pair i has a text that pair j has too, in either place.
+Variable share_a_text(const Variable& numbers) {
+  const Variable first = select(numbers, 1, 0);
+  const Variable second = select(numbers, 1, 1);
+  return logical_or(logical_or(equal_elements(first, first), equal_elements(second, second)),
+                    logical_or(equal_elements(first, second), equal_elements(second, first)));
+}
 
 /// The score of each second text for each first text, and the position of the right one.
 Scored ranking(const Variable& embeddings, const Variable& numbers) {
@@ -32,9 +42,9 @@ Scored ranking(const Variable& embeddings, const Variable& numbers) {
       kScale * matmul(select(unit, 1, 0), transpose(select(unit, 1, 1), {1, 0}));
   const Variable own = arange(scores.dim(0));
   // Another pair that shares a text with this one has a right answer too, and so is no negative.
-  const Variable related =
-      logical_or(equal_elements(select(numbers, 1, 0)), equal_elements(select(numbers, 1, 1)));
-  return {where(logical_and(related, logical_not(equal_elements(own))), kExcluded, scores), own};
+  const Variable excluded =
+      logical_and(share_a_text(numbers), logical_not(equal_elements(own, own)));
+  return {where(excluded, kExcluded, scores), own};
 }
 
 class RankingAccuracy : public metric::Accuracy {

@@ -91,6 +91,12 @@ void follow_spec(const DataSpec& spec, DataKind kind, io::DataOptions& options) 
   if (kind == DataKind::table && !options.inputs.empty()) options.schema->columns = options.inputs;
 }
 
+/// Whether labels are numbered by the model's own names: of its classes, or of its several labels.
+bool has_named_outputs(const ModelInfo& model, DataKind kind, const DataSpec& spec) {
+  if (spec.loss != "bce") return spec.loss == "cross_entropy";
+  return kind == DataKind::table && model.data.loss == "bce" && model.class_labels.size() > 1;
+}
+
 /// Lets the first labelled table decide what the model leaves open.
 void follow_table(const ModelInfo& model, const ModelLimits& limits, const DataSpec& spec,
                   ReadingPlan& plan) {
@@ -283,7 +289,7 @@ ReadingPlan plan_reading(const std::string& path, DataKind kind, const io::DataO
   io::DataOptions& options = plan.options;
   const bool labelled = asked.labels != io::Labels::none;
   if (labelled) options.labels = labels_for(spec.loss);
-  if (labelled && spec.loss == "cross_entropy" && !spec.schema && !asked.schema) {
+  if (labelled && has_named_outputs(model, kind, spec) && !spec.schema && !asked.schema) {
     plan.needs.class_labels = model.class_labels;
     plan.needs.takes_other_classes = model.waits_for_data;
     plan.needs.class_count = limits.classes;

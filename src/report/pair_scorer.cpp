@@ -25,6 +25,10 @@ struct Text {
 struct Pair {
   Text first;
   Text second;
+
+  bool has(const Text& text) const {
+    return text.number == first.number || text.number == second.number;
+  }
 };
 
 float cosine(const Text& a, const Text& b) {
@@ -86,8 +90,7 @@ class PairScorer : public Scorer {
     int rank = 1;
     int candidates = 1;
     for (const Pair& other : all) {
-      if (other.first.number == own.first.number || other.second.number == own.second.number)
-        continue;
+      if (own.has(other.first) || own.has(other.second)) continue;
       ++candidates;
       if (!(cosine(own.first, other.second) < own_score)) ++rank;
     }

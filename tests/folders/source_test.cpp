@@ -301,5 +301,19 @@ TEST_F(FolderJob, AnEncoderFindsListsOfLabelsInJsonLines) {
   EXPECT_THAT(labels.converted(float32).to_vector<float>(), ElementsAre(1, 1, 0, 1, 0, 0, 1, 0));
 }
 
+TEST_F(FolderJob, SeveralLabelsGoInTheOrderOfTheHead) {
+  const SampleFolder folder("bert",
+                            R"({"config.json": {"problem_type": "multi_label_classification"}})");
+  const auto labels = [&](const std::string& table, const std::string& label) {
+    const fine_tune::Tuner tuner(folder.path(), {.keep_head = true});
+    const io::Data data = tuner.open_data(work.write("t.csv", table), {.label = label});
+    return data.dataset->batch({0, 1, 2}).back().converted(float32).to_vector<float>();
+  };
+  EXPECT_THAT(labels("text,label\nbad,sad\ngood,glad\nfilm,glad|sad\n", "label"),
+              ElementsAre(1, 0, 0, 1, 1, 1));
+  EXPECT_THAT(labels("text,glad,sad\nbad,0,1\ngood,1,0\nfilm,1,1\n", "glad,sad"),
+              ElementsAre(1, 0, 0, 1, 1, 1));
+}
+
 }  // namespace
 }  // namespace oarlock::folders

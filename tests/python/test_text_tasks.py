@@ -134,6 +134,8 @@ def test_odd_words_keep_the_tags_in_step():
         ("t.txt", "a\nb\n", "line 1: the word 'a' has no tag"),
         ("t.txt", "1 a x\n2 b y\n", "--columns 2"),
         ("t.txt", "\n", "no words"),
+        ("t.txt", "good boat\t1\nbad oar\t0\n", "whole texts"),
+        ("t.txt", "row the good boat\n", "whole texts"),
         ("t.jsonl", lines({"tokens": ["a", "b"], "tags": ["x"]}), "line 1: it has 2 words, but 1"),
         ("t.jsonl", lines({"tokens": ["a"], "tags": ["x"]}) + "{", "line 2: this is no JSON"),
         ("t.jsonl", lines({"tokens": ["a"], "pos": ["x"]}), "--label"),
@@ -175,11 +177,13 @@ def test_a_tagger_learns_is_scored_by_entities_and_predicts_words(cli):
         ["3", "good", "2", "6", "B-X"],
         ["3", "boat", "7", "11", "I-X"],
     ]
+    Path("bad.csv").write_text("text,id\na,1\nb\nrows,3\n")
+    assert "line 3" in cli("predict m.onnx --data bad.csv --out p.csv", status=1)
     Path("other.conll").write_text("a B-Z\n")
     assert "'B-Z' is none of" in cli("eval m.onnx --data other.conll", status=1)
 
 
-PAIRS = [("a", "the boat"), ("b row", "good"), ("bad", "good"), ("oar", "cafe a b"), ("a", "1")]
+PAIRS = [("a", "the boat"), ("b row", "good"), ("bad", "good"), ("oar", "b row"), ("a", "1")]
 
 
 def embedding_of(text):
@@ -191,7 +195,7 @@ def test_pairs_rank_their_partners_and_skip_those_that_share_a_text(cli):
     Path("t.csv").write_text("question,answer\n" + "".join(f"{a},{b}\n" for a, b in PAIRS))
     first, second = (np.array([embedding_of(pair[side]) for pair in PAIRS]) for side in (0, 1))
     scores = 20 * first @ second.T
-    scores[[1, 2, 0, 4], [2, 1, 4, 0]] = -np.inf
+    scores[[1, 2, 0, 4, 1, 3], [2, 1, 4, 0, 3, 1]] = -np.inf
     options = f"{ENCODER} --data t.csv --pool mean --loss contrastive"
     losses = cli.losses(f"{options} --epochs 30 --lr 0.05 --out m.onnx")
     assert_allclose(losses[0], tiny.cross_entropy(scores, np.arange(5)), rtol=1e-4)
@@ -206,7 +210,7 @@ def test_pairs_rank_their_partners_and_skip_those_that_share_a_text(cli):
     # The export takes single texts.
     (questions,) = cli.predict("m.onnx --data t.csv --columns question").values()
     (answers,) = cli.predict("m.onnx --data t.csv --columns answer").values()
-    assert (questions[3] @ (answers.T / np.linalg.norm(answers, axis=1))).argmax() == 3
+    assert (questions[3] @ (answers.T / np.linalg.norm(answers, axis=1)))[[0, 3, 4]].argmax() == 1
 
 
 @pytest.mark.parametrize(
@@ -241,3 +245,29 @@ def test_json_lines_are_a_table_of_texts():
     assert (data.classes, [int(data[i][-1]) for i in (0, 1)]) == (["x", "y"], [1, 0])
     with pytest.raises(ol.Error, match=r"line 4.*missing label"):
         read("t.jsonl", content + "\n" + lines({"text": "a"}))
+
+
+def test_a_tagger_remembers_the_key_of_its_tags(cli):
+    Path("t.jsonl").write_text(lines({"tokens": ["a", "b"], "ner_tags": [0, 1], "pos": [1, 0]}))
+    cli(
+        f"train {ENCODER} --data t.jsonl --label pos --classes 2 --epochs 30 --lr 0.05 --out m.onnx"
+    )
+    assert cli.json("eval m.onnx --data t.jsonl")["accuracy"] == 1
+    assert cli.json("eval m.onnx --data t.jsonl --label ner_tags")["accuracy"] == 0
+
+
+def test_a_flag_for_each_class_is_not_taken_for_a_list_of_classes():
+    content = lines(*({"text": "a", "label": flags} for flags in np.eye(3, dtype=int).tolist()))
+    with pytest.raises(ol.Error, match="lists a class twice"):
+        read("t.jsonl", content, labels="binary")
+
+
+def test_the_automatic_recipe_takes_words_and_pairs(cli):
+    cli.recipe = True
+    Path("t.conll").write_text("good B-X\nboat I-X\na O\n\nrows B-Y\n\n" * 60)
+    assert "entity F1" in cli(f"train {ENCODER} --data t.conll --classes 4")
+    words = ["the", "boat", "row", "oar", "cafe", "good", "bad", "a", "b", "1"]
+    Path("t.csv").write_text(
+        "text,other\n" + "".join(f"{a} {b},{b} , {a}\n" for a in words for b in words)
+    )
+    assert "recall at 1" in cli(f"train {ENCODER} --data t.csv --pool mean --loss contrastive")

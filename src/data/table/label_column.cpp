@@ -244,7 +244,13 @@ Tensor LabelColumn::read_class_lists(char separator, DType precision, Data& data
     for (const std::string& name : listed_in(cells_[row])) {
       if (!known.contains(name))
         refuse(row, fmt::format("lists a class that is none of {}", listed(classes)));
-      flags.span<float>()[row * classes.size() + known.at(name)] = 1;
+      float& flag = flags.span<float>()[row * classes.size() + known.at(name)];
+      if (flag == 1) {
+        refuse(row,
+               "lists a class twice. If it has a 0 or a 1 for each class, list the classes' names "
+               "or numbers instead, or give each a column");
+      }
+      flag = 1;
     }
   }
   return flags.converted(precision);

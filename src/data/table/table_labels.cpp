@@ -46,6 +46,18 @@ Tensor read_numbers(const Table& table, const LabelColumns& columns, DType preci
   return labels.converted(precision);
 }
 
+/// Label columns that are named as the model's outputs are go in its order, whatever order was
+/// given.
+std::vector<std::size_t> in_order_of(const std::vector<std::string>& outputs, const Table& table,
+                                     std::vector<std::size_t> columns) {
+  const auto position = [&](std::size_t column) {
+    return std::ranges::find(outputs, table.names()[column]);
+  };
+  if (std::ranges::count(columns, outputs.end(), position) == 0)
+    std::ranges::sort(columns, {}, position);
+  return columns;
+}
+
 Tensor read_one_column(const LabelColumn& column, const DataOptions& options, Data& data) {
   std::string& separator = data.schema.table->label_separator;
   if (data.label_kind == Labels::binary && !options.schema) {
@@ -66,7 +78,10 @@ Tensor read_one_column(const LabelColumn& column, const DataOptions& options, Da
 void read_labels(Table& table, const std::vector<std::size_t>& columns, const DataOptions& options,
                  const ModelNeeds& needs, Data& data) {
   LabelColumns labels;
-  for (const std::size_t column : columns) labels.emplace_back(table, column, data.lines, needs);
+  const auto& outputs = options.schema ? options.schema->classes : needs.class_labels;
+  for (const std::size_t column : in_order_of(outputs, table, columns)) {
+    labels.emplace_back(table, column, data.lines, needs);
+  }
   RowReader rows = table.rows();
   for (Row row; table.next(rows, row);) {
     data.lines.push_back(row.line);

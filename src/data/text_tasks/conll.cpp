@@ -12,6 +12,10 @@
 namespace oarlock::io {
 namespace {
 
+constexpr const char* kAdvice =
+    "A CoNLL file has a word and its tag on each line; whole texts belong in a .csv, .tsv or "
+    ".jsonl file";
+
 using Cells = std::vector<std::string_view>;
 
 /// Between tabs a word may have spaces in it.
@@ -76,6 +80,10 @@ class ConllReader {
           "the tags (--label)",
           path_);
     }
+    // Words are mostly without spaces, and one line has no others to be compared with.
+    if (2 * words_with_spaces_ > words_ || (words_ == 1 && !has_tabs && width_ > 2)) {
+      fail("{} has whole texts on its lines, and not words. {}", path_, kAdvice);
+    }
     return std::move(sentences_);
   }
 
@@ -83,10 +91,8 @@ class ConllReader {
   void add(const Cells& cells, std::int64_t line) {
     if (width_ == 0) width_ = cells.size();
     if (cells.size() != width_) {
-      fail(
-          "{}, line {}: it has {} columns, but the first word has {}. A CoNLL file has a word and "
-          "its tag on each line; whole texts belong in a .csv, .tsv or .jsonl file",
-          path_, line, cells.size(), width_);
+      fail("{}, line {}: it has {} columns, but the first word has {}. {}", path_, line,
+           cells.size(), width_, kAdvice);
     }
     // The lines of contractions (1-2) and of empty nodes (1.1) have no tags.
     if (universal_ && cells.front().find_first_of("-.") != std::string_view::npos) return;
@@ -98,6 +104,8 @@ class ConllReader {
     }
     Sentence& sentence = sentences_.back();
     sentence.add_word(cells[word], labelled_ ? std::string(cells[tag]) : "");
+    ++words_;
+    if (cells[word].find(' ') != std::string_view::npos) ++words_with_spaces_;
     counts_words_ = counts_words_ && cells.front() == std::to_string(sentence.words.size());
   }
 
@@ -107,6 +115,8 @@ class ConllReader {
   std::optional<std::size_t> word_;
   std::optional<std::size_t> tag_;
   std::size_t width_ = 0;
+  std::int64_t words_ = 0;
+  std::int64_t words_with_spaces_ = 0;
   bool counts_words_ = true;
   std::vector<Sentence> sentences_;
 };

@@ -17,8 +17,10 @@ namespace {
 
 using Sentences = std::vector<Sentence>;
 
-Sentences read_texts_of_table(const std::string& path, const DataOptions& options,
+Sentences read_texts_of_table(const std::string& path, DataOptions options,
                               std::vector<std::string>& notes) {
+  // Predictions have rows only for words, so none could tell of a row that was skipped.
+  options.keep_bad_samples = false;
   if (options.inputs.size() > 1) fail("tagging takes one column of text (--columns)");
   const Table table(path, options, notes);
   const std::size_t column = choose_texts(table, options.inputs, "", notes).front();
@@ -29,6 +31,23 @@ Sentences read_texts_of_table(const std::string& path, const DataOptions& option
   return sentences;
 }
 
+bool is_number_of_column(const std::string& name) {
+  return name.find_first_not_of("0123456789") == std::string::npos;
+}
+
+/// A tagger remembers where its words and tags were: under keys of JSON lines, or in columns of
+/// CoNLL.
+DataOptions with_trained_names(DataOptions options, bool is_json) {
+  const Schema& trained = *options.schema;
+  const auto applies = [&](const std::string& name) {
+    return is_number_of_column(name) != is_json;
+  };
+  if (options.label.empty() && applies(trained.label)) options.label = trained.label;
+  if (options.inputs.empty() && std::ranges::all_of(trained.columns, applies))
+    options.inputs = trained.columns;
+  return options;
+}
+
 std::optional<Sentences> read_sentences(const std::string& path, const DataOptions& options,
                                         const ModelNeeds& needs, std::vector<std::string>& notes) {
   const bool predicts_tags = needs.tags_words && options.labels == Labels::none;
@@ -37,9 +56,12 @@ std::optional<Sentences> read_sentences(const std::string& path, const DataOptio
     return read_texts_of_table(path, options, notes);
   }
   const std::string text = read_text(path, options.encoding, notes);
-  if (!is_json_lines(path)) return read_conll(text, path, options);
-  if (!predicts_tags && !is_tagged_json(text, path, options)) return std::nullopt;
-  return read_tagged_json(text, path, options, notes);
+  const bool is_json = is_json_lines(path);
+  const DataOptions named =
+      needs.tags_words && options.schema ? with_trained_names(options, is_json) : options;
+  if (!is_json) return read_conll(text, path, named);
+  if (!predicts_tags && !is_tagged_json(text, path, named)) return std::nullopt;
+  return read_tagged_json(text, path, named, notes);
 }
 
 /// A longer number is no position among the classes.
@@ -115,6 +137,7 @@ std::optional<Data> open_tagging(const std::string& path, const DataOptions& opt
     fail("{} has a tag for each word, so the loss must be cross_entropy (--loss)", path);
   }
   std::vector<Ints> classes;
+  if (!options.schema) data.schema = {.columns = options.inputs, .label = options.label};
   data.label_kind = options.labels;
   if (options.labels != Labels::none) classes = number_tags(*sentences, path, options, needs, data);
   const auto texts = with_context(path, [&] {
