@@ -53,10 +53,16 @@ class Progress : public callbacks::ProgBarLogger {
 
 }  // namespace
 
-void EpochLines::on_epoch_begin(std::int64_t, const Logs&) { watch_ = {}; }
+void EpochLines::on_epoch_begin(std::int64_t, const Logs&) {
+  watch_ = {};
+  samples_ = 0;
+}
+
+void EpochLines::on_train_batch_end(std::int64_t, const Logs&) { samples_ += run().batch_size; }
 
 void EpochLines::on_epoch_end(std::int64_t, const Logs& logs) {
   training_ = fmt::format("  train loss {:.4f}", logs.at("loss"));
+  rate_ = static_cast<double>(samples_) / watch_.seconds();
   if (run().eval_steps == 0) print("");
 }
 
@@ -64,8 +70,9 @@ void EpochLines::on_eval_end(const Logs& logs) { print("  eval " + describe(logs
 
 void EpochLines::print(const std::string& evaluation) const {
   if (!is_first_rank()) return;
-  const bool heard = say(fmt::format("epoch {}/{}{}{}  {:.1f} s\n", run().epoch + 1, run().epochs,
-                                     training_, evaluation, watch_.seconds()));
+  const bool heard = say(fmt::format("epoch {}/{}{}{}  {:.{}f} samples/s  {:.1f} s\n",
+                                     run().epoch + 1, run().epochs, training_, evaluation, rate_,
+                                     rate_ < 100 ? 1 : 0, watch_.seconds()));
   if (!heard && !leaves_files_) model().stop_training();
 }
 

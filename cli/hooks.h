@@ -14,6 +14,7 @@ class EpochLines : public callbacks::Callback {
   /// A run that leaves no file stops once these lines cannot be written.
   explicit EpochLines(bool leaves_files) : leaves_files_(leaves_files) {}
   void on_epoch_begin(std::int64_t epoch, const Logs& logs) override;
+  void on_train_batch_end(std::int64_t step, const Logs& logs) override;
   void on_epoch_end(std::int64_t epoch, const Logs& logs) override;
   void on_eval_end(const Logs& logs) override;
 
@@ -23,6 +24,9 @@ class EpochLines : public callbacks::Callback {
   bool leaves_files_;
   Stopwatch watch_;
   std::string training_;
+  std::int64_t samples_ = 0;
+  /// Of the training alone, without the evaluation.
+  double rate_ = 0;
 };
 
 /// Notes and progress go to standard error.

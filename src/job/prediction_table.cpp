@@ -113,7 +113,7 @@ void add_classes(const Tuner& tuner, const ModelOptions& model, Predictions& pre
     return;
   }
   const std::int64_t width = output.shape()[1];
-  const std::vector<std::string> names = tuner.class_names();
+  const std::vector<std::string> names = width == 1 ? class_names(tuner) : tuner.class_names();
   const bool several = binary && width > 1;
   if (several ? std::ssize(names) != width : !binary && width < 2) return;
 

@@ -49,11 +49,17 @@ std::vector<std::string> label_names(const fine_tune::Tuner& tuner) {
   return schema && schema->table ? schema->table->labels : std::vector<std::string>();
 }
 
+std::vector<std::string> class_names(const fine_tune::Tuner& tuner) {
+  std::vector<std::string> names = tuner.class_names();
+  if (names.size() == 1 && tuner.loss() == "bce") return {"not " + names.front(), names.front()};
+  return names;
+}
+
 std::shared_ptr<report::Scorer> scorer_for(const fine_tune::Tuner& tuner) {
   if (tuner.loss() == "mse") return report::amount_scorer(label_names(tuner));
   if (tuner.loss() == "bce") {
     return has_row_of_several(tuner) ? report::label_set_scorer(tuner.class_names())
-                                     : report::class_scorer(tuner.class_names(), as_two_classes);
+                                     : report::class_scorer(class_names(tuner), as_two_classes);
   }
   if (tuner.loss() == fine_tune::kContrastive) return report::pair_scorer();
   if (tuner.loss() != "cross_entropy") return nullptr;

@@ -14,6 +14,10 @@ namespace oarlock::job {
 /// A table's label columns, if it has several.
 std::vector<std::string> label_names(const fine_tune::Tuner& tuner);
 
+/// The names of the classes, by their numbers. A lone score that has a name of its own, such as
+/// "toxic", is that of class 1, so class 0 is "not toxic".
+std::vector<std::string> class_names(const fine_tune::Tuner& tuner);
+
 /// Null for a task that has no score.
 std::shared_ptr<report::Scorer> scorer_for(const fine_tune::Tuner& tuner);
 /// What the scorer has found, once it has seen so many samples.

@@ -13,7 +13,7 @@ TEST_F(Command, TrainsOnEveryBatchAndLearns) {
   EXPECT_EQ(field(log, "epoch"), (Numbers{1, 2, 3, 4, 5}));
   EXPECT_EQ(field(log, "accuracy").back(), 1);
   EXPECT_NE(out.find("accuracy 100.00%"), std::string::npos) << out;
-  EXPECT_NE(err.find("samples/s"), std::string::npos) << err;
+  EXPECT_NE(out.find("samples/s"), std::string::npos) << out;
   EXPECT_EQ(err.find('\r'), std::string::npos);
 }
 

@@ -237,6 +237,25 @@ def test_a_lone_score_gives_both_probabilities(cli, tmp_path, last):
     assert found.classes == [str(int(value > 0)) for value in X[:, 0]]
 
 
+def test_the_name_of_a_lone_score_is_that_of_class_1(cli, tmp_path):
+    rows = [f"{value},{'b' if value > 0 else 'a'}" for value in X[:, 0]]
+    (tmp_path / "t.csv").write_text("\n".join(["x,label", *rows]))
+    echo(tmp_path, (1,))
+    cli("train echo.onnx --data t.csv --loss bce --epochs 1 --lr 0 --out m.onnx")
+    # A folder's id2label can name a lone output so.
+    model = tmp_path / "m.onnx"
+    renamed, count = re.subn(
+        rb'\["a", ?"b"\]', lambda found: b'["toxic"]'.ljust(len(found[0])), model.read_bytes()
+    )
+    assert count > 0
+    model.write_bytes(renamed)
+    np.savez("d.npz", x=X[:, :1], label=(X[:, 0] > 1).astype("float32"))
+    found = ol.job.predict(model, "d.npz", verbose=0)
+    assert found.classes == ["toxic" if value > 0 else "not toxic" for value in X[:, 0]]
+    card = ol.job.evaluate(model, "d.npz", verbose=0).scorecard
+    assert {row.name: row.support for row in card.classes}["toxic"] == np.sum(X[:, 0] > 1)
+
+
 def test_an_amount_is_the_column_prediction(cli):
     write_table("t.csv", 5000 + 1000 * X[:, 0])
     cli("train mlp --data t.csv --loss mse --epochs 2 --out m.onnx")
