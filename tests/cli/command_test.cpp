@@ -84,9 +84,12 @@ TEST_F(Command, ATableIsLearntAndPredictedByItsColumnsNames) {
   }
   folder.write("things.csv", table);
   folder.write("new.csv", "weight;size\r\n1001;18,5\r\n1000;1\r\n");
+  // The sizes are also the numbers of the rows, so they are an input only by name.
+  const std::string train =
+      "train mlp --data things.csv --label kind --columns size,weight --epochs 30 --out "
+      "w.safetensors";
   for (const std::string loss : {"cross_entropy", "bce"}) {
-    ASSERT_EQ(run("train mlp --data things.csv --epochs 30 --out w.safetensors --loss " + loss), 0)
-        << err;
+    ASSERT_EQ(run(train + " --loss " + loss), 0) << err;
     ASSERT_EQ(run("predict mlp --data new.csv --weights w.safetensors --out p.csv"), 0) << err;
     const std::string guesses = folder.read("p.csv");
     EXPECT_LT(guesses.find("large"), guesses.find("'=small")) << guesses;
