@@ -62,7 +62,8 @@ Datasets open_datasets(const fine_tune::Tuner& tuner, const DataOptions& data,
   const HoldOut rule{
       .share = options.eval_split,
       .stratified = options.stratify.value_or(automatic),
-      .seed = static_cast<std::uint64_t>(earlier ? earlier->seed : options.seed.value_or(0))};
+      .seed = static_cast<std::uint64_t>(earlier ? earlier->seed : options.seed.value_or(0)),
+      .multiple = std::max<std::int64_t>(tuner.fixed_batch_size().value_or(1), 1)};
   std::optional<Ints> chosen;
   io::DataOptions reading{.split = io::Split::train};
   reading.crop_images = options.augment.value_or(automatic);
@@ -74,10 +75,6 @@ Datasets open_datasets(const fine_tune::Tuner& tuner, const DataOptions& data,
   Datasets sets{.opened = open_data(tuner, data, reading, observer)};
   if (splits)
     sets.held_out = chosen ? *chosen : rule.choose(lone_labels(sets.opened, rule.stratified));
-  if (const std::int64_t fixed = tuner.fixed_batch_size().value_or(0);
-      fixed > 0 && rule.stratified) {
-    sets.held_out.resize(std::ssize(sets.held_out) / fixed * fixed);
-  }
   if (options.eval_split && sets.held_out.empty()) {
     fail("an --eval-split of {} leaves none to evaluate on", *options.eval_split);
   }
@@ -86,6 +83,11 @@ Datasets open_datasets(const fine_tune::Tuner& tuner, const DataOptions& data,
     if (!options.eval_data.empty()) other.path = options.eval_data;
     sets.separate = open_data(tuner, other, {.split = io::Split::test}, observer);
     sets.separate_path = other.path;
+    if (options.eval_data.empty() && options.keep_best.value_or(automatic)) {
+      tell(observer, {"the test split of " + data.path +
+                      " chooses the epoch, so its scores are a little optimistic; --eval-split "
+                      "leaves it untouched"});
+    }
   }
   divide(sets);
   return sets;

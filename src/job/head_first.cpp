@@ -86,6 +86,54 @@ io::Fields cached(const inference::Predictor& features, const io::Dataset& data,
   return all;
 }
 
+/// The mean of each output's label, where a class number stands for a row with one 1.
+std::vector<double> label_means(const Tensor& labels, std::int64_t outputs, bool are_classes) {
+  std::vector<double> means(outputs);
+  const auto rows = static_cast<double>(labels.shape()[0]);
+  for (std::int64_t i = 0; i < labels.size(); ++i) {
+    const double label = labels.at(i);
+    if (!are_classes) {
+      means[i % outputs] += label / rows;
+    } else if (label >= 0 && label < static_cast<double>(outputs)) {
+      means[static_cast<std::size_t>(label)] += 1 / rows;
+    }
+  }
+  return means;
+}
+
+/// `offset + scale * x`, for each output. With it, a probe that starts at 0 gives the best constant
+/// answer, and has to learn only numbers near 1. Small updates could never reach a price.
+struct Prior {
+  Prior(const Tensor& labels, std::int64_t outputs, const std::string& loss)
+      : offset(label_means(labels, outputs, loss == "cross_entropy" && is_integer(labels.dtype()))),
+        scale(outputs, 1) {
+    const auto rows = static_cast<double>(labels.shape()[0]);
+    if (loss != "mse") {
+      // Half a sample more keeps a class that never occurs finite.
+      const double least = 0.5 / rows;
+      for (double& share : offset) {
+        share = std::log(share + least) - (loss == "bce" ? std::log(1 - share + least) : 0);
+      }
+      return;
+    }
+    std::vector<double> squares(outputs);
+    for (std::int64_t i = 0; i < labels.size(); ++i) {
+      squares[i % outputs] += std::pow(labels.at(i) - offset[i % outputs], 2) / rows;
+    }
+    std::ranges::transform(squares, scale.begin(), [](double x) { return std::sqrt(x); });
+  }
+
+  Variable operator()(const Variable& x) const {
+    const auto row = [](const std::vector<double>& values) {
+      return constant(Tensor({std::ssize(values)}, values).converted(float32));
+    };
+    return x * row(scale) + row(offset);
+  }
+
+  std::vector<double> offset;
+  std::vector<double> scale;
+};
+
 /// Centres features, and gives them a mean square of 1, so that one rate suits any model. One scale
 /// serves all: a scale of its own would give a nearly constant feature a huge weight.
 class Whitening {
@@ -108,14 +156,17 @@ class Whitening {
     }
   }
 
-  /// Makes the head give on plain features what `probe` gives on whitened ones.
-  void fold_into(const NewHead& head, const nn::Layer& probe) const {
+  /// Makes the head give on plain features what `probe` and `prior` give on whitened ones.
+  void fold_into(const NewHead& head, const nn::Layer& probe, const Prior& prior) const {
     const Tensor weight = probe.parameter("weight").value();
     const Tensor bias = probe.parameter("bias").value();
     const auto weights = weight.span<float>();
     const auto biases = bias.span<float>();
+    for (std::size_t i = 0; i < biases.size(); ++i) {
+      biases[i] = static_cast<float>(prior.offset[i] + prior.scale[i] * biases[i]);
+    }
     for (std::size_t i = 0; i < weights.size(); ++i) {
-      weights[i] = static_cast<float>(weights[i] * scale_);
+      weights[i] = static_cast<float>(weights[i] * scale_ * prior.scale[i % biases.size()]);
       biases[i % biases.size()] -= static_cast<float>(weights[i] * mean_[i / biases.size()]);
     }
     head.weight.set_value(weight);
@@ -161,7 +212,8 @@ void train_head(const fine_tune::Tuner& tuner, const NewHead& head, const Datase
   const std::int64_t width = head.weight.shape()[0];
   const nn::Linear probe(width, head.weight.shape()[1],
                          {.weight_attr = {.initializer = nn::initializer::Constant(0)}});
-  const Model model(probe);
+  const Prior prior(train.back(), head.weight.shape()[1], tuner.loss());
+  const Model model(nn::Sequential{probe, nn::Lambda("Prior", nn::Lambda::Unary(prior))});
   // An update then moves a logit by about the same amount, whatever the width.
   const double rate = 0.05 / std::sqrt(static_cast<double>(width));
   const std::int64_t updates = epochs * ceil_div(train.front().shape()[0], kBatchSize);
@@ -176,7 +228,7 @@ void train_head(const fine_tune::Tuner& tuner, const NewHead& head, const Datase
     options.callbacks.emplace_back(BestWeights(true, 0));
   }
   model.fit(std::make_shared<io::TensorDataset>(train), eval, options);
-  whitening.fold_into(head, probe);
+  whitening.fold_into(head, probe, prior);
 }
 
 }  // namespace oarlock::job

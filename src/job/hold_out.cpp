@@ -25,6 +25,16 @@ Ints evenly_by_label(Ints order, const Tensor& labels, std::int64_t count) {
   return chosen;
 }
 
+/// Leaves out evenly spaced samples, since they are in the order of their labels.
+Ints thinned(const Ints& samples, std::int64_t multiple) {
+  const std::int64_t count = std::ssize(samples) / multiple * multiple;
+  Ints kept;
+  for (std::int64_t i = 0; i < count; ++i) {
+    kept.push_back(samples[(2 * i + 1) * std::ssize(samples) / (2 * count)]);
+  }
+  return kept;
+}
+
 }  // namespace
 
 std::optional<double> usual_share(std::int64_t samples) {
@@ -40,8 +50,10 @@ Ints HoldOut::choose(const Tensor& labels) const {
   const std::int64_t count = io::held_out_count(samples, *wanted);
   // No epoch has this number, so the choice is unrelated to any epoch's order.
   Ints order = io::permutation(samples, seed, -1);
-  if (stratified && labels.size() == samples) return evenly_by_label(order, labels, count);
-  order.resize(count);
+  if (stratified && labels.size() == samples) {
+    return thinned(evenly_by_label(order, labels, count), multiple);
+  }
+  order.resize(stratified ? count / multiple * multiple : count);
   return order;
 }
 

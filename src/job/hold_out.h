@@ -13,6 +13,8 @@ struct HoldOut {
   std::optional<double> share{};
   bool stratified = false;
   std::uint64_t seed = 0;
+  /// A stratified split takes a multiple of this, for a model with a fixed batch size.
+  std::int64_t multiple = 1;
 
   /// Unless it is stratified, these are the samples that `FitOptions::eval_split` takes. `labels`
   /// has a row for each sample; only a lone number in each can be stratified by.

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import tiny_models as tiny
 from numpy.testing import assert_allclose, assert_array_equal
+from onnx_files import model as onnx_model
+from onnx_files import node
 from tiny_runs import AfterAnEpoch
 
 import oarlock as ol
@@ -126,6 +128,30 @@ def test_a_new_head_trains_first_and_alone(cli):
     assert_array_equal(weights["w1"], tiny.CLASSIFIER["w1"])
     logits = tiny.hidden_of(X) @ weights["head.weight"] + weights["head.bias"]
     assert np.mean(logits.argmax(1) == np.load("d.npz")["label"]) > 0.9
+
+
+def test_a_new_head_reaches_large_amounts_and_rare_labels():
+    hidden = tiny.hidden_of(X)
+    still = {"epochs": 1, "learning_rate": 0, "classes": 1, "head_epochs": 100}
+    prices = 5000 + 800 * hidden[:, :1]
+    np.savez("prices.npz", x=X, label=prices)
+    result, _ = train("model.onnx", "prices.npz", loss="mse", **still)
+    assert result.train["loss"] < 0.1 * prices.var()
+
+    np.savez("rare.npz", x=X, label=(np.arange(len(X)) % 40 == 0).astype("float32"))
+    result, _ = train("model.onnx", "rare.npz", loss="bce", **still)
+    assert result.train["loss"] < -(0.025 * np.log(0.025) + 0.975 * np.log(0.975))
+
+
+def test_a_fixed_batch_size_costs_no_class_its_share(tmp_path):
+    # The softmax over the samples keeps the batch size fixed, and adds the same to each class.
+    nodes = [node("Softmax", "x", "s", axis=0), node("MatMul", "s w", "y")]
+    weights = {"w": np.ones((4, 2), "float32")}
+    (tmp_path / "fixed.onnx").write_bytes(onnx_model(nodes, {"x": [8, 4]}, weights, "y"))
+    np.savez("two.npz", x=X[:104], label=np.arange(104) % 2)
+    result, notes = train("fixed.onnx", "two.npz", learning_rate=0, patience=1, eval_split=0.14)
+    assert "96 samples to train on, 8 to evaluate on" in notes
+    assert result.eval["acc"] == 0.5
 
 
 @pytest.mark.parametrize(
