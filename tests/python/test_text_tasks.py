@@ -268,6 +268,6 @@ def test_the_automatic_recipe_takes_words_and_pairs(cli):
     assert "entity F1" in cli(f"train {ENCODER} --data t.conll --classes 4")
     words = ["the", "boat", "row", "oar", "cafe", "good", "bad", "a", "b", "1"]
     Path("t.csv").write_text(
-        "text,other\n" + "".join(f"{a} {b},{b} , {a}\n" for a in words for b in words)
+        "text,other\n" + "".join(f"{a} {b},{b} . {a}\n" for a in words for b in words)
     )
     assert "recall at 1" in cli(f"train {ENCODER} --data t.csv --pool mean --loss contrastive")
