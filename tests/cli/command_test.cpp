@@ -92,8 +92,8 @@ TEST_F(Command, ATableIsLearntAndPredictedByItsColumnsNames) {
     ASSERT_EQ(run(train + " --loss " + loss), 0) << err;
     ASSERT_EQ(run("predict mlp --data new.csv --weights w.safetensors --out p.csv"), 0) << err;
     const std::string guesses = folder.read("p.csv");
-    EXPECT_LT(guesses.find("large"), guesses.find("'=small")) << guesses;
-    EXPECT_NE(guesses.find("'=small"), std::string::npos) << guesses;
+    EXPECT_LT(guesses.find("\nlarge,"), guesses.find("\n'=small,")) << guesses;
+    EXPECT_NE(guesses.find("\n'=small,"), std::string::npos) << guesses;
   }
 }
 

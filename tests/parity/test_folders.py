@@ -421,7 +421,8 @@ def test_pretrained(name, origin, options, tmp_path, note_error):
     folder = snapshot_download(name, allow_patterns=["*.json", "*.txt", "model.safetensors"])
     # PyTorch's own gradients differ between float32 and float64 by 2e-3 for this RoBERTa, and by up
     # to 3e-3 for resnet18, where rounding puts a few of millions of ReLUs on the other side of 0.
-    limit = 2e-2 if "resnet" in name or "roberta" in name else 2e-4
+    # Against float64, Oarlock may err by twice as much.
+    limit = 6e-3 if "resnet" in name or "roberta" in name else 2e-4
     compare(origin, folder, tmp_path, note_error, limit, **options)
     if len(ol.fine_tune.Tuner(folder).inputs[0].shape) == 4:
         expect_same_pixels(origin, tmp_path / "tuned", tmp_path)

@@ -410,7 +410,8 @@ def test_train_starts_with_the_doubtful_verdicts(cli, tmp_path, rows):
     path.write_bytes(path.read_bytes() + field(2, "pytorch"))
 
     def first_lines(*flags):
-        words = [tiny.BUILD / "oarlock", "train", "model.onnx", "--data", "data.npz", *flags]
+        words = [tiny.BUILD / "oarlock", "train", "model.onnx", "--data", "data.npz"]
+        words += ["--epochs", "1", *flags]
         done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True, check=True)
         return done.stderr[: done.stderr.index("model.onnx: 24 samples")].splitlines()
 
