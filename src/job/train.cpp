@@ -166,7 +166,7 @@ class Training {
     result.scorecard = assessment.card;
     if (reports && is_first_rank()) {
       write_report({.title = report::title_for(name, data.path),
-                    .result = result,
+                    .result = static_cast<const FitResult&>(result),
                     .curves = *curves_,
                     .resumable = !options_.checkpoint_dir.empty(),
                     .assessment = assessment,
