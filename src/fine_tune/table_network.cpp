@@ -42,7 +42,10 @@ class Features {
     if (!scaled_.empty()) {
       // A gap becomes the mean.
       const Variable x = columns(rows, scaled_);
-      groups.push_back(where(equal(x, x), (x - row_of(means_)) / row_of(deviations_), 0));
+      // A far number that did not count toward the deviation must not swamp the other inputs.
+      constexpr double kFarthest = 50;
+      const Variable scaled = where(equal(x, x), (x - row_of(means_)) / row_of(deviations_), 0);
+      groups.push_back(clip(scaled, -kFarthest, kFarthest));
     }
     if (!one_hot_.empty()) {
       groups.push_back(cast(equal(columns(rows, one_hot_), row_of(codes_)), float32));

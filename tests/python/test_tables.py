@@ -248,3 +248,16 @@ def test_a_large_table_is_not_held_as_text():
 
     small = peak_bytes(2_000)
     assert peak_bytes(22_000) - small < 1.5 * 20_000 * 100 * 4
+
+
+def test_a_few_far_numbers_do_not_erase_a_column(cli):
+    size = np.random.default_rng(0).uniform(30, 50, 200).round(1)
+    label = np.where(size > 40, "large", "small")
+    write("clean.csv", size=size, label=label)
+    usual = size[2:].copy()
+    size[:2] = -9999
+    write("t.csv", size=size, label=label)
+    (column,) = opened()[0]["table"]["inputs"]
+    assert_allclose([column["graph_mean"], column["graph_std"]], [usual.mean(), usual.std()], 1e-5)
+    cli("train mlp --data t.csv --epochs 30 --out m.onnx")
+    assert json.loads(cli("eval m.onnx --data clean.csv --json"))["accuracy"] > 0.95

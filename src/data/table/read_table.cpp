@@ -177,7 +177,13 @@ class TableReader {
     std::vector<Moments> moments(surveys() ? encoder.width() : 0);
     options_.precision == float64 ? fill(encoder, rows.span<double>(), moments)
                                   : fill(encoder, rows.span<float>(), moments);
-    surveys() ? store_statistics(moments) : encoder.note_surprises(data_.notes);
+    if (surveys()) {
+      store_statistics(moments, options_.precision == float64
+                                    ? without_outliers(rows.span<const double>(), moments)
+                                    : without_outliers(rows.span<const float>(), moments));
+    } else {
+      encoder.note_surprises(data_.notes);
+    }
     Fields fields = {rows};
     if (data_.labels.defined()) fields.push_back(data_.labels);
     data_.dataset = std::make_shared<TensorDataset>(std::move(fields));
@@ -223,6 +229,34 @@ class TableReader {
     });
   }
 
+  /// The moments of the numbers that lie within three deviations of their column's mean.
+  template <class T>
+  std::vector<Moments> without_outliers(std::span<const T> rows,
+                                        const std::vector<Moments>& all) const {
+    std::vector<double> reach;
+    reach.reserve(all.size());
+    for (const Moments& column : all) reach.push_back(3 * column.deviation());
+    std::vector<Moments> usual(all.size());
+    for (std::size_t row = 0; row < held_out_.size(); ++row) {
+      for (std::size_t i = 0; i < all.size() && !held_out_[row]; ++i) {
+        const double number = rows[row * all.size() + i];
+        if (std::abs(number - all[i].mean()) <= reach[i]) usual[i].add(number);
+      }
+    }
+    return usual;
+  }
+
+  /// A few far numbers, such as -9999 for a gap, would squeeze all others into one point.
+  const Moments& moments_to_scale_by(const std::string& name, const Moments& all,
+                                     const Moments& usual) {
+    if (usual.range() == 0 || usual.deviation() * 10 > all.deviation()) return all;
+    data_.notes.push_back(fmt::format(
+        "the column {} has a few numbers far from the others, so it is scaled by the others. If "
+        "they stand for gaps, leave those cells empty",
+        excerpt(name)));
+    return usual;
+  }
+
   /// The graph subtracts the mean only after a number has been rounded to float32.
   void expect_float32_to_resolve(const std::string& name, const Moments& column) const {
     const double step = std::numeric_limits<float>::epsilon() * std::abs(column.mean());
@@ -234,7 +268,7 @@ class TableReader {
         table_.path(), excerpt(name), column.mean());
   }
 
-  void store_statistics(const std::vector<Moments>& moments) {
+  void store_statistics(const std::vector<Moments>& moments, const std::vector<Moments>& usual) {
     using Kind = ColumnFormat::Kind;
     auto next = moments.begin();
     auto name = schema_.columns.begin();
@@ -245,8 +279,10 @@ class TableReader {
       format.has_gaps = column->has_gaps();
       if (format.kind == Kind::category) continue;
       expect_float32_to_resolve(own_name, *column);
-      format.mean = column->mean();
-      format.std = column->deviation();
+      const Moments& scale =
+          moments_to_scale_by(own_name, *column, usual[column - moments.begin()]);
+      format.mean = scale.mean();
+      format.std = scale.deviation();
       if (format.kind == Kind::date) format.periods = periods_of(*column);
     }
     std::vector<ColumnFormat>& amounts = schema_.table->amounts;
