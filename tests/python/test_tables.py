@@ -261,3 +261,15 @@ def test_a_few_far_numbers_do_not_erase_a_column(cli):
     assert_allclose([column["graph_mean"], column["graph_std"]], [usual.mean(), usual.std()], 1e-5)
     cli("train mlp --data t.csv --epochs 30 --out m.onnx")
     assert json.loads(cli("eval m.onnx --data clean.csv --json"))["accuracy"] > 0.95
+
+
+@pytest.mark.parametrize("summed", ["units", "label"])
+def test_a_row_of_totals_is_refused(summed):
+    rng = np.random.default_rng(0)
+    columns = {"units": rng.integers(1, 9, 30) * 1.0, "label": rng.uniform(1, 9, 30).round(2)}
+    write("t.csv", **columns)
+    assert len(opened()[1][0]) == 30
+    columns[summed][-1] = columns[summed][:-1].sum()
+    write("t.csv", **columns)
+    with pytest.raises(ol.Error, match="line 31: this row holds the totals"):
+        opened()

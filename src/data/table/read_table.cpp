@@ -18,6 +18,7 @@
 #include "data/table/row_encoder.h"
 #include "data/table/table_columns.h"
 #include "data/table/table_labels.h"
+#include "data/table/totals.h"
 #include "data/unicode.h"
 
 namespace oarlock::io {
@@ -178,6 +179,10 @@ class TableReader {
     options_.precision == float64 ? fill(encoder, rows.span<double>(), moments)
                                   : fill(encoder, rows.span<float>(), moments);
     if (surveys()) {
+      if (ends_with_totals(rows) || ends_with_totals(data_.labels)) {
+        fail("{}, line {}: this row holds the totals of the others, so it is no sample. Delete it",
+             table_.path(), data_.lines.back());
+      }
       store_statistics(moments, options_.precision == float64
                                     ? without_outliers(rows.span<const double>(), moments)
                                     : without_outliers(rows.span<const float>(), moments));
