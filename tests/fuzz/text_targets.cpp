@@ -95,14 +95,14 @@ std::string mutate_tokenizer(const std::string& file, Mutator& mutator) {
 }
 
 Files csv_seeds() {
-  return {"a,b,label\n1,2.5,0\n-3e2,true,1\n",
-          "A title\r\n;a;b;kind\r\n0;1.234,5;2;cat\r\n\r\n1;7,5;\" 3 \";dog\r\n",
-          "\xEF\xBB\xBFtext\tlabel\n\"Row, \"\"row\"\"\nrows\"\tgood\nnaïve\tbad\nrow\tgood\n",
-          "\377\3761\0|\0002\0\n\0003\0|\0004\0\n\0"s,
-          "sep=,\n# a remark\nname,x,y\ncafé,\"1,000\",-1\n'=a,2,1\nname,x,y\nb,3,1\n",
-          "id,cost,day,kind,label\n7,($1.50),31/12/2024 1:05 PM,x,a|b\n9,$2,2024-01-02,x,a\n"
-          "4,-,,y,b\n",
-          gzipped("0,1,2\n1,2,3\n4,5,6\n")};
+  return {
+      "a,b,label\n1,2.5,0\n-3e2,true,1\n",
+      "A title\r\n;a;b;kind\r\n0;1.234,5;2;cat\r\n\r\n1;7,5;\" 3 \";dog\r\n",
+      "\xEF\xBB\xBFtext\tlabel\n\"Row, \"\"row\"\"\nrows\"\tgood\nnaïve\tbad\nrow\tgood\n",
+      "\377\3761\0|\0002\0\n\0003\0|\0004\0\n\0"s,
+      "sep=,\n# a remark\nname,x,y\ncafé,\"1,000\",-1\n'=a,2,1\nname,x,y\nb,3,1\n",
+      "id,cost,day,k,label\n7,($1.50),31/12/2024 1:05 PM,x,a|b\n9,$2,2024-01-02,x,a\n4,-,,y,b\n",
+      gzipped("0,1,2\n1,2,3\n4,5,6\n")};
 }
 
 void read_csv(const std::string& path) {
