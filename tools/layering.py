@@ -19,6 +19,7 @@ ROWS = [
     ["src/train", "src/inference", "src/models", "src/distributed"],
     ["src/report"],
     ["src/fine_tune"],
+    ["src/language"],
     ["src/job"],
     ["src/profiling"],
     ["src/c_api"],

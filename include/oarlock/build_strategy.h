@@ -43,6 +43,8 @@ struct BuildStrategy {
   /// Lays frozen weights out as their kernels read them once, instead of in each step, and keeps
   /// what else depends on them alone. That takes more memory outside the arena.
   bool prepack_weights = true;
+  /// Lets the products of mixed precision run on scaled 16-bit integers, where that is faster.
+  bool int16_products = true;
 
   // These count only in a data-parallel program: see docs/distributed.md.
   /// Under Reduce each parameter has one owner, which alone keeps its optimizer state.

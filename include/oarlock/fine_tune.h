@@ -10,6 +10,8 @@
 #include "oarlock/inference.h"
 #include "oarlock/io/data.h"
 #include "oarlock/model.h"
+#include "oarlock/nn/lora.h"
+#include "oarlock/nn/quantize.h"
 #include "oarlock/onnx/load.h"
 #include "oarlock/usage_error.h"
 #include "oarlock/visibility.h"
@@ -100,6 +102,12 @@ struct Options {
   /// For evaluating and predicting: labels that do not fit a model folder's head are an error,
   /// instead of getting a new head. An ONNX file always keeps its head.
   bool keep_head = false;
+  /// Freezes the model's own weights, and trains a new adapter instead.
+  std::optional<nn::LoraOptions> lora{};
+  /// A PEFT folder to take an adapter from, which then trains further.
+  std::filesystem::path adapter{};
+  /// How the frozen matrices are stored.
+  nn::Quantization quantize = nn::Quantization::none;
 };
 
 struct OARLOCK_HIDDEN TunerState;

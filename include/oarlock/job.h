@@ -42,6 +42,17 @@ struct ModelOptions {
   std::optional<std::int64_t> max_length{};
   bool update_statistics = false;
   std::vector<std::string> trainable{};
+
+  /// The rank of a new adapter, or 0 for none.
+  std::int64_t lora = 0;
+  std::optional<double> lora_alpha{};
+  std::optional<double> lora_dropout{};
+  std::string lora_targets{};
+  bool rslora = false;
+  /// A PEFT folder.
+  std::string adapter{};
+  /// "int8" or "int4".
+  std::string quantize{};
 };
 
 struct DataOptions {
@@ -137,6 +148,8 @@ struct Evaluation {
   /// "loss", and "acc" for cross_entropy.
   Logs results{};
   Scorecard scorecard{};
+  /// Of a language model: how many tokens the loss is the mean of.
+  std::int64_t tokens = 0;
 };
 
 Evaluation evaluate(const ModelOptions& model, const DataOptions& data,
@@ -162,6 +175,11 @@ struct Predictions {
 /// Also writes them to `out`, a .csv or an .npz, unless that is empty.
 Predictions predict(const ModelOptions& model, const DataOptions& data, const std::string& out = "",
                     const Observer& observer = {});
+
+/// Writes the model with its adapter merged in: as a folder, a .gguf or an .onnx file. `dtype` is
+/// "float32" by default, or "float16", "bfloat16", or for GGUF "q8_0".
+void export_model(const ModelOptions& model, const std::string& out, const std::string& dtype = "",
+                  const Observer& observer = {});
 
 /// The model as a job opens it, for a training loop of your own.
 fine_tune::Tuner open_model(const ModelOptions& model);

@@ -105,6 +105,32 @@ struct AttentionOptions {
 Variable attention(const Operand& query, const Operand& key, const Operand& value,
                    const Operand& mask = {}, const AttentionOptions& options = {});
 
+/// The three lists are int64, and each may be left undefined.
+struct CausalOptions {
+  /// [batch, queries]: the index of each query's own key. By default query i has key i.
+  Variable query_indices{};
+  /// [batch, keys]: only the queries whose index is below a key's end see that key. Thus a row can
+  /// hold several sequences, and sequences that begin alike can share those tokens.
+  Variable key_ends{};
+  /// [batch, keys]: each token's place in its own sequence, for the window. By default its index.
+  Variable positions{};
+  /// Unless 0, a query sees only the last so many positions, its own included.
+  std::int64_t window = 0;
+  double dropout = 0;
+  bool training = true;
+  /// 1 / sqrt(depth) if not given.
+  std::optional<double> scale{};
+};
+
+/// Attention in which a query sees its own key and earlier ones. `key` and `value` may have fewer
+/// heads than `query`; each then serves a group of neighbouring heads.
+Variable causal_attention(const Operand& query, const Operand& key, const Operand& value,
+                          const CausalOptions& options = {});
+
+/// Turns each pair (x[i], x[i + depth / 2]) of [batch, heads, length, depth] by an angle, whose
+/// `cos` and `sin` are [batch, length, depth / 2].
+Variable rotary(const Operand& x, const Operand& cos, const Operand& sin);
+
 enum class Reduction : std::uint8_t { none, mean, sum };
 
 struct CrossEntropyOptions {
@@ -120,6 +146,11 @@ struct CrossEntropyOptions {
 /// are probabilities, in the shape of `logits`.
 Variable cross_entropy(const Operand& logits, const Operand& labels,
                        const Operand& class_weights = {}, const CrossEntropyOptions& options = {});
+
+/// The cross-entropy of `x · weightᵀ`, for a `weight` of [classes, depth], without ever holding all
+/// those logits. `labels` has the shape of `x` without its last axis, and -100 where there is none.
+Variable linear_cross_entropy(const Operand& x, const Operand& weight, const Operand& labels,
+                              Reduction reduction = Reduction::mean);
 
 }  // namespace oarlock::nn::functional
 

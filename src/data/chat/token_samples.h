@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "data/chat/chat_format.h"
+
+namespace oarlock::io {
+
+struct TokenSample {
+  Ints ids;
+  /// For each id: whether predicting it counts in the loss. Never the first, and at least one.
+  std::vector<bool> trained;
+};
+
+/// The samples of a file of conversations or texts. Any number of threads may read them at once.
+class TokenSamples {
+ public:
+  virtual ~TokenSamples() = default;
+  virtual std::int64_t size() const = 0;
+  virtual TokenSample at(std::int64_t index) const = 0;
+  // These two read nothing.
+  virtual std::int64_t length(std::int64_t index) const = 0;
+  virtual std::int64_t trained_count(std::int64_t index) const = 0;
+  /// Of all ids and marks.
+  virtual std::uint32_t checksum() const = 0;
+};
+
+struct TokenReading {
+  /// The most tokens of a sample. A longer conversation is cut, and a longer text gives several.
+  std::int64_t max_length = 0;
+  /// As in `DataOptions`.
+  std::string encoding{};
+  std::vector<std::string> columns{};
+};
+
+struct OpenedSamples {
+  /// Never empty.
+  std::shared_ptr<const TokenSamples> samples;
+  /// The line on which each sample's row begins, from 1. One row may give several samples.
+  Ints lines{};
+  /// What was cut or left out.
+  std::vector<std::string> notes{};
+};
+
+/// Goes through the whole file once, so that a bad row is refused by its line before training.
+OpenedSamples open_token_samples(const std::string& path, const ChatFormat& format,
+                                 const TokenReading& reading);
+
+/// One for each row of such a file, in order: see `ChatFormat::prompt_of_row`.
+std::vector<Ints> read_prompts(const std::string& path, const ChatFormat& format,
+                               const std::string& encoding = "");
+
+/// The sample's text as the model sees it, with the trained tokens marked.
+std::string show_sample(const TokenSample& sample, const Tokenizer& tokenizer);
+
+}  // namespace oarlock::io
