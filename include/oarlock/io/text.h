@@ -57,6 +57,9 @@ class Tokenizer {
   /// Of one text or a pair, in UTF-8.
   Encoding encode(std::string_view text, std::optional<std::string_view> pair = {},
                   const EncodeOptions& options = {}) const;
+  /// Of a text that a chat template made: nothing is added or cut, and offsets count bytes and keep
+  /// their spaces. A special token that overlaps one of the sorted `literal` ranges stays text.
+  Encoding encode_rendered(std::string_view text, const std::vector<Offsets>& literal = {}) const;
   /// UTF-8, with U+FFFD for bytes that form no character. An id without a token is left out, since
   /// a model may have more outputs than its tokenizer has tokens.
   std::string decode(const Ints& ids, bool skip_special_tokens = true) const;

@@ -38,7 +38,8 @@ AddedTokenFinder::AddedTokenFinder(std::vector<AddedToken> tokens) : tokens_(std
   trie_ = Trie(contents);
 }
 
-std::vector<Segment> AddedTokenFinder::segments(std::string_view text) const {
+std::vector<Segment> AddedTokenFinder::segments(std::string_view text,
+                                                FunctionRef<bool(Range)> is_literal) const {
   std::vector<Segment> segments;
   std::size_t done = 0;
   for (std::size_t at = 0; at < text.size() && !tokens_.empty();) {
@@ -51,6 +52,7 @@ std::vector<Segment> AddedTokenFinder::segments(std::string_view text) const {
     const Range found{at, at + match->size};
     at = found.end;
     if (token.single_word && !stands_alone(text, found)) continue;
+    if (token.special && is_literal(found)) continue;
     const Range range = with_spaces(text, token, found, done);
     if (range.begin >= range.end) continue;
     if (done < range.begin) segments.push_back({{done, range.begin}, std::nullopt});
@@ -80,7 +82,8 @@ AddedTokens::AddedTokens(Setting list, const Vocabulary& vocabulary, const Norma
                      .normalized = entry["normalized"].flag(),
                      .single_word = entry["single_word"].flag(),
                      .lstrip = entry["lstrip"].flag(),
-                     .rstrip = entry["rstrip"].flag()};
+                     .rstrip = entry["rstrip"].flag(),
+                     .special = special_.contains(content)};
     if (token.normalized) token.content = normalizer.normalize(AlignedText(content)).view();
     check_size(count_characters(token.content), kLongestToken, "characters in a token");
     tokens_[token.id] = token;

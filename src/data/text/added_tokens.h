@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/function_ref.h"
 #include "data/text/aligned_text.h"
 #include "data/text/normalizer.h"
 #include "data/text/vocabulary.h"
@@ -24,6 +25,7 @@ struct AddedToken {
   /// It takes the spaces on that side with it.
   bool lstrip = false;
   bool rstrip = false;
+  bool special = false;
 };
 
 /// An added token, or else the text between two of them. It is not empty.
@@ -36,7 +38,8 @@ struct Segment {
 class AddedTokenFinder {
  public:
   explicit AddedTokenFinder(std::vector<AddedToken> tokens = {});
-  std::vector<Segment> segments(std::string_view text) const;
+  /// A special token is passed over where `is_literal` says so.
+  std::vector<Segment> segments(std::string_view text, FunctionRef<bool(Range)> is_literal) const;
 
  private:
   std::vector<AddedToken> tokens_;

@@ -1,6 +1,7 @@
 // The stages of a tokenizer.json, in the order that a text meets them. Each stage reads its own
 // part of the file, and refuses by name what it does not know, since that would change the ids.
 
+#include <algorithm>
 #include <filesystem>
 
 #include "base/error.h"
@@ -53,6 +54,34 @@ void count_in_bytes(std::string_view text, std::vector<Token>& tokens) {
   for (Token& token : tokens) token.origin = {starts[token.origin.begin], starts[token.origin.end]};
 }
 
+/// Sorted ranges of a text's characters in which special tokens stay text.
+class LiteralRanges {
+ public:
+  LiteralRanges() = default;
+  LiteralRanges(std::string_view text, const std::vector<Offsets>& bytes) {
+    std::int64_t at = 0;
+    std::uint32_t characters = 0;
+    const auto count_to = [&](std::int64_t end) {
+      if (end < at || end > std::ssize(text))
+        fail("the literal ranges must be sorted, and lie apart within the text");
+      for (; at < end; ++at) characters += is_continuation(text[at]) ? 0 : 1;
+      return characters;
+    };
+    for (const auto& [begin, end] : bytes) {
+      const Origin range{count_to(begin), count_to(end)};
+      if (range.begin < range.end) ranges_.push_back(range);
+    }
+  }
+
+  bool overlap(Origin origin) const {
+    const auto next = std::ranges::upper_bound(ranges_, origin.begin, {}, &Origin::end);
+    return next != ranges_.end() && next->begin < origin.end;
+  }
+
+ private:
+  std::vector<Origin> ranges_;
+};
+
 }  // namespace
 
 struct TokenizerPipeline {
@@ -99,12 +128,13 @@ struct TokenizerPipeline {
     return 0;
   }
 
-  std::vector<Token> tokenize(std::string_view text) const {
+  std::vector<Token> tokenize(std::string_view text, const LiteralRanges& literal = {}) const {
     std::vector<Token> tokens;
     // Appends the added tokens of a text, and leaves what lies between them to `between`.
     const auto split = [&](const AddedTokenFinder& finder, const AlignedText& whole,
                            const auto& between) {
-      for (const auto& [range, id] : finder.segments(whole.view())) {
+      const auto is_literal = [&](Range range) { return literal.overlap(whole.origin(range)); };
+      for (const auto& [range, id] : finder.segments(whole.view(), is_literal)) {
         if (id) {
           tokens.push_back(
               {*id, whole.origin(range), post_processor.spaces_to_trim(whole.view(range))});
@@ -116,22 +146,42 @@ struct TokenizerPipeline {
     split(added_tokens.in_raw_text(), AlignedText(text), [&](AlignedText raw) {
       split(added_tokens.in_normalized_text(), normalizer.normalize(std::move(raw)),
             [&](AlignedText normalized) {
-              add_subwords(pre_tokenizer.split(std::move(normalized)), tokens);
+              add_subwords(pre_tokenizer.split(std::move(normalized)), literal, tokens);
             });
     });
     return tokens;
   }
 
-  void add_subwords(const Words& words, std::vector<Token>& tokens) const {
+  void add_subwords(const Words& words, const LiteralRanges& literal,
+                    std::vector<Token>& tokens) const {
+    const auto add = [&](TokenId id, Origin origin) {
+      tokens.push_back(
+          {id, origin, post_processor.spaces_to_trim(*model->vocabulary().token_of(id))});
+    };
     std::vector<Subword> subwords;
     for (const Range word : words.ranges) {
       subwords.clear();
       model->tokenize(words.text.view(word), subwords);
-      for (const auto& [id, range] : subwords) {
-        tokens.push_back({id, words.text.origin({word.begin + range.begin, word.begin + range.end}),
-                          post_processor.spaces_to_trim(*model->vocabulary().token_of(id))});
+      for (const auto& [id, part] : subwords) {
+        const Range range{word.begin + part.begin, word.begin + part.end};
+        const Origin origin = words.text.origin(range);
+        if (!literal.overlap(origin) || !spells_special(id, words.text.view(range))) {
+          add(id, origin);
+          continue;
+        }
+        // The model's own vocabulary has the special token too, so it gets one character at a time.
+        for_each_character(words.text.view(range), [&](Character c, std::size_t at) {
+          const Range one{range.begin + at, range.begin + at + c.size};
+          std::vector<Subword> pieces;
+          model->tokenize(words.text.view(one), pieces);
+          for (const Subword& piece : pieces) add(piece.id, words.text.origin(one));
+        });
       }
     }
+  }
+
+  bool spells_special(TokenId id, std::string_view text) const {
+    return added_tokens.token_of(id) != nullptr && added_tokens.is_special(text);
   }
 };
 
@@ -179,6 +229,14 @@ Encoding Tokenizer::encode(std::string_view text, std::optional<std::string_view
       count_in_bytes(i == 0 ? text : *pair, sequences[i]);
   }
   return post_processor.join(sequences, options.add_special_tokens);
+}
+
+Encoding Tokenizer::encode_rendered(std::string_view text,
+                                    const std::vector<Offsets>& literal) const {
+  Sequences sequences;
+  sequences.push_back(pipeline_->tokenize(text, LiteralRanges(text, literal)));
+  count_in_bytes(text, sequences.front());
+  return pipeline_->post_processor.join(sequences, /*add_special_tokens=*/false);
 }
 
 std::string Tokenizer::decode(const Ints& ids, bool skip_special_tokens) const {
