@@ -5,6 +5,7 @@ import json
 import struct
 
 import numpy as np
+import tiny_language
 import tiny_models as tiny
 from onnx_files import node
 from PIL import Image
@@ -91,10 +92,16 @@ def write_torch_weights(folder):
     (folder / "model.safetensors").write_bytes(struct.pack("<Q", len(text)) + text + data)
 
 
+def write_language_model(folder):
+    tiny_language.write(folder / "SmolLM2-135M-Instruct")
+    (folder / "questions.jsonl").write_text('{"prompt": "Name a river."}\n')
+
+
 def write_all(folder):
     rng = np.random.default_rng(0)
     write_images(folder, rng)
     write_flowers(folder, rng)
     write_texts(folder)
     write_sensors(folder)
+    write_language_model(folder)
     write_torch_weights(folder)

@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 
+import doc_files
 import numpy as np
 import tiny_models as tiny
 from onnx_files import node
@@ -11,6 +12,7 @@ from wordpiece import TOKENS, tokenizer_json
 
 
 def write_what_the_examples_name(folder, rng):
+    doc_files.write_language_model(folder)
     (folder / "fashion-mnist").mkdir()
     for split in ("train", "t10k"):
         files = {"images-idx3": rng.integers(256, size=(10, 28, 28)), "labels-idx1": np.arange(10)}
