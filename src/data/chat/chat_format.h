@@ -2,7 +2,6 @@
 
 #include <map>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,6 +9,11 @@
 #include "oarlock/io/text.h"
 
 namespace oarlock::io {
+
+namespace jinja {
+class Text;
+}  // namespace jinja
+struct Example;
 
 struct Message {
   std::string role;
@@ -36,10 +40,24 @@ class ChatFormat {
 
   const ChatSettings& settings() const;
 
-  /// The conversation, up to and with the opening of the assistant's next turn.
+  /// The conversation, up to and with the opening of the assistant's next turn. Without a template
+  /// it must be one message of the user, whose text is continued. No prompt is empty.
   Ints prompt(const std::vector<Message>& messages) const;
   /// The same for the JSON of a row of data, without its own answer. A `text` is continued.
   Ints prompt_of_row(std::string_view row) const;
+  Ints prompt_of(const Example& example) const;
+
+  /// The first `count` messages through the template, and with `asking` the opening of the next
+  /// turn.
+  jinja::Text render(const Example& example, std::size_t count, bool asking) const;
+  /// Of what `render` gave. A special token that is spelt in a message stays text.
+  Encoding encode(const jinja::Text& rendered) const;
+  /// The source of the template that `render` uses, or null if the model has none.
+  const std::string* template_for(const Example& example) const;
+
+  // The ids that the tokenizer's file puts around a text, such as BOS.
+  const Ints& text_prefix() const;
+  const Ints& text_suffix() const;
 
  private:
   struct Parts;

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,6 +9,7 @@
 
 namespace oarlock::io {
 
+/// It ends with its last trained token, since nothing after that could change the loss.
 struct TokenSample {
   Ints ids;
   /// For each id: whether predicting it counts in the loss. Never the first, and at least one.
@@ -30,10 +30,13 @@ class TokenSamples {
 };
 
 struct TokenReading {
-  /// The most tokens of a sample. A longer conversation is cut, and a longer text gives several.
+  /// The most tokens of a sample, or 0 for any number. A longer conversation is cut, and a longer
+  /// text gives several.
   std::int64_t max_length = 0;
   /// As in `DataOptions`.
   std::string encoding{};
+  /// The keys or columns to read instead of the usual ones: that of a text or a conversation, or
+  /// those of a prompt and its completion.
   std::vector<std::string> columns{};
 };
 
@@ -52,9 +55,10 @@ OpenedSamples open_token_samples(const std::string& path, const ChatFormat& form
 
 /// One for each row of such a file, in order: see `ChatFormat::prompt_of_row`.
 std::vector<Ints> read_prompts(const std::string& path, const ChatFormat& format,
-                               const std::string& encoding = "");
+                               const std::string& encoding = "",
+                               const std::vector<std::string>& columns = {});
 
-/// The sample's text as the model sees it, with the trained tokens marked.
+/// The sample's text as the model sees it, with the trained tokens between ⟦ and ⟧.
 std::string show_sample(const TokenSample& sample, const Tokenizer& tokenizer);
 
 }  // namespace oarlock::io
