@@ -10,8 +10,10 @@
 namespace oarlock::cli {
 namespace {
 
-std::string json_of(std::int64_t samples, const Logs& results, const Scorecard& scorecard) {
+std::string json_of(const job::Evaluation& evaluation) {
+  const auto& [samples, results, scorecard, tokens] = evaluation;
   std::string line = fmt::format(R"({{"samples": {})", samples);
+  if (tokens > 0) line += fmt::format(R"(, "tokens": {})", tokens);
   for (const auto& [name, value] : as_printed(results))
     line += fmt::format(R"(, "{}": {})", name, value);
   return line + fmt::format(R"(, "scorecard": {}}})"
@@ -23,11 +25,11 @@ std::string json_of(std::int64_t samples, const Logs& results, const Scorecard& 
 
 void eval(const ApplyFlags& flags) {
   seed(0);
-  const auto [samples, results, scorecard] = job::evaluate(flags.model, flags.data, on_console());
+  const job::Evaluation found = job::evaluate(flags.model, flags.data, on_console());
   if (!is_first_rank()) return;
-  say(flags.json
-          ? json_of(samples, results, scorecard)
-          : fmt::format("{} samples  {}\n{}", samples, describe(results), to_string(scorecard)));
+  say(flags.json ? json_of(found)
+                 : fmt::format("{} samples  {}\n{}", found.samples, describe(found.results),
+                               to_string(found.scorecard)));
 }
 
 void predict(const ApplyFlags& flags) {
