@@ -9,6 +9,7 @@
 #include "base/joined.h"
 #include "base/text.h"
 #include "formats/tensor_source.h"
+#include "nn/adapter.h"
 
 namespace oarlock::folders {
 namespace {
@@ -79,9 +80,9 @@ Checkpoint read_folder(const fs::path& folder) {
 /// Each value is copied only when it is written, so saving never needs twice the model.
 formats::TensorSources in_torch_layout(const nn::Layer& network) {
   formats::TensorSources values;
-  for (const auto& entry : network.named_state()) {
+  for (const auto& entry : nn::base_state(network)) {
     const Parameter weight = entry.second;
-    values[entry.first] = {weight.shape(), float32, [weight] { return weight.value(); }};
+    values[entry.first] = {weight.shape(), float32, [weight] { return nn::merged_value(weight); }};
   }
   for (const auto& [name, layer] : network.named_sublayers()) {
     if (layer->kind() != "Linear") continue;

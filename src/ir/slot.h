@@ -12,6 +12,13 @@ struct Origin;
 
 namespace oarlock::ir {
 
+/// What a network's ops read in the place of a slot's own value, such as its sum with an adapter.
+class Overlay {
+ public:
+  virtual ~Overlay() = default;
+  virtual Variable over(const Variable& stored) const = 0;
+};
+
 /// Named state that outlasts a run. Within a program, the name is the slot's identity.
 struct Slot {
   enum class Kind : std::uint8_t {
@@ -34,6 +41,7 @@ struct Slot {
   std::weak_ptr<Graph> startup;
   /// For an imported parameter: where in its file it came from.
   std::shared_ptr<const Origin> origin;
+  std::shared_ptr<const Overlay> overlay;
 };
 
 using SlotPtr = std::shared_ptr<Slot>;

@@ -97,7 +97,14 @@ const Ints& Parameter::shape() const { return Access::slot(*this)->shape; }
 DType Parameter::dtype() const { return Access::slot(*this)->dtype; }
 ParamAttr& Parameter::attr() const { return Access::slot(*this)->attr; }
 bool Parameter::is_weight() const { return Access::slot(*this)->kind == ir::Slot::Kind::weight; }
-Variable Parameter::variable() const { return ir::read_slot(Access::slot(*this)); }
+
+Variable Parameter::variable() const {
+  const ir::SlotPtr& slot = Access::slot(*this);
+  const Variable stored = ir::read_slot(slot);
+  // An optimizer updates the stored value.
+  const bool is_overlaid = slot->overlay && ir::build_context().role == Role::forward;
+  return is_overlaid ? slot->overlay->over(stored) : stored;
+}
 
 Variable data(const std::string& name, const Shape& shape, DType dtype, CallSite) {
   const ir::GraphPtr graph = ir::build_context().main;

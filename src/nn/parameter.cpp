@@ -131,6 +131,10 @@ void adopt_value(const Parameter& parameter, const Tensor& value) {
   cell_of(*Access::slot(parameter))->set(value);
 }
 
+Tensor stored_value(const Parameter& parameter) {
+  return cell_of(*Access::slot(parameter))->stored();
+}
+
 bool stays_narrow(const Parameter& parameter, DType loaded) {
   return is_half(loaded) && parameter.dtype() == float32 && parameter.is_weight() &&
          parameter.shape().size() > 1;

@@ -15,6 +15,10 @@ Parameter create_state_beside(const Parameter& owner, const std::string& name, c
 /// `Parameter::set_value` without the copy: nothing else may use the tensor's storage.
 void adopt_value(const Parameter& parameter, const Tensor& value);
 
+/// The value on the host as it is stored, which may be narrow. It is no copy, so do not write to
+/// it.
+Tensor stored_value(const Parameter& parameter);
+
 /// Whether a loaded value of this dtype is stored as it is, although the parameter is float32.
 bool stays_narrow(const Parameter& parameter, DType loaded);
 

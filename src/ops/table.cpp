@@ -56,7 +56,7 @@ std::span<const ir::OpDef* const> all_ops() {
       // launch.h
       &kCommInit,
       // matmul.h
-      &kMatmul,
+      &kMatmul, &kLowRankSum,
       // movement.h
       &kDetach, &kReshape, &kTranspose, &kBroadcast, &kSlice, &kSplit, &kCoalesce, &kCopy, &kConcat,
       &kPad,

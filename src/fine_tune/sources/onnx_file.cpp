@@ -128,7 +128,8 @@ class OnnxFile : public Source {
       }
       layer = file_.graph.cut(outputs);
     }
-    onnx::EvalGraph graph = onnx::trace(layer, network.body.inputs, {.output_names = outputs});
+    onnx::EvalGraph graph =
+        onnx::trace_merged(layer, network.body.inputs, {.output_names = outputs});
     graph.metadata = metadata;
     graph.half_types = file_.graph.half_types();
     onnx::write_file(onnx::exported(graph), copied_, path);

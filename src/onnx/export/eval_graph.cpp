@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "formats/described_network.h"
 #include "ir/builder.h"
+#include "nn/adapter.h"
 #include "nn/eval_mode.h"
 #include "nn/origin.h"
 #include "oarlock/onnx/load.h"
@@ -89,6 +90,14 @@ EvalGraph trace(const nn::AnyLayer& network, const std::vector<InputSpec>& input
          result.outputs.size());
   }
   result.program = program.clone(/*for_test=*/true);
+  return result;
+}
+
+EvalGraph trace_merged(const nn::AnyLayer& network, const std::vector<InputSpec>& inputs,
+                       const ExportOptions& options) {
+  const nn::WithoutAdapter plain(*network);
+  EvalGraph result = trace(network, inputs, options);
+  result.merges_adapter = true;
   return result;
 }
 

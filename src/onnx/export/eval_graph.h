@@ -21,11 +21,17 @@ struct EvalGraph {
   Metadata metadata;
   /// The inputs and outputs that an export declares as 16-bit floats, and converts.
   std::map<std::string, DType> half_types;
+  /// The program leaves out an adapter, which is to be merged into its weights.
+  bool merges_adapter = false;
 };
 
 /// Calls the network. A loaded network supplies what `inputs` and `options` leave out.
 EvalGraph trace(const nn::AnyLayer& network, const std::vector<InputSpec>& inputs,
                 const ExportOptions& options = {});
+
+/// The same for an export, which holds merged weights instead of an adapter.
+EvalGraph trace_merged(const nn::AnyLayer& network, const std::vector<InputSpec>& inputs,
+                       const ExportOptions& options);
 
 /// A copy of the slot's value in `global_scope()`. A lazy slot gets its first value.
 Tensor current_value(const ir::SlotPtr& slot);

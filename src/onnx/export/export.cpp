@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "ir/builder.h"
 #include "ir/edit.h"
+#include "nn/adapter.h"
 #include "oarlock/onnx/load.h"
 #include "onnx/export/eval_graph.h"
 #include "onnx/export/export_ops.h"
@@ -181,7 +182,9 @@ class Exporter {
         name = out_.claim(known != model_.weight_names.end() ? known->second : node.slot->name);
         // Only random ops read a run counter, and ONNX's keep their own.
         if (node.slot->kind != ir::Slot::Kind::run_counter) {
-          const Tensor value = current_value(node.slot);
+          const Tensor value = model_.merges_adapter && node.slot->overlay
+                                   ? nn::merged_value(ir::Access::parameter(node.slot))
+                                   : current_value(node.slot);
           expect_sound(name, *node.slot, value);
           out_.add_initializer(name, value);
           metadata_[node.slot->kind == ir::Slot::Kind::weight ? kWeightsKey : kStateKey] +=
@@ -239,7 +242,7 @@ File exported(const EvalGraph& model) { return Exporter(model).run(); }
 
 void export_network(const nn::AnyLayer& network, const std::filesystem::path& path,
                     const std::vector<InputSpec>& inputs, const ExportOptions& options) {
-  write_file(exported(trace(network, inputs, options)), path);
+  write_file(exported(trace_merged(network, inputs, options)), path);
 }
 
 }  // namespace onnx

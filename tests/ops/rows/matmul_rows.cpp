@@ -1,3 +1,4 @@
+#include "ops/matmul.h"
 #include "ops/row.h"
 
 namespace oarlock::op_table {
@@ -22,6 +23,8 @@ Rows matmul_rows() {
       {"matmul_with_itself", "[5, 3]", [](In x) { return matmul(x[0], x[0], false, true); }},
       {"matmul_of_broadcasts", "[1, 5]; [5, 1]",
        [](In x) { return matmul(broadcast_to(x[0], {7, -1}), broadcast_to(x[1], {-1, 3})); }},
+      {"low_rank_sum", "[5, 7]; [5, 2]; [2, 7]",
+       [](In x) { return ops::low_rank_sum(x[0], x[1], x[2], 1.5); }},
       {"linear", "[3, 5]; [5, 7]; [7] | [2, 3, 5]; [5, 7]; [7] | [3, 0]; [0, 2]; [2]",
        [](In x) { return F::linear(x[0], x[1], x[2]); }},
       {"linear_relu", "[13, 5]; [5, 19]; [19]",
