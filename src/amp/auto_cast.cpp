@@ -34,7 +34,7 @@ struct Lists {
   OpSet black;
   OpSet products = ops_named({"matmul", "conv", "conv_grad_input", "attention", "lstm", "gru"});
   OpSet precise = ops_named({"sum", "max", "min", "cumsum", "exp", "log", "log1p", "pow", "sqrt",
-                             "rsqrt", "cross_entropy"});
+                             "rsqrt", "cross_entropy", "linear_cross_entropy"});
   /// They are float32 whatever the lists say, and hand on the origin of their first input.
   OpSet norms = ops_named({"batch_norm", "layer_norm"});
   /// The same, unless the white list has them. A gather would convert a table to read a few rows.

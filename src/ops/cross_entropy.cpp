@@ -8,6 +8,7 @@
 #include "oarlock/ops.h"
 #include "ops/indexing.h"
 #include "ops/movement.h"
+#include "ops/precision.h"
 
 namespace oarlock {
 namespace ops {
@@ -86,6 +87,61 @@ Variables cross_entropy_gradient(const ir::Backward& op) {
   return {ir::emit(kCrossEntropyGrad, inputs, op.attrs)};
 }
 
+// The type of the losses of either linear op.
+ir::Type linear_losses(Inference& op) {
+  const DType dtype = product_dtype(op, {0, 1, 3});
+  op.expect_dtype(2, int64);
+  op.attrs.integer("ignore_index");
+  const Shape& x = op.shape(0, 2);
+  const Shape& w = op.shape(1, 2);
+  op.unify(x[1], w[1], "the depths of the input and the weight");
+  op.require_at_least(w[0], 1, "the number of classes");
+  return {dtype, {op.unify(x[0], op.shape(2, 1)[0], "the numbers of predictions and labels")}};
+}
+
+Types infer_linear_grad(Inference& op) {
+  const ir::Type losses = linear_losses(op);
+  op.unify(losses.shape, op.shape(3, 1), "the numbers of rows");
+  Types types = {losses, {losses.dtype, op.shape(0)}};
+  if (op.attrs.flag("trains_weight")) types.push_back({losses.dtype, op.shape(1)});
+  return types;
+}
+
+ir::IndexUse linear_label_use(const Types& inputs, const ir::Attrs& attrs) {
+  return {2, inputs[1].shape[0], attrs.integer("ignore_index"), "label"};
+}
+
+ir::AxisRule linear_axes(const ir::Signature& /*op*/) {
+  const ir::AxisUse row = ir::along(0);
+  const ir::Factor rows{.operands = {row, ir::kShared, row, row},
+                        .results = {row, row, ir::kSummed}};
+  return {.factors = {rows}, .batch_axis = 0};
+}
+
+Variables decompose_linear(const ir::Call& op) {
+  const Dim ignored = op.attrs.dim("ignore_index");
+  const ir::Attrs attrs = {{"ignore_index", ignored}, {"smoothing", 0.0}};
+  const Variable& w = op.in[1];
+  const Variable& labels = op.in[2];
+  // An ignored row must not reach the weight's gradient, whatever it holds.
+  const Variable x = where(unsqueeze(not_equal(labels, ignored), {1}), op.in[0], 0);
+  const Variable logits = matmul(x, w, false, true);
+  Variables results = {ir::emit(kCrossEntropy, {logits, labels}, attrs)};
+  if (op.in.size() == 3) return results;
+  const Variable dlogits = ir::emit(kCrossEntropyGrad, {op.in[3], logits, labels}, attrs);
+  results.push_back(matmul(dlogits, w));
+  if (op.attrs.flag("trains_weight")) results.push_back(matmul(dlogits, x, true));
+  return results;
+}
+
+Variables linear_gradient(const ir::Backward& op) {
+  const bool trains_weight = op.wanted[1];
+  const Variables results =
+      ir::emit_all(kLinearCrossEntropyGrad, {op.in[0], op.in[1], op.in[2], op.dy},
+                   op.attrs.with({"trains_weight", trains_weight}));
+  return {results.begin() + 1, results.end()};
+}
+
 }  // namespace
 
 const ir::OpDef kCrossEntropy{
@@ -112,6 +168,23 @@ const ir::OpDef kCrossEntropyGrad{
     .decompose = decompose_cross_entropy_grad,
     .indices = label_use<1>,
 };
+
+const ir::OpDef kLinearCrossEntropy{
+    .name = "linear_cross_entropy",
+    .min_inputs = 3,
+    .infer = [](Inference& op) -> Types { return {linear_losses(op)}; },
+    .axes = linear_axes,
+    .gradient = linear_gradient,
+    .decompose = decompose_linear,
+    .indices = linear_label_use,
+};
+
+const ir::OpDef kLinearCrossEntropyGrad{.name = "linear_cross_entropy_grad",
+                                        .min_inputs = 4,
+                                        .infer = infer_linear_grad,
+                                        .axes = linear_axes,
+                                        .decompose = decompose_linear,
+                                        .indices = linear_label_use};
 
 }  // namespace ops
 
@@ -147,6 +220,20 @@ Variable total_weight(const Variable& labels, const Operand& class_weights, std:
   return sum(where(counted, gather(cast(class_weights, dtype), where(counted, labels, 0)), 0));
 }
 
+// Flattening alone would pair [B, T] logits with [T, B] labels.
+Variable label_rows(const Variable& labels, const Shape& positions) {
+  return flatten(labels.rank() > 1 ? ops::expand_to(labels, positions) : labels);
+}
+
+// `shape` is that of the labels as they were given.
+Variable reduced(const Variable& losses, const Variable& labels, const Shape& shape,
+                 const Operand& class_weights, const CrossEntropyOptions& options) {
+  if (options.reduction == Reduction::none) return ops::reshape_to(losses, shape);
+  if (options.reduction == Reduction::sum) return sum(losses);
+  const Variable weight = total_weight(labels, class_weights, options.ignore_index, losses.dtype());
+  return sum(losses) / where(equal(weight, 0), 1, weight);
+}
+
 }  // namespace
 
 Variable cross_entropy(const Operand& logits, const Operand& labels, const Operand& class_weights,
@@ -177,18 +264,35 @@ Variable cross_entropy(const Operand& logits, const Operand& labels, const Opera
     ir::refuse("cross_entropy", {scores, given},
                "the labels need the shape of the logits without axis {}", axis);
   }
-  // Flattening alone would pair [B, T] logits with [T, B] labels.
-  const Variable rows = flatten(numbers.rank() > 1 ? ops::expand_to(numbers, positions) : numbers);
+  const Variable rows = label_rows(numbers, positions);
   Variables inputs = {ops::reshape_to(by_class, {element_count(positions), by_class.dim(-1)}),
                       rows};
   if (class_weights.defined()) inputs.push_back(cast(class_weights, scores.dtype()));
   const Variable losses =
       ir::emit(ops::kCrossEntropy, inputs,
                {{"ignore_index", options.ignore_index}, {"smoothing", options.label_smoothing}});
-  if (options.reduction == Reduction::none) return ops::reshape_to(losses, given.shape());
-  if (options.reduction == Reduction::sum) return sum(losses);
-  const Variable weight = total_weight(rows, class_weights, options.ignore_index, scores.dtype());
-  return sum(losses) / where(equal(weight, 0), 1, weight);
+  return reduced(losses, rows, given.shape(), class_weights, options);
+}
+
+Variable linear_cross_entropy(const Operand& x, const Operand& weight, const Operand& labels,
+                              Reduction reduction) {
+  constexpr const char* kName = "linear_cross_entropy";
+  const Variable states = x.variable();
+  const Variable numbers = ops::as_indices(kName, labels.variable());
+  Shape positions = states.shape();
+  if (!positions.empty()) positions.pop_back();
+  if (states.rank() == 0 || !can_match(numbers.shape(), positions)) {
+    ir::refuse(kName, {states, weight.variable(), numbers},
+               "the labels need the shape of the input without its last axis");
+  }
+  const CrossEntropyOptions options{.reduction = reduction};
+  const Variable rows = label_rows(numbers, positions);
+  const Variable losses =
+      ir::emit(ops::kLinearCrossEntropy,
+               {ops::reshape_to(states, {element_count(positions), states.dim(-1)}),
+                weight.variable(), rows},
+               {{"ignore_index", options.ignore_index}});
+  return reduced(losses, rows, numbers.shape(), {}, options);
 }
 
 }  // namespace nn::functional

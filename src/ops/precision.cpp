@@ -9,6 +9,7 @@
 #include "ir/slot.h"
 #include "ops/attention.h"
 #include "ops/conv.h"
+#include "ops/cross_entropy.h"
 #include "ops/elementwise.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
@@ -43,7 +44,8 @@ void set_precision(Node& node, DType precision) { node.attrs.set({kPrecision, pr
 
 bool is_product(const Node& node) {
   return node.is(kMatmul) || node.is(kConv) || node.is(kConvGradInput) ||
-         node.is(kConvGradWeight) || node.is(kAttention) || node.is(kAttentionGrad);
+         node.is(kConvGradWeight) || node.is(kAttention) || node.is(kAttentionGrad) ||
+         node.is(kLinearCrossEntropy) || node.is(kLinearCrossEntropyGrad);
 }
 
 bool has_narrow_operand(const Graph& graph, const Node& node) {

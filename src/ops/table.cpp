@@ -20,6 +20,7 @@
 #include "ops/random.h"
 #include "ops/recurrent.h"
 #include "ops/reduce.h"
+#include "ops/rotary.h"
 #include "ops/softmax.h"
 #include "ops/source.h"
 #include "ops/stored_cast.h"
@@ -41,7 +42,7 @@ std::span<const ir::OpDef* const> all_ops() {
       &kNormalize, &kFusedDepthwise, &kFusedConv, &kFusedBatchNorm, &kFusedResUnit,
       &kFusedBatchNormGrad,
       // cross_entropy.h
-      &kCrossEntropy, &kCrossEntropyGrad,
+      &kCrossEntropy, &kCrossEntropyGrad, &kLinearCrossEntropy, &kLinearCrossEntropyGrad,
       // elementwise.h
       &kNeg, &kAbs, &kSign, &kAdd, &kSub, &kMul, &kFloorDiv, &kMaximum, &kMinimum, &kDiv, &kPow,
       &kSqrt, &kRsqrt, &kExp, &kLog, &kLog1p, &kTanh, &kSigmoid, &kErf, &kSin, &kCos, &kFloor,
@@ -72,6 +73,8 @@ std::span<const ir::OpDef* const> all_ops() {
       &kLstm, &kLstmGrad, &kGru, &kGruGrad,
       // reduce.h
       &kSum, &kMax, &kMin, &kCumsum, &kTopK,
+      // rotary.h
+      &kRotary,
       // softmax.h
       &kSoftmax, &kSoftmaxGrad,
       // source.h

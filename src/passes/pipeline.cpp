@@ -7,6 +7,7 @@
 #include "ir/verify.h"
 #include "passes/narrow_operands.h"
 #include "passes/sharding/sharding.h"
+#include "passes/take_losses_from_gradient.h"
 
 namespace oarlock::passes {
 namespace {
@@ -76,6 +77,7 @@ constexpr std::array kPipeline = {
     for_replicas("shard_batch_pass", shard_batch),
     for_replicas("merge_before_exchange_pass", merge_before_exchange),
     for_replicas("reduce_strategy_pass", assign_owners),
+    Pass{"take_losses_from_gradient_pass", take_losses_from_gradient},
     Pass{"decompose_pass", decompose},
     Pass{"join_pads_pass", join_pads},
     Pass{"simplify_pass", simplify},

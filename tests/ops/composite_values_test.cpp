@@ -76,6 +76,44 @@ TEST_F(CompositeValues, Attention) {
   expect(F::attention(q, k, v, of({2, 2}, {0, 1, 0, 0}, boolean)), {8, 0});
 }
 
+// With equal scores, a query gives the mean of the values that it sees.
+TEST_F(CompositeValues, CausalAttentionSeesItsOwnBranch) {
+  const Variable zero = zeros({1, 1, 5, 1}, float64);
+  const Variable v = of({1, 1, 5, 1}, {1, 2, 4, 8, 16});
+  const auto list = [](Numbers values) { return of({1, std::ssize(values)}, values, int64); };
+  const auto seen = [&](const F::CausalOptions& options) {
+    return F::causal_attention(zero, zero, v, options);
+  };
+  expect(seen({}), {1, 1.5, 7.0 / 3, 3.75, 6.2});
+  expect(seen({.window = 2}), {1, 1.5, 3, 6, 12});
+  // The sequences are the tokens 0 1 2 and 0 3 4.
+  const Variable ends = list({5, 3, 3, 5, 5});
+  expect(seen({.key_ends = ends}), {1, 1.5, 7.0 / 3, 4.5, 25.0 / 3});
+  expect(seen({.key_ends = ends, .positions = list({0, 1, 2, 1, 2}), .window = 2}),
+         {1, 1.5, 3, 4.5, 12});
+  expect(seen({.query_indices = list({3, 0, -1, 5, 2}), .key_ends = ends}),
+         {4.5, 1, 0, 0, 7.0 / 3});
+}
+
+TEST_F(CompositeValues, CausalAttentionGroupsNeighbouringHeads) {
+  expect(F::causal_attention(zeros({1, 4, 1, 1}, float64), zeros({1, 2, 2, 1}, float64),
+                             of({1, 2, 2, 1}, {1, kNan, 2, kNan}),
+                             {.query_indices = zeros({1, 1}, int64)}),
+         {1, 1, 2, 2});
+}
+
+TEST_F(CompositeValues, RotaryPairsTheTwoHalves) {
+  expect(F::rotary(counting({1, 1, 1, 4}), of({1, 1, 2}, {0, 0.6}), of({1, 1, 2}, {1, 0.8})),
+         {-3, -2, 1, 4});
+}
+
+TEST_F(CompositeValues, LinearCrossEntropyIsTheMeanOverTheLabels) {
+  // The logits are (0, log 3), (0, 2 log 3) and (0, 3 log 3).
+  const Variable weight = log(of({2, 1}, {1, 3}));
+  expect(F::linear_cross_entropy(counting({3, 1}), weight, of({1, 0, -100}, int64)),
+         {(std::log(4.0 / 3) + std::log(10)) / 2});
+}
+
 TEST_F(CompositeValues, DropoutKeepsItsShareAndScalesIt) {
   const Variable y = F::dropout(ones({10000}, float64), 0.75);
   expect(all(logical_or(equal(y, 0), equal(y, 4))), {1});

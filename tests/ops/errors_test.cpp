@@ -114,6 +114,20 @@ TEST_F(OpErrors, Composites) {
   refused([&] { F::attention(v, v, v); }, "attention(float32[5], ", "[batch, heads");
 }
 
+TEST_F(OpErrors, PartsOfADecoder) {
+  const Variable q = feed({2, 4, 5, 6});
+  const Variable k = feed({2, 3, 5, 6});
+  refused([&] { F::causal_attention(q, k, k); }, "attention(", "whole groups");
+  refused([&] { F::causal_attention(q, q, q, {.window = -1}); }, "attention(", "cannot be -1");
+  refused([&] { F::causal_attention(q, q, q, {.key_ends = feed({2, 4}, int64)}); }, "attention(",
+          "their ends");
+  refused([&] { F::rotary(q, feed({2, 5, 6}), feed({2, 5, 6})); }, "rotary(", "twice the number");
+  refused([&] { F::linear_cross_entropy(feed({2, 4, 6}), feed({9, 6}), feed({4, 2}, int64)); },
+          "linear_cross_entropy(", "without its last axis");
+  refused([&] { F::linear_cross_entropy(feed({2, 6}), feed({6, 9}), feed({2}, int64)); },
+          "linear_cross_entropy(", "6 and 9");
+}
+
 TEST_F(OpErrors, LabelsMustMatchTheLogitsExactly) {
   const Variable logits = feed({2, 4, 5});
   const std::string start = "cross_entropy(float32[2, 4, 5], ";

@@ -1,5 +1,6 @@
 #include "backends/cpu/kernels/attention.h"
 
+#include "backends/cpu/head_matrices.h"
 #include "backends/cpu/random.h"
 #include "backends/cpu/registry.h"
 #include "ops/attention.h"
@@ -7,29 +8,22 @@
 namespace oarlock::cpu {
 namespace {
 
-template <class T>
-HeadMatrices<T> matrices(const TensorDesc& desc, T* data = nullptr) {
-  return {data, desc.strides[0], desc.strides[1], desc.strides[2], desc.strides[3]};
+TokenList list_of(const KernelRequest& request, std::optional<std::size_t> input) {
+  if (!input) return {};
+  const TensorDesc& list = request.inputs[*input];
+  return {nullptr, list.shape[0] > 1 ? list.strides[0] : 0, list.strides[1]};
 }
 
-/// Puts the outer axes of `output` in the order of `input`'s, so that the transposes on both sides
-/// of an attention stay views.
-void follow_order(const TensorDesc& input, TensorDesc& output) {
-  Ints order = input.axis_order();
-  std::erase(order, 3);
-  order.push_back(3);
-  output.set_order(order);
-}
-
-/// The inputs q, k, v, step and mask, which follow each other in both attention ops.
+/// The inputs q, k, v, step and the optional ones, which follow each other in both attention ops.
 class Operands {
  public:
   Operands(const KernelRequest& request, std::size_t q)
-      : q_(q), masked_(request.inputs.size() > q + 4) {
+      : q_(q), optional_(request.node.attrs, q, request.inputs.size()) {
     const Ints& queries = request.inputs[q].shape;
     const Ints& values = request.inputs[q + 2].shape;
     op_ = {.batch = queries[0],
            .heads = queries[1],
+           .key_heads = values[1],
            .queries = queries[2],
            .keys = values[2],
            .depth = queries[3],
@@ -39,10 +33,15 @@ class Operands {
            .dropout = dropout_of(request.node.attrs),
            .q = matrices<const float>(request.inputs[q]),
            .k = matrices<const float>(request.inputs[q + 1]),
-           .v = matrices<const float>(request.inputs[q + 2])};
-    if (masked_) {
-      op_.mask = matrices<const float>(
-          request.inputs[q + 4].broadcast_to({op_.batch, op_.heads, op_.queries, op_.keys}));
+           .v = matrices<const float>(request.inputs[q + 2]),
+           .query_indices = list_of(request, optional_.query_indices),
+           .key_ends = list_of(request, optional_.key_ends),
+           .positions = list_of(request, optional_.positions),
+           .window = optional_.window,
+           .has_backward = q > 0 || request.used[1]};
+    if (optional_.mask) {
+      op_.mask = matrices<const float>(request.inputs[*optional_.mask].broadcast_to(
+          {op_.batch, op_.heads, op_.queries, op_.keys}));
     }
   }
 
@@ -60,13 +59,19 @@ class Operands {
     op.k.data = args.in(q_ + 1);
     op.v.data = args.in(q_ + 2);
     op.dropout.key = at_step(op.dropout.key, args.in<std::int64_t>(q_ + 3));
-    if (masked_) op.mask.data = args.in(q_ + 4);
+    if (optional_.mask) op.mask.data = args.in(*optional_.mask);
+    const auto list = [&](std::optional<std::size_t> input) {
+      return input ? args.in<std::int64_t>(*input) : nullptr;
+    };
+    op.query_indices.data = list(optional_.query_indices);
+    op.key_ends.data = list(optional_.key_ends);
+    op.positions.data = list(optional_.positions);
     return op;
   }
 
  private:
   std::size_t q_;
-  bool masked_;
+  ops::AttentionInputs optional_;
   Attention op_;
 };
 

@@ -11,10 +11,11 @@ using Table = std::unordered_map<const ir::OpDef*, KernelRows>;
 
 Table make_table() {
   Table table;
-  for (const auto family : {attention_kernels, batch_norm_kernels, conv_kernels, fused_conv_kernels,
-                            fused_matmul_kernels, indexing_kernels, loop_kernels, matmul_kernels,
-                            movement_kernels, norm_kernels, pool_kernels, random_kernels,
-                            recurrent_kernels, softmax_kernels, update_kernels}) {
+  for (const auto family :
+       {attention_kernels, batch_norm_kernels, conv_kernels, fused_conv_kernels,
+        fused_matmul_kernels, indexing_kernels, linear_cross_entropy_kernels, loop_kernels,
+        matmul_kernels, movement_kernels, norm_kernels, pool_kernels, random_kernels,
+        recurrent_kernels, rotary_kernels, softmax_kernels, update_kernels}) {
     for (const KernelRow& row : family()) table[row.op].push_back(row);
   }
   return table;

@@ -28,6 +28,7 @@ KernelRows conv_kernels();
 KernelRows fused_conv_kernels();
 KernelRows fused_matmul_kernels();
 KernelRows indexing_kernels();
+KernelRows linear_cross_entropy_kernels();
 KernelRows loop_kernels();
 KernelRows matmul_kernels();
 KernelRows movement_kernels();
@@ -35,6 +36,7 @@ KernelRows norm_kernels();
 KernelRows pool_kernels();
 KernelRows random_kernels();
 KernelRows recurrent_kernels();
+KernelRows rotary_kernels();
 KernelRows softmax_kernels();
 KernelRows update_kernels();
 

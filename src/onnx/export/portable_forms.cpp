@@ -6,6 +6,7 @@
 #include "ir/builder.h"
 #include "oarlock/nn/functional.h"
 #include "oarlock/ops.h"
+#include "ops/attention.h"
 #include "ops/conv.h"
 #include "ops/elementwise.h"
 #include "ops/movement.h"
@@ -80,6 +81,8 @@ std::optional<Pooling> adaptive_pooling(const Shape& in, const Shape& out) {
 
 // Written so that the attention pass finds it again. A softmax of a row that is all -inf is NaN.
 Variables attention(const ir::Call& op) {
+  if (op.attrs.flag("grouped") || ops::AttentionInputs(op.attrs, 0, op.in.size()).selects_keys())
+    return ops::kAttention.decompose(op);
   const Variable& keys = op.in[1];
   Variable scores = matmul(op.in[0], keys, false, true) * op.attrs.number("scale");
   Variable visible;

@@ -45,6 +45,25 @@ Rows softmax_rows() {
        [](In x) { return cross_entropy(x, {.axis = 1}); }},
       {"cross_entropy_soft_labels", "[3, 5]; [3, 5] 0..0.4 | [3, 5]; [3, 5] 0..0.4; [5] 0.5..2",
        [](In x) { return cross_entropy(x, {.label_smoothing = 0.1}); }},
+      {"linear_cross_entropy",
+       "[2, 3, 4]; [5, 4]; int64[2, 3] = 1 -100 4 0 | [6, 4]; [5, 4] const; int64[6] 0..4 | "
+       "[6, 4] const; [5, 4]; int64[6] 0..4 | [3, 4]; [5, 4]; int64[3] = -100 | "
+       "[0, 4]; [5, 4]; int64[0] | [1, 4]; [5, 4]; int64[1] = 3 | "
+       "[1000, 9] -2..2; [37, 9]; int64[1000] = 36 5 -100 0 17 | "
+       "[7, 33]; [900, 33]; int64[7] 0..899",
+       [](In x) { return F::linear_cross_entropy(x[0], x[1], x[2]); }},
+      {"linear_cross_entropy_of_each_row",
+       "[2, 3, 4]; [5, 4]; int64[2, 3] = 1 -100 4 0 | [4]; [5, 4]; int64[] = 2 | "
+       "[6, 4] const; [5, 4] const; int64[6] 0..4",
+       [](In x) { return F::linear_cross_entropy(x[0], x[1], x[2], F::Reduction::none); }},
+      {"linear_cross_entropy_squared", "[6, 4]; [5, 4]; int64[6] 0..4",
+       [](In x) { return square(F::linear_cross_entropy(x[0], x[1], x[2], F::Reduction::sum)); }},
+      {"linear_cross_entropy_narrow_weight",
+       "[6, 4]; bfloat16[5, 4] const; int64[6] 0..4 | "
+       "[50, 33]; float16[300, 33] const; int64[50] 0..299",
+       [](In x) { return F::linear_cross_entropy(x[0], cast(x[1], x[0].dtype()), x[2]); }},
+      {"linear_cross_entropy_ignores_nan", "[2, 3]; [4, 3]; int64[2] = 1 -100; [2, 1] = 0 nan",
+       [](In x) { return F::linear_cross_entropy(x[0] + x[3], x[1], x[2]); }},
   };
 }
 

@@ -2,18 +2,20 @@
 
 #include <cstdint>
 
+#include "backends/cpu/kernels/head_matrices.h"
 #include "backends/cpu/kernels/random.h"
 
 namespace oarlock::cpu {
 
-/// A [batch, heads, rows, columns] operand. Outputs need a unit column stride.
-template <class T>
-struct HeadMatrices {
-  T* data = nullptr;
+/// An optional [batch, length] operand, which may hold any values.
+struct TokenList {
+  const std::int64_t* data = nullptr;
   std::int64_t batch_stride = 0;
-  std::int64_t head_stride = 0;
-  std::int64_t row_stride = 0;
-  std::int64_t column_stride = 1;
+  std::int64_t stride = 1;
+
+  std::int64_t at(std::int64_t row, std::int64_t token, std::int64_t absent) const {
+    return data != nullptr ? data[row * batch_stride + token * stride] : absent;
+  }
 };
 
 /// dropout(softmax(scale * q kᵀ + mask)) v, a block of queries at a time, so that memory is linear
@@ -21,6 +23,7 @@ struct HeadMatrices {
 struct Attention {
   std::int64_t batch = 0;
   std::int64_t heads = 0;
+  std::int64_t key_heads = 0;  ///< of k and v; it divides `heads`
   std::int64_t queries = 0;
   std::int64_t keys = 0;
   std::int64_t depth = 0;  ///< of q and k
@@ -32,6 +35,15 @@ struct Attention {
   HeadMatrices<const float> k;
   HeadMatrices<const float> v;
   HeadMatrices<const float> mask;  ///< optional; zero strides broadcast it
+  // These need `causal` and no mask. ops/attention.h gives their meaning.
+  TokenList query_indices;
+  TokenList key_ends;
+  TokenList positions;
+  std::int64_t window = 0;
+  /// Whether a backward pass follows, which must get the same scores bit for bit.
+  bool has_backward = true;
+
+  std::int64_t group() const { return key_heads > 0 ? heads / key_heads : 1; }
 };
 
 struct AttentionGradients {
@@ -42,7 +54,7 @@ struct AttentionGradients {
   HeadMatrices<float> dv;
 };
 
-/// These read only the sizes of `op`.
+/// These read no addresses of `op`.
 std::int64_t attention_scratch_bytes(const Attention& op, int threads);
 std::int64_t attention_backward_scratch_bytes(const Attention& op, int threads);
 
