@@ -1,8 +1,10 @@
 // An activation that backward needs, and that one sweep makes out of values that backward needs
 // anyway, is made again instead of being kept. GELU and layer norm are the usual cases: their own
-// gradients keep their inputs, and the next product's gradient wants their outputs.
+// gradients keep their inputs, and the next product's gradient wants their outputs. What is made
+// again can serve as an input too, so SwiGLU keeps only its gate and its other factor.
 
 #include <algorithm>
+#include <numeric>
 
 #include "ir/duplicate.h"
 #include "ir/edit.h"
@@ -25,13 +27,15 @@ bool is_small(const ir::Type& type) {
   return count.is_known() && count.value() < kLeastElements;
 }
 
-ValueId append_copy(Graph& graph, const Node& original) {
+// `in_backward` gives the value that backward reads in place of each.
+ValueId append_copy(Graph& graph, const Node& original, const ir::ValueIds& in_backward) {
   Node copy = ir::duplicate(graph, original);
+  for (const ValueId input : original.inputs) ir::replace_input(copy, input, in_backward[input]);
   copy.role = Role::backward;
   return graph.nodes[graph.append(std::move(copy))].output();
 }
 
-// The values that last until backward, whatever this pass does to others.
+// The values that backward has, kept or made again.
 std::vector<bool> kept_values(const Graph& graph) {
   std::vector<bool> kept(graph.values.size());
   for (const Node& node : graph.nodes) {
@@ -52,7 +56,9 @@ std::vector<bool> kept_values(const Graph& graph) {
 void recompute_cheap_activations(const Context& pass) {
   Graph& graph = pass.graph;
   const ir::Readers readers(graph);
-  std::vector<bool> kept = kept_values(graph);
+  const std::vector<bool> kept = kept_values(graph);
+  ir::ValueIds in_backward(graph.values.size());
+  std::iota(in_backward.begin(), in_backward.end(), 0);
   const ir::NodeId count = graph.node_count();
   for (ir::NodeId id = 0; id < count; ++id) {
     const Node& node = graph.nodes[id];
@@ -71,12 +77,11 @@ void recompute_cheap_activations(const Context& pass) {
       pass.decline("it is fetched or stored");
       continue;
     }
-    const ValueId again = append_copy(graph, node);
+    const ValueId again = in_backward[value] = append_copy(graph, node, in_backward);
     for (const ir::NodeId reader : readers.of(value)) {
       if (graph.nodes[reader].role == Role::backward)
         ir::replace_input(graph.nodes[reader], value, again);
     }
-    kept[value] = false;
     pass.rewrote();
   }
 }

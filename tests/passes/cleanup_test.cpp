@@ -137,6 +137,22 @@ TEST(RecomputeCheapActivations, FiresOnlyWhereTheInputIsKeptAnyway) {
             "input read matmul gelu matmul mul gelu_grad fetch fetch");
 }
 
+TEST(RecomputeCheapActivations, BuildsOnWhatItHasMadeAgain) {
+  EXPECT_EQ(after(passes::recompute_cheap_activations, R"(
+      %x = input() : float32[B, 8]
+      %w = read @w weight() : float32[8, 8]
+      %gate = matmul(%x, %w)
+      %s = sigmoid(%gate)
+      %y = mul(%gate, %s)
+      %z = matmul(%y, %w)
+      %a = sub(%z, %y) backward
+      %b = div(%a, %s) backward
+      %c = add(%b, %gate) backward
+      fetch(%c)
+  )"),
+            "input read matmul sigmoid mul matmul sigmoid mul sub div add fetch");
+}
+
 constexpr const char* kUpdates = R"(
     %rate = input() : float32[]
     %g = input() : float32[3]
