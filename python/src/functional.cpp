@@ -51,6 +51,15 @@ static fn::AttentionOptions from_python(nb::handle object, As<fn::AttentionOptio
   return options;
 }
 
+static fn::CausalOptions from_python(nb::handle object, As<fn::CausalOptions>) {
+  fn::CausalOptions options;
+  const Fields read(object);
+  read("query_indices", options.query_indices)("key_ends", options.key_ends);
+  read("positions", options.positions)("window", options.window)("scale", options.scale);
+  read("dropout", options.dropout)("training", options.training);
+  return options;
+}
+
 static fn::CrossEntropyOptions from_python(nb::handle object, As<fn::CrossEntropyOptions>) {
   fn::CrossEntropyOptions options;
   const Fields read(object);
@@ -84,6 +93,8 @@ void bind_functional(const Module& m) {
   m.def("normalize", fn::normalize);
   m.def("dropout", fn::dropout);
   m.def("attention", fn::attention);
+  m.def("causal_attention", fn::causal_attention);
+  m.def("rotary", fn::rotary);
   m.def("conv", fn::conv);
   m.def("conv_transpose", fn::conv_transpose);
   m.def("max_pool", fn::max_pool);
@@ -98,6 +109,7 @@ void bind_functional(const Module& m) {
   m.def("group_norm", fn::group_norm);
   m.def("instance_norm", fn::instance_norm);
   m.def("cross_entropy", fn::cross_entropy);
+  m.def("linear_cross_entropy", fn::linear_cross_entropy);
   m.def("nll_loss", fn::nll_loss);
   m.def("mse_loss", fn::mse_loss);
   m.def("l1_loss", fn::l1_loss);

@@ -56,7 +56,7 @@ Rows softmax_rows() {
        "[2, 3, 4]; [5, 4]; int64[2, 3] = 1 -100 4 0 | [4]; [5, 4]; int64[] = 2 | "
        "[6, 4] const; [5, 4] const; int64[6] 0..4",
        [](In x) { return F::linear_cross_entropy(x[0], x[1], x[2], F::Reduction::none); }},
-      {"linear_cross_entropy_squared", "[6, 4]; [5, 4]; int64[6] 0..4",
+      {"linear_cross_entropy_squared", "[7, 4]; [5, 4]; int64[7] 0..4",
        [](In x) { return square(F::linear_cross_entropy(x[0], x[1], x[2], F::Reduction::sum)); }},
       {"linear_cross_entropy_narrow_weight",
        "[6, 4]; bfloat16[5, 4] const; int64[6] 0..4 | "

@@ -253,7 +253,38 @@ def attention(options, torch_options, queries=5, keys=5, depth=8, **mask):
 LOWER = np.tril(np.ones((5, 5), bool))
 BLIND_QUERY = LOWER & (np.arange(5) != 2)[:, None]
 
+
+def causal(options, visible, **lists):
+    """Six query heads share two key heads. PyTorch is given the mask that the options mean."""
+    queries, keys = visible.shape
+    return row(
+        f"F.causal_attention(q, k, v, {options})",
+        torch="F.scaled_dot_product_attention(q, k, v, visible, enable_gqa=True)",
+        q=(2, 6, queries, 8),
+        k=(2, 2, keys, 8),
+        v=(2, 2, keys, 8),
+        visible=visible,
+        **lists,
+    )
+
+
+INDEX = np.arange(120)
+PAST = INDEX[:, None] >= INDEX
+NEAR = INDEX[:, None] - INDEX < 9
+SAME_SAMPLE = INDEX[:, None] // 40 == INDEX // 40
+
 ATTENTION = [
+    causal("", PAST),
+    causal("window=9", PAST & NEAR),
+    causal("key_ends=ends", PAST & SAME_SAMPLE, ends=(INDEX[None] // 40 + 1) * 40),
+    causal("query_indices=at", PAST[[7, 70]], at=np.array([[7, 70]])),
+    row(
+        "F.rotary(x, c, s)",
+        torch="x * c.repeat(1, 1, 2)[:, None] + x.roll(4, -1) * torch.cat([-s, s], -1)[:, None]",
+        x=(2, 3, 5, 8),
+        c=(2, 5, 4),
+        s=(2, 5, 4),
+    ),
     attention("None", "None", keys=7),
     attention("is_causal=True", "is_causal=True"),
     attention("is_causal=True", "is_causal=True", queries=150, keys=150, depth=24),
@@ -303,6 +334,8 @@ LOSSES = [
             layer(f"CrossEntropyLoss({how})", LOGITS, y=SOME_IGNORED,
                   torch=f"F.cross_entropy(x, y, {how})"),
             row(f"F.cross_entropy(x, y, {how})", x=LOGITS, y=LABELS[:, None]),
+            row(f"F.linear_cross_entropy(x, w, y, {how})", x=(LOGITS[0], 4), w=(LOGITS[1], 4),
+                y=SOME_IGNORED, torch=f"F.cross_entropy(x @ w.T, y, {how})"),
             row(f"F.cross_entropy(x, y, w, {how})", x=LOGITS, y=SOME_IGNORED, w=CLASS_WEIGHTS,
                 constant="w"),
             row(f"F.nll_loss(x, y, w, 4, {how})", x=LOGITS, y=LABELS, w=CLASS_WEIGHTS,

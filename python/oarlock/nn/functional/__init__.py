@@ -23,6 +23,7 @@ from oarlock.nn.functional._activation import (
     swish,
 )
 from oarlock.nn.functional._common import (
+    causal_attention,
     dropout,
     dropout2d,
     embedding,
@@ -30,6 +31,7 @@ from oarlock.nn.functional._common import (
     linear,
     one_hot,
     pad,
+    rotary,
     scaled_dot_product_attention,
     upsample,
 )
@@ -51,6 +53,7 @@ from oarlock.nn.functional._loss import (
     binary_cross_entropy_with_logits,
     cross_entropy,
     l1_loss,
+    linear_cross_entropy,
     mse_loss,
     nll_loss,
     smooth_l1_loss,
@@ -75,6 +78,7 @@ __all__ = [
     "avg_pool2d",
     "batch_norm",
     "binary_cross_entropy_with_logits",
+    "causal_attention",
     "conv1d",
     "conv1d_transpose",
     "conv2d",
@@ -96,6 +100,7 @@ __all__ = [
     "layer_norm",
     "leaky_relu",
     "linear",
+    "linear_cross_entropy",
     "log_sigmoid",
     "log_softmax",
     "max_pool1d",
@@ -110,6 +115,7 @@ __all__ = [
     "relu",
     "relu6",
     "rms_norm",
+    "rotary",
     "scaled_dot_product_attention",
     "selu",
     "sigmoid",

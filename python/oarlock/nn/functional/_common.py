@@ -126,4 +126,44 @@ def scaled_dot_product_attention(
     return _core.label(_core.swap_axes(mixed, 1, 2), name)
 
 
+def causal_attention(
+    query: Operand,
+    key: Operand,
+    value: Operand,
+    *,
+    query_indices: Operand | None = None,
+    key_ends: Operand | None = None,
+    positions: Operand | None = None,
+    window: int = 0,
+    dropout_p: float = 0.0,
+    training: bool = True,
+    scale: float | None = None,
+    name: str | None = None,
+) -> Variable:
+    """Attention to a query's own key and earlier ones, over [batch, heads, length, depth].
+
+    `key` and `value` may have fewer heads; each then serves a group of neighbouring heads. The
+    query whose index is i sees key j if j <= i < key_ends[j] and, with a window, if
+    positions[i] - positions[j] < window. `query_indices` is [batch, queries], and the other two
+    lists are [batch, keys]. By default a token's index and position are its place in the row.
+    """
+    lists = {"query_indices": query_indices, "key_ends": key_ends, "positions": positions}
+    options = {
+        **{kind: _core.to_variable(given) for kind, given in lists.items() if given is not None},
+        "window": window,
+        "dropout": dropout_p,
+        "training": training,
+        "scale": scale,
+    }
+    return _core.label(_core.causal_attention(query, key, value, options), name)
+
+
+def rotary(x: Operand, cos: Operand, sin: Operand, name: str | None = None) -> Variable:
+    """Turns each pair (x[i], x[i + depth / 2]) of [batch, heads, length, depth] by an angle.
+
+    `cos` and `sin` are [batch, length, depth / 2], and their batch may be 1.
+    """
+    return _core.label(_core.rotary(x, cos, sin), name)
+
+
 upsample = interpolate

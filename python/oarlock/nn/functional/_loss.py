@@ -42,6 +42,21 @@ def cross_entropy(
     return _core.label(_core.cross_entropy(input, label, weight, options), name)
 
 
+def linear_cross_entropy(
+    input: Operand,
+    weight: Operand,
+    label: Operand,
+    reduction: str = "mean",
+    name: str | None = None,
+) -> Variable:
+    """The cross-entropy of input @ weight.T, with the logits of only a few rows held at a time.
+
+    `weight` is [classes, depth]. `label` has the shape of `input` without its last axis, and is
+    -100 where there is none.
+    """
+    return _core.label(_core.linear_cross_entropy(input, weight, label, reduction), name)
+
+
 def softmax_with_cross_entropy(
     logits: Operand,
     label: Operand,
