@@ -23,10 +23,10 @@ target_link_libraries(oarlock_objects PUBLIC oarlock_internals)
 target_compile_options(oarlock_objects PRIVATE -fno-fast-math -fno-semantic-interposition)
 set_property(SOURCE src/base/version.cpp PROPERTY COMPILE_DEFINITIONS OARLOCK_VERSION="${PROJECT_VERSION}")
 
-# oarlock_set_optimisation(FOLDER_REGEX LEVEL [PROPERTY VALUE...])
+# oarlock_set_optimisation(PATH_REGEX LEVEL [PROPERTY VALUE...])
 function(oarlock_set_optimisation folder level)
   set(sources ${library_sources})
-  list(FILTER sources INCLUDE REGEX "^${folder}/")
+  list(FILTER sources INCLUDE REGEX "^${folder}[/.]")
   set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS ${level} ${ARGN})
 endfunction()
 
@@ -35,9 +35,9 @@ if(OARLOCK_QUICK_BUILD)
   target_precompile_headers(oarlock_internals INTERFACE <algorithm> <deque> <functional> <map> <memory>
                             <mutex> <optional> <span> <string> <unordered_map> <variant> <fmt/core.h>)
 elseif(NOT (PROJECT_IS_TOP_LEVEL AND CMAKE_BUILD_TYPE STREQUAL "Debug"))
-  # Training stays fast in an enclosing project's debug build. Only the kernels gain from -O3.
+  # Training stays fast in an enclosing project's debug build. Only vector loops gain from -O3.
   oarlock_set_optimisation(src -O1)
-  oarlock_set_optimisation(src/backends/cpu/kernels -O3)
+  oarlock_set_optimisation("src/(backends/cpu/kernels|base/quantization)" -O3)
 endif()
 
 add_library(oarlock_static STATIC EXCLUDE_FROM_ALL $<TARGET_OBJECTS:oarlock_objects>)

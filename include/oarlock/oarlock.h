@@ -21,6 +21,7 @@
 #include "oarlock/model.h"
 #include "oarlock/models.h"
 #include "oarlock/nn.h"
+#include "oarlock/nn/quantize.h"
 #include "oarlock/onnx/export.h"
 #include "oarlock/onnx/load.h"
 #include "oarlock/ops.h"

@@ -47,8 +47,8 @@ class MixedPrecision final : public optimizer::Wrapper {
       if (!cell->has_value() && slot->first_value.defined()) continue;
       if (!cell->has_value())
         fail("amp_init: '{}' has no value in this scope; run the startup program first", name);
-      // A narrow weight is 16-bit already, and gets its copy only if a step widens it.
-      if (is_half(cell->narrow_dtype())) continue;
+      // A narrow weight has 16 bits or fewer already, and gets its copy only if a step widens it.
+      if (cell->format().is_narrow()) continue;
       stored_casts_[name] =
           runtime::store_cast(*cell, config_.dtype, runtime::backend_of(place).device());
     }

@@ -4,6 +4,8 @@
 #include <atomic>
 #include <utility>
 
+#include "base/quantization.h"
+
 namespace oarlock {
 
 std::uint64_t next_serial() {
@@ -54,7 +56,7 @@ std::uint64_t Cell::version() const {
 Tensor Cell::get() const {
   const std::lock_guard lock(mutex_);
   if (storage_.copies) return storage_.copies->whole().get();
-  return is_half(storage_.narrow) ? host_value().converted(float32) : host_value();
+  return type_ ? storage_.format.widened(host_value(), type_->shape) : Tensor();
 }
 
 Tensor Cell::stored() const {
@@ -63,16 +65,25 @@ Tensor Cell::stored() const {
 }
 
 void Cell::set_narrow(Tensor stored) {
-  const DType narrow = stored.dtype();
-  Type type{stored.shape(), float32};
-  replace({.host = std::move(stored), .narrow = narrow}, std::move(type));
+  const WeightFormat format{stored.dtype()};
+  Ints shape = stored.shape();
+  set_narrow(std::move(stored), format, std::move(shape));
 }
 
-DType Cell::narrow_dtype() const {
+void Cell::set_narrow(Tensor stored, WeightFormat format, Ints shape) {
+  replace({.host = std::move(stored), .format = format}, Type{std::move(shape), float32});
+}
+
+WeightFormat Cell::format() const {
   const std::lock_guard lock(mutex_);
   // The replicas may have widened their copies since.
-  if (storage_.copies && is_half(storage_.narrow)) return storage_.copies->whole().narrow_dtype();
-  return storage_.narrow;
+  if (storage_.copies && storage_.format.is_narrow()) return storage_.copies->whole().format();
+  return storage_.format;
+}
+
+bool Cell::fits(const Ints& shape, DType dtype) const {
+  const std::lock_guard lock(mutex_);
+  return type_ && ((type_->shape == shape && type_->dtype == dtype) || is_stored_as(shape, dtype));
 }
 
 void Cell::set(Tensor value) {
@@ -83,15 +94,16 @@ void Cell::set(Tensor value) {
 
 Cell::Resident Cell::on(const Device& device, const Ints& shape, DType dtype) {
   const std::lock_guard lock(mutex_);
-  const bool as_narrow = is_half(dtype) && dtype == storage_.narrow;
-  if (!type_ || type_->shape != shape || (type_->dtype != dtype && !as_narrow)) return {};
+  if (!type_) return {};
+  const bool as_stored = is_stored_as(shape, dtype);
+  if (!as_stored && (type_->shape != shape || type_->dtype != dtype)) return {};
   if (storage_.copies) return storage_.copies->whole().on(device, shape, dtype);
-  if (is_half(storage_.narrow) && !as_narrow) {
-    storage_ = {.host = host_value().converted(float32)};
+  if (storage_.format.is_narrow() && !as_stored) {
+    storage_ = {.host = storage_.format.widened(host_value(), shape)};
     version_ = next_serial();
   }
   if (storage_.buffer.device() != &device) {
-    storage_ = {.buffer = device.upload(host_value()), .narrow = storage_.narrow};
+    storage_ = {.buffer = device.upload(host_value()), .format = storage_.format};
   }
   return {storage_.buffer, version_};
 }
@@ -121,13 +133,13 @@ std::shared_ptr<DerivedForm> Cell::form(const std::string& key) {
   return forms_.find_or_make(key, [] { return std::make_shared<DerivedForm>(); });
 }
 
-void Cell::distribute(std::shared_ptr<ReplicaCopies> copies, Type type, DType narrow) {
+void Cell::distribute(std::shared_ptr<ReplicaCopies> copies, Type type, WeightFormat format) {
   {
     // Replicas derive from their own cells, so nothing would refresh these.
     const std::lock_guard lock(mutex_);
     forms_.for_each([](DerivedForm& form) { form.release(); });
   }
-  replace({.copies = std::move(copies), .narrow = narrow}, std::move(type));
+  replace({.copies = std::move(copies), .format = format}, std::move(type));
 }
 
 std::shared_ptr<ReplicaCopies> Cell::copies() const {
@@ -157,8 +169,17 @@ void Cell::replace(Storage storage, std::optional<Type> type) {
 
 Tensor Cell::host_value() const {
   if (!type_ || !storage_.buffer.defined()) return storage_.host;
-  const DType dtype = is_half(storage_.narrow) ? storage_.narrow : type_->dtype;
-  return storage_.buffer.device()->download(storage_.buffer, type_->shape, dtype);
+  const WeightFormat& format = storage_.format;
+  return storage_.buffer.device()->download(storage_.buffer, format.stored_shape(type_->shape),
+                                            format.is_narrow() ? format.dtype : type_->dtype);
+}
+
+bool Cell::is_stored_as(const Ints& shape, DType dtype) const {
+  const WeightFormat& format = storage_.format;
+  if (!type_ || !format.is_narrow() || format.dtype != dtype) return false;
+  if (!format.is_quantized()) return shape == type_->shape;
+  // A steady step asks this, and must not allocate.
+  return std::ranges::equal(shape, quantized_sizes(type_->shape, format.quantization, format.axis));
 }
 
 }  // namespace oarlock

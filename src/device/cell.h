@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/weak_table.h"
+#include "base/weight_format.h"
 #include "device/device.h"
 
 namespace oarlock {
@@ -70,8 +71,12 @@ class Cell {
 
   /// Sets a float32 value that is stored as this 16-bit tensor. `get` then gives a widened copy.
   void set_narrow(Tensor stored);
-  /// What `set_narrow` was given, and float32 for any other value.
-  DType narrow_dtype() const;
+  /// The same for a value of this shape, in any narrow format.
+  void set_narrow(Tensor stored, WeightFormat format, Ints shape);
+  /// What `set_narrow` was given, and the default for any other value.
+  WeightFormat format() const;
+  /// Whether the value has this type, or is narrow and is stored in it.
+  bool fits(const Ints& shape, DType dtype) const;
   /// Like `get`, but it does not widen. A narrow value is never written in place.
   Tensor stored() const;
 
@@ -80,8 +85,7 @@ class Cell {
     std::uint64_t version = 0;
   };
   /// The value on this device, to which it moves if need be. The buffer is undefined unless the
-  /// cell has a value of this shape and dtype. A narrow value can be had in its 16-bit dtype, or in
-  /// float32, which widens it for good.
+  /// value `fits`. Asking for a narrow value in float32 widens it for good.
   Resident on(const Device& device, const Ints& shape, DType dtype);
   /// Whether the value would take none of the device's free memory.
   bool is_on(const Device& device) const;
@@ -93,7 +97,7 @@ class Cell {
   std::shared_ptr<DerivedForm> form(const std::string& key);
 
   /// From now on the replicas hold the value, until anything else sets or writes it.
-  void distribute(std::shared_ptr<ReplicaCopies> copies, Type type, DType narrow = float32);
+  void distribute(std::shared_ptr<ReplicaCopies> copies, Type type, WeightFormat format = {});
   std::shared_ptr<ReplicaCopies> copies() const;
   /// Takes the value back from the replicas.
   void drop_copies();
@@ -104,12 +108,13 @@ class Cell {
     Tensor host{};
     DeviceBuffer buffer{};
     std::shared_ptr<ReplicaCopies> copies{};
-    DType narrow = float32;
+    WeightFormat format{};
   };
 
   Storage storage() const;
   void replace(Storage storage, std::optional<Type> type);
   Tensor host_value() const;
+  bool is_stored_as(const Ints& shape, DType dtype) const;
 
   std::uint64_t id_ = next_serial();
   mutable std::mutex mutex_;

@@ -7,6 +7,7 @@
 #include "base/joined.h"
 #include "ir/op.h"
 #include "ops/precision.h"
+#include "ops/quantized.h"
 #include "ops/source.h"
 #include "runtime/compiled_state.h"
 #include "runtime/place.h"
@@ -107,12 +108,13 @@ void Compiler::freeze_now(Weights weights) {
   weights_.clear();  // The program has them now, so any scope will do.
 }
 
-Tensor Compiler::take(const ir::SlotPtr& slot, const Scope& scope) const {
+Compiler::Weight Compiler::take(const ir::SlotPtr& slot, const Scope& scope) const {
   const Parameter parameter = ir::Access::parameter(slot);
   parameter.initialize();
   const std::shared_ptr<Cell> cell = runtime::Access::table(scope)->bind(*slot);
   runtime::check_state_type(*slot, *cell);
   const Tensor stored = cell->stored();
+  if (cell->format().is_quantized()) return {stored, cell->format()};
   Tensor value = stored;
   if (precision_ != float32 && parameter.is_weight() && slot->dtype == float32 &&
       slot->shape.size() > 1) {
@@ -121,7 +123,8 @@ Tensor Compiler::take(const ir::SlotPtr& slot, const Scope& scope) const {
   // Only a matrix stays 16-bit. A convolution would keep a widened copy beside it.
   if (slot->shape.size() != 2) value = value.converted(slot->dtype);
   const bool may_change = value.data() == stored.data() && stored.dtype() == slot->dtype;
-  return copies_weights_ && may_change ? value.clone() : value;
+  return {copies_weights_ && may_change ? value.clone() : value,
+          {value.dtype() != slot->dtype ? value.dtype() : float32}};
 }
 
 void Compiler::freeze(Graph& graph) {
@@ -129,7 +132,7 @@ void Compiler::freeze(Graph& graph) {
   const Scope scope = scope_.value_or(global_scope());
   const ScopeGuard guard(scope);
   // A failure leaves nothing taken, so that the run can be tried again.
-  std::map<std::string, Tensor> taken = weights_;
+  std::map<std::string, Weight> taken = weights_;
   const auto is_taken = [](const Node& node) {
     return node.is(ir::kRead) && node.inputs.empty() &&
            node.slot->kind != ir::Slot::Kind::run_counter;
@@ -143,15 +146,12 @@ void Compiler::freeze(Graph& graph) {
       graph.append(std::move(node));
       return;
     }
-    const Tensor& value = taken.at(node.slot->name);
-    const ir::ValueId read = node.output();
-    const bool is_narrow = value.dtype() != node.slot->dtype;
-    if (is_narrow) node.outputs = {ops::add_twin(graph, read, value.dtype())};
+    const Weight& weight = taken.at(node.slot->name);
     node.op = &ops::kConstant;
     node.slot = nullptr;
-    node.attrs = {{"value", value}};
-    graph.append(node);
-    if (is_narrow) graph.append(ops::cast_node(node.output(), read, float32, node));
+    node.attrs = {{"value", weight.stored}};
+    if (weight.format.is_narrow()) return ops::append_narrow_source(graph, node, weight.format);
+    graph.append(std::move(node));
   });
   weights_ = std::move(taken);
   scope_ = scope;

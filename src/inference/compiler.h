@@ -4,6 +4,7 @@
 #include <mutex>
 #include <optional>
 
+#include "base/weight_format.h"
 #include "oarlock/inference.h"
 #include "runtime/inference.h"
 
@@ -28,9 +29,14 @@ class Compiler final : public runtime::Inference {
   void freeze(ir::Graph& graph) override;
 
  private:
+  /// The value that the predictor keeps for a slot. That of a float32 matrix may be narrow.
+  struct Weight {
+    Tensor stored;
+    WeightFormat format;
+  };
+
   bool is_on(const std::string& pass) const;
-  /// The value that the predictor keeps for a slot. That of a float32 matrix may be 16-bit.
-  Tensor take(const std::shared_ptr<ir::Slot>& slot, const Scope& scope) const;
+  Weight take(const std::shared_ptr<ir::Slot>& slot, const Scope& scope) const;
 
   bool optimize_;
   std::map<std::string, bool> passes_;
@@ -41,7 +47,7 @@ class Compiler final : public runtime::Inference {
   std::mutex mutex_;
   std::optional<Scope> scope_;
   /// By the names of their slots, as they were when first needed.
-  std::map<std::string, Tensor> weights_;
+  std::map<std::string, Weight> weights_;
 };
 
 /// Refuses a thread count, a precision or a pass that does not exist.

@@ -145,7 +145,7 @@ void adopt_loaded_value(const Parameter& parameter, const Tensor& value) {
   if (stays_narrow(parameter, value.dtype())) return cell->set_narrow(value);
   // A checkpoint holds a narrow weight in float32. Resuming must not widen it, or the run would go
   // on with other kernels.
-  if (is_half(cell->narrow_dtype()) && same_bytes(cell->get(), value)) return;
+  if (cell->format().is_narrow() && same_bytes(cell->get(), value)) return;
   adopt_value(parameter, value);
 }
 

@@ -13,6 +13,7 @@
 #include "ops/elementwise.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
+#include "ops/quantized.h"
 
 namespace oarlock::ops {
 
@@ -50,10 +51,15 @@ bool is_product(const Node& node) {
 
 bool has_narrow_operand(const Graph& graph, const Node& node) {
   const auto is_narrow = [&](ValueId input) { return is_half(graph.type(input).dtype); };
-  return is_product(node) && std::ranges::any_of(node.inputs, is_narrow);
+  return is_product(node) &&
+         (std::ranges::any_of(node.inputs, is_narrow) || QuantizedOperand::of(node.attrs));
 }
 
-DType product_dtype(const ir::Inference& op, std::initializer_list<std::size_t> operands) {
+DType product_dtype(ir::Inference& op, std::initializer_list<std::size_t> operands) {
+  if (const auto quantized = QuantizedOperand::of(op.attrs)) {
+    op.expect_dtype(kBlocksInput, uint8);
+    op.in[kBlocksInput] = quantized->decoded(op.in[kBlocksInput]);
+  }
   if (!op.attrs.has(kPrecision)) return op.floating(operands);
   for (const std::size_t operand : operands) {
     if (operand < op.in.size() && !is_half(op.in[operand].dtype)) op.expect_dtype(operand, float32);

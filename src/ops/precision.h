@@ -24,10 +24,11 @@ void set_precision(ir::Node& node, DType precision);
 /// Whether the node is a matmul, a convolution, an attention, or the gradient of one. A product
 /// that has been given a precision takes any mix of float32 and 16-bit operands, and gives float32.
 bool is_product(const ir::Node& node);
-/// Whether the node is a product that has a 16-bit operand.
+/// Whether the node is a product that has a 16-bit or a quantised operand.
 bool has_narrow_operand(const ir::Graph& graph, const ir::Node& node);
-/// For a product's shape rule: checks the dtypes of these operands, and returns the result's.
-DType product_dtype(const ir::Inference& op, std::initializer_list<std::size_t> operands);
+/// For a product's shape rule: checks the dtypes of these operands, and returns the result's. It
+/// gives quantised blocks the type of their matrix, so it comes before any look at the shapes.
+DType product_dtype(ir::Inference& op, std::initializer_list<std::size_t> operands);
 /// Gives the products among the nodes from `first` on the precision of the node that they replace.
 void set_product_precisions(ir::Graph& graph, ir::NodeId first, DType precision);
 

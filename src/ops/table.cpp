@@ -17,6 +17,7 @@
 #include "ops/norm.h"
 #include "ops/pool.h"
 #include "ops/precision.h"
+#include "ops/quantized.h"
 #include "ops/random.h"
 #include "ops/recurrent.h"
 #include "ops/reduce.h"
@@ -67,6 +68,8 @@ std::span<const ir::OpDef* const> all_ops() {
       &kMaxPool, &kMaxPoolGrad, &kAvgPool, &kAvgPoolGrad,
       // precision.h
       &kWeightCast,
+      // quantized.h
+      &kDequantize,
       // random.h
       &kUniform, &kDropout,
       // recurrent.h

@@ -11,6 +11,7 @@
 #include "ops/fused.h"
 #include "ops/indexing.h"
 #include "ops/precision.h"
+#include "passes/quantized_operands.h"
 
 namespace oarlock::passes {
 namespace {
@@ -112,6 +113,7 @@ class NarrowOperands {
 }  // namespace
 
 void narrow_operands(const Context& pass) {
+  quantized_operands(pass);
   const auto is_widening = [&](const Node& node) { return ops::is_widening(pass.graph, node); };
   if (std::ranges::any_of(pass.graph.nodes, is_widening)) NarrowOperands(pass).run();
 }

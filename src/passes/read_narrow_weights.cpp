@@ -6,17 +6,20 @@
 
 #include "ir/slot.h"
 #include "ops/precision.h"
+#include "ops/quantized.h"
 
 namespace oarlock::passes {
 
-void read_narrow_weights(ir::Graph& graph, FunctionRef<DType(const ir::Slot&)> narrow_dtype) {
-  std::map<std::string, ir::SlotPtr> narrow;
+void read_narrow_weights(ir::Graph& graph, FunctionRef<WeightFormat(const ir::Slot&)> format_of) {
+  std::map<std::string, std::pair<ir::SlotPtr, WeightFormat>> narrow;
   for (const ir::Node& node : graph.nodes) {
     if (!node.is(ir::kRead) || node.slot->dtype != float32) continue;
-    const DType dtype = narrow_dtype(*node.slot);
-    if (!is_half(dtype)) continue;
-    const ir::SlotPtr& slot = narrow[node.slot->name] = std::make_shared<ir::Slot>(*node.slot);
-    slot->dtype = dtype;
+    const WeightFormat format = format_of(*node.slot);
+    if (!format.is_narrow()) continue;
+    const auto slot = std::make_shared<ir::Slot>(*node.slot);
+    slot->dtype = format.dtype;
+    slot->shape = format.stored_shape(slot->shape);
+    narrow[slot->name] = {slot, format};
   }
   // A pruned graph may still read what was assigned, without the write.
   for (const ir::Node& node : graph.nodes) {
@@ -28,11 +31,9 @@ void read_narrow_weights(ir::Graph& graph, FunctionRef<DType(const ir::Slot&)> n
       graph.append(std::move(node));
       return;
     }
-    const ir::ValueId wide = node.output();
-    node.slot = narrow.at(node.slot->name);
-    node.outputs = {ops::add_twin(graph, wide, node.slot->dtype)};
-    graph.append(node);
-    graph.append(ops::cast_node(node.output(), wide, float32, node));
+    const auto& [slot, format] = narrow.at(node.slot->name);
+    node.slot = slot;
+    ops::append_narrow_source(graph, std::move(node), format);
   });
 }
 

@@ -12,6 +12,7 @@
 #include "ops/elementwise.h"
 #include "ops/fused.h"
 #include "ops/precision.h"
+#include "ops/quantized.h"
 #include "ops/source.h"
 #include "ops/stored_cast.h"
 #include "passes/pass.h"
@@ -136,7 +137,7 @@ class Widening {
     const bool spares_gradient =
         cast.role == Role::backward && (to != float16 || cast.attrs.flag("merged"));
     ValueId& result = wide_[cast.output()];
-    if (to == float32 || spares_gradient || is_widened_from(source, to)) {
+    if (to == float32 || spares_gradient || is_stored_within(source, to)) {
       result = source;
     } else if (cast.attrs.flag("stored") && ops::is_weight(graph_, source)) {
       result = ops::append_views(graph_, source, stored_weight(source, to, cast), cast.role);
@@ -145,8 +146,11 @@ class Widening {
     }
   }
 
-  bool is_widened_from(ValueId value, DType dtype) const {
+  /// Whether the value is stored in this dtype or in fewer bits, so that rounding would gain
+  /// nothing.
+  bool is_stored_within(ValueId value, DType dtype) const {
     const Node& source = *graph_.producer(ops::viewed_value(graph_, value));
+    if (source.is(ops::kDequantize)) return true;
     return ops::is_widening(graph_, source) && graph_.type(source.inputs[0]).dtype == dtype;
   }
 

@@ -157,7 +157,8 @@ std::vector<FetchTarget> resolve_fetches(const Graph& program, const FetchList& 
 
 Compilation::Compilation(const Graph& program, const std::vector<FetchTarget>& fetches,
                          const BuildStrategy& strategy, const Backend& backend,
-                         const CompileMode& mode, FunctionRef<DType(const ir::Slot&)> narrow_dtype)
+                         const CompileMode& mode,
+                         FunctionRef<WeightFormat(const ir::Slot&)> format_of)
     : graph(program.clone()),
       assumptions(*graph),
       fetch_count(fetches.size()),
@@ -182,7 +183,7 @@ Compilation::Compilation(const Graph& program, const std::vector<FetchTarget>& f
     fingerprint = fingerprint_of(*graph, strategy, backend);
     sharding->fetch_axes.resize(fetch_count);
   }
-  if (narrow_dtype) passes::read_narrow_weights(*graph, narrow_dtype);
+  if (format_of) passes::read_narrow_weights(*graph, format_of);
   const auto supports = [&](const Graph& in, const Node& node) {
     return ops::is_exchange(*node.op) || node.is(ops::kStoredCast) || backend.supports(in, node);
   };

@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "base/weight_format.h"
 #include "device/backend.h"
 #include "ir/slot.h"
 #include "oarlock/executor.h"
@@ -50,10 +51,10 @@ using SampleCounts = std::map<std::string, Ints>;
 
 /// A program, pruned to one fetch list and optimised. Its sizes are still symbolic.
 struct Compilation {
-  /// `narrow_dtype` names the 16-bit dtype that a float32 slot's value is stored in, if any.
+  /// `format_of` says how a float32 slot's value is stored.
   Compilation(const ir::Graph& program, const std::vector<FetchTarget>& fetches,
               const BuildStrategy& strategy, const Backend& backend, const CompileMode& mode = {},
-              FunctionRef<DType(const ir::Slot&)> narrow_dtype = {});
+              FunctionRef<WeightFormat(const ir::Slot&)> format_of = {});
 
   /// Without the updates that other replicas own, and the state that only those need.
   Compilation for_replica(int rank) const;

@@ -29,7 +29,7 @@ const Cells& PlanCache::Entry::cells_in(const Scope& scope) {
 bool PlanCache::Entry::suits(const Scope& scope) {
   const Cells& cells = cells_in(scope);
   for (std::size_t i = 0; i < cells.size(); ++i) {
-    if (!compilation.slots[i].written && cells[i]->narrow_dtype() != narrow_dtypes[i]) return false;
+    if (!compilation.slots[i].written && cells[i]->format() != formats[i]) return false;
   }
   return true;
 }
@@ -53,14 +53,14 @@ PlanCache::Entry& PlanCache::compile(const ir::Graph& program, const FetchList& 
   });
   return entries_.find_or_make(matches, [&] {
     const Stopwatch stopwatch;
-    std::map<std::string, DType> narrow;
-    const auto narrow_dtype = [&](const ir::Slot& slot) {
-      return narrow[slot.name] = Access::table(scope)->bind(slot)->narrow_dtype();
+    std::map<std::string, WeightFormat> formats;
+    const auto format_of = [&](const ir::Slot& slot) {
+      return formats[slot.name] = Access::table(scope)->bind(slot)->format();
     };
     Entry entry{targets, version, &backend,
-                Compilation(program, targets, strategy_, backend, mode_, narrow_dtype)};
+                Compilation(program, targets, strategy_, backend, mode_, format_of)};
     for (const SlotSpec& spec : entry.compilation.slots)
-      entry.narrow_dtypes.push_back(narrow.try_emplace(spec.slot->name, float32).first->second);
+      entry.formats.push_back(formats[spec.slot->name]);
     for (int i = 0; mode_.replicas && i < mode_.replicas->local; ++i)
       entry.shares.push_back(entry.compilation.for_replica(mode_.replicas->first_rank + i));
     entry.compile_ms = stopwatch.milliseconds();

@@ -61,8 +61,8 @@ class PlanCache {
     Compilation compilation;
     /// Each replica's part of it, if the program is data parallel.
     std::vector<Compilation> shares{};
-    /// For each slot, its cell's `narrow_dtype` at the time of compiling.
-    std::vector<DType> narrow_dtypes{};
+    /// For each slot, its cell's `format` at the time of compiling.
+    std::vector<WeightFormat> formats{};
     double compile_ms = 0;
     Recent<std::shared_ptr<Plans>> plans{kMostPlans};
     std::weak_ptr<StateTable> last_scope{};

@@ -54,9 +54,8 @@ void check_state_type(const std::string& name, const Ints& shape, DType dtype,
 }
 
 void check_state_type(const ir::Slot& slot, const Cell& cell) {
-  // A compiled program reads a narrow value through a 16-bit slot.
-  const DType dtype = slot.dtype == cell.narrow_dtype() ? float32 : slot.dtype;
-  if (const auto type = cell.type()) check_type(slot.name, {slot.shape, dtype}, *type);
+  if (cell.fits(slot.shape, slot.dtype)) return;
+  if (const auto type = cell.type()) check_type(slot.name, {slot.shape, slot.dtype}, *type);
 }
 
 }  // namespace runtime

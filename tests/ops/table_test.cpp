@@ -182,6 +182,8 @@ TEST(OpTable, HasARowForEveryOp) {
                                                 "stored_cast"};
   // Only auto_cast makes it, and the tests of mixed precision run it.
   covered.insert("weight_cast");
+  // It reads a quantised weight, and the tests of nn::quantize run it.
+  covered.insert("dequantize");
   // It computes nothing; the tests of fleet run it.
   covered.insert("comm_init");
   for (const Case& source : all_cases()) {

@@ -195,7 +195,7 @@ TEST_F(DerivedValues, WhatAllReplicasWillPackMustFitTogether) {
   const std::int64_t capacity = counters.capacity.exchange(counters.live_bytes + (44 << 20));
   const std::int64_t allocations = counters.allocations;
   EXPECT_TRUE(
-      refused([&] { Executor(remote::place()).run(program, {{"x", Tensor({3, 2048})}}, {y}); },
+      refused([&] { Executor(remote::place()).run(program, {{"x", Tensor({30, 2048})}}, {y}); },
               {"out of memory", "prepack_weights"}));
   counters.capacity = capacity;
   EXPECT_EQ(counters.allocations, allocations);
@@ -214,12 +214,26 @@ TEST_F(DerivedValues, TrainingKeepsNoFormThatIsMuchLargerThanItsWeight) {
   EXPECT_EQ(report.state_bytes, 4 * (64 * 64 * 9 + 64));
 }
 
+TEST_F(DerivedValues, ALargeMatrixIsPackedOnlyInFloat32AndForSomeRows) {
+  const nn::Linear layer(256, 256);
+  layer.freeze();
+  const Variable y = layer(data("x", {-1, 256}));
+  executor.run(startup);
+  const auto packings = [&](std::int64_t rows) {
+    const CompileReport report = executor.compile(CompiledProgram(main), {{"x", {rows, 256}}}, {y});
+    return pass_named(report, "prepack_weights_pass").rewrites;
+  };
+  EXPECT_EQ((Ints{packings(8), packings(9), packings(127), packings(128)}), (Ints{0, 1, 1, 0}));
+  layer.set_state_dict({{"weight", Tensor({256, 256}, bfloat16)}, {"bias", Tensor({256})}});
+  EXPECT_EQ(packings(9), 0);
+}
+
 TEST_F(DerivedValues, TrainingPacksOnlySoMuchOfALargeModel) {
-  Variable y = data("x", {8, 4096});
+  Variable y = data("x", {16, 4096});
   constexpr std::int64_t kLayers = 20;
   for (int i = 0; i < kLayers; ++i)
     y = tanh(matmul(y, create_parameter({4096, 4096}, float32, {.trainable = false})));
-  const CompileReport report = executor.compile(CompiledProgram(main), {{"x", {8, 4096}}}, {y});
+  const CompileReport report = executor.compile(CompiledProgram(main), {{"x", {16, 4096}}}, {y});
   constexpr std::int64_t kLayerBytes = std::int64_t{64} << 20;
   EXPECT_EQ(pass_named(report, "prepack_weights_pass").rewrites, 8);
   EXPECT_EQ(report.state_bytes / kLayerBytes, kLayers + 8);

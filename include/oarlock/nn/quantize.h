@@ -3,10 +3,13 @@
 #include <cstdint>
 #include <string>
 
-#include "oarlock/parameter.h"
 #include "oarlock/visibility.h"
 
 OARLOCK_API_BEGIN
+
+namespace oarlock {
+class Parameter;
+}  // namespace oarlock
 
 namespace oarlock::nn {
 
@@ -17,7 +20,7 @@ Quantization parse_quantization(const std::string& name);
 
 /// Rounds a frozen matrix, and stores it in so many bits, with a scale for each short block along
 /// `axis`. That should be the axis that its products sum over. It stays a float32 parameter, whose
-/// value is the rounded one.
+/// value is the rounded one. A step that writes it widens it again. NaN or infinity is an error.
 void quantize(const Parameter& matrix, Quantization format, std::int64_t axis);
 
 }  // namespace oarlock::nn

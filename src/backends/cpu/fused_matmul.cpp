@@ -84,8 +84,8 @@ class FusedMatmul {
       : a_(position_of(request.node.body[0].inputs[0], request.node.inputs)),
         b_(position_of(request.node.body[0].inputs[1], request.node.inputs)),
         product_(static_cast<int>(request.inputs.size())),
-        matmul_(request.inputs[a_], request.inputs[b_], request.options.threads,
-                may_pack(request, b_)),
+        matmul_(request.inputs[a_], request.inputs[b_], request.node.body[0].attrs,
+                request.options.threads, may_pack(request, b_)),
         bias_(leading_bias(request)) {
     // The product kernel adds a bias for free, and the loop then starts from that sum.
     const std::size_t skipped = bias_ < 0 ? 0 : 1;

@@ -1,5 +1,6 @@
 #include "backends/cpu/kernels/linear_cross_entropy.h"
 
+#include "backends/cpu/matrix.h"
 #include "backends/cpu/registry.h"
 #include "ir/graph.h"
 #include "ops/cross_entropy.h"
@@ -19,13 +20,13 @@ bool accepts(const ir::Graph& graph, const ir::Node& node) {
 
 Kernel prepare(KernelRequest& request) {
   for (const std::size_t input : {0, 2}) request.inputs[input].set_row_major();
-  const TensorDesc& weight = request.inputs[kWeight];
+  const Matrix weight = matrix_of(request.inputs[kWeight], request.node.attrs);
   const LinearCrossEntropy sizes{
       .rows = request.inputs[0].shape[0],
-      .depth = weight.shape[1],
-      .classes = weight.shape[0],
+      .depth = weight.columns,
+      .classes = weight.rows,
       .ignore_index = request.node.attrs.integer("ignore_index"),
-      .weight = {nullptr, weight.strides[0], weight.strides[1], weight.dtype},
+      .weight = weight.factor,
       .dlosses_stride = request.inputs.size() > 3 ? request.inputs[3].strides[0] : 0};
   const bool wants_dx = request.used.size() > 1 && request.used[1];
   const bool wants_dweight = request.used.size() > 2 && request.used[2];

@@ -4,10 +4,12 @@
 #include <string>
 
 #include "backends/cpu/kernels/blocking.h"
+#include "backends/cpu/operands.h"
 #include "backends/cpu/packing.h"
 #include "backends/cpu/registry.h"
 #include "ir/graph.h"
 #include "ops/matmul.h"
+#include "ops/quantized.h"
 
 namespace oarlock::cpu {
 namespace {
@@ -23,20 +25,14 @@ int64_t stride_at(const TensorDesc& tensor, int64_t back) {
   return size_at(tensor, back) > 1 ? tensor.strides[tensor.rank() - 1 - back] : 0;
 }
 
-// A matrix of one row or column may claim any stride there, and 1 suits the fast paths.
-Factor strides_of(const TensorDesc& tensor) {
-  return {nullptr, size_at(tensor, 1) > 1 ? stride_at(tensor, 1) : size_at(tensor, 0),
-          size_at(tensor, 0) > 1 ? stride_at(tensor, 0) : 1, tensor.dtype};
-}
-
-// The operands of a float32 product may be 16-bit.
+// The operands of a float32 product may be narrow.
 bool accepts(const ir::Graph& graph, const ir::Node& node) {
   return graph.type(node.output()).dtype == float32;
 }
 
 Kernel prepare_matmul(KernelRequest& request) {
-  const Matmul matmul(request.inputs[0], request.inputs[1], request.options.threads,
-                      is_unchanging(request, 1));
+  const Matmul matmul(request.inputs[0], request.inputs[1], request.node.attrs,
+                      request.options.threads, is_unchanging(request, 1));
   return {.name = matmul.is_batched() ? "matmul.batched" : "matmul",
           .run =
               [matmul](const KernelArgs& args) {
@@ -47,16 +43,33 @@ Kernel prepare_matmul(KernelRequest& request) {
           .packings = matmul.packings(1)};
 }
 
+Kernel prepare_dequantize(KernelRequest& request) {
+  want_row_major(request);
+  const TensorDesc& input = request.inputs[0];
+  const TensorDesc& output = request.outputs[0];
+  const auto run =
+      [blocks = Factor::of_blocks(size_at(input, 1), size_at(input, 0)),
+       lines = leading_size(output.shape), length = output.shape.back(),
+       tasks = threads_for(output.size(), request.options.threads)](const KernelArgs& args) {
+        parallel_for(lines, tasks, [&](Range own, int) {
+          widen_rows(blocks.at(args.inputs[0]).from(own.begin, 0), own.size(), length,
+                     args.out(0) + own.begin * length, length);
+        });
+      };
+  return {.name = "dequantize", .run = run};
+}
+
 }  // namespace
 
-Matmul::Matmul(TensorDesc& a, const TensorDesc& b, int threads, bool may_pack) {
-  lay_out(a, b);
+Matmul::Matmul(TensorDesc& a, const TensorDesc& b, const ir::Attrs& attrs, int threads,
+               bool may_pack) {
+  lay_out(a, b, attrs);
   const bool has_one_b =
       std::ranges::all_of(axes_, [](BatchAxis axis) { return axis.b_stride == 0; });
-  if (may_pack && has_one_b && product_.k > 0) {
+  if (may_pack && has_one_b && product_.k > 0 && !product_.b.is_quantized()) {
     if (count_ > 1 || product_.a.column_stride != 1) {
       a.set_row_major();
-      lay_out(a, b);
+      lay_out(a, b, attrs);
     }
     if (count_ == 1) {
       packed_.emplace(product_, threads);
@@ -67,7 +80,7 @@ Matmul::Matmul(TensorDesc& a, const TensorDesc& b, int threads, bool may_pack) {
   constexpr int64_t kFewRows = 48;
   if (!axes_.empty() && axes_[0].b_stride == 0 && product_.m < kFewRows && product_.n > kFewRows) {
     a.set_row_major();
-    lay_out(a, b);
+    lay_out(a, b, attrs);
   }
   const int useful = threads_for(static_cast<int64_t>(flops() / 32), threads);
   const bool shares_evenly = count_ % useful == 0 || count_ >= 4 * int64_t{useful};
@@ -78,19 +91,23 @@ Matmul::Matmul(TensorDesc& a, const TensorDesc& b, int threads, bool may_pack) {
   scratch_per_task_ = gemm_scratch_bytes(product_.m, product_.n, product_.k, threads_);
 }
 
-void Matmul::lay_out(const TensorDesc& a, const TensorDesc& b) {
-  product_ = {.m = size_at(a, 1),
-              .n = size_at(b, 0),
-              .k = size_at(a, 0),
-              .a = strides_of(a),
-              .b = strides_of(b),
-              .ldc = size_at(b, 0)};
+void Matmul::lay_out(const TensorDesc& a, const TensorDesc& b, const ir::Attrs& attrs) {
+  const Matrix left = matrix_of(a);
+  const Matrix right = matrix_of(b, attrs);
+  product_ = {.m = left.rows,
+              .n = right.columns,
+              .k = left.columns,
+              .a = left.factor,
+              .b = right.factor,
+              .ldc = right.columns};
+  // Blocks stand for one matrix, so their first axis is no batch.
+  const TensorDesc batch = right.factor.is_quantized() ? TensorDesc() : b;
   axes_.clear();
   count_ = 1;
-  for (int64_t back = 2; back < std::max(a.rank(), b.rank()); ++back) {
-    const int64_t size = size_at(a, back) == 1 ? size_at(b, back) : size_at(a, back);
+  for (int64_t back = 2; back < std::max(a.rank(), batch.rank()); ++back) {
+    const int64_t size = size_at(a, back) == 1 ? size_at(batch, back) : size_at(a, back);
     if (size == 1) continue;
-    const BatchAxis axis{size, stride_at(a, back), stride_at(b, back)};
+    const BatchAxis axis{size, stride_at(a, back), stride_at(batch, back)};
     // While the right side stays the same, evenly spaced matrices are just more rows.
     const bool may_fold = axes_.empty() && axis.b_stride == 0;
     if (may_fold && product_.m == 1) product_.a.row_stride = axis.a_stride;
@@ -126,7 +143,7 @@ void Matmul::run(const void* a, const void* b, float* c, void* scratch, GemmEpil
   parallel_for(count_, tasks_, [&](Range matrices, int task) {
     for (int64_t index = matrices.begin; index < matrices.end; ++index) {
       const int64_t first_row = index * product_.m;
-      MixedGemm product = product_;
+      Gemm product = product_;
       product.a.data = a;
       product.b.data = b;
       product.c = c + first_row * product.n;
@@ -137,15 +154,17 @@ void Matmul::run(const void* a, const void* b, float* c, void* scratch, GemmEpil
         product.b = product.b.advanced(rest % axis.size * axis.b_stride);
         rest /= axis.size;
       }
-      mixed_gemm(product, threads_, static_cast<char*>(scratch) + task * scratch_per_task_,
-                 [&](Range rows, Range columns, int thread) {
-                   if (!epilogue) return;
-                   epilogue(shifted(rows, first_row), columns, task + thread);
-                 });
+      gemm(product, threads_, static_cast<char*>(scratch) + task * scratch_per_task_,
+           [&](Range rows, Range columns, int thread) {
+             if (!epilogue) return;
+             epilogue(shifted(rows, first_row), columns, task + thread);
+           });
     }
   });
 }
 
-KernelRows matmul_kernels() { return {{&ops::kMatmul, prepare_matmul, accepts}}; }
+KernelRows matmul_kernels() {
+  return {{&ops::kMatmul, prepare_matmul, accepts}, {&ops::kDequantize, prepare_dequantize}};
+}
 
 }  // namespace oarlock::cpu

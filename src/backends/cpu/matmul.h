@@ -4,19 +4,21 @@
 #include <optional>
 #include <vector>
 
-#include "backends/cpu/kernels/mixed_gemm.h"
+#include "backends/cpu/kernels/gemm.h"
 #include "backends/cpu/kernels/packed_gemm.h"
+#include "backends/cpu/matrix.h"
 #include "backends/kernel_args.h"
 
 namespace oarlock::cpu {
 
-/// A batched product for fixed shapes and strides. Its operands may be 16-bit, and its result is
+/// A batched product for fixed shapes and strides. Its operands may be narrow, and its result is
 /// float32 and row-major.
 class Matmul {
  public:
   /// May ask for another layout of `a`, as a kernel request does. With `may_pack`, `b` is the same
   /// in every run.
-  Matmul(TensorDesc& a, const TensorDesc& b, int threads, bool may_pack = false);
+  Matmul(TensorDesc& a, const TensorDesc& b, const ir::Attrs& attrs, int threads,
+         bool may_pack = false);
 
   /// If there is one, `run` takes its result for `b`, which is this input of the kernel.
   std::vector<Kernel::Packing> packings(int input) const;
@@ -37,9 +39,9 @@ class Matmul {
     std::int64_t b_stride;
   };
 
-  void lay_out(const TensorDesc& a, const TensorDesc& b);
+  void lay_out(const TensorDesc& a, const TensorDesc& b, const ir::Attrs& attrs);
 
-  MixedGemm product_;            ///< of one matrix, without addresses
+  Gemm product_;                 ///< of one matrix, without addresses
   std::vector<BatchAxis> axes_;  ///< from the innermost
   std::int64_t count_ = 1;
   int tasks_ = 1;    ///< that share the matrices

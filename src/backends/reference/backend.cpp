@@ -4,6 +4,7 @@
 
 #include "backends/host/backend.h"
 #include "backends/reference/kernel.h"
+#include "ops/quantized.h"
 
 namespace oarlock::reference {
 namespace {
@@ -20,7 +21,8 @@ class ReferenceBackend final : public HostBackend {
   std::string_view name() const override { return "reference"; }
 
   bool supports(const ir::Graph& /*graph*/, const ir::Node& node) const override {
-    return rows_.contains(node.op);
+    // Its products take quantised weights only once they are decoded.
+    return rows_.contains(node.op) && !ops::QuantizedOperand::of(node.attrs);
   }
 
   Kernel prepare(KernelRequest& request) const override {

@@ -1,6 +1,8 @@
 #include "backends/reference/kernel.h"
+#include "base/quantization.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"
+#include "ops/quantized.h"
 
 namespace oarlock::reference {
 namespace {
@@ -99,10 +101,34 @@ Kernel prepare_conv_grad_weight(const KernelRequest& request) {
   return with_flops(summing_kernel(request, loop), request.outputs[0], request.inputs[1]);
 }
 
+Kernel prepare_dequantize(const KernelRequest& request) {
+  return plain_kernel(request, [](const Operands& op) {
+    const Array blocks = op.in(0);
+    const Array y = op.out();
+    const std::int64_t last = y.rank() - 1;
+    for_each_line(blocks.shape(), last + 1, [&](const Index& start) {
+      const Line bytes = blocks.line(start, last + 1);
+      std::array<std::uint8_t, block_bytes(Quantization::int8)> block{};
+      for (std::int64_t i = 0; i < bytes.size; ++i) {
+        block[i] = static_cast<std::uint8_t>(bytes[i].integer());
+      }
+      std::array<float, kBlockValues> values{};
+      dequantize_line(block.data(), format_of_blocks(bytes.size), kBlockValues, values.data());
+      Index place = start;
+      place[last] *= kBlockValues;
+      for (const float value : values) {
+        if (place[last] < y.shape()[last]) y[place].set(double{value});
+        ++place[last];
+      }
+    });
+  });
+}
+
 }  // namespace
 
 KernelRows product_kernels() {
   return {{&ops::kMatmul, prepare_matmul},
+          {&ops::kDequantize, prepare_dequantize},
           {&ops::kConv, prepare_conv},
           {&ops::kConvGradInput, prepare_conv_grad_input},
           {&ops::kConvGradWeight, prepare_conv_grad_weight}};

@@ -8,7 +8,10 @@
 #include "base/ints.h"
 #include "ir/op.h"
 #include "ir/text.h"
+#include "ops/fused.h"
+#include "ops/matmul.h"
 #include "ops/movement.h"
+#include "ops/quantized.h"
 #include "ops/source.h"
 #include "passes/sharding/sharding.h"
 #include "runtime/inference.h"
@@ -30,6 +33,15 @@ constexpr std::int64_t kMostPackingGrowthForTraining = 2;
 // Packing saves a few per cent of a training step, which is not worth tripling a large model.
 // Replicas share this, since each packs its own copies.
 constexpr std::int64_t kMostDerivedBytesForTraining = std::int64_t{512} << 20;
+
+// Up to the first number of rows, a product streams its matrix as it lies. From the second on,
+// packing it anew in each step costs a few per cent. A narrow matrix is narrow to save memory.
+bool repays_packing(const TensorDesc& matrix, const Kernel& product) {
+  constexpr double kFewRows = 8;
+  constexpr double kManyRows = 128;
+  const double rows = product.flops / 2 / static_cast<double>(matrix.size());
+  return matrix.dtype == float32 && rows > kFewRows && rows < kManyRows;
+}
 
 std::vector<bool> values_with_destination(const ir::Graph& graph) {
   std::vector<bool> marked(graph.values.size());
@@ -96,13 +108,16 @@ bool ConstantFolder::may_pack(const ir::Node& node, ir::ValueId input, const Vie
   return packing_.enabled && !runs_once && view.desc.size() > 0 && can_rearrange(input, view);
 }
 
-bool ConstantFolder::packs_too_much(const Kernel& kernel,
+bool ConstantFolder::packs_too_much(const ir::Node& node, const Kernel& kernel,
                                     const std::vector<TensorDesc>& inputs) const {
-  return !for_inference_ &&
-         std::ranges::any_of(kernel.packings, [&](const Kernel::Packing& packing) {
-           return packing.bytes > std::max(kSmallBytes, kMostPackingGrowthForTraining *
-                                                            inputs[packing.input].bytes());
-         });
+  if (for_inference_) return false;
+  const bool is_matmul = ops::ops_of(node).front().is(ops::kMatmul);
+  return std::ranges::any_of(kernel.packings, [&](const Kernel::Packing& packing) {
+    const TensorDesc& weight = inputs[packing.input];
+    if (packing.bytes <= kSmallBytes) return false;
+    return packing.bytes > kMostPackingGrowthForTraining * weight.bytes() ||
+           (is_matmul && !repays_packing(weight, kernel));
+  });
 }
 
 void ConstantFolder::pack(Step& step) {
@@ -122,7 +137,7 @@ bool ConstantFolder::fold(const ir::Node& node, Step& step) {
   const auto is_fixed = [&](const View& view) { return is_unchanging(view); };
   const auto is_placed = [&](ir::ValueId value) { return has_destination_[value]; };
   const auto is_checked_later = [&](ir::ValueId value) { return checked_in_step_.contains(value); };
-  const bool can_fold = folding_.enabled && !step.is_exchange &&
+  const bool can_fold = folding_.enabled && !step.is_exchange && !node.is(ops::kDequantize) &&
                         std::ranges::all_of(step.inputs, is_fixed) &&
                         std::ranges::none_of(node.outputs, is_placed) &&
                         !(step.is_checked && std::ranges::any_of(node.inputs, is_checked_later));

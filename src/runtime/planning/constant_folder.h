@@ -27,8 +27,9 @@ class ConstantFolder {
 
   /// Whether the backend may pack this input of the node.
   bool may_pack(const ir::Node& node, ir::ValueId input, const View& view) const;
-  /// Whether the kernel's packed inputs would take too much more memory than the plain ones.
-  bool packs_too_much(const Kernel& kernel, const std::vector<TensorDesc>& inputs) const;
+  /// Whether the kernel's packed inputs would take more memory than they are worth.
+  bool packs_too_much(const ir::Node& node, const Kernel& kernel,
+                      const std::vector<TensorDesc>& inputs) const;
   /// Gives the step's kernel the packed forms of its inputs in their place.
   void pack(Step& step);
 

@@ -190,7 +190,7 @@ class Lowering {
     const bool has_work =
         node.outputs.empty() || std::ranges::any_of(request.outputs, &TensorDesc::size);
     Kernel kernel = has_work ? backend_.prepare(request) : Kernel();
-    if (folder_.packs_too_much(kernel, request.inputs)) {
+    if (folder_.packs_too_much(node, kernel, request.inputs)) {
       KernelRequest plain = make_request(false);
       kernel = backend_.prepare(plain);
       return place_operands(plain, std::move(kernel));

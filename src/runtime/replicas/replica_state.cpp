@@ -22,14 +22,15 @@ Exchange sum_of(const Tensor& tensor) {
 
 class Copies final : public ReplicaCopies {
  public:
-  /// `value` is the same in every process. It is 16-bit if it is to be stored narrow.
-  Copies(std::string name, const Distribution& how, const Tensor& value, bool is_narrow)
+  /// `value` is the same in every process. If its format is narrow, the replicas share it.
+  Copies(std::string name, const Distribution& how, const Tensor& value, const WeightFormat& format,
+         const Ints& shape)
       : name_(std::move(name)), how_(how), cleared_(how.replicas) {
     for (int i = 0; i < how.replicas; ++i) {
       Cell& cell = *cells_.emplace_back(std::make_shared<Cell>());
       const int rank = comm::process_rank() * how.replicas + i;
-      if (is_narrow) {
-        cell.set_narrow(value);
+      if (format.is_narrow()) {
+        cell.set_narrow(value, format, shape);
       } else if (how.kind == Kind::copies) {
         cell.set(i == 0 ? value : value.clone());
       } else if (rank == how.owner) {
@@ -107,25 +108,31 @@ std::vector<std::int32_t> sources_of(const std::vector<const Cell*>& cells) {
   return sources;
 }
 
-// A value stays narrow if every process reads it in the same 16-bit dtype. Otherwise, float32.
-std::vector<DType> agreed_narrow_dtypes(const std::vector<Redistribution>& cells) {
-  // Each dtype comes with its negative, so that one minimum gives the least and the greatest.
+// A value stays narrow if every process reads it in the same format.
+std::vector<WeightFormat> agreed_formats(const std::vector<Redistribution>& cells) {
+  std::vector<WeightFormat> formats;
+  // Each format's code comes with its negative, so that one minimum gives the least and the
+  // greatest.
   std::vector<std::int32_t> codes;
   for (const auto& [cell, slot, wanted] : cells) {
-    const bool stays = wanted.kind == Kind::copies && cell->narrow_dtype() == slot->dtype;
-    const auto code = static_cast<std::int32_t>(stays ? slot->dtype : float32);
+    const bool stays = wanted.kind == Kind::copies && cell->format().dtype == slot->dtype;
+    const WeightFormat format = formats.emplace_back(stays ? cell->format() : WeightFormat());
+    const std::int32_t code = 256 * static_cast<int>(format.dtype) +
+                              2 * static_cast<int>(format.quantization) +
+                              static_cast<int>(format.axis);
     codes.insert(codes.end(), {code, -code});
   }
   take_least_of_processes(codes);
-  std::vector<DType> dtypes;
-  for (std::size_t i = 0; i < codes.size(); i += 2)
-    dtypes.push_back(codes[i] == -codes[i + 1] ? static_cast<DType>(codes[i]) : float32);
-  return dtypes;
+  for (std::size_t i = 0; i < formats.size(); ++i) {
+    if (codes[2 * i] != -codes[2 * i + 1]) formats[i] = {};
+  }
+  return formats;
 }
 
-// The same value in every process. `dtype` is the value's own, or the one that it is narrow in.
-Tensor agreed_value(const Cell& cell, const Ints& shape, DType dtype, int source) {
-  const auto own = [&] { return is_half(dtype) ? cell.stored() : cell.get(); };
+// The same value in every process, stored in `format`.
+Tensor agreed_value(const Cell& cell, const Cell::Type& type, const WeightFormat& format,
+                    int source) {
+  const auto own = [&] { return format.is_narrow() ? cell.stored() : cell.get(); };
   if (comm::process_count() == 1) return own();
   if (source == comm::process_count()) {
     const auto copies = copies_in(cell);
@@ -134,7 +141,10 @@ Tensor agreed_value(const Cell& cell, const Ints& shape, DType dtype, int source
     comm::processes().run(sum_of(sum));
     return sum;
   }
-  const Tensor value = source == comm::process_rank() ? own() : Tensor::uninitialized(shape, dtype);
+  const DType dtype = format.is_narrow() ? format.dtype : type.dtype;
+  const Tensor value = source == comm::process_rank()
+                           ? own()
+                           : Tensor::uninitialized(format.stored_shape(type.shape), dtype);
   Exchange exchange = sum_of(value);
   exchange.kind = Exchange::Kind::broadcast;
   exchange.root = source;
@@ -169,7 +179,7 @@ void gather(const StateTable& table) {
   for (std::size_t i = 0; i < cells.size(); ++i) {
     const std::optional<Cell::Type> type = cells[i]->type();
     if (!type) fail("gather_state: a value is missing from this process's scope");
-    kept[i]->set(agreed_value(*cells[i], type->shape, type->dtype, sources[i]));
+    kept[i]->set(agreed_value(*cells[i], *type, {}, sources[i]));
   }
 }
 
@@ -196,16 +206,14 @@ void distribute(const std::vector<Redistribution>& cells) {
   plain.reserve(cells.size());
   for (const Redistribution& entry : cells) plain.push_back(entry.cell);
   const std::vector<std::int32_t> sources = sources_of(plain);
-  const std::vector<DType> narrow = agreed_narrow_dtypes(cells);
+  const std::vector<WeightFormat> formats = agreed_formats(cells);
   for (std::size_t i = 0; i < cells.size(); ++i) {
     const auto& [cell, slot, wanted] = cells[i];
-    const bool is_narrow = is_half(narrow[i]);
-    // A slot that reads a narrow value is 16-bit, while the value is float32.
+    // A slot that reads a narrow value has the stored type, while the value is float32.
     const Cell::Type type = cell->type().value_or(Cell::Type{slot->shape, slot->dtype});
-    const Tensor value =
-        agreed_value(*cell, type.shape, is_narrow ? narrow[i] : type.dtype, sources[i]);
-    cell->distribute(std::make_shared<Copies>(slot->name, wanted, value, is_narrow), type,
-                     narrow[i]);
+    const Tensor value = agreed_value(*cell, type, formats[i], sources[i]);
+    cell->distribute(std::make_shared<Copies>(slot->name, wanted, value, formats[i], type.shape),
+                     type, formats[i]);
   }
 }
 

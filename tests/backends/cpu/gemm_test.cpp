@@ -46,8 +46,8 @@ std::vector<double> naive(const Gemm& p) {
     for (int64_t j = 0; j < p.n; ++j) {
       double sum = 0;
       for (int64_t l = 0; l < p.k; ++l) {
-        sum += double{p.a.data[i * p.a.row_stride + l * p.a.column_stride]} *
-               p.b.data[l * p.b.row_stride + j * p.b.column_stride];
+        sum += double{p.a.floats().data[i * p.a.row_stride + l * p.a.column_stride]} *
+               p.b.floats().data[l * p.b.row_stride + j * p.b.column_stride];
       }
       double& result = c[i * p.ldc + j];
       result = p.alpha * sum + (p.accumulate ? result : 0) + (p.bias != nullptr ? p.bias[j] : 0);
@@ -125,6 +125,13 @@ TEST(Gemm, BlocksAndSplitsLargeProducts) {
   check({1, 530, 300, Order::kRows, Order::kColumns});
   check({24, 16, 3001, Order::kColumns, Order::kRows, Start::kOld, 2});
   check({9, 10, 3001, Order::kColumns, Order::kRows, Start::kBias});
+}
+
+TEST(Gemm, StreamsTheColumnsPastAFewRows) {
+  for (int64_t m = 1; m <= 9; ++m) {
+    check({m, 3 + m, 127 + m, Order::kRows, Order::kColumns, Start::kOld, 2});
+  }
+  check({3, 131, 160, Order::kRows, Order::kColumns, Start::kBias});
 }
 
 TEST(Gemm, SumsNothingToZero) {

@@ -41,7 +41,7 @@ class Matrix {
   Factor factor_;
 };
 
-std::vector<double> exact_product(const MixedGemm& product) {
+std::vector<double> exact_product(const Gemm& product) {
   const MatrixView a = product.a.floats();
   const MatrixView b = product.b.floats();
   std::vector<double> sums;
@@ -75,8 +75,8 @@ class Product {
     wide.b = b_.wide();
   }
 
-  MixedGemm stored;
-  MixedGemm wide;
+  Gemm stored;
+  Gemm wide;
 
  private:
   Matrix a_;
@@ -84,16 +84,16 @@ class Product {
   GuardedFloats bias_;
 };
 
-std::vector<float> plain_product(MixedGemm product, int threads) {
+std::vector<float> plain_product(Gemm product, int threads) {
   const GuardedFloats c(product.m * product.n);
   const GuardedFloats scratch(gemm_scratch_bytes(product.m, product.n, product.k, threads) / 4);
   product.c = c.data();
-  mixed_gemm(product, threads, scratch.data());
+  gemm(product, threads, scratch.data());
   return {c.data(), c.data() + c.size()};
 }
 
 // The epilogue takes each block's results, so one that comes early, or never, shows.
-std::vector<float> packed_product(const MixedGemm& product, int threads) {
+std::vector<float> packed_product(const Gemm& product, int threads) {
   const PackedGemm gemm(product, threads);
   EXPECT_EQ(gemm.packed_bytes(), packed_floats(product.k, product.n) * size_of(product.b.dtype));
   const GuardedFloats packed(gemm.packed_bytes() / 4);
@@ -112,7 +112,7 @@ std::vector<float> packed_product(const MixedGemm& product, int threads) {
   return seen;
 }
 
-std::vector<float> product_in_one_slab(const MixedGemm& product) {
+std::vector<float> product_in_one_slab(const Gemm& product) {
   const GuardedFloats panels(packed_floats(product.k, product.n));
   std::fill_n(panels.data(), panels.size(), 0.0F);
   pack_panels(product.b.floats(), product.k, product.n, panels.data());
@@ -136,6 +136,8 @@ TEST(NarrowGemm, GivesTheBitsOfTheWidenedOperands) {
                         {7, 133, 21, float32, bfloat16},
                         {99, 33, 65, bfloat16, float32, columns},
                         {5, 3, 2100, float16, float16, rows, columns},
+                        {8, 37, 161, float32, bfloat16, rows, columns},
+                        {3, 131, 128, float32, float16, rows, columns},
                         {9, 35, 19, float16, bfloat16, every_other, every_other},
                         {1, 37, 50, float32, float16, rows, columns},
                         {50, 1, 37, bfloat16, float32}}) {
@@ -150,6 +152,44 @@ TEST(NarrowGemm, GivesTheBitsOfTheWidenedOperands) {
         EXPECT_TRUE(found == plain_product(product.wide, threads));
       }
     });
+  }
+}
+
+// Both ways round, and from a corner that lies inside a block or at the start of one.
+void check_quantized(Quantization format, int64_t m, int64_t lines, int64_t length, int64_t skip) {
+  SCOPED_TRACE(testing::Message() << m << " rows, " << lines << " x " << length << " from "
+                                  << skip);
+  const Tensor blocks = quantized(checks::random_tensor({lines, length}, 2), format, 1);
+  const Tensor wide = dequantized(blocks, {lines, length}, 1);
+  const GuardedFloats guarded(ceil_div(blocks.size(), 4));
+  char* start = reinterpret_cast<char*>(guarded.data() + guarded.size()) - blocks.bytes();
+  std::memcpy(start, blocks.data(), blocks.bytes());
+  const Factor stored =
+      Factor::of_blocks(blocks.shape()[1], blocks.shape()[2]).at(start).from(1, skip);
+  const Factor widened = Factor{wide.data(), length}.from(1, skip);
+  for (const bool is_forward : {true, false}) {
+    const int64_t n = is_forward ? lines - 1 : length - skip;
+    const int64_t k = is_forward ? length - skip : lines - 1;
+    const GuardedFloats a(m * k, 1), bias(n, 3);
+    Gemm product{.m = m, .n = n, .k = k, .a = {a.data(), k}, .ldc = n, .bias = bias.data()};
+    product.b = is_forward ? widened.transposed() : widened;
+    const std::vector<double> exact = exact_product(product);
+    product.b = is_forward ? stored.transposed() : stored;
+    for_each_simd_target([&] {
+      for (const int threads : {1, 3})
+        EXPECT_TRUE(all_near(plain_product(product, threads).data(), exact, 2e-6));
+    });
+  }
+}
+
+TEST(QuantizedGemm, MultipliesByTheDecodedValues) {
+  for (const Quantization format : {Quantization::int8, Quantization::int4}) {
+    for (int64_t m = 1; m <= 9; ++m) check_quantized(format, m, 5 + m, 159 + m, 32);
+    check_quantized(format, 2, 132, 192, 0);
+    check_quantized(format, 5, 40, 170, 7);
+    check_quantized(format, 14, 3, 9, 2);
+    check_quantized(format, 20, 4, 2100, 0);
+    check_quantized(format, 31, 270, 421, 0);
   }
 }
 

@@ -4,6 +4,8 @@
 #include <array>
 
 #include "backends/cpu/kernels/blocking.h"
+#include "backends/cpu/kernels/dequantize.h"
+#include "backends/cpu/kernels/gemm_tiles.h"
 #include "backends/cpu/kernels/half.h"
 
 namespace oarlock::cpu {
@@ -11,28 +13,29 @@ namespace {
 
 using std::int64_t;
 
-void widen_row_major(Factor from, int64_t rows, int64_t columns, float* to, int64_t stride) {
-  if (from.column_stride == 1) {
-    return widen_runs(from.dtype, from.data, from.row_stride, to, stride, rows, columns);
-  }
-  for (int64_t row = 0; row < rows; ++row) {
-    widen_runs(from.dtype, from.from(row, 0).data, from.column_stride, to + row * stride, 1,
-               columns, 1);
-  }
-}
-
 bool is_column_major(Factor matrix) { return matrix.column_stride != 1 && matrix.row_stride == 1; }
 
 }  // namespace
 
+void widen_rows(Factor matrix, int64_t rows, int64_t columns, float* to, int64_t stride) {
+  if (matrix.is_quantized()) return dequantize_rows(matrix, rows, columns, to, stride);
+  if (matrix.column_stride == 1) {
+    return widen_runs(matrix.dtype, matrix.data, matrix.row_stride, to, stride, rows, columns);
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    widen_runs(matrix.dtype, matrix.from(row, 0).data, matrix.column_stride, to + row * stride, 1,
+               columns, 1);
+  }
+}
+
 MatrixView widen_matrix(Factor matrix, int64_t rows, int64_t columns, float* buffer) {
   if (is_column_major(matrix)) {
-    widen_runs(matrix.dtype, matrix.data, matrix.column_stride, buffer, rows, columns, rows);
+    widen_rows(matrix.transposed(), columns, rows, buffer, rows);
     return {buffer, 1, rows};
   }
   // The padding keeps the rows of a strip out of each other's cache sets.
   const int64_t stride = columns + kLineFloats;
-  widen_row_major(matrix, rows, columns, buffer, stride);
+  widen_rows(matrix, rows, columns, buffer, stride);
   return {buffer, stride, 1};
 }
 
@@ -61,8 +64,8 @@ Panels widen_panels(Factor b, int64_t depth, int64_t columns, float* buffer) {
     constexpr int64_t kPieceRows = 16;
     for (int64_t row = 0; row < depth; row += kPieceRows) {
       for (int64_t column = 0; column < columns; column += width) {
-        widen_row_major(b.from(row, column), std::min(kPieceRows, depth - row),
-                        std::min(width, columns - column), panel_at(row, column), width);
+        widen_rows(b.from(row, column), std::min(kPieceRows, depth - row),
+                   std::min(width, columns - column), panel_at(row, column), width);
       }
     }
   }

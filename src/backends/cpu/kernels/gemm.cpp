@@ -4,8 +4,8 @@
 #include <cstdlib>
 
 #include "backends/cpu/kernels/blocking.h"
+#include "backends/cpu/kernels/few_rows.h"
 #include "backends/cpu/kernels/gemm_tiles.h"
-#include "backends/cpu/kernels/mixed_gemm.h"
 #include "base/ints.h"
 
 namespace oarlock::cpu {
@@ -30,19 +30,18 @@ Range piece_of(int64_t count, int64_t unit, int64_t index, int64_t pieces) {
           index + 1 == pieces ? count : units * (index + 1) / pieces * unit};
 }
 
-MixedGemm as_mixed(const Gemm& product) {
-  return {product.m, product.n,   product.k,     Factor::of(product.a), Factor::of(product.b),
-          product.c, product.ldc, product.alpha, product.accumulate,    product.bias};
+Gemm with_left(Gemm product, MatrixView a) {
+  product.a = a;
+  return product;
 }
 
-// The same sizes and result, with float32 operands.
-Gemm with_operands(const MixedGemm& product, MatrixView a, MatrixView b) {
-  return {product.m,   product.n,     product.k,          a,           b, product.c,
-          product.ldc, product.alpha, product.accumulate, product.bias};
+// Cuts of the depth leave quantised blocks whole.
+int64_t depth_unit(const Gemm& product, int64_t otherwise) {
+  return product.b.is_quantized() && product.b.row_stride == 1 ? kBlockValues : otherwise;
 }
 
 // The part of the product that falls in `rows` and `columns`, summed over `depth`.
-MixedGemm part_of(const MixedGemm& whole, Range rows, Range columns, Range depth) {
+Gemm part_of(const Gemm& whole, Range rows, Range columns, Range depth) {
   const bool first = depth.begin == 0;
   return {.m = rows.size(),
           .n = columns.size(),
@@ -67,7 +66,7 @@ int64_t serial_scratch_floats(int64_t m, int64_t n, int64_t k) {
 }
 
 // B is read where it lies if few strips read it, or if it is compact enough to stay in cache.
-Panels panels_for(const MixedGemm& block, float* buffer) {
+Panels panels_for(const Gemm& block, float* buffer) {
   if (block.b.is_narrow()) return widen_panels(block.b, block.k, block.n, buffer);
   const MatrixView b = block.b.floats();
   const int64_t width = panel_width();
@@ -82,30 +81,30 @@ Panels panels_for(const MixedGemm& block, float* buffer) {
 
 // A strip of a transposed A takes a cache line for each step, and a stride with a large power of
 // two in it puts them all in a few sets.
-bool copying_a_pays(const MixedGemm& block) {
+bool copying_a_pays(const Gemm& block) {
   const int64_t stride = std::abs(block.a.column_stride);
   return stride % 128 == 0 && block.k * stride > kFirstLevelFloats && block.n > kWidestPanel;
 }
 
-MatrixView copy_of_a(const MixedGemm& band, float* buffer) {
+MatrixView copy_of_a(const Gemm& band, float* buffer) {
   if (band.a.is_narrow()) return widen_matrix(band.a, band.m, band.k, buffer);
   const int64_t stride = band.k + kLineFloats;
   copy_matrix(band.a.floats(), band.m, band.k, buffer, stride);
   return {buffer, stride, 1};
 }
 
-// A region is only prefetched, so two narrow elements may count as one float.
+// A region is only prefetched, so any four bytes may count as a float.
 Region region_of(Factor view, int64_t rows, int64_t columns) {
   const auto* data = static_cast<const float*>(view.data);
-  const auto floats = [&](int64_t elements) { return view.is_narrow() ? elements / 2 : elements; };
+  const auto floats = [&](int64_t values) { return view.bytes_of(values) / 4; };
   if (view.column_stride == 1) return {data, floats(columns), rows, floats(view.row_stride)};
   if (view.row_stride == 1) return {data, floats(rows), columns, floats(view.column_stride)};
   return {};
 }
 
 // `next` is the block that follows, if any; its operands are fetched meanwhile.
-void multiply_block(const MixedGemm& block, const MixedGemm& next, float* band_buffer,
-                    float* panel_buffer, FunctionRef<void(Range rows)> finished) {
+void multiply_block(const Gemm& block, const Gemm& next, float* band_buffer, float* panel_buffer,
+                    FunctionRef<void(Range rows)> finished) {
   const Panels panels = panels_for(block, panel_buffer);
   const bool copy_a = block.a.is_narrow() || copying_a_pays(block);
   const int64_t band_rows =
@@ -113,7 +112,7 @@ void multiply_block(const MixedGemm& block, const MixedGemm& next, float* band_b
   const Region next_b = region_of(next.b, next.k, next.n);
   for (int64_t row = 0; row < block.m; row += band_rows) {
     const Range rows{row, std::min(row + band_rows, block.m)};
-    const MixedGemm band = part_of(block, rows, {0, block.n}, {0, block.k});
+    const Gemm band = part_of(block, rows, {0, block.n}, {0, block.k});
     const MatrixView a = copy_a ? copy_of_a(band, band_buffer) : band.a.floats();
     const Region next_a =
         rows.end < block.m
@@ -121,14 +120,14 @@ void multiply_block(const MixedGemm& block, const MixedGemm& next, float* band_b
             : region_of(next.a, std::min(band_rows, next.m), next.k);
     const Range runs{next_b.runs * rows.begin / block.m, next_b.runs * rows.end / block.m};
     multiply_panels(
-        with_operands(band, a, {}), panels,
+        with_left(band, a), panels,
         {next_a,
          {next_b.data + runs.begin * next_b.stride, next_b.length, runs.size(), next_b.stride}});
     finished(rows);
   }
 }
 
-int64_t depth_limit(const MixedGemm& product, int64_t rows) {
+int64_t depth_limit(const Gemm& product, int64_t rows) {
   // A few rows make no use of a block in cache; a shallow one lets them read B as a few streams.
   if (rows <= 3 * kTileRows && product.b.column_stride == 1 && product.n >= kNarrowestBlock)
     return 16;
@@ -141,15 +140,15 @@ int64_t depth_limit(const MixedGemm& product, int64_t rows) {
 
 // Returns false unless the product is a float32 one of a dense vector and a matrix with a unit
 // stride.
-bool multiply_vector(const MixedGemm& product, int64_t rows) {
+bool multiply_vector(const Gemm& product, int64_t rows) {
   if (product.a.is_narrow() || product.b.is_narrow()) return false;
-  Gemm row = with_operands(product, product.a.floats(), product.b.floats());
+  Gemm row = product;
   if (rows > 1) {
     if (product.n != 1 || product.ldc != 1 || product.bias != nullptr) return false;
     row.m = 1;
     row.n = product.m;
-    row.a = product.b.floats().transposed();
-    row.b = product.a.floats().transposed();
+    row.a = product.b.transposed();
+    row.b = product.a.transposed();
   }
   if (row.a.column_stride != 1) return false;
   if (row.b.row_stride != 1 && row.b.column_stride != 1) return false;
@@ -157,7 +156,7 @@ bool multiply_vector(const MixedGemm& product, int64_t rows) {
   return true;
 }
 
-void write_empty_sum(const MixedGemm& product) {
+void write_empty_sum(const Gemm& product) {
   if (product.accumulate) return;
   constexpr float kZero = 0;
   const MatrixView start =
@@ -167,8 +166,7 @@ void write_empty_sum(const MixedGemm& product) {
 
 // How a sum is cut follows from `most_rows`, which every task shares, so that a row has the same
 // bits wherever it stands.
-void multiply_share(const MixedGemm& product, int64_t most_rows, void* scratch,
-                    GemmEpilogue epilogue) {
+void multiply_share(const Gemm& product, int64_t most_rows, void* scratch, GemmEpilogue epilogue) {
   if (product.m == 0 || product.n == 0) return;
   if (product.k == 0) write_empty_sum(product);
   if (product.k == 0 || multiply_vector(product, most_rows)) {
@@ -178,7 +176,8 @@ void multiply_share(const MixedGemm& product, int64_t most_rows, void* scratch,
   auto* band_buffer = static_cast<float*>(scratch);
   float* panel_buffer = band_buffer + band_floats(product.m, product.k);
   const int64_t depth_step =
-      round_up(ceil_div(product.k, ceil_div(product.k, depth_limit(product, most_rows))), 4);
+      round_up(ceil_div(product.k, ceil_div(product.k, depth_limit(product, most_rows))),
+               depth_unit(product, 4));
   const int64_t widest = std::min(kBlockFloats / depth_step, kWidestBlock);
   const int64_t column_blocks =
       std::clamp<int64_t>(product.n / kNarrowestBlock, 1, ceil_div(product.n, widest));
@@ -187,7 +186,7 @@ void multiply_share(const MixedGemm& product, int64_t most_rows, void* scratch,
     return piece_of(product.n, kWidestPanel, index / depth_blocks, column_blocks);
   };
   const auto block_at = [&](int64_t index) {
-    if (index == column_blocks * depth_blocks) return MixedGemm();
+    if (index == column_blocks * depth_blocks) return Gemm();
     const int64_t begin = index % depth_blocks * depth_step;
     return part_of(product, {0, product.m}, columns_at(index),
                    {begin, std::min(begin + depth_step, product.k)});
@@ -235,13 +234,13 @@ Split choose_split(int64_t m, int64_t n, int64_t k, int threads) {
 }
 
 // Each task but the first sums its share of the depth into scratch; then they add up by rows.
-void multiply_by_depth(const MixedGemm& product, int tasks, float* scratch, GemmEpilogue epilogue) {
+void multiply_by_depth(const Gemm& product, int tasks, float* scratch, GemmEpilogue epilogue) {
   const int64_t own_floats = serial_scratch_floats(product.m, product.n, product.k);
   const int64_t partial_floats = round_up(product.m * product.n, kLineFloats);
   float* partials = scratch + tasks * own_floats;
   parallel(tasks, [&](int task) {
-    MixedGemm part = part_of(product, {0, product.m}, {0, product.n},
-                             piece_of(product.k, kLineFloats, task, tasks));
+    Gemm part = part_of(product, {0, product.m}, {0, product.n},
+                        piece_of(product.k, depth_unit(product, kLineFloats), task, tasks));
     if (task > 0) {
       part.c = partials + (task - 1) * partial_floats;
       part.ldc = product.n;
@@ -261,6 +260,16 @@ void multiply_by_depth(const MixedGemm& product, int tasks, float* scratch, Gemm
   });
 }
 
+// Each task streams its own part of B. The result is small, so the epilogue takes it whole.
+void multiply_by_columns(const Gemm& product, int threads, GemmEpilogue epilogue) {
+  const int tasks = threads_for(product.n * product.k, threads);
+  parallel(tasks, [&](int task) {
+    const Range columns = piece_of(product.n, kLineFloats, task, tasks);
+    multiply_few_rows(part_of(product, {0, product.m}, columns, {0, product.k}));
+  });
+  if (epilogue && product.n > 0) epilogue({0, product.m}, {0, product.n}, 0);
+}
+
 }  // namespace
 
 int64_t gemm_scratch_bytes(int64_t m, int64_t n, int64_t k, int threads) {
@@ -271,14 +280,11 @@ int64_t gemm_scratch_bytes(int64_t m, int64_t n, int64_t k, int threads) {
 }
 
 void gemm_serial(const Gemm& product, void* scratch, GemmEpilogue epilogue) {
-  multiply_share(as_mixed(product), product.m, scratch, epilogue);
+  gemm(product, 1, scratch, epilogue);
 }
 
 void gemm(const Gemm& product, int threads, void* scratch, GemmEpilogue epilogue) {
-  mixed_gemm(as_mixed(product), threads, scratch, epilogue);
-}
-
-void mixed_gemm(const MixedGemm& product, int threads, void* scratch, GemmEpilogue epilogue) {
+  if (has_few_rows(product)) return multiply_by_columns(product, threads, epilogue);
   const Split split = choose_split(product.m, product.n, product.k, threads);
   if (split.tasks() == 1) return multiply_share(product, product.m, scratch, epilogue);
   auto* floats = static_cast<float*>(scratch);

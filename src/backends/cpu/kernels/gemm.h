@@ -2,31 +2,20 @@
 
 #include <cstdint>
 
+#include "backends/cpu/kernels/factor.h"
 #include "base/function_ref.h"
 #include "base/parallel.h"
 
 namespace oarlock::cpu {
 
-/// Element (i, j) is data[i * row_stride + j * column_stride]. Strides may be zero or negative.
-struct MatrixView {
-  const float* data = nullptr;
-  std::int64_t row_stride = 0;
-  std::int64_t column_stride = 1;
-
-  MatrixView transposed() const { return {data, column_stride, row_stride}; }
-  MatrixView from(std::int64_t row, std::int64_t column) const {
-    return {data + row * row_stride + column * column_stride, row_stride, column_stride};
-  }
-};
-
 /// C[m, n] = alpha * A[m, k] * B[k, n]. C is row-major, with rows `ldc` apart, and overlaps
-/// neither A nor B.
+/// neither A nor B. Sums are float32, whatever the formats of A and B.
 struct Gemm {
   std::int64_t m = 0;
   std::int64_t n = 0;
   std::int64_t k = 0;
-  MatrixView a;
-  MatrixView b;
+  Factor a;
+  Factor b;
   float* c = nullptr;
   std::int64_t ldc = 0;
   float alpha = 1;

@@ -152,7 +152,7 @@ HWY_INLINE void multiply_tile(const Gemm& product, const float* left, const floa
 template <int kRows, int kVectors, bool kRagged>
 HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Gemm& product, const Panels& b, int64_t row,
                                              Range panels, PrefetchStreams& ahead) {
-  const float* a = product.a.data + row * product.a.row_stride;
+  const float* a = product.a.floats().from(row, 0).data;
   float* c = product.c + row * product.ldc;
   for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
     multiply_tile<kRows, kVectors, kRagged>(product, a, b.data + panel * b.panel_stride,
@@ -295,9 +295,10 @@ void add_floats_simd(const float* from, int64_t count, float* to) { add_to(from,
 // C += alpha * a[first...] * the rows of B from `first`.
 template <int kRows>
 void add_scaled_rows(const Gemm& product, int64_t first) {
+  const float* a = product.a.floats().data + first;
   Floats factors[kRows];
-  for (int i = 0; i < kRows; ++i) factors[i] = splat(product.alpha * product.a.data[first + i]);
-  const MatrixView b = product.b.from(first, 0);
+  for (int i = 0; i < kRows; ++i) factors[i] = splat(product.alpha * a[i]);
+  const MatrixView b = product.b.floats().from(first, 0);
   float* c = product.c;
   for (int64_t j = 0, left = product.n; left > 0; j += kLanes, left -= kLanes) {
     Floats sum = zeros();
@@ -313,9 +314,9 @@ template <int kColumns>
 void add_dot_products(const Gemm& product, int64_t first) {
   Floats sums[kColumns];
   for (Floats& sum : sums) sum = zeros();
-  const MatrixView b = product.b.from(0, first);
+  const MatrixView b = product.b.floats().from(0, first);
   for (int64_t i = 0, left = product.k; left > 0; i += kLanes, left -= kLanes) {
-    const Floats a = load(product.a.data + i, left);
+    const Floats a = load(product.a.floats().data + i, left);
     OARLOCK_UNROLL for (int j = 0; j < kColumns; ++j) {
       sums[j] = hn::MulAdd(a, load(b.data + j * b.column_stride + i, left), sums[j]);
     }

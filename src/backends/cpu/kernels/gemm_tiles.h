@@ -6,7 +6,8 @@
 
 #include "backends/cpu/kernels/gemm.h"
 
-// The single-threaded SIMD pieces that matrix products and convolutions are made of.
+// The single-threaded SIMD pieces that matrix products and convolutions are made of. Their
+// operands are float32.
 namespace oarlock::cpu {
 
 /// The register tile is this many rows by one panel.
@@ -22,13 +23,6 @@ inline std::int64_t strip_rows(std::int64_t left) {
 inline constexpr std::int64_t kWidestVector = 16;
 inline constexpr std::int64_t kWidestPanel = 2 * kWidestVector;
 std::int64_t panel_width();
-
-/// A right operand cut into panels of columns. Each row can be read up to a whole vector.
-struct Panels {
-  const float* data = nullptr;
-  std::int64_t row_stride = 0;
-  std::int64_t panel_stride = 0;
-};
 
 /// Copies `b` into `buffer`, which holds depth * round_up(columns, kWidestPanel) floats.
 Panels pack_panels(MatrixView b, std::int64_t depth, std::int64_t columns, float* buffer);

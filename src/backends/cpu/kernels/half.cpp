@@ -9,7 +9,7 @@
 
 #include <hwy/highway.h>
 
-#include "backends/cpu/kernels/simd-inl.h"
+#include "backends/cpu/kernels/widen-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace oarlock::cpu::HWY_NAMESPACE {
@@ -17,15 +17,8 @@ namespace {
 
 using std::int64_t;
 using std::uint16_t;
-using ShortTag = hn::Rebind<uint16_t, FloatTag>;
 
 constexpr int kFloatInfinity = 0x7F800000;
-// float16's exponent bias is 15, and float32's 127.
-constexpr int kRebias = (127 - 15) << 23;
-
-HWY_INLINE Int32s ints(int x) { return hn::Set(IntTag(), x); }
-HWY_INLINE Int32s bits_of(Floats x) { return hn::BitCast(IntTag(), x); }
-HWY_INLINE Floats floats_of(Int32s bits) { return hn::BitCast(FloatTag(), bits); }
 
 template <int kDropped>
 HWY_INLINE Int32s shift_to_nearest_even(Int32s bits) {
@@ -52,33 +45,18 @@ HWY_INLINE Int32s narrow(Floats x) {
 }
 
 template <DType kDtype>
-HWY_INLINE Floats widen(Int32s bits) {
-  if constexpr (kDtype == bfloat16) {
-    return floats_of(hn::ShiftLeft<16>(bits));
-  } else {
-    const Int32s size = hn::And(bits, ints(0x7FFF));
-    const Int32s rebias =
-        hn::IfThenElse(hn::Lt(size, ints(0x7C00)), ints(kRebias), ints(2 * kRebias));
-    const Int32s normal = hn::Add(hn::ShiftLeft<13>(size), rebias);
-    const Floats subnormal = hn::Mul(hn::ConvertTo(FloatTag(), size), splat(0x1p-24F));
-    return floats_of(hn::Or(hn::ShiftLeft<16>(hn::Xor(bits, size)),
-                            hn::IfThenElse(hn::Lt(size, ints(0x400)), bits_of(subnormal), normal)));
-  }
-}
-
-template <DType kDtype>
 HWY_INLINE void convert_vector(const float* from, uint16_t* to) {
   hn::StoreU(hn::DemoteTo(ShortTag(), narrow<kDtype>(load(from))), ShortTag(), to);
 }
 
 template <DType kDtype>
 HWY_INLINE void convert_vector(const uint16_t* from, float* to) {
-  store(widen<kDtype>(hn::PromoteTo(IntTag(), hn::LoadU(ShortTag(), from))), to);
+  store(widen<kDtype>(hn::LoadU(ShortTag(), from)), to);
 }
 
 template <DType kDtype>
 HWY_INLINE void convert_vector(const float* from, float* to) {
-  store(widen<kDtype>(narrow<kDtype>(load(from))), to);
+  store(widen<kDtype>(hn::DemoteTo(ShortTag(), narrow<kDtype>(load(from)))), to);
 }
 
 template <DType kDtype, class From, class To>

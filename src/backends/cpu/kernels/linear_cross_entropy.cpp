@@ -4,7 +4,8 @@
 #include <cstddef>
 
 #include "backends/cpu/kernels/blocking.h"
-#include "backends/cpu/kernels/mixed_gemm.h"
+#include "backends/cpu/kernels/gemm.h"
+#include "backends/cpu/kernels/gemm_tiles.h"
 #include "backends/cpu/kernels/softmax.h"
 #include "base/ints.h"
 
@@ -69,16 +70,14 @@ void add_row(const LinearCrossEntropy& op, int64_t row, Chunk& chunk) {
 }
 
 void run_chunk(const LinearCrossEntropy& op, const Chunk& chunk, bool is_first, int threads) {
-  const auto multiply = [&](const MixedGemm& product) {
-    mixed_gemm(product, threads, chunk.product_scratch);
-  };
+  const auto multiply = [&](const Gemm& product) { gemm(product, threads, chunk.product_scratch); };
   const MatrixView states{chunk.states, op.depth};
   const MatrixView dlogits{chunk.logits, op.classes};
   multiply({.m = chunk.size,
             .n = op.classes,
             .k = op.depth,
-            .a = Factor::of(states),
-            .b = {op.weight.data, op.weight.column_stride, op.weight.row_stride, op.weight.dtype},
+            .a = states,
+            .b = op.weight.transposed(),
             .c = chunk.logits,
             .ldc = op.classes});
   const CrossEntropy loss{.rows = chunk.size,
@@ -95,8 +94,8 @@ void run_chunk(const LinearCrossEntropy& op, const Chunk& chunk, bool is_first, 
     multiply({.m = op.classes,
               .n = op.depth,
               .k = chunk.size,
-              .a = Factor::of(dlogits.transposed()),
-              .b = Factor::of(states),
+              .a = dlogits.transposed(),
+              .b = states,
               .c = op.dweight,
               .ldc = op.depth,
               .accumulate = !is_first});
@@ -105,7 +104,7 @@ void run_chunk(const LinearCrossEntropy& op, const Chunk& chunk, bool is_first, 
   multiply({.m = chunk.size,
             .n = op.depth,
             .k = op.classes,
-            .a = Factor::of(dlogits),
+            .a = dlogits,
             .b = op.weight,
             .c = chunk.states,
             .ldc = op.depth});

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/cpu/kernels/gemm_tiles.h"
 #include "backends/cpu/kernels/half.h"
 
 namespace oarlock::cpu {
@@ -31,7 +32,7 @@ void pack_narrow_panels(Factor b, int64_t depth, int64_t columns, std::uint16_t*
 
 }  // namespace
 
-PackedGemm::PackedGemm(const MixedGemm& sizes, int threads)
+PackedGemm::PackedGemm(const Gemm& sizes, int threads)
     : sizes_(sizes),
       slabs_(Blocks::even(sizes.k, sizes.b.is_narrow() ? kNarrowSlabDepth : kSlabDepth, 4)),
       grid_(sizes.m, sizes.n, sizes.k, threads) {
@@ -43,7 +44,7 @@ PackedGemm::PackedGemm(const MixedGemm& sizes, int threads)
 }
 
 int64_t PackedGemm::packed_bytes() const {
-  return packed_floats(sizes_.k, sizes_.n) * sizes_.b.element_bytes();
+  return sizes_.b.bytes_of(packed_floats(sizes_.k, sizes_.n));
 }
 
 int64_t PackedGemm::offset_of(Range slab, int64_t column) const {
@@ -68,7 +69,7 @@ int64_t PackedGemm::scratch_bytes() const {
   return grid_.tasks() * (a_floats_ + b_floats_) * int64_t{sizeof(float)};
 }
 
-void PackedGemm::run_block(const MixedGemm& product, Range rows, Range columns, float* scratch,
+void PackedGemm::run_block(const Gemm& product, Range rows, Range columns, float* scratch,
                            FunctionRef<void(Range rows, Range columns)> finished) const {
   float* widened_b = scratch + a_floats_;
   const int64_t step = product.b.is_narrow() ? kWidenedColumns : columns.size();
@@ -103,7 +104,7 @@ void PackedGemm::run_block(const MixedGemm& product, Range rows, Range columns, 
 
 void PackedGemm::run(const void* a, const void* packed, const float* bias, float* c, void* scratch,
                      GemmEpilogue epilogue) const {
-  MixedGemm product = sizes_;
+  Gemm product = sizes_;
   product.a.data = a;
   product.b.data = packed;
   product.c = c;

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "backends/cpu/kernels/blocking.h"
-#include "backends/cpu/kernels/mixed_gemm.h"
+#include "backends/cpu/kernels/gemm.h"
 #include "backends/cpu/kernels/packed_product.h"
 
 namespace oarlock::cpu {
@@ -13,8 +13,9 @@ namespace oarlock::cpu {
 /// the sums of the one before, so the bits are those of one `PackedProduct`.
 class PackedGemm {
  public:
-  /// `sizes` has no addresses. Its depth is not zero, and the rows of its A are dense.
-  PackedGemm(const MixedGemm& sizes, int threads);
+  /// `sizes` has no addresses. Its depth is not zero, the rows of its A are dense, and its B is not
+  /// quantised.
+  PackedGemm(const Gemm& sizes, int threads);
 
   std::int64_t packed_bytes() const;
   /// The result depends on B and the SIMD target alone, so products of any height can share it.
@@ -27,10 +28,10 @@ class PackedGemm {
  private:
   /// The place of a slab's panel in the packed form, in elements.
   std::int64_t offset_of(Range slab, std::int64_t column) const;
-  void run_block(const MixedGemm& product, Range rows, Range columns, float* scratch,
+  void run_block(const Gemm& product, Range rows, Range columns, float* scratch,
                  FunctionRef<void(Range rows, Range columns)> finished) const;
 
-  MixedGemm sizes_;
+  Gemm sizes_;
   Blocks slabs_;
   ProductGrid grid_;
   // Each task's room for a widened block of A, and of B.
