@@ -43,6 +43,8 @@ bool Config::has(const std::string& key) const { return find(key) != nullptr; }
 
 bool Config::is_null(const std::string& key) const { return object_->contains(key) && !has(key); }
 
+bool Config::is_on(const std::string& key) const { return has(key) && !is_off(*find(key)); }
+
 std::int64_t Config::integer(const std::string& key, std::int64_t fallback, std::int64_t least,
                              std::int64_t most) const {
   const Json value = has(key) ? *find(key) : Json(fallback);
@@ -136,7 +138,7 @@ Config Config::part(const std::string& key) const {
 
 void Config::expect_off(const Names& keys) const {
   for (const std::string& key : keys) {
-    if (has(key) && !is_off(*find(key))) refuse(key, "Oarlock does not build that setting");
+    if (is_on(key)) refuse(key, "Oarlock does not build that setting");
   }
 }
 

@@ -31,6 +31,8 @@ class Config {
   const Json& json() const { return *object_; }
   bool has(const std::string& key) const;
   bool is_null(const std::string& key) const;
+  /// Whether it is anything but absent, null, false, zero or empty.
+  bool is_on(const std::string& key) const;
 
   std::int64_t integer(const std::string& key, std::int64_t fallback, std::int64_t least,
                        std::int64_t most) const;
@@ -53,7 +55,7 @@ class Config {
   /// The object under `key`, or one without keys.
   Config part(const std::string& key) const;
 
-  /// Refuses each of these settings unless it is absent, null, false, zero or empty.
+  /// Refuses each of these settings that is on.
   void expect_off(const Names& keys) const;
   /// Refuses any other key. For objects in which each key is an argument of a constructor.
   void expect_only(const Names& keys) const;

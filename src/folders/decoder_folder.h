@@ -19,6 +19,8 @@ struct SamplingDefaults {
   std::int64_t top_k = 0;
   double top_p = 1;
   double repetition_penalty = 1;
+  /// Its other settings that would change the text, such as "num_beams".
+  std::vector<std::string> not_built{};
 };
 
 /// Whether the folder's config is that of a causal language model, of a family that is built or
@@ -41,11 +43,13 @@ class DecoderFolder {
   /// What the weights take in their files.
   std::int64_t weight_bytes() const;
 
-  /// Gives the decoder its weights, in their files' width. Returns those parameters.
+  /// Gives the decoder its weights, unless it has them. The matrices stay in their mapped files.
+  /// Returns the decoder's `named_state`, in which a tied head has both its names.
   NamedParameters load() const;
 
   /// Writes these weights, which have the decoder's names, with the folder's settings, tokenizer
-  /// and template. `dtype` is as in `job::export_model`.
+  /// and template. `dtype` is as in `job::export_model`. The head is tied unless it is a parameter
+  /// of its own. A lazy parameter's value is computed, written and dropped.
   void save(const NamedParameters& weights, const std::filesystem::path& path,
             const std::string& dtype = "") const;
   void save_gguf(const NamedParameters& weights, const std::filesystem::path& path,

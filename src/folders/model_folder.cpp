@@ -1,14 +1,13 @@
 #include "folders/model_folder.h"
 
 #include <algorithm>
-#include <nlohmann/json.hpp>
 
 #include "base/atomic_file.h"
 #include "base/error_context.h"
 #include "folders/atomic_folder.h"
 #include "folders/families/parts.h"
 #include "folders/unloaded.h"
-#include "formats/safetensors.h"
+#include "folders/weight_files.h"
 #include "oarlock/nn/common.h"
 #include "oarlock/nn/initializer.h"
 
@@ -16,26 +15,6 @@ namespace oarlock::folders {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// In the metadata of model.safetensors: the files that Oarlock wrote with it, and the caller's own
-/// metadata. There it cannot outlive the weights that it describes.
-constexpr const char* kRecordKey = "oarlock";
-
-Config record_in(const Metadata& metadata) {
-  if (!metadata.contains(kRecordKey)) return {};
-  const std::string name = "the metadata of model.safetensors";
-  return {parse_json(metadata.at(kRecordKey), name), name};
-}
-
-/// None unless Oarlock wrote the folder.
-Names files_written_to(const fs::path& folder) {
-  try {
-    return record_in(formats::read_safetensors(folder / "model.safetensors").metadata)
-        .texts("files");
-  } catch (const Error&) {
-    return {};
-  }
-}
 
 /// A body and its head, whose weights have the names that the origin's classifier gives them.
 class Network : public nn::Layer {
@@ -93,27 +72,15 @@ ModelFolder::ModelFolder(const fs::path& path, std::optional<bool> tags_words)
 std::vector<fs::path> ModelFolder::files() const {
   std::vector<fs::path> all;
   for (const auto& file : files_.kept()) all.push_back(files_.root() / file.first);
-  std::vector<fs::path> folders = {files_.root()};
-  for (const auto& module : description_.modules) folders.push_back(files_.root() / module.second);
-  for (const fs::path& folder : folders) {
-    std::error_code absent;
-    for (const fs::directory_entry& entry : fs::directory_iterator(folder, absent)) {
-      const std::string name = entry.path().filename().string();
-      if (name.ends_with(".safetensors") || name.ends_with(".safetensors.index.json")) {
-        all.push_back(entry.path());
-      }
-    }
+  add_weight_files(files_.root(), all);
+  for (const auto& module : description_.modules) {
+    add_weight_files(files_.root() / module.second, all);
   }
   return all;
 }
 
 Metadata ModelFolder::metadata() const {
-  return with_context(context_, [&] {
-    const Config stored = record_in(weights_.metadata()).part("metadata");
-    Metadata entries;
-    for (const auto& item : stored.json().items()) entries[item.key()] = stored.text(item.key());
-    return entries;
-  });
+  return with_context(context_, [&] { return recorded_metadata(weights_.metadata()); });
 }
 
 ModelFolder::Loaded ModelFolder::load(std::int64_t new_outputs) {
@@ -140,25 +107,17 @@ ModelFolder::Loaded ModelFolder::load(std::int64_t new_outputs) {
   return {network, stored.named_state(), left_out};
 }
 
-void ModelFolder::expect_writable(const fs::path& path) {
-  // `save` would make a missing folder above it, but that is most often a slip of the keys.
-  const fs::path above = (path / "").parent_path().parent_path();
-  if (std::error_code absent; !above.empty() && !fs::is_directory(above, absent)) {
-    fail("cannot write '{}': there is no folder '{}'", path.string(), above.string());
-  }
-  AtomicFolder(path).expect_replaceable(files_written_to(path));
-}
+void ModelFolder::expect_writable(const fs::path& path) { expect_writable_folder(path); }
 
 void ModelFolder::save(const nn::Layer& network, const fs::path& path, const Changes& changes,
                        const Metadata& metadata) const {
   const Files files = description_.changed(files_.kept(), description_, changes);
   Names names = weights_.files_for(network);
   for (const auto& file : files) names.push_back(file.first);
-  const std::string record = json_text({{"files", names}, {"metadata", metadata}});
   const bool has_head = network.sublayer(description_.architecture.classifier_name).defined();
 
   AtomicFolder folder(path);
-  weights_.write(network, description_.always_base_model || !has_head, {{kRecordKey, record}},
+  weights_.write(network, description_.always_base_model || !has_head, record_of(names, metadata),
                  folder.partial());
   for (const auto& [name, text] : files) write_text(folder.partial() / name, text);
   folder.commit(files_written_to(path));

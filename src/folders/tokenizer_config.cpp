@@ -1,6 +1,8 @@
 // A folder's tokenizer as Transformers sets it up: tokenizer.json, or else BERT's vocab.txt, with
 // the settings of tokenizer_config.json over it.
 
+#include "folders/tokenizer_config.h"
+
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
@@ -15,7 +17,7 @@ namespace {
 /// Oarlock needs none of these, but the libraries that load a folder that it wrote may.
 constexpr std::array kCompanions = {
     "special_tokens_map.json", "added_tokens.json", "vocab.txt", "vocab.json", "merges.txt",
-    "sentencepiece.bpe.model"};
+    "sentencepiece.bpe.model", "tokenizer.model"};
 
 Json vocabulary_of(const std::string& text) {
   Json vocabulary = Json::object();
@@ -109,28 +111,36 @@ std::int64_t length_in(const Config& config, std::int64_t max_positions) {
 
 }  // namespace
 
-std::optional<io::Tokenizer> read_tokenizer(FolderFiles& folder, std::int64_t max_positions,
-                                            const TextOverrides& overrides) {
-  const Config config = folder.config("tokenizer_config.json");
+void keep_tokenizer_companions(FolderFiles& folder) {
   for (const char* name : kCompanions) {
     if (folder.has(name)) folder.text(name);
   }
+}
+
+void configure_tokenizer(const Config& config, Json& file) {
+  if (!file.is_object()) fail("tokenizer.json must be a JSON object");
+  config.expect_off({"auto_map", "split_special_tokens"});
+  apply_overrides(config, file);
+  // What tokenizer.json says of these is only what was last asked of it, and Transformers resets
+  // it.
+  file["padding"] = file["truncation"] = nullptr;
+}
+
+std::optional<io::Tokenizer> read_tokenizer(FolderFiles& folder, std::int64_t max_positions,
+                                            const TextOverrides& overrides) {
+  const Config config = folder.config("tokenizer_config.json");
+  keep_tokenizer_companions(folder);
   const std::string name = folder.has("tokenizer.json") ? "tokenizer.json" : "vocab.txt";
   if (!folder.has(name)) return {};
-  config.expect_off({"auto_map", "split_special_tokens"});
   // An encoder's positions and its first token count from the left.
   config.choice("padding_side", {"right"});
 
   Json file =
       name == "vocab.txt" ? bert_tokenizer(folder, config) : parse_json(folder.text(name), name);
-  if (!file.is_object()) fail("{} must be a JSON object", name);
-  apply_overrides(config, file);
+  configure_tokenizer(config, file);
   if (overrides.lowercase) lowercase_first(file["normalizer"]);
-  // What tokenizer.json says of these is only what was last asked of it, and Transformers resets
-  // it.
   const bool keeps_end = config.choice("truncation_side", {"right", "left"}) == "left";
   const std::int64_t length = overrides.max_length.value_or(length_in(config, max_positions));
-  file["padding"] = nullptr;
   file["truncation"] = {{"max_length", std::min(length, max_positions)},
                         {"direction", keeps_end ? "Left" : "Right"},
                         {"strategy", "LongestFirst"},

@@ -8,6 +8,7 @@
 #include "base/host_tensors.h"
 #include "base/joined.h"
 #include "base/text.h"
+#include "folders/weight_files.h"
 #include "formats/tensor_source.h"
 #include "nn/adapter.h"
 
@@ -15,8 +16,6 @@ namespace oarlock::folders {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr const char* kWeightsFile = "model.safetensors";
 
 struct Spelling {
   std::string_view stored;
@@ -64,19 +63,6 @@ bool is_idle(const std::string& name) {
   return name.ends_with(".num_batches_tracked") || name.ends_with("embeddings.mask_token");
 }
 
-Checkpoint read_folder(const fs::path& folder) {
-  std::error_code absent;
-  const bool has_safetensors = fs::exists(folder / kWeightsFile, absent) ||
-                               fs::exists(folder / "model.safetensors.index.json", absent);
-  if (!has_safetensors && fs::exists(folder / "pytorch_model.bin", absent)) {
-    fail(
-        "'{}' is a pickle, which only Python can read: load the model there and save it again, "
-        "which writes {}",
-        (folder / "pytorch_model.bin").string(), kWeightsFile);
-  }
-  return read_checkpoint(folder);
-}
-
 /// Each value is copied only when it is written, so saving never needs twice the model.
 formats::TensorSources in_torch_layout(const nn::Layer& network) {
   formats::TensorSources values;
@@ -99,14 +85,13 @@ Weights::Weights(const fs::path& folder, const Description& description)
     : base_prefix_(description.base_model.empty() ? "" : description.base_model + "."),
       modules_(description.modules) {
   const auto add = [&](const std::string& prefix, const Checkpoint& file) {
-    if (file.layout) fail("its weights are a checkpoint of Oarlock, which --weights takes");
     for (const auto& [key, tensor] : file.tensors) {
       if (!unused_.emplace(own_name(prefix + key), tensor).second) {
         fail("it has {} twice", cited({own_name(prefix + key)}));
       }
     }
   };
-  const Checkpoint main = read_folder(folder);
+  const Checkpoint main = map_weight_files(folder);
   const bool is_base_model = std::ranges::none_of(
       main.tensors, [&](const auto& item) { return item.first.starts_with(base_prefix_); });
   add(is_base_model ? base_prefix_ : "", main);
@@ -115,7 +100,7 @@ Weights::Weights(const fs::path& folder, const Description& description)
     drop(name);
     const std::string prefix = name + ".";
     const bool is_head = description.architecture.classifier_name.starts_with(prefix);
-    if (!is_head || description.head.outputs > 0) add(prefix, read_folder(folder / path));
+    if (!is_head || description.head.outputs > 0) add(prefix, map_weight_files(folder / path));
   }
 }
 
@@ -169,7 +154,7 @@ Names Weights::files_for(const nn::Layer& network) const {
   return {files.begin(), files.end()};
 }
 
-void Weights::write(const nn::Layer& network, bool as_base_model, Metadata metadata,
+void Weights::write(const nn::Layer& network, bool as_base_model, const Metadata& metadata,
                     const fs::path& folder) const {
   formats::TensorSources values = in_torch_layout(network);
   for (const auto& item : formats::sources_of(unused_)) {
@@ -180,9 +165,7 @@ void Weights::write(const nn::Layer& network, bool as_base_model, Metadata metad
     const auto [file, prefix] = place_of(name, as_base_model);
     files[file][stored_name(name.substr(prefix.size()))] = value;
   }
-  // Transformers 4 refuses a file without this tag.
   const Metadata tag = {{"format", "pt"}};
-  metadata.insert(tag.begin(), tag.end());
   for (const auto& [file, tensors] : files) {
     formats::write_safetensors(tensors, file == kWeightsFile ? metadata : tag, folder / file);
   }

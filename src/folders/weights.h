@@ -26,7 +26,7 @@ class Weights {
 
   /// Writes the network's weights as float32, under the origin's names and in PyTorch's layout.
   /// `metadata` goes into the main file.
-  void write(const nn::Layer& network, bool as_base_model, Metadata metadata,
+  void write(const nn::Layer& network, bool as_base_model, const Metadata& metadata,
              const std::filesystem::path& folder) const;
   /// The files that `write` makes.
   Names files_for(const nn::Layer& network) const;

@@ -54,8 +54,6 @@ class Decoder : public nn::Layer {
   virtual Variable states(const Tokens& tokens) const = 0;
   /// [vocabulary, width]. The logits are the states times its transpose.
   virtual Parameter head() const = 0;
-  /// Whether its config asks for any dropout.
-  virtual bool has_dropout() const = 0;
 
   /// The logits of ids [rows, length], where each row is one sequence.
   Variable forward(const Variable& ids) const final;

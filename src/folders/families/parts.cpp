@@ -4,13 +4,24 @@
 
 namespace oarlock::folders {
 
-nn::Lambda activation(const Config& config, const std::string& key, const std::string& fallback) {
-  const std::string name = config.text(key, fallback);
-  if (name == "gelu") return nn::GELU();
-  if (name == "gelu_new" || name == "gelu_pytorch_tanh") return nn::GELU(true);
-  if (name == "relu") return nn::ReLU();
-  if (name == "silu" || name == "swish") return nn::Silu();
+std::string activation_name(const Config& config, const std::string& key,
+                            const std::string& fallback) {
+  std::string name = config.text(key, fallback);
+  if (name == "gelu_new") return "gelu_pytorch_tanh";
+  if (name == "swish") return "silu";
+  if (name == "gelu" || name == "gelu_pytorch_tanh" || name == "relu" || name == "silu")
+    return name;
   config.refuse(key, "Oarlock builds only gelu, gelu_new, gelu_pytorch_tanh, relu, silu and swish");
+}
+
+nn::Lambda activation(const std::string& name) {
+  if (name == "relu") return nn::ReLU();
+  if (name == "silu") return nn::Silu();
+  return nn::GELU(name != "gelu");
+}
+
+nn::Lambda activation(const Config& config, const std::string& key, const std::string& fallback) {
+  return activation(activation_name(config, key, fallback));
 }
 
 std::int64_t head_count(const Config& config, const std::string& key, std::int64_t fallback,

@@ -13,7 +13,12 @@
 /// The layers that several families share.
 namespace oarlock::folders {
 
-/// The activation that Transformers calls by the name under `key`.
+/// Transformers' name for the activation under `key`: "gelu", "gelu_pytorch_tanh", "relu" or
+/// "silu".
+std::string activation_name(const Config& config, const std::string& key,
+                            const std::string& fallback);
+/// The activation of such a name.
+nn::Lambda activation(const std::string& name);
 nn::Lambda activation(const Config& config, const std::string& key, const std::string& fallback);
 /// The number of heads under `key`, which must divide `width`.
 std::int64_t head_count(const Config& config, const std::string& key, std::int64_t fallback,
