@@ -49,7 +49,7 @@ class DecoderFolder {
 
   /// Writes these weights, which have the decoder's names, with the folder's settings, tokenizer
   /// and template. `dtype` is as in `job::export_model`. The head is tied unless it is a parameter
-  /// of its own. A lazy parameter's value is computed, written and dropped.
+  /// of its own. Each weight's adapter, if it has one, is merged in as it is written.
   void save(const NamedParameters& weights, const std::filesystem::path& path,
             const std::string& dtype = "") const;
   void save_gguf(const NamedParameters& weights, const std::filesystem::path& path,

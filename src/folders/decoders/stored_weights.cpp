@@ -11,10 +11,8 @@
 #include "base/text.h"
 #include "folders/decoders/family.h"
 #include "folders/weight_files.h"
-#include "ir/graph.h"
+#include "nn/adapter.h"
 #include "nn/state.h"
-#include "oarlock/scope.h"
-#include "runtime/state_table.h"
 
 namespace oarlock::folders::decoders {
 namespace {
@@ -45,13 +43,6 @@ bool tie_head(StateDict& tensors, const std::string& embedding) {
   if (!is_new && !are_equal(stored->second, head)) return false;
   tensors.erase(kHeadName);
   return true;
-}
-
-/// A lazy parameter's value is not kept, since all of them together may not fit in memory.
-Tensor value_of(const Parameter& weight) {
-  const ir::Slot& slot = *ir::Access::slot(weight);
-  if (weight.is_initialized() || !slot.first_value.defined()) return weight.value();
-  return runtime::first_value(slot, global_scope());
 }
 
 }  // namespace
@@ -109,7 +100,7 @@ formats::TensorSources weight_sources(const NamedParameters& weights, const Deco
       settings.is_head_tied && given.contains(embedding) &&
       given.emplace(kHeadName, given.at(embedding)).first->second == given.at(embedding);
   formats::TensorSources sources;
-  for (const auto& [name, own] : decoder.named_state()) {
+  for (const auto& [name, own] : nn::base_state(decoder)) {
     const auto found = given.extract(name);
     if (found.empty()) fail("the weights to write lack {}", cited({name}));
     const Parameter weight = found.mapped();
@@ -120,7 +111,7 @@ formats::TensorSources weight_sources(const NamedParameters& weights, const Deco
     // Its first value would be a random one.
     if (weight == own && !own.is_initialized()) fail("the model's weights have not been loaded");
     if (name == kHeadName && is_tied) continue;
-    sources[name] = {own.shape(), float32, [weight] { return value_of(weight); }};
+    sources[name] = {own.shape(), float32, [weight] { return nn::merged_value(weight); }};
   }
   if (!given.empty()) fail("the model has no weight {} to write", cited({given.begin()->first}));
   return sources;
