@@ -9,6 +9,7 @@
 #include "folders/decoders/family.h"
 #include "folders/decoders/stored_weights.h"
 #include "folders/decoders/write_folder.h"
+#include "folders/gguf/gguf.h"
 #include "folders/weight_files.h"
 
 namespace oarlock::folders {
@@ -112,6 +113,16 @@ void DecoderFolder::save(const NamedParameters& weights, const fs::path& path,
   decoders::write_folder(state_->files.kept(), state_->settings,
                          decoders::weight_sources(weights, *state_->decoder, state_->settings),
                          folder_dtype(dtype), path);
+}
+
+void DecoderFolder::save_gguf(const NamedParameters& weights, const fs::path& path,
+                              const std::string& dtype) const {
+  const decoders::Settings& settings = state_->settings;
+  const formats::GgufType type = gguf::parse_type(dtype);
+  formats::GgufMetadata keys = gguf::architecture_keys(settings, type);
+  keys.merge(gguf::vocabulary_keys(chat(), settings.sizes.vocabulary));
+  const auto sources = decoders::weight_sources(weights, *state_->decoder, settings);
+  formats::write_gguf(keys, gguf::tensors_of(sources, settings, type), path);
 }
 
 void DecoderFolder::expect_writable(const fs::path& path) const { expect_writable_folder(path); }

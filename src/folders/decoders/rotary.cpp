@@ -67,9 +67,13 @@ void scale_as_yarn(const Config& parameters, std::int64_t depth, Rotary& rotary)
     return features * std::log(static_cast<double>(rotary.original_positions) / (times * kTurn)) /
            (2 * std::log(rotary.base));
   };
-  double low = pair_that_turns(parameters.positive("beta_fast", 32));
-  double high = pair_that_turns(parameters.positive("beta_slow", 1));
-  if (parameters.flag("truncate", true)) {
+  const double fast = parameters.positive("beta_fast", 32);
+  const double slow = parameters.positive("beta_slow", 1);
+  const bool truncates = parameters.flag("truncate", true);
+  rotary.has_usual_ramp = fast == 32 && slow == 1 && truncates;
+  double low = pair_that_turns(fast);
+  double high = pair_that_turns(slow);
+  if (truncates) {
     low = std::floor(low);
     high = std::ceil(high);
   }

@@ -27,6 +27,8 @@ struct Rotary {
   std::vector<float> frequencies{};
   /// Multiplies the cosines and sines.
   double amplitude = 1;
+  /// False if YaRN's ramp is not that of its paper.
+  bool has_usual_ramp = true;
 
   Angles angles(const Variable& positions) const;
 };
