@@ -87,6 +87,12 @@ Variables scatter_gradient(const Backward& op) {
   return {op.dy, {}, ir::emit(gather, {op.dy, op.in[1]}, op.attrs)};
 }
 
+Variables decompose_scatter(const ir::Call& op) {
+  const std::int64_t axis = op.attrs.integer("axis");
+  const Variable hits = scatter_add(full_like(op.in[0], 0), op.in[1], full_like(op.in[2], 1), axis);
+  return {scatter_add(where(equal(hits, 0), op.in[0], 0), op.in[1], op.in[2], axis)};
+}
+
 ir::IndexUse indices_along_axis(const Types& inputs, const ir::Attrs& attrs) {
   return {.input = 1, .bound = inputs[0].shape[attrs.integer("axis")]};
 }
@@ -107,6 +113,13 @@ const ir::OpDef kScatterAdd{.name = "scatter_add",
                             .linear = linear_in_target_and_updates,
                             .gradient = scatter_gradient<kGather>,
                             .indices = indices_along_axis};
+
+const ir::OpDef kScatter{.name = "scatter",
+                         .min_inputs = 3,
+                         .infer = infer_scatter<infer_gather>,
+                         .axes = ir::no_axis_rule,
+                         .decompose = decompose_scatter,
+                         .indices = indices_along_axis};
 
 const ir::OpDef kGatherElements{.name = "gather_elements",
                                 .min_inputs = 2,
@@ -139,6 +152,12 @@ std::string describe_failed_check(const ir::Attrs& attrs, std::int64_t index,
   if (attrs.has("first")) position += attrs.integer("first");
   return fmt::format("{} {} at position {} is outside [0, {}), {}", attrs.text("noun"), index,
                      position, attrs.integer("bound"), attrs.text("context"));
+}
+
+Variable scatter(const Variable& x, const Variable& indices, const Variable& updates,
+                 std::int64_t axis) {
+  return ir::emit(kScatter, {x, as_indices("scatter", indices), updates},
+                  {{"axis", ir::checked_axis("scatter", x, axis)}});
 }
 
 Variable as_indices(std::string_view op, const Operand& indices) {

@@ -10,6 +10,9 @@ namespace oarlock::ops {
 extern const ir::OpDef kGather;
 /// scatter_add(x, indices, updates) {axis}: `x`, plus `updates` where gather would read.
 extern const ir::OpDef kScatterAdd;
+/// scatter(x, indices, updates) {axis}: as scatter_add, but the slices of `x` that get an update
+/// first become zero. So an index that comes once replaces its slice.
+extern const ir::OpDef kScatter;
 /// gather_elements(x, indices) {axis}: y[i, j, k] = x[i, indices[i, j, k], k] for axis 1. The
 /// other axes of the two are equal.
 extern const ir::OpDef kGatherElements;
@@ -25,6 +28,10 @@ extern const ir::OpDef kCheckIndices;
 /// What the user is told when such a check has failed.
 std::string describe_failed_check(const ir::Attrs& attrs, std::int64_t index,
                                   std::int64_t position);
+
+/// The builder of kScatter.
+Variable scatter(const Variable& x, const Variable& indices, const Variable& updates,
+                 std::int64_t axis = 0);
 
 /// Integer indices as int64.
 Variable as_indices(std::string_view op, const Operand& indices);

@@ -54,7 +54,7 @@ std::span<const ir::OpDef* const> all_ops() {
       // fused.h
       &kFusedLoop, &kFusedMatmul,
       // indexing.h
-      &kGather, &kScatterAdd, &kGatherElements, &kScatterAddElements, &kCheckIndices,
+      &kGather, &kScatterAdd, &kScatter, &kGatherElements, &kScatterAddElements, &kCheckIndices,
       // launch.h
       &kCommInit,
       // matmul.h

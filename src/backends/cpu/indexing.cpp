@@ -59,6 +59,15 @@ Kernel prepare_scatter_add(KernelRequest& request) {
   return {.name = std::string(request.node.op->name), .run = run, .in_place = {{0, 0}}};
 }
 
+Kernel prepare_scatter(KernelRequest& request) {
+  // The table is far larger than the updates, so it must not follow their layout.
+  want_row_major(request);
+  const auto run = [op = describe_indexing(request, 0)](const KernelArgs& args) {
+    scatter(with_indices(op, args), args.in(0), args.in(2), args.out(0));
+  };
+  return {.name = "scatter", .run = run, .in_place = {{0, 0}}};
+}
+
 Kernel prepare_check_indices(KernelRequest& request) {
   want_row_major(request);
   const ir::Attrs& attrs = request.node.attrs;
@@ -84,6 +93,7 @@ KernelRows indexing_kernels() {
           {&ops::kGatherElements, prepare_gather, any_dtype},
           {&ops::kScatterAdd, prepare_scatter_add},
           {&ops::kScatterAddElements, prepare_scatter_add},
+          {&ops::kScatter, prepare_scatter},
           {&ops::kCheckIndices, prepare_check_indices, any_dtype}};
 }
 

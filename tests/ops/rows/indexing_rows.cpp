@@ -1,3 +1,4 @@
+#include "ops/indexing.h"
 #include "ops/row.h"
 
 namespace oarlock::op_table {
@@ -23,6 +24,12 @@ Rows indexing_rows() {
          const Variable doubled = x[0] * 2;
          return scatter_add(doubled, x[1], doubled);
        }},
+      {"scatter",
+       "[5, 3]; int64[7] 0..4; [7, 3] | [5, 3]; int64[1] = 4; [1, 3] | [5, 3]; int64[0]; [0, 3] | "
+       "[131, 67]; int64[41] 0..130; [41, 67]",
+       [](In x) { return ops::scatter(x[0], x[1], x[2]); }},
+      {"scatter_inner_axis", "[3, 5, 2]; int64[2, 2] 0..4; [3, 2, 2, 2]",
+       [](In x) { return ops::scatter(x[0], x[1], x[2], 1); }},
       {"take_along_axis",
        "any[3, 5, 2]; int64[3, 7, 2] 0..4 | [3, 5]; int32[3, 1] 0..4 | [3, 5]; int64[3, 0] | "
        "[131, 67]; int64[131, 201] 0..66",

@@ -91,4 +91,13 @@ void scatter_add(const Indexing& op, const float* table, const float* updates, f
   });
 }
 
+void scatter(const Indexing& op, const float* table, const float* updates, float* result) {
+  if (result != table) std::copy_n(table, op.outer * op.size * op.inner, result);
+  for (int64_t outer = 0; outer < op.outer; ++outer) {
+    for (int64_t place = 0; place < op.count; ++place)
+      std::fill_n(result + (outer * op.size + op.indices[place]) * op.inner, op.inner, 0.0F);
+    scatter_slab(op, outer, updates, result, {0, op.outer * op.size});
+  }
+}
+
 }  // namespace oarlock::cpu

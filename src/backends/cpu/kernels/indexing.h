@@ -24,4 +24,7 @@ void gather(const Indexing& op, std::int64_t element_bytes, const void* table, v
 void scatter_add(const Indexing& op, const float* table, const float* updates, float* sum,
                  int threads);
 
+/// The same for whole slices, but those that get an update first become zero.
+void scatter(const Indexing& op, const float* table, const float* updates, float* result);
+
 }  // namespace oarlock::cpu
