@@ -143,8 +143,39 @@ void add_json(CLI::App& command, bool& json) {
   command.add_flag("--json", json, "Print one line of JSON");
 }
 
+void add_adapter(CLI::App& command, job::ModelOptions& flags) {
+  command.add_option("--adapter", flags.adapter, "A PEFT folder with a LoRA adapter for the model")
+      ->type_name("DIR");
+  command.add_option("--quantize", flags.quantize, "Store the frozen matrices in so few bits")
+      ->check(CLI::IsMember({"int8", "int4"}));
+}
+
+/// After `add_adapter`.
+void add_lora(CLI::App& command, job::ModelOptions& flags) {
+  auto* rank =
+      command
+          .add_option("--lora", flags.lora, "Freeze the model, and train an adapter of this rank")
+          ->type_name("RANK")
+          ->check(positive())
+          ->excludes("--adapter");
+  command.add_option("--lora-alpha", flags.lora_alpha, "Default: twice the rank")
+      ->check(positive())
+      ->needs(rank);
+  command.add_option("--lora-dropout", flags.lora_dropout, "Of the adapter's input. Default: 0")
+      ->check(number("at least 0 and below 1", [](double x) { return x >= 0 && x < 1; }))
+      ->needs(rank);
+  command
+      .add_option("--lora-targets", flags.lora_targets,
+                  "The layers whose whole names this matches. Default: all linear but the head")
+      ->type_name("REGEX")
+      ->check(regular_expression())
+      ->needs(rank);
+  command.add_flag("--rslora", flags.rslora, "Divide alpha by the root of the rank")->needs(rank);
+}
+
 void add_weights(CLI::App& command, job::ModelOptions& flags) {
   add_model(command, flags);
+  add_adapter(command, flags);
   auto* weights = command
                       .add_option("--weights", flags.weights,
                                   "A safetensors file, an index of shards, or their folder")
@@ -179,6 +210,7 @@ void add_freeze(CLI::App& command, std::string& pattern) {
 }
 
 void add_what_trains(CLI::App& command, job::ModelOptions& flags) {
+  add_lora(command, flags);
   command.add_flag("--update-statistics", flags.update_statistics, "Of batch norm")
       ->group(kOnnxOnly);
   command
@@ -288,6 +320,7 @@ void add_strategy(CLI::App& command, StrategyFlags& flags) {
 
 void add_compile(CLI::App& command, CompileFlags& flags) {
   add_model(command, flags.model);
+  add_adapter(command, flags.model);
   add_loss(command, flags.model)->group(kOnnxOnly);
   command
       .add_option("--length", flags.length, "Each free size but the batch's. Default: up to 128")

@@ -75,6 +75,18 @@ typedef struct oarlock_model_options {
   /* Initializers to train although they look like constants. */
   const char* const* trainable;
   int64_t trainable_count;
+  /* The rank of a new adapter, which trains in the place of the model: see docs/lora.md. */
+  int64_t lora;
+  /* By default twice the rank. */
+  double lora_alpha;
+  double lora_dropout;
+  /* A regular expression for the layers to adapt. By default, each linear one but the head. */
+  const char* lora_targets;
+  int64_t rslora;
+  /* The path of a PEFT folder, to take an adapter from. */
+  const char* adapter;
+  /* "int8" or "int4", for the frozen matrices. */
+  const char* quantize;
 } oarlock_model_options;
 
 /* From an ONNX file, or a ready network by its name, such as "lenet". That is built to suit the

@@ -48,6 +48,13 @@ class Tuner:
         resumes: The checkpoint that `fit` or `Model.load` will be given, if it exists. Whatever it
             has trained is made trainable.
         keep_head: Labels that do not fit a folder's head are an error, and get no new one.
+        lora: The rank of a new adapter, which trains in the place of the model's own weights.
+        lora_alpha: By default twice the rank.
+        lora_dropout: Of the adapter's input.
+        lora_targets: A regular expression for the whole names of the layers to adapt.
+        rslora: Divides alpha by the root of the rank.
+        adapter: A PEFT folder to take an adapter from.
+        quantize: How the frozen matrices are stored.
         threads: 0 is the default, as in CPUPlace.
         place: Where it runs, instead of `CPUPlace(threads)`.
 
@@ -71,6 +78,13 @@ class Tuner:
         layout: Layout | None = None,
         resumes: Path = "",
         keep_head: bool = False,
+        lora: int = 0,
+        lora_alpha: float | None = None,
+        lora_dropout: float | None = None,
+        lora_targets: str = "",
+        rslora: bool = False,
+        adapter: Path = "",
+        quantize: Literal["", "int8", "int4"] = "",
         threads: int = 0,
         place: CPUPlace | ReferencePlace | None = None,
     ) -> None:
@@ -85,6 +99,16 @@ class Tuner:
             raise _core.Error("give threads or a place, not both")
         self._place = CPUPlace(threads) if place is None else place
         running = {"update_statistics": update_statistics, "executor": Executor(self._place)}
+        running["method"] = {
+            "lora": lora,
+            "lora_alpha": lora_alpha,
+            "lora_dropout": lora_dropout,
+            "lora_targets": lora_targets,
+            "rslora": rslora,
+            "adapter": os.fspath(adapter),
+            "quantize": quantize,
+            "executor": running["executor"],
+        }
         self._handle = _core.new_tuner(os.fspath(model), {**ending, **text, **state, **running})
         self.notes = _core.tuner_take_notes(self)
 
@@ -161,5 +185,5 @@ class Tuner:
         _core.tuner_export(self, os.fspath(path))
 
     def save(self, path: Path) -> None:
-        """By the path's ending: that export, those weights, or else a model folder."""
+        """By the path's ending: that export, the weights, or else a PEFT or a model folder."""
         _core.tuner_save(self, os.fspath(path))

@@ -58,6 +58,13 @@ class ModelOptions(TypedDict, total=False):
     max_length: int | None
     update_statistics: bool
     trainable: Sequence[str]
+    lora: int | None
+    lora_alpha: float | None
+    lora_dropout: float | None
+    lora_targets: str | None
+    rslora: bool
+    adapter: Path | None
+    quantize: Literal["int8", "int4"] | None
 
 
 class Options(ModelOptions, total=False):

@@ -1,5 +1,7 @@
 #include "oarlock/fine_tune.h"
 
+#include "job.h"
+#include "job/options.h"
 #include "module.h"
 #include "readers.h"
 #include "without_gil.h"
@@ -25,6 +27,10 @@ Tuner new_tuner(const std::string& model, nb::handle given) {
   options.resumes = from<std::string>(given["resumes"]);
   options.place = unwrap<Executor>(given["executor"], "an Executor").place();
   if (layout) options.layout = parse_weight_layout(*layout);
+  const job::ModelOptions method = model_options(given["method"]);
+  options.lora = job::lora_of(method);
+  options.adapter = method.adapter;
+  options.quantize = nn::parse_quantization(method.quantize);
   return Tuner(model, options);
 }
 

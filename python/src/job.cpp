@@ -111,6 +111,9 @@ job::ModelOptions model_options(nb::handle dict) {
   read("output", model.output)("pool", model.pool)("classes", model.classes);
   read("tokenizer", model.tokenizer)("max_length", model.max_length);
   read("update_statistics", model.update_statistics)("trainable", model.trainable);
+  read("lora", model.lora)("lora_alpha", model.lora_alpha)("lora_dropout", model.lora_dropout);
+  read("lora_targets", model.lora_targets)("rslora", model.rslora);
+  read("adapter", model.adapter)("quantize", model.quantize);
   return model;
 }
 

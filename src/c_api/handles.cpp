@@ -75,7 +75,14 @@ job::ModelOptions model_options_of(const char* name, const oarlock_model_options
                           .pool = text_of(options.pool),
                           .classes = count_or(options.classes, 0, "classes"),
                           .tokenizer = text_of(options.tokenizer),
-                          .update_statistics = options.update_statistics != 0};
+                          .update_statistics = options.update_statistics != 0,
+                          .lora = count_or(options.lora, 0, "lora"),
+                          .lora_alpha = unless_zero(options.lora_alpha, "lora_alpha"),
+                          .lora_dropout = unless_zero(options.lora_dropout, "lora_dropout"),
+                          .lora_targets = text_of(options.lora_targets),
+                          .rslora = options.rslora != 0,
+                          .adapter = text_of(options.adapter),
+                          .quantize = text_of(options.quantize)};
   if (count_or(options.max_length, 0, "max_length") > 0) model.max_length = options.max_length;
   for (std::int64_t i = 0; i < count_or(options.trainable_count, 0, "trainable_count"); ++i) {
     model.trainable.emplace_back(given(given(options.trainable, "trainable")[i], "a name"));

@@ -110,6 +110,7 @@ void Tuner::freeze(const std::string& pattern) const {
          state_->info.takes_head ? ", or add a head (--classes) and leave that out of it" : "");
   }
   match.freeze();
+  state_->quantize_frozen();
   if (matches(onnx::Verdict::Kind::statistic) && state_->options.update_statistics) {
     state_->notes.emplace_back("batch norm updates its statistics, in frozen layers too");
   }

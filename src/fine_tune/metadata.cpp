@@ -54,6 +54,17 @@ bool describes_data(const Checkpoint& file) {
   return describes_head(file) || has_all(file, {"loss", "network", "outputs"});
 }
 
+void refuse_training_with(const std::string& what) {
+  fail(
+      "the checkpoint was trained with {}: make the tuner with the same options, or from the "
+      "checkpoint (--weights)",
+      what);
+}
+
+std::string origin_of_head(const Options& options) {
+  return (options.adapter.empty() ? options.weights : options.adapter).string();
+}
+
 Options with_head_of(const Checkpoint& weights, Options options) {
   if (!describes_head(weights)) return options;
   const Options saved{.output = text_at(weights.metadata, "output"),
@@ -71,7 +82,7 @@ Options with_head_of(const Checkpoint& weights, Options options) {
   if (saved.classes > 0 && std::tie(options.output, options.pool, options.classes) !=
                                std::tie(saved.output, saved.pool, saved.classes)) {
     fail("{} has a head of its own, so leave out the output, the pooling and the classes",
-         options.weights.string());
+         origin_of_head(options));
   }
   return options;
 }

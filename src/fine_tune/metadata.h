@@ -25,6 +25,11 @@ bool describes_head(const Checkpoint& file);
 /// Whether the file's metadata has a data specification.
 bool describes_data(const Checkpoint& file);
 
+[[noreturn]] void refuse_training_with(const std::string& what);
+
+/// The file or folder that a saved head comes from.
+std::string origin_of_head(const Options& options);
+
 /// The options, with the cut, the pooling and the head that the weights were trained with.
 Options with_head_of(const Checkpoint& weights, Options options);
 

@@ -16,13 +16,6 @@
 namespace oarlock::fine_tune {
 namespace {
 
-[[noreturn]] void refuse_training_with(const std::string& what) {
-  fail(
-      "the checkpoint was trained with {}: make the tuner with the same options, or from the "
-      "checkpoint (--weights)",
-      what);
-}
-
 /// The network is built, so a file can no longer change it.
 void expect_same_network(TunerState& tuner, const Metadata& file) {
   const Metadata own = tuner.checkpoint_metadata();
@@ -31,6 +24,9 @@ void expect_same_network(TunerState& tuner, const Metadata& file) {
     if (!file.contains(key) || !own.contains(key) || file.at(key) == own.at(key)) continue;
     refuse_training_with(fmt::format("{} '{}', and not '{}'", key, file.at(key), own.at(key)));
   }
+  tuner.adaptation.expect_same(file);
+  if (const std::string saved = text_at(file, "quantize"); saved != text_at(own, "quantize"))
+    refuse_training_with(saved.empty() ? "no --quantize" : "--quantize " + saved);
   for (const std::string& name : onnx::marked(file, "trainable")) {
     const auto is_kept_fixed = [&](const onnx::Verdict& one) {
       return goes_by(one, name) && one.kind != onnx::Verdict::Kind::weight;
@@ -99,7 +95,12 @@ class TunedNetwork : public nn::Layer, public formats::DescribedNetwork {
   Metadata onnx_description() const override { return tuner_->onnx_metadata(); }
 
   void load(const Checkpoint& file, FunctionRef<void()> load_weights) const override {
-    if (!describes_data(file)) return load_weights();
+    const auto load_all = [&] {
+      const NamedParameters loaded = state_expected_in(file);
+      load_weights();
+      tuner_->base.forget(loaded);
+    };
+    if (!describes_data(file)) return load_all();
     expect_same_network(*tuner_, tuner_->source->in_own_terms(file, tuner_->network()));
     const DataSpec trained = spec_from_metadata(file.metadata);
     if (const std::string other = difference(*tuner_, trained); !other.empty()) {
@@ -110,21 +111,23 @@ class TunedNetwork : public nn::Layer, public formats::DescribedNetwork {
           "it was in training",
           other);
     }
-    load_weights();
+    load_all();
     tuner_->spec = adopted(tuner_->spec, trained);
   }
 
-  std::map<std::string, std::uint32_t> base_checksums() const override {
-    if (!tuner_->base_checksums) {
-      // Weights that came from no file are left out, since they depend on the seed.
-      std::set<std::string> stored;
-      for (const auto& entry : tuner_->network().body.stored) stored.insert(entry.second.name());
-      NamedParameters state = named_state();
-      std::erase_if(state,
-                    [&](const auto& entry) { return !stored.contains(entry.second.name()); });
-      tuner_->base_checksums = train::checksums_of(state);
-    }
+  std::map<std::string, std::uint32_t> begin_training() const override {
+    tuner_->settle_quantization(/*trains=*/true);
+    NamedParameters trained = named_state();
+    std::erase_if(trained, [](const auto& entry) { return !entry.second.attr().trainable; });
+    tuner_->base.forget(trained);
+    if (!tuner_->base_checksums) tuner_->base_checksums = train::checksums_of(loaded_state());
     return *tuner_->base_checksums;
+  }
+
+  NamedParameters saved_state() const override { return tuner_->base.saved(named_state()); }
+  Metadata record_of_base() const override { return tuner_->base.record(named_state()); }
+  NamedParameters state_expected_in(const Checkpoint& file) const override {
+    return tuner_->base.expected_in(file, named_state());
   }
 
   void export_onnx(const std::filesystem::path& path, const Metadata& more) const override {
@@ -132,6 +135,20 @@ class TunedNetwork : public nn::Layer, public formats::DescribedNetwork {
   }
 
  private:
+  /// Weights that came from no file are left out, since they depend on the seed.
+  NamedParameters loaded_state() const {
+    const Adaptation& adaptation = tuner_->adaptation;
+    const bool has_loaded_adapter = adaptation.is_from_folder() || adaptation.is_in_weights();
+    std::set<std::string> of_base;
+    for (const auto& entry : nn::base_state(*this)) of_base.insert(entry.first);
+    NamedParameters state = saved_state();
+    std::erase_if(state, [&](const auto& entry) {
+      return !(of_base.contains(entry.first) ? tuner_->base.is_from_files(entry.first)
+                                             : has_loaded_adapter);
+    });
+    return state;
+  }
+
   std::shared_ptr<TunerState> tuner_;
 };
 

@@ -11,6 +11,7 @@
 #include "fine_tune/data_spec.h"
 #include "fine_tune/losses.h"
 #include "fine_tune/scores.h"
+#include "folders/peft_base.h"
 #include "oarlock/fine_tune.h"
 
 /// A model source gives a layer, its inputs, how they are prepared, and how it is written back.
@@ -140,6 +141,8 @@ class Source {
   virtual void expect_writable(const std::filesystem::path& path) const;
   virtual void write(const Network& network, const std::filesystem::path& path,
                      const DataSpec& spec) const;
+  /// How a PEFT folder names and lays out its weights. The tuner fills in the model's name.
+  virtual folders::PeftBase peft_base() const { return {}; }
   /// The entries of the model's own metadata that an export keeps.
   virtual Metadata kept_metadata(const DataSpec& /*spec*/, Notes& /*notes*/) const { return {}; }
 
@@ -155,7 +158,8 @@ struct SourceRequest {
   std::string name;
   /// With the cut, the pooling and the head that `weights` was trained with.
   const Options& options;
-  /// Each is empty if there is none. The source only looks at them: it loads neither.
+  /// Each is empty if there is none. The source only looks at them: it loads neither. `weights`
+  /// also has the tensors of `Options::adapter`, and its description.
   const Checkpoint& weights;
   const Checkpoint& resumed;
 };

@@ -37,6 +37,10 @@ std::optional<io::Schema> released_table_schema(const Checkpoint& resumed) {
   return is_table && !schema.table ? std::optional(std::move(schema)) : std::nullopt;
 }
 
+bool has_head(const Checkpoint& file) {
+  return describes_head(file) && count_at(file.metadata, "classes") > 0;
+}
+
 std::unique_ptr<Source> open_source(const SourceRequest& request) {
   for (SourceOpener* open : source_openers()) {
     if (std::unique_ptr<Source> source = open(request)) return source;
@@ -58,6 +62,12 @@ void refuse_head_options(const ModelInfo& model, const Options& given) {
     if (is_given)
       throw UsageError(fmt::format("{} is for ONNX files, not for {}", flag, model.name));
   }
+}
+
+void expect_pretrained(const ModelInfo& model, const Options& options, const char* consequence) {
+  if (!model.files.empty() || !options.weights.empty()) return;
+  fail("{} starts from random weights, so {}: give it trained ones (--weights)", model.name,
+       consequence);
 }
 
 /// Refuses those of the user's options that can have no effect.
@@ -98,9 +108,13 @@ void expect_effect(const Options& given, const Body& body, const DataSpec& spec)
 TunerState::TunerState(const std::string& name, const Options& given) : given_(given) {
   if (given.layout && given.weights.empty()) fail("a layout needs a file of weights");
   if (!given.weights.empty()) weights_ = read_checkpoint(given.weights);
-  options = with_head_of(weights_, given);
+  adaptation = Adaptation(given, weights_);
+  has_rounded_base_ = adaptation.is_in_weights() && weights_.metadata.contains("quantize") &&
+                      !weights_.metadata.contains(kBaseKey);
+  const Checkpoint described = adaptation.description(weights_);
+  options = with_head_of(described, given);
   const auto resumed = resumed_checkpoint(given.resumes);
-  source = open_source({name, options, weights_, resumed});
+  source = open_source({name, options, described, resumed});
   info = source->info(notes);
   if (!info.takes_head) {
     refuse_head_options(info, given);
@@ -109,10 +123,9 @@ TunerState::TunerState(const std::string& name, const Options& given) : given_(g
   if (options.threads != 0) options.place.threads = options.threads;
   if (options.classes > 0) info.class_labels.clear();
 
-  saved_head_ =
-      options.classes > 0 && describes_head(weights_) && count_at(weights_.metadata, "classes") > 0;
+  saved_head_ = options.classes > 0 && has_head(described);
   const bool new_head = options.classes > 0 && !saved_head_;
-  spec = overridden(describes_data(weights_) ? spec_from_metadata(weights_.metadata) : info.data,
+  spec = overridden(describes_data(described) ? spec_from_metadata(described.metadata) : info.data,
                     options, new_head);
   if (resumed.metadata.contains("schema"))
     info.resumed_schema = io::Schema::from_text(resumed.metadata.at("schema"));
@@ -154,13 +167,71 @@ const Network& TunerState::network() {
     info.lacks_head = false;
   }
   expect_effect(given_, built.body, spec);
-  if (!options.weights.empty()) load_weights(built);
+  folders::PeftBase peft = source->peft_base();
+  peft.name = info.name;
+  const bool may_leave_out =
+      adaptation.is_wanted() || options.quantize != nn::Quantization::none || peft.is_decoder;
+  base = FrozenBase(*built.trained, built.body.stored, may_leave_out);
+  if (!options.weights.empty() && !adaptation.is_in_weights()) load_weights(built);
+  if (adaptation.is_from_folder()) expect_pretrained(info, options, "an adapter cannot fit it");
+  if (adaptation.is_wanted()) adaptation.apply(built, base, peft, options.keep_head);
+  if (adaptation.is_in_weights()) load_weights(built);
   weights_ = {};
-  return network_.emplace(std::move(built));
+  network_ = std::move(built);
+  options.keep_head ? settle_quantization(/*trains=*/false) : quantize_frozen();
+  return *network_;
+}
+
+void TunerState::quantize_frozen() {
+  const Network& built = network();
+  base.quantize(*built.trained, built.body.inputs, options.quantize);
+}
+
+void TunerState::settle_quantization(bool trains) {
+  if (options.quantize == nn::Quantization::none) return;
+  quantize_frozen();
+  if (!base.is_quantized() && !trains) {
+    network().trained->freeze();
+    quantize_frozen();
+  }
+  if (base.is_quantized()) return;
+  if (!trains) fail("--quantize has no effect, since no product or lookup reads a float32 matrix");
+  fail(
+      "--quantize has no effect, since it stores frozen matrices in fewer bits, and none is "
+      "frozen: add --lora or --freeze");
+}
+
+void TunerState::expect_mergeable() const {
+  if (options.quantize == nn::Quantization::none && !has_rounded_base_) return;
+  fail(
+      "the whole model would be written from the rounded weights of --quantize. Write only what "
+      "trains ({}), and then export the model with that, and without --quantize",
+      adaptation.is_wanted() ? "--out DIR, for --adapter"
+                             : "--out FILE.safetensors, for --weights");
+}
+
+void TunerState::expect_writable(const std::filesystem::path& path) const {
+  if (path.string().ends_with(".safetensors")) return;
+  if (path.string().ends_with(".onnx")) return expect_mergeable();
+  if (!adaptation.is_wanted()) {
+    expect_mergeable();
+    return source->expect_writable(path);
+  }
+  expect_pretrained(info, options, "its adapter alone would be of no use");
+  folders::expect_room_for_peft_folder(path);
 }
 
 void TunerState::load_weights(const Network& built) {
-  const nn::Layer& wanted = saved_head_ ? *built.trained : *built.body.layer;
+  const std::string context = "cannot load '" + options.weights.string() + "'";
+  nn::Layer wanted = saved_head_ && has_head(weights_) ? *built.trained : *built.body.layer;
+  if (adaptation.is_in_weights() || (weights_.layout && weights_.metadata.contains(kBaseKey))) {
+    wanted = nn::Layer();
+    for (const auto& [name, parameter] : with_context(
+             context, [&] { return base.expected_in(weights_, built.trained->named_state()); })) {
+      if (saved_head_ || built.head.empty() || !nn::lies_in(name, {built.head}))
+        wanted.add_parameter(name, parameter);
+    }
+  }
   const NamedParameters state = wanted.named_state();
   // The file need not have what the body leaves out, and may have it.
   for (const auto& [name, parameter] : built.body.stored) {
@@ -168,12 +239,14 @@ void TunerState::load_weights(const Network& built) {
     weights_.tensors.erase(name);
     if (const Origin* origin = origin_of(parameter)) weights_.tensors.erase(origin->stored_name);
   }
-  with_context("cannot load '" + options.weights.string() + "'",
+  with_context(context,
                [&] { oarlock::load_weights(wanted, weights_, {.layout = options.layout}); });
+  base.forget(state);
 }
 
 bool TunerState::has_new_head() {
   const Network& built = network();
+  if (adaptation.is_from_folder() && !adaptation.has_untrained_layers()) return false;
   return built.head.empty() ? built.body.has_new_head && options.weights.empty() : !saved_head_;
 }
 
@@ -188,6 +261,9 @@ std::optional<std::int64_t> TunerState::longest() {
 Metadata TunerState::checkpoint_metadata() {
   Metadata all = to_metadata(spec);
   all.insert(network().body.metadata.begin(), network().body.metadata.end());
+  all.merge(adaptation.metadata());
+  if (options.quantize != nn::Quantization::none)
+    all["quantize"] = options.quantize == nn::Quantization::int8 ? "int8" : "int4";
   if (info.takes_head) {
     all.insert({{"output", options.output},
                 {"pool", options.pool},
@@ -207,6 +283,7 @@ Metadata TunerState::onnx_metadata() {
 }
 
 void TunerState::export_onnx(const std::filesystem::path& path, Metadata more) {
+  expect_mergeable();
   more.merge(onnx_metadata());
   source->export_onnx(network(), path, more);
 }

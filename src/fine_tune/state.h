@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "fine_tune/adaptation.h"
 #include "fine_tune/source.h"
 
 namespace oarlock::fine_tune {
@@ -27,6 +28,16 @@ struct TunerState {
   /// The longest sequence that the model takes, if there is a limit.
   std::optional<std::int64_t> longest();
 
+  /// Quantises what has been frozen since the last call.
+  void quantize_frozen();
+  /// If nothing has been quantised although the options ask for it: for training that is an error,
+  /// and otherwise all weights are frozen and quantised.
+  void settle_quantization(bool trains);
+  /// Refuses to write the whole model if only its rounded weights are at hand.
+  void expect_mergeable() const;
+  /// Refuses what `Tuner::save` would refuse, but does not look at a file.
+  void expect_writable(const std::filesystem::path& path) const;
+
   Metadata checkpoint_metadata();
   Metadata onnx_metadata();
   void export_onnx(const std::filesystem::path& path, Metadata more);
@@ -40,12 +51,15 @@ struct TunerState {
   /// What training takes instead of `model_inputs`, with the loss contrastive.
   std::vector<InputSpec> pair_inputs;
   Notes notes;
+  Adaptation adaptation;
+  /// Once the network is built.
+  FrozenBase base;
 
   /// How each data set that was given out is read. A checkpoint that is loaded must agree.
   std::vector<io::Schema> open_schemas;
   /// Of that data, for a source that waits for it.
   std::optional<DataShape> data_shape;
-  /// See `formats::DescribedNetwork`.
+  /// See `DescribedNetwork::begin_training`. A job that writes no checkpoint leaves them empty.
   std::optional<std::map<std::string, std::uint32_t>> base_checksums;
 
  private:
@@ -56,8 +70,10 @@ struct TunerState {
   Options given_;
   /// Until they have been loaded.
   Checkpoint weights_;
-  /// The weights bring a head of their own.
+  /// The weights or the adapter bring a head of their own.
   bool saved_head_ = false;
+  /// The weights hold an adapter and the whole of its quantised base.
+  bool has_rounded_base_ = false;
   std::optional<Network> network_;
   /// Once the graph has been asked.
   std::optional<std::int64_t> longest_;

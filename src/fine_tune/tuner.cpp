@@ -7,6 +7,8 @@
 #include "fine_tune/longest_input.h"
 #include "fine_tune/state.h"
 #include "fine_tune/table_network.h"
+#include "formats/described_network.h"
+#include "nn/state.h"
 
 namespace oarlock::fine_tune {
 
@@ -45,6 +47,7 @@ std::vector<std::string> Tuner::class_names() const {
 std::vector<std::filesystem::path> Tuner::files() const {
   std::vector<std::filesystem::path> all = state_->info.files;
   if (!state_->options.weights.empty()) all.push_back(state_->options.weights);
+  for (const std::filesystem::path& file : state_->adaptation.files()) all.push_back(file);
   return all;
 }
 
@@ -107,6 +110,7 @@ PrepareOptions Tuner::preparation(const optimizer::Optimizer& optimizer) const {
 }
 
 inference::Predictor Tuner::predictor() const {
+  state_->settle_quantization(/*trains=*/false);
   return inference::create_predictor({.place = state_->options.place}, state_->network().exported,
                                      state_->model_inputs());
 }
@@ -116,10 +120,14 @@ void Tuner::export_onnx(const std::filesystem::path& path) const { state_->expor
 void Tuner::save(const std::filesystem::path& path) const {
   if (path.string().ends_with(".onnx")) return export_onnx(path);
   if (path.string().ends_with(".safetensors")) {
-    return oarlock::save(network()->state_dict(), path, checkpoint_metadata());
+    const nn::AnyLayer tuned = network();
+    return oarlock::save(read_state(formats::saved_state(*tuned)), path,
+                         formats::with_description(tuned, {}));
   }
-  state_->source->expect_writable(path);
-  state_->source->write(state_->network(), path, state_->spec);
+  state_->expect_writable(path);
+  const Network& built = state_->network();
+  if (state_->adaptation.is_wanted()) return state_->adaptation.save(path, checkpoint_metadata());
+  state_->source->write(built, path, state_->spec);
 }
 
 }  // namespace oarlock::fine_tune

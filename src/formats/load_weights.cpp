@@ -4,6 +4,7 @@
 #include <set>
 
 #include "base/error_context.h"
+#include "formats/described_network.h"
 #include "nn/origin.h"
 #include "nn/state.h"
 #include "oarlock/checkpoint.h"
@@ -103,7 +104,9 @@ UnmatchedKeys load_weights(const nn::Layer& layer, const std::filesystem::path& 
 UnmatchedKeys load_weights(const nn::Layer& layer, const Checkpoint& checkpoint,
                            const LoadWeightsOptions& options) {
   const WeightLayout layout = settled_layout(checkpoint, options.layout);
-  const NamedParameters state = layer.named_state();
+  const auto* described = options.skip_mismatch ? nullptr : formats::as_described(layer);
+  const NamedParameters state =
+      described == nullptr ? layer.named_state() : described->state_expected_in(checkpoint);
   StateDict values = renamed(checkpoint.tensors, state, options);
   if (layout == WeightLayout::torch) expect_none_folded(state, values);
   const bool is_whole = checkpoint.layout && !options.skip_mismatch;

@@ -27,6 +27,16 @@ void tell(const Observer& observer, const std::vector<std::string>& notes) {
   if (observer.on_note) std::ranges::for_each(notes, std::cref(observer.on_note));
 }
 
+std::optional<nn::LoraOptions> lora_of(const ModelOptions& model) {
+  if (model.lora != 0) {
+    return nn::LoraOptions{model.lora, model.lora_alpha, model.lora_dropout.value_or(0),
+                           model.rslora, model.lora_targets};
+  }
+  if (model.lora_alpha || model.lora_dropout || model.rslora || !model.lora_targets.empty())
+    throw UsageError("--lora-alpha, --lora-dropout, --lora-targets and --rslora need --lora");
+  return std::nullopt;
+}
+
 fine_tune::Tuner open_tuner(const ModelOptions& model, const std::string& resumes, bool keep_head) {
   if (model.name.empty()) throw UsageError("a job needs a model");
   if (model.batch_size.value_or(1) < 1) {
@@ -42,7 +52,10 @@ fine_tune::Tuner open_tuner(const ModelOptions& model, const std::string& resume
                              .weights = model.weights,
                              .place = model.place,
                              .resumes = resumes,
-                             .keep_head = keep_head};
+                             .keep_head = keep_head,
+                             .lora = lora_of(model),
+                             .adapter = model.adapter,
+                             .quantize = nn::parse_quantization(model.quantize)};
   if (!model.tokenizer.empty()) options.tokenizer = io::Tokenizer::from_file(model.tokenizer);
   if (!model.layout.empty()) options.layout = parse_weight_layout(model.layout);
   return fine_tune::Tuner(model.name, options);
@@ -74,9 +87,11 @@ io::Data open_data(const fine_tune::Tuner& tuner, const DataOptions& data, io::D
 }
 
 std::vector<std::string> parts_of(const fine_tune::Tuner& tuner) {
-  const std::vector<std::filesystem::path>& files = fine_tune::TunerState::of(tuner).info.files;
-  if (files.empty()) return {};
-  return {files.begin() + 1, files.end()};
+  const fine_tune::TunerState& state = fine_tune::TunerState::of(tuner);
+  std::vector<std::filesystem::path> parts = state.adaptation.files();
+  const std::vector<std::filesystem::path>& files = state.info.files;
+  if (!files.empty()) parts.insert(parts.end(), files.begin() + 1, files.end());
+  return {parts.begin(), parts.end()};
 }
 
 bool is_ready_network(const std::string& name) {

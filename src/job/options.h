@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,6 +13,9 @@ namespace oarlock::job {
 bool is_first_rank();
 
 void tell(const Observer& observer, const std::vector<std::string>& notes);
+
+/// Nothing without a rank.
+std::optional<nn::LoraOptions> lora_of(const ModelOptions& model);
 
 /// `resumes` is the checkpoint that the run goes on from, or "".
 fine_tune::Tuner open_tuner(const ModelOptions& model, const std::string& resumes,

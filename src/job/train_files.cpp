@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/ints.h"
 #include "fine_tune/state.h"
+#include "formats/described_network.h"
 #include "job/options.h"
 #include "oarlock/files.h"
 #include "report/training_report.h"
@@ -135,8 +136,9 @@ void check_outputs(const ModelOptions& model, const DataOptions& data,
 }
 
 void check_outputs(const Tuner& tuner, const TrainOptions& options) {
+  if (!options.out.empty() && is_first_rank())
+    fine_tune::TunerState::of(tuner).expect_writable(options.out);
   if (!options.out.empty() && !has_common_format(options.out)) {
-    if (is_first_rank()) fine_tune::TunerState::of(tuner).source->expect_writable(options.out);
     for (const std::string& other : {options.log, options.report, options.checkpoint_dir}) {
       expect_outside(options.out, other);
     }
@@ -150,7 +152,9 @@ void check_outputs(const Tuner& tuner, const TrainOptions& options) {
 void expect_room_for_weights(const nn::Layer& network, const std::string& out) {
   if (!has_common_format(out)) return;
   std::int64_t count = 0;
-  for (const Parameter& weight : network.parameters()) count += element_count(weight.shape());
+  for (const auto& entry :
+       out.ends_with(".onnx") ? network.named_parameters() : formats::saved_state(network))
+    count += element_count(entry.second.shape());
   train::expect_room(out, count * std::int64_t{sizeof(float)});
 }
 

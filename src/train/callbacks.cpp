@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/joined.h"
+#include "formats/described_network.h"
 #include "nn/state.h"
 #include "oarlock/model.h"
 #include "train/parameter_values.h"
@@ -182,7 +183,7 @@ void EarlyStopping::on_eval_end(const Logs& logs) {
   if (run().epochs == 0) return;
   if (improved(logs)) {
     if (options_.restore_best_weights) {
-      const NamedParameters state = model().network()->named_state();
+      const NamedParameters state = formats::saved_state(*model().network());
       train::initialize_missing(state);
       // The earlier copy goes first, so that there are never two.
       best_weights_.clear();
@@ -204,7 +205,7 @@ void EarlyStopping::on_eval_end(const Logs& logs) {
 
 void EarlyStopping::on_train_end(const Logs& /*logs*/) {
   if (!run().interrupted && !best_weights_.empty())
-    model().network()->set_state_dict(best_weights_);
+    model().network()->set_state_dict(best_weights_, /*strict=*/false);
   best_weights_.clear();
 }
 

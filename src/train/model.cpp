@@ -196,7 +196,7 @@ std::vector<std::string> Model::load(const std::string& path,
   std::vector<std::string> skipped;
   const auto restore = [&] { skipped = session_->restore(file, options); };
   described == nullptr ? restore() : described->load(file, restore);
-  NamedParameters loaded = network()->named_state();
+  NamedParameters loaded = formats::saved_state(*network());
   std::erase_if(loaded,
                 [&](const auto& item) { return std::ranges::count(skipped, item.first) > 0; });
   session_->run().add_loaded_weights(train::checksums_of(loaded));

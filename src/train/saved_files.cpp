@@ -1,12 +1,13 @@
 #include "train/saved_files.h"
 
+#include "formats/described_network.h"
 #include "train/base_weights.h"
 
 namespace oarlock::train {
 namespace {
 
 std::int64_t checksum_of(const nn::Layer& network) {
-  return joint_checksum(checksums_of(network.named_state()));
+  return joint_checksum(checksums_of(formats::saved_state(network)));
 }
 
 }  // namespace

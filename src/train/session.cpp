@@ -34,7 +34,7 @@ void Session::prepare(const PrepareOptions& options) {
   programs_.prepare(options);
   const auto* described = formats::as_described(model().network);
   if (described != nullptr && model().has_optimizer()) {
-    run_.add_source_weights(described->base_checksums());
+    run_.add_source_weights(described->begin_training());
   }
   loader_.on_prepare();
 }

@@ -5,6 +5,7 @@
 #include "base/atomic_file.h"
 #include "base/error.h"
 #include "base/ints.h"
+#include "formats/described_network.h"
 #include "formats/tensor_source.h"
 #include "train/parameter_values.h"
 #include "train/ranks.h"
@@ -56,7 +57,11 @@ std::int64_t run_id_in(const StateDict& file) {
 }
 
 Snapshot take_snapshot(const ModelDefinition& model, const RunState& run) {
-  const NamedParameters state = state_with_optimizer(model);
+  std::set<std::string> left_out;
+  for (const auto& entry : model.network->named_state()) left_out.insert(entry.first);
+  for (const auto& entry : formats::saved_state(*model.network)) left_out.erase(entry.first);
+  NamedParameters state = state_with_optimizer(model);
+  std::erase_if(state, [&](const auto& entry) { return left_out.contains(entry.first); });
   initialize_missing(state);
   Snapshot snapshot(state.begin(), state.end());
   if (model.has_optimizer()) {
@@ -89,7 +94,7 @@ void save_snapshot(const Snapshot& snapshot, const std::string& path, const Meta
 
 void expect_room_for(const nn::Layer& network, const std::string& path) {
   std::int64_t bytes = 0;
-  for (const Parameter& weight : network.parameters())
+  for (const auto& [name, weight] : formats::saved_state(network))
     bytes += element_count(weight.shape()) * static_cast<std::int64_t>(size_of(weight.dtype()));
   on_first_rank([&] { expect_writable(path, bytes); });
 }

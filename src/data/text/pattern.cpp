@@ -103,8 +103,12 @@ Pattern literal_pattern(std::string literal) {
 }
 
 Pattern regex_pattern(std::string_view expression) {
-  const std::shared_ptr<const pcre2_code> code = with_context(
-      "the pattern " + excerpt(expression), [&] { return compiled(in_pcre2_dialect(expression)); });
+  return with_context("the pattern " + excerpt(expression),
+                      [&] { return pcre2_pattern(in_pcre2_dialect(expression)); });
+}
+
+Pattern pcre2_pattern(const std::string& expression) {
+  const std::shared_ptr<const pcre2_code> code = compiled(expression);
   return [code](std::string_view text, std::vector<Range>& matches) {
     if (!text.empty()) find_all(code.get(), text, matches);
   };

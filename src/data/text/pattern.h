@@ -18,6 +18,8 @@ Pattern character_pattern(bool (*matches)(char32_t));
 Pattern literal_pattern(std::string literal);
 /// The expression is in the dialect of Oniguruma, which `tokenizers` uses.
 Pattern regex_pattern(std::string_view expression);
+/// The same in PCRE2's own dialect.
+Pattern pcre2_pattern(const std::string& expression);
 /// From `{"String": ...}` or `{"Regex": ...}`.
 Pattern read_pattern(Setting setting);
 

@@ -21,11 +21,23 @@ using io::DataKind;
 /// What a checkpoint calls the network.
 constexpr const char* kNetwork = "a model folder";
 
-/// The outputs of the head that a checkpoint was trained with, if Oarlock saved it from a folder.
-std::optional<std::int64_t> saved_outputs(const SourceRequest& request) {
+/// Undefined unless the checkpoint or the adapter brings a head.
+Tensor saved_bias(const SourceRequest& request, const folders::Description& own) {
+  const auto bias = request.weights.tensors.find(own.architecture.classifier_name + ".bias");
+  return bias == request.weights.tensors.end() ? Tensor() : bias->second;
+}
+
+/// The outputs of the head that a checkpoint or an adapter was trained with, if that is known.
+std::optional<std::int64_t> saved_outputs(const SourceRequest& request,
+                                          const folders::Description& own) {
   const Checkpoint& file = request.weights;
-  if (!describes_data(file)) return {};
-  const std::string path = request.options.weights.string();
+  if (!describes_data(file)) {
+    const Tensor bias = saved_bias(request, own);
+    const bool is_other = !request.options.adapter.empty() && request.options.classes == 0 &&
+                          bias.defined() && bias.size() != own.head.outputs;
+    return is_other ? std::optional(bias.size()) : std::nullopt;
+  }
+  const std::string path = origin_of_head(request.options);
   if (text_at(file.metadata, "network") != kNetwork) fail("{} was not trained from a folder", path);
   if (request.options.classes > 0) fail("{} has a head of its own, so leave out the classes", path);
   return count_at(file.metadata, "outputs");
@@ -37,7 +49,8 @@ class FolderSource : public Source {
       : name_(request.name),
         options_(request.options),
         folder_(request.name),
-        saved_outputs_(saved_outputs(request)),
+        saved_outputs_(saved_outputs(request, own())),
+        brings_head_(saved_bias(request, own()).defined()),
         stored_(spec_from_metadata(folder_.metadata())) {
     // Tuned embeddings are trained further like any others, most often under a head.
     if (stored_.loss == kContrastive && !options_.keep_head) stored_ = {};
@@ -112,6 +125,11 @@ class FolderSource : public Source {
                  to_metadata({.loss = spec.loss, .schema = spec.schema}));
   }
 
+  folders::PeftBase peft_base() const override {
+    const bool is_base_model = own().always_base_model || outputs() == 0;
+    return {.prefix = is_base_model && !own().base_model.empty() ? own().base_model + "." : ""};
+  }
+
  private:
   const folders::Description& own() const { return folder_.description(); }
   std::int64_t outputs() const { return new_outputs_ > 0 ? new_outputs_ : own().head.outputs; }
@@ -159,7 +177,8 @@ class FolderSource : public Source {
       if (saved_outputs_.value_or(own().head.outputs) == 0) return 0;
       fail("the loss contrastive tunes embeddings, but {} ends in a head for classes", name_);
     }
-    if (saved_outputs_) return *saved_outputs_;
+    if (saved_outputs_)
+      return brings_head_ || saved_outputs_ != own().head.outputs ? *saved_outputs_ : 0;
     if (options_.classes > 0 || !data || !data->outputs) return options_.classes;
     const std::int64_t wanted = *data->outputs;
     const Names classes = spec.schema ? spec.schema->classes : Names();
@@ -199,6 +218,8 @@ class FolderSource : public Source {
   Options options_;
   folders::ModelFolder folder_;
   std::optional<std::int64_t> saved_outputs_;
+  /// What holds only trained weights lacks the folder's own head, if that was frozen.
+  bool brings_head_;
   /// How the data was read, if Oarlock wrote the folder.
   DataSpec stored_;
   std::int64_t new_outputs_ = 0;

@@ -24,7 +24,7 @@ class ReadyNetwork : public Source {
     const std::string& network = weights.metadata.at("network");
     // gpt and gpt-dropout have the same weights.
     if (network != workload.name && !(workload.text && network.starts_with("gpt"))) {
-      fail("{} holds weights of {}, not of {}", request.options.weights.string(), network,
+      fail("{} holds weights of {}, not of {}", origin_of_head(request.options), network,
            workload.name);
     }
     saved_outputs_ = count_at(weights.metadata, "outputs");
