@@ -218,6 +218,8 @@ NamedParameters base_state(const Layer& network) {
 }
 
 Tensor merged_value(const Parameter& weight) {
+  if (const auto& cell = Access::slot(weight)->cell; cell && cell->format().is_quantized())
+    fail("the model's weights were rounded by quantising: load it without that, and then save it");
   if (lora_of(weight) == nullptr) return weight.value();
   const Program program;
   const ProgramGuard guard(program, Program());

@@ -70,7 +70,8 @@ Adapter add_lora(const Layer& network, const std::vector<InputSpec>& inputs,
 /// `named_state()` without A and B: the names that the network had before it was adapted.
 NamedParameters base_state(const Layer& network);
 
-/// `Parameter::value`, with its adapter merged in if it has one. Nothing keeps the result.
+/// `Parameter::value`, with its adapter merged in if it has one. Nothing keeps the result. A
+/// quantised weight is refused, since its precision would be lost for good.
 Tensor merged_value(const Parameter& weight);
 
 /// While it lives, the network builds its ops as if it had no adapter.

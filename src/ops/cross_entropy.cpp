@@ -7,6 +7,7 @@
 #include "oarlock/nn/functional.h"
 #include "oarlock/ops.h"
 #include "ops/indexing.h"
+#include "ops/matmul.h"
 #include "ops/movement.h"
 #include "ops/precision.h"
 
@@ -286,6 +287,9 @@ Variable linear_cross_entropy(const Operand& x, const Operand& weight, const Ope
                "the labels need the shape of the input without its last axis");
   }
   const CrossEntropyOptions options{.reduction = reduction};
+  // Only a plain product multiplies by an adapted weight without forming it.
+  if (ops::is_low_rank_sum(weight.variable()))
+    return cross_entropy(matmul(states, weight, false, true), numbers, {}, options);
   const Variable rows = label_rows(numbers, positions);
   const Variable losses =
       ir::emit(ops::kLinearCrossEntropy,
