@@ -27,8 +27,8 @@ struct Config {
   bool optimize = true;
   /// Turns passes on and off. A name that is not in `pass_names()` is an error.
   std::map<std::string, bool> passes{};
-  /// With bfloat16 or float16, weight matrices and filters are rounded to that dtype. The
-  /// arithmetic stays float32.
+  /// With bfloat16 or float16, weight matrices and filters are rounded to that dtype, and matrix
+  /// products run on scaled 16-bit integers where that is faster.
   DType precision = float32;
   /// Where a predictor runs, by default on `CPUPlace()`. `threads` overrides the place's own.
   std::optional<Place> place{};

@@ -3,11 +3,14 @@
 // it keeps for backward. So every variable keeps its dtype, its gradient and its stop_gradient.
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_map>
 
 #include "amp/config.h"
 #include "ir/edit.h"
+#include "ops/cross_entropy.h"
 #include "ops/elementwise.h"
+#include "ops/matmul.h"
 #include "ops/precision.h"
 
 namespace oarlock::amp {
@@ -48,10 +51,12 @@ class AutoCast {
         config_(config),
         lists_(config),
         origins_(graph.values.size()),
-        feeds_product_(graph.values.size()) {}
+        feeds_product_(graph.values.size()),
+        is_logit_(graph.values.size()) {}
 
   void run() {
     find_what_feeds_products();
+    find_logits();
     std::vector<bool> chosen;
     for (const Node& node : graph_.nodes) {
       chosen.push_back(is_convertible(node) && should_convert(node));
@@ -72,6 +77,17 @@ class AutoCast {
       if (node->role != Role::forward) continue;
       if (!lists_.products.contains(node->op) && !feeds_product(*node)) continue;
       for (const ValueId input : node->inputs) feeds_product_[input] = true;
+    }
+  }
+
+  // Cross-entropy takes the exponential of its logits, which turns their absolute error into a
+  // relative one. A language model's head would cause most of the gradient's error.
+  void find_logits() {
+    for (const Node& node : std::views::reverse(graph_.nodes)) {
+      if (node.role != Role::forward || node.outputs.empty()) continue;
+      if (node.is(ops::kCrossEntropy)) is_logit_[node.inputs[0]] = true;
+      if (!is_logit_[node.output()] || lists_.products.contains(node.op)) continue;
+      for (const ValueId input : node.inputs) is_logit_[input] = !feeds_product_[input];
     }
   }
 
@@ -108,7 +124,9 @@ class AutoCast {
 
   bool should_convert(const Node& node) const {
     if (is_black(node)) return false;
-    if (lists_.white.contains(node.op) || lists_.products.contains(node.op)) return true;
+    if (lists_.white.contains(node.op)) return true;
+    if (node.is(ops::kMatmul) && is_logit_[node.output()]) return false;
+    if (lists_.products.contains(node.op)) return true;
     if (lists_.precise.contains(node.op) || lists_.transparent.contains(node.op)) return false;
     const Origin origin = origin_of_inputs(node);
     // Arithmetic on feeds alone, such as a mask of -1e9 or a table of positions, is left as it is.
@@ -133,6 +151,7 @@ class AutoCast {
 
   void convert(Node& node) {
     ops::set_precision(node, config_.dtype);
+    if (config_.level == Level::O2) node.attrs.set({ops::kNarrowsAll, true});
     for (ValueId& input : node.inputs) {
       if (is_float32(input) && ops::is_weight(graph_, input)) input = rounded(input, node);
     }
@@ -159,6 +178,7 @@ class AutoCast {
   Lists lists_;
   std::vector<Origin> origins_;
   std::vector<bool> feeds_product_;
+  std::vector<bool> is_logit_;
   std::unordered_map<ValueId, ValueId> rounded_;
 };
 

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/joined.h"
 #include "ir/op.h"
+#include "ops/matmul.h"
 #include "ops/precision.h"
 #include "ops/quantized.h"
 #include "ops/source.h"
@@ -20,9 +21,10 @@ using ir::Graph;
 using ir::Node;
 
 constexpr const char* kFoldConstants = "constant_folding_pass";
+constexpr const char* kInt16Products = "int16_products";
 
 // The switches that count without gradients, under their names in the report.
-constexpr std::array<BuildStrategy::Switch, 13> kStrategyPasses = {{
+constexpr std::array<BuildStrategy::Switch, 14> kStrategyPasses = {{
     {"prepack_weights_pass", &BuildStrategy::prepack_weights},
     {"fuse_dot_product_attention_pass", &BuildStrategy::fuse_dot_product_attention},
     {"recognize_composites_pass", &BuildStrategy::recognize_composites},
@@ -36,6 +38,7 @@ constexpr std::array<BuildStrategy::Switch, 13> kStrategyPasses = {{
     {"inplace_pass", &BuildStrategy::enable_inplace},
     {"memory_optimize_pass", &BuildStrategy::memory_optimize},
     {"winograd", &BuildStrategy::winograd},
+    {kInt16Products, &BuildStrategy::int16_products},
 }};
 
 }  // namespace
@@ -141,7 +144,11 @@ void Compiler::freeze(Graph& graph) {
     if (!is_taken(node) || taken.contains(node.slot->name)) continue;
     taken[node.slot->name] = take(node.slot, scope);
   }
+  const bool uses_int16 = is_half(precision_) && is_on(kInt16Products);
   ops::rebuild(graph, [&](Node node, ir::NodeId) {
+    if (node.is(ops::kMatmul) && uses_int16 && graph.type(node.inputs[0]).dtype == float32) {
+      node.attrs.set({ops::kMayUseInt16, true});
+    }
     if (!is_taken(node)) {
       graph.append(std::move(node));
       return;
@@ -178,7 +185,10 @@ CompiledProgram CompiledProgram::with_inference_optimize(const inference::Config
   }
   if (config.place)
     fail("with_inference_optimize runs on the executor's place, so its Config cannot name one");
-  inference::attach(*this, std::make_shared<inference::Compiler>(config, program()));
+  inference::Config own = config;
+  if (!runtime::Internals::state(*this).plans.strategy().int16_products)
+    own.passes.try_emplace(inference::kInt16Products, false);
+  inference::attach(*this, std::make_shared<inference::Compiler>(own, program()));
   return *this;
 }
 

@@ -16,10 +16,16 @@ namespace oarlock::ops {
 /// be.
 extern const ir::OpDef kWeightCast;
 
-/// The dtype that the node's floating operands and results may be rounded to. Its arithmetic is
+/// The dtype that the node's floating operands and results may be rounded to. Its sums are at least
 /// float32 all the same. For a fused node, ask the nodes of its body.
 DType precision_of(const ir::Node& node);
 void set_precision(ir::Node& node, DType precision);
+
+/// The flag of a matmul whose kernel may round its operands to scaled 16-bit integers.
+inline constexpr const char* kMayUseInt16 = "int16";
+/// The flag of a 16-bit op that puts memory before accuracy: whatever of its result is kept for
+/// backward is narrowed.
+inline constexpr const char* kNarrowsAll = "narrows_all";
 
 /// Whether the node is a matmul, a convolution, an attention, or the gradient of one. A product
 /// that has been given a precision takes any mix of float32 and 16-bit operands, and gives float32.

@@ -21,6 +21,7 @@ const std::vector<BuildStrategy::Switch>& BuildStrategy::switches() {
       {"recompute", &BuildStrategy::recompute},
       {"winograd", &BuildStrategy::winograd},
       {"prepack_weights", &BuildStrategy::prepack_weights},
+      {"int16_products", &BuildStrategy::int16_products},
   };
   return all;
 }

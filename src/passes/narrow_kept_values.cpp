@@ -1,7 +1,10 @@
 // Stores in 16 bits what a 16-bit op keeps for backward: it is narrowed as it is made, and widened
-// again just before it is read. Forward readers see the rounded value too, so that a gradient is
-// always that of what forward computed. The pass follows the fusions that decide what is kept, and
-// comes before those that put its casts into their neighbours' loops.
+// again just before it is read. Forward readers see the rounded value too, since a gradient may
+// compare it with their results. The pass follows the fusions that decide what is kept, and comes
+// before those that put its casts into their neighbours' loops.
+//
+// An error in forward reaches every later layer, and bfloat16's would swamp that of int16 products.
+// With those, forward is therefore spared the rounding wherever that is safe.
 
 #include <algorithm>
 #include <map>
@@ -9,8 +12,10 @@
 #include "ir/edit.h"
 #include "ir/op.h"
 #include "ops/activation.h"
+#include "ops/attention.h"
 #include "ops/elementwise.h"
 #include "ops/fused.h"
+#include "ops/matmul.h"
 #include "ops/precision.h"
 #include "passes/pass.h"
 
@@ -69,15 +74,25 @@ class Narrowing {
     ValueId narrow = kNone;
     /// A float32 op made it, so float32 readers still get it unrounded.
     bool is_precise = false;
+    bool is_attended = false;
+    /// A forward op reads it that is neither elementwise nor a matmul. What that op finds, such as
+    /// a maximum or a norm's statistics, must fit the value that all other readers see.
+    bool must_agree = false;
+    bool forward_is_spared = false;
   };
 
   void survey(const Node& node) {
     const bool is_view = ops::is_plain_view(node);
     for (const ValueId output : node.outputs)
       values_[output].base = is_view ? values_[node.inputs[0]].base : output;
-    if (is_view || node.role != Role::backward || node.op->has(ir::kEffect)) return;
+    if (is_view || node.op->has(ir::kEffect)) return;
     for (const ValueId input : node.inputs) {
       Value& value = values_[values_[input].base];
+      if (node.role == Role::forward) {
+        value.is_attended |= node.is(ops::kAttention);
+        value.must_agree |= !node.op->has(ir::kElementwise) && !node.is(ops::kMatmul);
+      }
+      if (node.role != Role::backward) continue;
       value.is_kept = true;
       value.read_as = precision_of_read(node, input);
       value.has_float32_reader |= value.read_as == float32;
@@ -106,6 +121,11 @@ class Narrowing {
     if (value.is_precise && value.has_float32_reader) return;
     const DType dtype = value.is_precise ? value.read_as : ops::precision_of(op);
     if (const char* reason = obstacle(op, id, dtype)) return pass_.decline(reason);
+    const bool spares_forward = pass_.strategy.int16_products && dtype == bfloat16;
+    if (spares_forward && value.is_attended && !op.attrs.flag(ops::kNarrowsAll)) {
+      return pass_.decline("attention's softmax would magnify the rounding");
+    }
+    value.forward_is_spared = spares_forward && !value.must_agree;
     value.narrow = ops::append_cast(graph_, id, dtype, node);
     pass_.rewrote();
   }
@@ -115,6 +135,7 @@ class Narrowing {
     const Value& value = values_[base];
     if (value.narrow == kNone || (value.is_precise && precision_of_read(reader, input) == float32))
       return;
+    if (value.forward_is_spared && reader.role == Role::forward) return;
     const bool is_loop = reader.op->has(ir::kElementwise) || reader.is(ops::kFusedLoop);
     // A loop converts as it loads, which costs less than sharing a widened copy would.
     const bool is_private =

@@ -2,6 +2,7 @@
 // 16-bit variables gets their dtype as its precision, like one that mixed precision chose. What is
 // left in 16 bits is what lies outside the step (feeds, state and fetches), and the results of the
 // casts that must round. narrow_operands later gives those to the products as they are.
+// With int16_products, the matmuls that mixed precision chose round their own operands.
 
 #include <algorithm>
 #include <map>
@@ -11,6 +12,7 @@
 #include "ir/slot.h"
 #include "ops/elementwise.h"
 #include "ops/fused.h"
+#include "ops/matmul.h"
 #include "ops/precision.h"
 #include "ops/quantized.h"
 #include "ops/source.h"
@@ -85,6 +87,10 @@ class Widening {
     if (precision && node.is(ops::kCast)) return replace_cast(node);
     forward(node.inputs);
     if (!precision) {
+      if (pass_.strategy.int16_products && node.is(ops::kMatmul) &&
+          is_half(ops::precision_of(node))) {
+        node.attrs.set({ops::kMayUseInt16, true});
+      }
       graph_.append(std::move(node));
     } else if (node.is(ir::kRead) && !node.inputs.empty()) {
       wide_[node.output()] = rounded(node.inputs[0], *precision, node);
@@ -136,8 +142,13 @@ class Widening {
     const DType to = dtypes_[cast.output()];
     const bool spares_gradient =
         cast.role == Role::backward && (to != float16 || cast.attrs.flag("merged"));
+    // Rounding a weight to bfloat16 first would save nothing, and cost ten times int16's error.
+    const bool spares_weight =
+        pass_.strategy.int16_products && to == bfloat16 && !cast.attrs.flag("stored");
     ValueId& result = wide_[cast.output()];
     if (to == float32 || spares_gradient || is_stored_within(source, to)) {
+      result = source;
+    } else if (spares_weight) {
       result = source;
     } else if (cast.attrs.flag("stored") && ops::is_weight(graph_, source)) {
       result = ops::append_views(graph_, source, stored_weight(source, to, cast), cast.role);

@@ -101,9 +101,12 @@ class OperandTypes : public InProgram {
   std::vector<Tensor> run_on(const Recorder& backend) const {
     const Scope own;
     Executor().run(startup, {}, {}, own);
+    // Int16 products round their own operands.
+    BuildStrategy strategy = checked_strategy();
+    strategy.int16_products = false;
     return Executor(backend.place)
-        .run(CompiledProgram(main, checked_strategy()), {{"x", random_tensor({2, 2, 6, 8}, 1)}},
-             gradients, own);
+        .run(CompiledProgram(main, strategy), {{"x", random_tensor({2, 2, 6, 8}, 1)}}, gradients,
+             own);
   }
 
   FetchList gradients;

@@ -233,7 +233,8 @@ def test_each_pass_can_be_switched_alone(name):
     for config in (without, alone):
         predictor = create_predictor(config, network, IMAGES)
         check(by_position(predictor.run([x])), by_position([in_eval(network, x)]))
-        on = {key for key, value in config.all_passes().items() if value} - {"winograd"}
+        on = {key for key, value in config.all_passes().items() if value}
+        on -= {"winograd", "int16_products"}
         assert rewrites(predictor).keys() & config.all_passes().keys() == on
 
 

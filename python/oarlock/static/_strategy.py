@@ -67,6 +67,7 @@ class BuildStrategy:
     recompute_budget_bytes: int
     winograd: bool
     prepack_weights: bool
+    int16_products: bool
     debug_graphviz_path: str
     debug_checks: bool
 

@@ -123,7 +123,7 @@ class FusedMatmul {
       return pair.input == a_ || pair.input == b_ || pair.input == bias_ ||
              pair.input == product_ || pair.output == home_;
     });
-    return {.name = (in_cache_ ? "fused_matmul." : "fused_matmul.loop_after.") +
+    return {.name = "fused_matmul" + matmul_.name_suffix() + (in_cache_ ? "." : ".loop_after.") +
                     op_names(epilogue_of(node)),
             .run = *this,
             .scratch_bytes = scratch_bytes_,

@@ -9,6 +9,7 @@
 #include "backends/cpu/registry.h"
 #include "ir/graph.h"
 #include "ops/matmul.h"
+#include "ops/precision.h"
 #include "ops/quantized.h"
 
 namespace oarlock::cpu {
@@ -33,7 +34,7 @@ bool accepts(const ir::Graph& graph, const ir::Node& node) {
 Kernel prepare_matmul(KernelRequest& request) {
   const Matmul matmul(request.inputs[0], request.inputs[1], request.node.attrs,
                       request.options.threads, is_unchanging(request, 1));
-  return {.name = matmul.is_batched() ? "matmul.batched" : "matmul",
+  return {.name = matmul.is_batched() ? "matmul.batched" : "matmul" + matmul.name_suffix(),
           .run =
               [matmul](const KernelArgs& args) {
                 matmul.run(args.in<void>(0), args.in<void>(1), args.out(0), args.scratch);
@@ -66,7 +67,19 @@ Matmul::Matmul(TensorDesc& a, const TensorDesc& b, const ir::Attrs& attrs, int t
   lay_out(a, b, attrs);
   const bool has_one_b =
       std::ranges::all_of(axes_, [](BatchAxis axis) { return axis.b_stride == 0; });
-  if (may_pack && has_one_b && product_.k > 0 && !product_.b.is_quantized()) {
+  const bool packs = may_pack && has_one_b && product_.k > 0 && !product_.b.is_quantized();
+  if (attrs.flag(ops::kMayUseInt16) && has_one_b &&
+      Int16Gemm::pays({.m = count_ * product_.m, .n = product_.n, .k = product_.k}, packs)) {
+    if (count_ > 1) {
+      a.set_row_major();
+      lay_out(a, b, attrs);
+    }
+    if (count_ == 1) {
+      int16_.emplace(product_, threads, packs);
+      return;
+    }
+  }
+  if (packs) {
     if (count_ > 1 || product_.a.column_stride != 1) {
       a.set_row_major();
       lay_out(a, b, attrs);
@@ -121,6 +134,12 @@ void Matmul::lay_out(const TensorDesc& a, const TensorDesc& b, const ir::Attrs& 
 }
 
 std::vector<Kernel::Packing> Matmul::packings(int input) const {
+  if (int16_ && int16_->is_packed()) {
+    const auto round = [gemm = *int16_](const KernelArgs& args) {
+      gemm.pack(args.inputs[0], args.outputs[0]);
+    };
+    return {{input, "int16 for " + std::to_string(panel_width()), int16_->packed_bytes(), round}};
+  }
   if (!packed_) return {};
   const auto pack = [packed = *packed_](const KernelArgs& args) {
     packed.pack(args.inputs[0], args.outputs[0]);
@@ -129,6 +148,7 @@ std::vector<Kernel::Packing> Matmul::packings(int input) const {
 }
 
 int64_t Matmul::scratch_bytes() const {
+  if (int16_) return int16_->scratch_bytes();
   return packed_ ? packed_->scratch_bytes() : scratch_per_task_ * tasks_;
 }
 
@@ -139,6 +159,7 @@ double Matmul::flops() const {
 
 void Matmul::run(const void* a, const void* b, float* c, void* scratch, GemmEpilogue epilogue,
                  const float* bias) const {
+  if (int16_) return int16_->run(a, b, bias, c, scratch, epilogue);
   if (packed_) return packed_->run(a, b, bias, c, scratch, epilogue);
   parallel_for(count_, tasks_, [&](Range matrices, int task) {
     for (int64_t index = matrices.begin; index < matrices.end; ++index) {

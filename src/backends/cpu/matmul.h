@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "backends/cpu/kernels/gemm.h"
+#include "backends/cpu/kernels/int16_gemm.h"
 #include "backends/cpu/kernels/packed_gemm.h"
 #include "backends/cpu/matrix.h"
 #include "backends/kernel_args.h"
@@ -26,6 +28,8 @@ class Matmul {
   std::int64_t scratch_bytes() const;
   double flops() const;
   bool is_batched() const { return count_ > 1; }
+  /// What a kernel's name says of its arithmetic: ".int16", or nothing for float32.
+  std::string name_suffix() const { return int16_ ? ".int16" : ""; }
 
   /// The epilogue sees the result as one matrix, whose rows count through all the leading axes.
   /// `bias`, if given, has a value for each column.
@@ -48,6 +52,7 @@ class Matmul {
   int threads_ = 1;  ///< that share one matrix
   std::int64_t scratch_per_task_ = 0;
   std::optional<PackedGemm> packed_;
+  std::optional<Int16Gemm> int16_;
 };
 
 }  // namespace oarlock::cpu

@@ -29,7 +29,7 @@ void run_pass(void (*pass)(const passes::Context&), ir::Graph& graph) {
 // So that the file rounds to 16 bits where a run does, and nowhere else.
 void widen_halves(ir::Graph& graph) {
   for (ir::Node& node : graph.nodes) {
-    if (node.is(ops::kWeightCast)) node.attrs.set({"stored", false});
+    if (node.is(ops::kWeightCast) && node.attrs.flag("stored")) node.op = &ops::kCast;
   }
   run_pass(passes::widen_halves, graph);
 }
