@@ -142,6 +142,7 @@ TEST_F(ChatData, ToolCallsReachTheTemplateAsObjects) {
           R"({"from":"function_call","value":"{\"name\":\"f\",\"arguments\":{\"z\":1.0,\"b\":\"<é>\"}}"},)"
           R"({"from":"observation","value":"7"},{"from":"gpt","value":"A"}]})"),
       ElementsAre(expected));
+  EXPECT_THAT(notes, IsEmpty());
 }
 
 TEST_F(ChatData, ToolsChooseTheirOwnTemplate) {
@@ -163,9 +164,13 @@ TEST_F(ChatData, WhatATemplateIgnoresIsReported) {
       [&] {
         open(R"({"prompt":"Q","completion":[{"role":"assistant","tool_calls":[{"name":"f"}]}]})");
       },
-      {"tool calls"}));
-  shown(R"({"prompt":"Q","completion":"A","tools":[{}]})");
+      {"message 2 calls a tool"}));
+  shown(R"({"prompt":"Q","completion":"A","tools":[{"name":"f"}]})");
   EXPECT_THAT(notes, ElementsAre(HasSubstr("1 row(s) have tools")));
+  format =
+      chat_format("{% for m in messages if m.role != 'system' %}{{ m.content }}</s>{% endfor %}");
+  shown(R"({"system":"S","prompt":"Q","completion":"A"})");
+  EXPECT_THAT(notes, ElementsAre(HasSubstr("message that the chat template leaves out")));
 }
 
 TEST_F(ChatData, ThereIsOneBos) {

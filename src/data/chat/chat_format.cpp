@@ -18,7 +18,6 @@ using jinja::Source;
 constexpr std::size_t kLongestConversation = 16U << 20U;
 
 struct ParsedTemplate {
-  const std::string* source = nullptr;
   std::optional<jinja::Template> parsed{};
   std::exception_ptr error{};
 };
@@ -50,7 +49,6 @@ struct ChatFormat::Parts {
   explicit Parts(ChatSettings given) : settings(std::move(given)) {
     ensure(!settings.stop_ids.empty(), "a chat format has no stop token");
     for (const auto& [name, source] : settings.templates) {
-      templates[name].source = &source;
       try {
         templates[name].parsed.emplace(source);
       } catch (const Error&) {
@@ -65,15 +63,12 @@ struct ChatFormat::Parts {
   }
 
   void find_wrapping() {
-    const Encoding probe = settings.tokenizer.encode("a", {}, {.max_length = 0});
-    bool passed = false;
-    for (std::size_t i = 0; i < probe.ids.size(); ++i) {
-      if (probe.offsets[i].end > 0) {
-        passed = true;
-      } else {
-        (passed ? suffix : prefix).push_back(probe.ids[i]);
-      }
-    }
+    const Ints wrapped = settings.tokenizer.encode("a", {}, {.max_length = 0}).ids;
+    const auto text = std::ranges::search(wrapped, settings.tokenizer.encode_rendered("a").ids);
+    // A tokenizer that cannot spell the probe does not show on which side its tokens go.
+    if (text.empty()) return;
+    prefix.assign(wrapped.begin(), text.begin());
+    suffix.assign(text.end(), wrapped.end());
   }
 
   /// As Transformers chooses it.
@@ -92,11 +87,6 @@ ChatFormat::ChatFormat(ChatSettings settings)
 const ChatSettings& ChatFormat::settings() const { return parts_->settings; }
 const Ints& ChatFormat::text_prefix() const { return parts_->prefix; }
 const Ints& ChatFormat::text_suffix() const { return parts_->suffix; }
-
-const std::string* ChatFormat::template_for(const Example& example) const {
-  const ParsedTemplate* chosen = parts_->choose(example);
-  return chosen == nullptr ? nullptr : chosen->source;
-}
 
 jinja::Text ChatFormat::render(const Example& example, std::size_t count, bool asking) const {
   if (count == 0) fail("there is no message to answer");

@@ -52,8 +52,6 @@ class ChatFormat {
   jinja::Text render(const Example& example, std::size_t count, bool asking) const;
   /// Of what `render` gave. A special token that is spelt in a message stays text.
   Encoding encode(const jinja::Text& rendered) const;
-  /// The source of the template that `render` uses, or null if the model has none.
-  const std::string* template_for(const Example& example) const;
 
   // The ids that the tokenizer's file puts around a text, such as BOS.
   const Ints& text_prefix() const;

@@ -44,9 +44,9 @@ Value as_markup(const Value& value) {
 
 bool calls_tools(const Value& message) { return message.entries().find("tool_calls") != nullptr; }
 
-bool says_something(const Value& answer) {
-  return calls_tools(answer) ||
-         !jinja::without_leading_spaces(answer.entries().find("content")->view()).empty();
+bool has_text(const Value& message) {
+  const Value& content = *message.entries().find("content");
+  return content.is(Kind::string) && !jinja::without_leading_spaces(content.view()).empty();
 }
 
 class Sampler {
@@ -55,8 +55,8 @@ class Sampler {
       : example_(example), format_(format), max_length_(max_length) {}
 
   RowSamples run() {
-    check_tools();
     const Turn last = render_turn(example_.answers.back());
+    check_what_is_shown();
     if (spells_control_token(last.text)) remark_once(Remark::typed_control_token);
     if (!add_sample(last, example_.answers)) {
       remark_once(Remark::one_sample_a_turn);
@@ -70,16 +70,42 @@ class Sampler {
     if (std::ranges::count(result_.remarks, remark) == 0) result_.remarks.push_back(remark);
   }
 
-  /// A template passes over what it does not know without a word.
-  void check_tools() {
-    const std::string* source = format_.template_for(example_);
-    const auto knows = [&](const char* word) {
-      return source != nullptr && source->find(word) != std::string::npos;
-    };
-    if (std::ranges::any_of(example_.messages, calls_tools) && !knows("tool_calls"))
-      fail("the row has tool calls, and the model has no chat template that writes them");
-    if (example_.variables.find("tools") != nullptr && !knows("tools"))
-      remark_once(Remark::unused_tools);
+  /// A template passes over what it does not know without a word. It shows a part of the row if
+  /// fewer bytes of data come out once that part counts as markup.
+  bool shows(const Example& with_part_as_markup, std::size_t count, bool asking) const {
+    return format_.render(with_part_as_markup, count, asking).count(Source::data) <
+           format_.render(example_, count, asking).count(Source::data);
+  }
+
+  bool shows_key(std::size_t message, std::string_view key, std::size_t count, bool asking) const {
+    jinja::Dict entries = example_.messages[message].entries();
+    entries.set(key, as_markup(*entries.find(key)));
+    Example changed = example_;
+    changed.messages[message] = std::move(entries);
+    return shows(changed, count, asking);
+  }
+
+  /// Tries the tools, the first tool call, and the first message of each role that not every
+  /// template knows.
+  void check_what_is_shown() {
+    const jinja::Values& messages = example_.messages;
+    const std::size_t last = example_.answers.back();
+    const std::size_t call = std::ranges::find_if(messages, calls_tools) - messages.begin();
+    if (call <= last && !shows_key(call, "tool_calls", call + 1, /*asking=*/false))
+      fail("message {} calls a tool, and the model has no chat template that writes that",
+           call + 1);
+    if (const Value* tools = example_.variables.find("tools")) {
+      Example changed = example_;
+      changed.variables.set("tools", as_markup(*tools));
+      if (!shows(changed, last, /*asking=*/true)) remark_once(Remark::unused_tools);
+    }
+    for (const std::string_view role : {"system", "developer", "tool"}) {
+      const std::size_t first = std::ranges::find(messages, role, role_of) - messages.begin();
+      if (first >= last || !has_text(messages[first])) continue;
+      const std::size_t answer = *std::ranges::upper_bound(example_.answers, first);
+      if (!shows_key(first, "content", answer, /*asking=*/true))
+        remark_once(Remark::unused_message);
+    }
   }
 
   bool spells_control_token(const Text& text) const {
@@ -102,7 +128,7 @@ class Sampler {
     const Text prompt = format_.render(example_, answer, /*asking=*/true);
     Turn turn{format_.render(example_, answer + 1, /*asking=*/false), prompt.size()};
     if (!turn.text.view().starts_with(prompt.view())) turn = spliced(prompt, turn.text, answer);
-    if (says_something(example_.messages[answer]) && turn.text.end_of_data() <= turn.start)
+    if (has_text(example_.messages[answer]) && turn.text.end_of_data() <= turn.start)
       fail("the chat template leaves out message {}", answer + 1);
     return turn;
   }
@@ -171,7 +197,7 @@ class Sampler {
     if (!span->has_end_token) {
       sample.ids.push_back(format_.settings().stop_ids.front());
       sample.trained.push_back(true);
-      if (format_.template_for(example_) != nullptr) remark_once(Remark::no_end_token);
+      if (!format_.settings().templates.empty()) remark_once(Remark::no_end_token);
     }
     add_cut(std::move(sample));
     return true;

@@ -17,6 +17,7 @@ enum class Remark : std::uint8_t {
   other_opening,
   typed_control_token,
   unused_tools,
+  unused_message,
 };
 
 struct RowSamples {

@@ -269,7 +269,7 @@ Example read_example(const Value& row, const std::vector<std::string>& columns) 
   if (const Value* text = find_any(entries, {"text"})) return read_text_row(*text);
   fail(
       "a row needs 'messages', or 'prompt' and 'completion', or 'text', but this one has {}. Name "
-      "other keys with --inputs",
+      "other keys with --columns",
       keys_of(entries));
 }
 

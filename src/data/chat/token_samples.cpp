@@ -25,11 +25,11 @@ void check_request(const std::string& path, const TokenReading& reading) {
     fail("a sample needs at least 2 tokens, not {}", reading.max_length);
   if (reading.columns.size() > 2)
     fail(
-        "--inputs names the column of a text or a conversation, or those of a prompt and its "
+        "--columns names the column of a text or a conversation, or those of a prompt and its "
         "completion, but not {} columns",
         reading.columns.size());
   if (!reading.columns.empty() && !has_rows(path))
-    fail("{} is plain text, which has no columns for --inputs to name", path);
+    fail("{} is plain text, which has no columns for --columns to name", path);
 }
 
 /// Converts the rows on all threads, and gives `take` each result and its line in the file's order.
@@ -94,6 +94,8 @@ std::string describe(Remark remark, std::int64_t max_length) {
              "prompts for one";
     case Remark::typed_control_token:
       return "row(s) spell a control token inside a message, where it stays text";
+    case Remark::unused_message:
+      return "row(s) have a system, developer or tool message that the chat template leaves out";
     case Remark::unused_tools:
       return "row(s) have tools, which the chat template does not show the model";
   }

@@ -235,9 +235,10 @@ Expression ExpressionParser::call(Type type, std::string name, Expression subjec
   Expression result = node(type, std::move(name), std::move(subject));
   if (!accept("(")) return result;
   while (!sees(")")) {
-    if (sees("*") || sees("**"))
-      fail("unpacking arguments with '{}' is not supported", peek().text);
-    if (sees("=", 1) || !result.labels.empty()) {
+    if (sees("*")) fail("unpacking arguments with '*' is not supported");
+    if (accept("**")) {
+      result.labels.emplace_back("**");
+    } else if (sees("=", 1) || !result.labels.empty()) {
       result.labels.push_back(this->name());
       expect("=");
     }

@@ -120,7 +120,7 @@ Values sorted(const Value& value, const Value& path, const Value& case_sensitive
 Value sort(const Value& value, const Arguments& arguments) {
   const auto [reverse, sensitive, path] =
       arguments.bind({{"reverse", false}, {"case_sensitive", false}, {"attribute", Value()}});
-  return sorted(value, path, sensitive, reverse.is_true());
+  return sorted(value, path, sensitive, reverse.integer() != 0);
 }
 
 Value dictsort(const Value& value, const Arguments& arguments) {
@@ -128,7 +128,7 @@ Value dictsort(const Value& value, const Arguments& arguments) {
       arguments.bind({{"case_sensitive", false}, {"by", Value::string("key")}, {"reverse", false}});
   if (by.view() != "key" && by.view() != "value") fail("'dictsort' sorts by key or by value");
   return sorted(call_method(value, {"items"}), by.view() == "key" ? 0 : 1, sensitive,
-                reverse.is_true());
+                reverse.integer() != 0);
 }
 
 Value unique(const Value& value, const Arguments& arguments) {

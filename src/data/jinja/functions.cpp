@@ -78,7 +78,7 @@ void Arguments::match(std::span<const Parameter> parameters, std::span<Value> va
   for (const auto& entry : named) {
     Budget::spend_bytes(rest.size() * entry.first.text().size());
     if (std::ranges::find(rest, entry.first.view(), &Parameter::name) == rest.end())
-      fail("the argument '{}' of '{}' is not supported", entry.first.view(), callee);
+      fail("the argument {} of '{}' is not supported", excerpt(entry.first.view()), callee);
   }
   for (std::size_t i = positional.size(); i < parameters.size(); ++i) {
     const auto& [name, otherwise] = parameters[i];

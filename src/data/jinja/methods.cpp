@@ -17,6 +17,7 @@ constexpr std::size_t kNowhere = std::string_view::npos;
 
 Value strip(const Text& text, const Arguments& arguments) {
   const auto [given] = arguments.bind({{"chars", Value()}});
+  if (!given.is(Kind::none) && !given.is(Kind::string)) given.refuse("a string");
   const auto is_stripped = [&](std::size_t at, Character c) {
     Budget::spend_bytes(c.size);
     if (given.is(Kind::none)) return is_space(c.code);

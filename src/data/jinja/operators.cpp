@@ -99,10 +99,11 @@ bool is_among(std::string_view name, std::string_view names) {
          names.find(" " + std::string(name) + " ") != std::string_view::npos;
 }
 
-/// Whether Python's type has this method, whether or not a template may call it here.
+/// Whether Python's type has this member, whether or not a template may use it here.
 bool has_method(const Value& value, std::string_view name) {
   if (value.is(Kind::dict)) return is_among(name, " items keys values get copy fromkeys ");
   if (value.is_indexed()) return is_among(name, " count index copy ");
+  if (value.is_number()) return is_among(name, " real imag numerator denominator ");
   if (value.is(Kind::loop)) return is_among(name, " cycle changed ");
   return value.is(Kind::string) &&
          is_among(

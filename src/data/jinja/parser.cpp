@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "data/jinja/expression_parser.h"
 #include "data/jinja/limits.h"
+#include "data/jinja/scoping.h"
 #include "data/unicode.h"
 
 namespace oarlock::io::jinja {
@@ -137,7 +138,9 @@ class Parser {
 Block parse(std::string_view source, int& line) {
   if (source.size() > kLargestSource)
     fail("it has {} bytes; the limit is {}", source.size(), kLargestSource);
-  return Parser(source, line).statements({});
+  Block body = Parser(source, line).statements({});
+  declare_locals(body);
+  return body;
 }
 
 }  // namespace oarlock::io::jinja

@@ -28,7 +28,7 @@ struct Expression {
     disjunction,
     conditional,  ///< The condition, then the value if it holds and the value if not
     // These call `name` on their first operand, with the others as arguments. `labels` are the
-    // names of the last arguments.
+    // names of the last arguments, or `**` for a dict of them.
     call,
     method,
     filter,

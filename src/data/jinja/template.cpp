@@ -9,6 +9,7 @@
 #include "data/jinja/limits.h"
 #include "data/jinja/operators.h"
 #include "data/jinja/printing.h"
+#include "data/unicode.h"
 
 namespace oarlock::io::jinja {
 namespace {
@@ -209,16 +210,28 @@ class Interpreter {
     }
   }
 
-  Value call(const Expression& expression, const Values& operands) {
+  static Arguments arguments_of(const Expression& expression, const Values& operands) {
     Arguments arguments{.callee = expression.name};
+    const auto add_named = [&](const Value& name, const Value& value) {
+      if (arguments.named.find(name.view()) != nullptr)
+        fail("the argument {} is given twice", excerpt(name.view()));
+      arguments.named.set(name, value);
+    };
     const std::size_t first_named = operands.size() - expression.labels.size();
     for (std::size_t i = 1; i < operands.size(); ++i) {
       if (i < first_named) {
         arguments.positional.push_back(operands[i]);
+      } else if (const std::string& label = expression.labels[i - first_named]; label != "**") {
+        add_named(Value::string(label), operands[i]);
       } else {
-        arguments.named.set(expression.labels[i - first_named], operands[i]);
+        for (const auto& [name, value] : operands[i].entries()) add_named(name, value);
       }
     }
+    return arguments;
+  }
+
+  Value call(const Expression& expression, const Values& operands) {
+    Arguments arguments = arguments_of(expression, operands);
     const Value& subject = operands[0];
     if (expression.type == Expression::Type::filter) return apply_filter(subject, arguments);
     if (expression.type == Expression::Type::test) return apply_test(subject, arguments);

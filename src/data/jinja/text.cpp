@@ -12,6 +12,10 @@ std::size_t Text::next(Source source, std::size_t from) const {
   return std::min(sources_.find(static_cast<char>(source), from), size());
 }
 
+std::size_t Text::count(Source source) const {
+  return std::ranges::count(sources_, static_cast<char>(source));
+}
+
 std::size_t Text::end_of_data() const {
   const std::size_t last = sources_.rfind(static_cast<char>(Source::data));
   return last == std::string::npos ? 0 : last + 1;

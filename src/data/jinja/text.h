@@ -24,6 +24,7 @@ class Text {
   Source source(std::size_t at) const { return static_cast<Source>(sources_[at]); }
   /// The first byte of this source from `from` on, or else the size.
   std::size_t next(Source source, std::size_t from) const;
+  std::size_t count(Source source) const;
   /// Where the last byte of data ends, or else 0.
   std::size_t end_of_data() const;
 
