@@ -108,6 +108,7 @@ NB_MODULE(_core, core) {
   bind_data(module);
   bind_readers(module);
   bind_text(module);
+  bind_chat(module);
   bind_fine_tune(module);
   bind_job(module);
   bind_profiling(module);

@@ -91,6 +91,7 @@ void bind_recurrent(const Module& module);
 void bind_onnx_load(const Module& module);
 void bind_inference(const Module& module);
 void bind_text(const Module& module);
+void bind_chat(const Module& module);
 void bind_fine_tune(const Module& module);
 void bind_job(const Module& module);
 void bind_profiling(const Module& module);
