@@ -1,4 +1,4 @@
-// Each limit in docs/data.md, met by a process that has little memory.
+// Each limit in docs/data.md and docs/chat-data.md, met by a process that has little memory.
 
 #include <fmt/core.h>
 #include <sys/resource.h>
@@ -259,6 +259,41 @@ TEST_F(Limits, Images) {
   const std::size_t scans = jpeg.find("\xFF\xC4");
   jpeg.insert(scans, repeated(jpeg.substr(scans, jpeg.size() - 2 - scans), 50));
   EXPECT_TRUE(refuses(kImage, jpeg, "the limit of 500 scans"));
+}
+
+TEST_F(Limits, NestingOfATemplate) {
+  EXPECT_TRUE(refuses(kTemplate, std::string(kMiB + 1, ' '), "the limit is 1048576"));
+  for (const auto& [open, close] : std::vector<std::pair<std::string, std::string>>{
+           {"(", ")"}, {"[", "]"}, {"f(", ")"}, {"-", ""}, {"not ", ""}, {"1 if 1 else ", ""}}) {
+    const std::string nested = repeated(open, 1000) + "1" + repeated(close, 1000);
+    EXPECT_TRUE(refuses(kTemplate, "{{ " + nested + " }}", "64 levels"));
+  }
+  EXPECT_TRUE(refuses(kTemplate, repeated("{% if 1 %}", 1000), "64 levels"));
+  EXPECT_TRUE(refuses(kTemplate, "{{ 1" + repeated("+1", 1000) + "}}", "400 levels"));
+  EXPECT_TRUE(refuses(kTemplate, "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "400 levels"));
+}
+
+TEST_F(Limits, WorkOfATemplate) {
+  const auto doubling = [](const std::string& first, const std::string& next, int times) {
+    return fmt::format(
+        "{{% set ns = namespace(x={}) %}}{{% for _ in range({}) %}}{{% set ns.x = {} %}}{{% endfor "
+        "%}}",
+        first, times, next);
+  };
+  EXPECT_TRUE(refuses(kTemplate, doubling("0", "[ns.x]", 99), "64 levels"));
+  EXPECT_TRUE(refuses(kTemplate, doubling("'a'", "ns.x + ns.x", 99), "256 MiB", 512 * kMiB));
+  EXPECT_TRUE(refuses(kTemplate, doubling("0", "[ns.x, ns.x]", 50) + "{{ ns.x == ns.x }}",
+                      "limit of 4000000"));
+  EXPECT_TRUE(refuses(kTemplate, doubling("'a'", "ns.x + ns.x", 24) + "{{ ns.x }}!", "16 MiB"));
+  EXPECT_TRUE(refuses(kTemplate, "{{ range(100001) }}", "limit of 100000"));
+}
+
+TEST_F(Limits, RowsOfConversations) {
+  const std::string message = R"({"role":"user","content":""})";
+  EXPECT_TRUE(refuses(kChat, R"({"messages":[)" + repeated(message + ",", 1024) + message + "]}",
+                      "limit of 1024"));
+  EXPECT_TRUE(refuses(kChat, R"({"tools":)" + std::string(1000, '['), "64 levels"));
+  EXPECT_TRUE(refuses(kChat, "{" + std::string(32 * kMiB, '0'), "32 MiB"));
 }
 
 }  // namespace

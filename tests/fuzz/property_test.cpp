@@ -1,5 +1,7 @@
 // The fuzz targets for a moment each, on fixed random numbers.
 
+#include <set>
+
 #include "data/files.h"
 #include "fuzz/onnx_seeds.h"
 #include "fuzz/target.h"
@@ -40,9 +42,9 @@ TEST_P(Reader, ReadsOrRefusesEachMutation) {
 }
 
 TEST_P(Reader, RefusesAFileThatIsCutShortAndNamesIt) {
-  // The start of a table or a program may be a whole one.
-  const bool shows_its_end =
-      &target != &kCsv && &target != &kConll && &target != &kJsonLines && &target != &kIr;
+  // The start of a table, a template or a program may be a whole one.
+  const std::set open_ended = {&kChat, &kConll, &kCsv, &kIr, &kJsonLines, &kTemplate};
+  const bool shows_its_end = !open_ended.contains(&target);
   for (const std::string& seed : {seeds.front(), seeds[1], seeds.back()}) {
     for (std::size_t length = 0; length < seed.size(); length += shows_its_end ? 1 : 3) {
       const bool accepted = accepts(target, seed.substr(0, length));

@@ -16,9 +16,9 @@ const io_test::Folder& scratch() {
 }  // namespace
 
 const std::vector<const Target*>& all_targets() {
-  static const std::vector targets = {&kConll, &kCsv,  &kFolder,      &kIdx,
-                                      &kImage, &kIr,   &kJsonLines,   &kNpy,
-                                      &kNpz,   &kOnnx, &kSafetensors, &kTokenizer};
+  static const std::vector targets = {&kChat, &kChatArray, &kConll,       &kCsv,       &kFolder,
+                                      &kIdx,  &kImage,     &kIr,          &kJsonLines, &kNpy,
+                                      &kNpz,  &kOnnx,      &kSafetensors, &kTemplate,  &kTokenizer};
   return targets;
 }
 

@@ -19,6 +19,8 @@ struct Target {
   std::string (*mutate)(const std::string& file, Mutator& mutator);
 };
 
+extern const Target kChat;
+extern const Target kChatArray;
 extern const Target kConll;
 extern const Target kCsv;
 extern const Target kFolder;
@@ -30,6 +32,7 @@ extern const Target kNpy;
 extern const Target kNpz;
 extern const Target kOnnx;
 extern const Target kSafetensors;
+extern const Target kTemplate;
 extern const Target kTokenizer;
 
 const std::vector<const Target*>& all_targets();
