@@ -59,7 +59,8 @@ PrefetchStream stream_over(Region region, const Gemm& product) {
   if (region.stride > 0 && region.stride <= region.length + kAlignment / kBytes) {
     region = {region.data, (region.runs - 1) * region.stride + region.length};
   }
-  const int64_t tiles = ceil_div(product.m, kTileRows) * ceil_div(product.n, kPanel);
+  const int64_t in_strip = ceil_div(product.n, kPanel) - paired_panels(product.n / kPanel) / 2;
+  const int64_t tiles = ceil_div(product.m, kTileRows) * in_strip;
   PrefetchStream stream{reinterpret_cast<int64_t>(region.data)};
   if (region.runs <= tiles) {  // along each run
     stream.tiles_per_pass = tiles / region.runs;
@@ -77,8 +78,8 @@ PrefetchStream stream_over(Region region, const Gemm& product) {
 }
 
 template <int kRows, int kVectors>
-HWY_INLINE void add_steps(MatrixView a, const float* b, int64_t b_stride, int64_t depth,
-                          PrefetchStreams& ahead, Floats (&sums)[kRows][kVectors]) {
+HWY_INLINE void add_steps(MatrixView a, Panels b, int64_t depth, PrefetchStreams& ahead,
+                          Floats (&sums)[kRows][kVectors]) {
   int64_t offsets[kRows] = {};
   OARLOCK_UNROLL for (int i = 1; i < kRows; ++i) {
     offsets[i] = offsets[i - 1];
@@ -86,13 +87,15 @@ HWY_INLINE void add_steps(MatrixView a, const float* b, int64_t b_stride, int64_
   }
   const auto step = [&]() HWY_ATTR {
     Floats right[kVectors];
-    OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) right[j] = load(b + j * kLanes);
+    OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) {
+      right[j] = load(b.data + vector_offset(j, b.panel_stride));
+    }
     OARLOCK_UNROLL for (int i = 0; i < kRows; ++i) {
       const Floats factor = splat(a.data[offsets[i]]);
       OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) add_product(sums[i][j], factor, right[j]);
     }
     advance(a.data, a.column_stride);
-    advance(b, b_stride);
+    advance(b.data, b.row_stride);
   };
   int64_t hints[] = {ahead[0].address, ahead[1].address};
   const int64_t hint_steps[] = {ahead[0].step, ahead[1].step};
@@ -109,17 +112,17 @@ HWY_INLINE void add_steps(MatrixView a, const float* b, int64_t b_stride, int64_
 
 // One register tile. If `kRagged`, its last vector has fewer columns than lanes.
 template <int kRows, int kVectors, bool kRagged>
-HWY_INLINE void multiply_tile(const Gemm& product, const float* left, const float* b,
-                              int64_t b_stride, float* c, int64_t column, PrefetchStreams& ahead) {
+HWY_INLINE void multiply_tile(const Gemm& product, const float* left, Panels b, float* c,
+                              int64_t column, PrefetchStreams& ahead) {
   Floats sums[kRows][kVectors];
   float* row = c + kRows * product.ldc;  // of the next strip
   OARLOCK_UNROLL for (int i = 0; i < kRows; ++i, advance(row, product.ldc)) {
     prefetch(row, kLanes - 1);
+    if constexpr (kVectors > 2) prefetch(row, kPanel + kLanes - 1);
     OARLOCK_UNROLL for (Floats& sum : sums[i]) sum = zeros();
   }
   ahead[2].fetch_at_once(product.k / kUnroll);
-  add_steps({left, product.a.row_stride, product.a.column_stride}, b, b_stride, product.k, ahead,
-            sums);
+  add_steps({left, product.a.row_stride, product.a.column_stride}, b, product.k, ahead, sums);
 
   const int64_t ldc = product.ldc;
   const int64_t last_lanes = kRagged ? product.n % kLanes : kLanes;
@@ -154,9 +157,9 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const Gemm& product, const Panels& 
                                              Range panels, PrefetchStreams& ahead) {
   const float* a = product.a.floats().from(row, 0).data;
   float* c = product.c + row * product.ldc;
-  for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
-    multiply_tile<kRows, kVectors, kRagged>(product, a, b.data + panel * b.panel_stride,
-                                            b.row_stride, c + panel * kPanel, panel * kPanel,
+  for (int64_t panel = panels.begin; panel < panels.end; panel += (kVectors + 1) / 2) {
+    const Panels own{b.data + panel * b.panel_stride, b.row_stride, b.panel_stride};
+    multiply_tile<kRows, kVectors, kRagged>(product, a, own, c + panel * kPanel, panel * kPanel,
                                             ahead);
   }
 }
@@ -166,7 +169,11 @@ void multiply_strip(const Gemm& product, const Panels& b, int64_t row, PrefetchS
   const int64_t whole = product.n / kPanel;
   const int64_t left = product.n % kPanel;
   const Range last{whole, whole + 1};
-  if (whole > 0) multiply_tiles<kRows, 2, false>(product, b, row, {0, whole}, ahead);
+  const int64_t paired = paired_panels(whole);
+  if constexpr (kTakesTwoPanels) {
+    if (paired > 0) multiply_tiles<kRows, 4, false>(product, b, row, {0, paired}, ahead);
+  }
+  if (whole > paired) multiply_tiles<kRows, 2, false>(product, b, row, {paired, whole}, ahead);
   if (left == kLanes) {
     multiply_tiles<kRows, 1, false>(product, b, row, last, ahead);
   } else if (left > kLanes) {

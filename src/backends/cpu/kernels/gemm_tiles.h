@@ -10,7 +10,7 @@
 // operands are float32.
 namespace oarlock::cpu {
 
-/// The register tile is this many rows by one panel.
+/// The register tile is this many rows by one panel, or two where the registers allow.
 inline constexpr std::int64_t kTileRows = 6;
 
 /// How many of the rows that are `left` the next strip of tiles takes. Under four rows cannot hide

@@ -22,8 +22,21 @@ namespace oarlock::cpu::HWY_NAMESPACE {
 
 inline constexpr FloatTag kTag;
 inline constexpr std::int64_t kLanes = hn::MaxLanes(kTag);
-/// The columns of a register tile.
+/// The columns of a panel.
 inline constexpr std::int64_t kPanel = 2 * kLanes;
+/// The 32 registers of AVX-512 hold a tile of two panels, which needs fewer loads for each
+/// multiply-add.
+inline constexpr bool kTakesTwoPanels = HWY_ARCH_X86 && kLanes == 16;
+
+/// How many of the `whole` panels of a strip go two at a time.
+HWY_INLINE std::int64_t paired_panels(std::int64_t whole) {
+  return kTakesTwoPanels ? whole / 2 * 2 : 0;
+}
+
+/// Where vector `j` of a tile's row of B lies, after the first.
+HWY_INLINE std::int64_t vector_offset(int j, std::int64_t panel_stride) {
+  return j / 2 * panel_stride + j % 2 * kLanes;
+}
 
 // Moves a pointer where the optimiser cannot follow. It would otherwise work out every address of
 // an unrolled tile beforehand, and run out of registers.

@@ -90,8 +90,10 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const PackedProduct& product, int64
     left[i] = product.a;
     advance(left[i], kIndexed ? product.rows[row + i] : (row + i) * product.lda);
   }
-  const float* b = product.panels + panels.begin * kPanel * product.k;
-  for (int64_t column = panels.begin * kPanel; column < panels.end * kPanel; column += kPanel) {
+  const int64_t panel_stride = kPanel * product.k;
+  for (int64_t panel = panels.begin; panel < panels.end; panel += (kVectors + 1) / 2) {
+    const float* b = product.panels + panel * panel_stride;
+    const int64_t column = panel * kPanel;
     Floats sums[kRows][kVectors];
     start_tile<!kIndexed>(product, row, column, sums);
     const int64_t* steps = product.steps;
@@ -100,7 +102,7 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const PackedProduct& product, int64
       const int64_t at = kIndexed ? steps[term + ahead] : term + ahead;
       Floats right[kVectors];
       OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) right[j] =
-          load(b + ahead * kPanel + j * kLanes);
+          load(b + ahead * kPanel + vector_offset(j, panel_stride));
       OARLOCK_UNROLL for (int i = 0; i < kRows; ++i) {
         const Floats factor = splat(left[i][at]);
         OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) add_product(sums[i][j], factor, right[j]);
@@ -129,7 +131,11 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tiles(const PackedProduct& product, int64
 template <int kRows, bool kIndexed>
 void multiply_strip(const PackedProduct& product, int64_t row, Hint (&hints)[2]) {
   const int64_t wide = (product.n + kLanes - 1) / kPanel;
-  if (wide > 0) multiply_tiles<kRows, 2, kIndexed>(product, row, {0, wide}, hints);
+  const int64_t paired = kIndexed ? 0 : paired_panels(wide);
+  if constexpr (kTakesTwoPanels && !kIndexed) {
+    if (paired > 0) multiply_tiles<kRows, 4, false>(product, row, {0, paired}, hints);
+  }
+  if (wide > paired) multiply_tiles<kRows, 2, kIndexed>(product, row, {paired, wide}, hints);
   if (wide * kPanel < product.n)
     multiply_tiles<kRows, 1, kIndexed>(product, row, {wide, wide + 1}, hints);
 }
@@ -139,7 +145,9 @@ void multiply_strips(const PackedProduct& product, const float* next, int64_t co
   constexpr decltype(&multiply_strip<1, kIndexed>) kStrips[kTileRows] = {
       multiply_strip<1, kIndexed>, multiply_strip<2, kIndexed>, multiply_strip<3, kIndexed>,
       multiply_strip<4, kIndexed>, multiply_strip<5, kIndexed>, multiply_strip<6, kIndexed>};
-  const int64_t in_strip = ceil_div(product.n, kPanel) * std::max<int64_t>(product.k / kUnroll, 1);
+  const int64_t panels = ceil_div(product.n, kPanel);
+  const int64_t tiles = panels - (kIndexed ? 0 : paired_panels(panels) / 2);
+  const int64_t in_strip = tiles * std::max<int64_t>(product.k / kUnroll, 1);
   const auto pace = [](int64_t floats, int64_t hints) {
     return std::clamp<int64_t>(ceil_div(floats * kFloatBytes, hints), 0, kAlignment);
   };
@@ -241,7 +249,10 @@ Range ProductGrid::columns(int task) const {
 void multiply_packed(const PackedProduct& product, GemmEpilogue epilogue) {
   if (product.m == 0 || product.n == 0) return;
   const int64_t depth = std::max<int64_t>(product.k, 1);
-  const int64_t width = std::max(kBlockFloats / depth / kWidestPanel, int64_t{1}) * kWidestPanel;
+  // Rows that lie evenly take two panels at a time.
+  const int64_t unit =
+      product.rows != nullptr ? kWidestPanel : std::max(kWidestPanel, 2 * panel_width());
+  const int64_t width = std::max(kBlockFloats / depth / unit, int64_t{1}) * unit;
   const int64_t height = round_up(ceil_div(product.m, ceil_div(product.m, kBlockRows)), kTileRows);
   for (int64_t row = 0; row < product.m; row += height) {
     const Range rows{row, std::min(row + height, product.m)};
