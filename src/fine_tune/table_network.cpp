@@ -131,6 +131,10 @@ class TableNetwork : public nn::Layer {
 
 std::int64_t feature_count(const io::TableFormat& table) { return Features(table).count(); }
 
+nn::AnyLayer feature_layer(const io::TableFormat& table) {
+  return nn::Lambda("Features", nn::Lambda::Unary(Features(table)));
+}
+
 Body with_table_encoding(Body body, const io::TableFormat& table) {
   body.inputs.front().shape.back() = Features(table).inputs();
   body.layer = TableNetwork(body.layer, table);

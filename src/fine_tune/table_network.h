@@ -14,6 +14,9 @@ inline bool encodes_table(const std::optional<io::Schema>& schema) {
 /// How many numbers the prepared columns become.
 std::int64_t feature_count(const io::TableFormat& table);
 
+/// Turns the table's rows into those numbers.
+nn::AnyLayer feature_layer(const io::TableFormat& table);
+
 /// `body` takes [N, feature_count] and gives standardised amounts. The result takes the table's
 /// rows, and has the same weights under the same names.
 Body with_table_encoding(Body body, const io::TableFormat& table);

@@ -44,6 +44,13 @@ Regime for_table(std::int64_t samples) {
           .gentle = false};
 }
 
+Regime for_piecewise(std::int64_t samples, bool evaluates) {
+  Regime regime = for_table(samples);
+  // Without held-out rows to stop by, a longer run would learn the rows by heart.
+  if (!evaluates) regime.least_epochs = regime.most_epochs = 30;
+  return regime;
+}
+
 Regime from_scratch(const fine_tune::ModelInfo& model) {
   return {.batch_size = model.defaults.batch_size,
           .rate = model.predicts_bytes ? model.defaults.learning_rate : 2e-3,
@@ -67,9 +74,11 @@ Regime for_tuning(const nn::Layer& network, std::int64_t samples) {
           .most_epochs = weights < 1e6 ? 100 : 10};
 }
 
-Regime regime_for(const fine_tune::Tuner& tuner, std::int64_t samples) {
+Regime regime_for(const fine_tune::Tuner& tuner, const Datasets& sets) {
+  const std::int64_t samples = sets.train->size();
   fine_tune::TunerState& state = fine_tune::TunerState::of(tuner);
   if (is_pretrained(tuner)) return for_tuning(*state.network().trained, samples);
+  if (state.info.name == "piecewise") return for_piecewise(samples, sets.eval != nullptr);
   return state.info.name == "tabular" ? for_table(samples) : from_scratch(state.info);
 }
 
@@ -101,7 +110,7 @@ std::string network_for(const ModelOptions& model, const DataOptions& data) {
   std::error_code reported_when_opened;
   const bool is_table = std::filesystem::exists(data.path, reported_when_opened) &&
                         io::data_kind(data.path) == io::DataKind::table;
-  return model.name == "mlp" && model.weights.empty() && is_table ? "tabular" : model.name;
+  return model.name == "mlp" && model.weights.empty() && is_table ? "piecewise" : model.name;
 }
 
 std::int64_t updates_per_epoch(const Recipe& recipe, std::int64_t samples) {
@@ -112,7 +121,7 @@ std::int64_t updates_per_epoch(const Recipe& recipe, std::int64_t samples) {
 Recipe choose_recipe(const fine_tune::Tuner& tuner, const ModelOptions& model, TrainOptions given,
                      const Datasets& sets) {
   const std::int64_t samples = sets.train->size();
-  const Regime regime = regime_for(tuner, samples);
+  const Regime regime = regime_for(tuner, sets);
   Recipe recipe{.options = std::move(given),
                 .batch_size = tuner.batch_size(model.batch_size.value_or(
                     tuner.fixed_batch_size().value_or(regime.batch_size)))};

@@ -14,6 +14,7 @@
 #include "job/options.h"
 #include "job/recipe.h"
 #include "job/scoring.h"
+#include "job/table_start.h"
 #include "job/train_files.h"
 #include "report/training_report.h"
 
@@ -133,6 +134,7 @@ class Training {
 
   /// What a run does only once, and a resumed run finds in its checkpoint.
   void begin_afresh() {
+    fit_table_start(tuner_, *sets_.train, options_.seed.value_or(0));
     if (const auto head =
             options_.head_epochs.value_or(0) > 0 ? find_new_head(tuner_) : std::nullopt) {
       tell(observer_, {"the new head trains first, alone"});

@@ -1,5 +1,6 @@
-// A network for tables. A plain MLP loses to boosted trees on outliers, and on columns whose effect
-// has steps or bends. So this one bounds each column, and learns a curve for it, before the MLP.
+// A network for tables that bounds each column, and learns a smooth curve for it, before an MLP.
+// Unlike `piecewise`, it needs nothing fitted before training. Stored weights name it, so its
+// layers must stay as they are.
 
 #include "models/tabular.h"
 

@@ -441,3 +441,20 @@ def test_fleet_refuses_what_it_would_not_do():
         fleet.distributed_optimizer(ol.optimizer.SGD()).amp_init()
     with pytest.raises(ol.Error, match="positive"):
         ol.distributed.set_timeout(0)
+
+
+def test_two_ranks_follow_the_recipe_from_the_start_that_one_process_fits(tmp_path):
+    x = np.random.default_rng(0).normal(size=(200, 3))
+    np.savetxt(tmp_path / "t.csv", np.c_[x, x[:, 0] ** 2], delimiter=",", header="a,b,c,label")
+    words = [BUILD / "oarlock", "train", "mlp", "--data", tmp_path / "t.csv", "--threads", 1]
+    done = mpirun(2, *words, "--batch-size", 16, "--out", tmp_path / "two.safetensors")
+    assert done.returncode == 0, done.stderr
+    alone = finished(*words, "--batch-size", 32, "--out", tmp_path / "one.safetensors")
+    assert alone.returncode == 0, alone.stderr
+    one, two = (ol.load(tmp_path / f"{name}.safetensors") for name in ("one", "two"))
+    for name in ["ramps.centre", "baseline.weight"]:
+        assert_array_equal(one[name], two[name])
+    scores = ol.job.evaluate(
+        "mlp", tmp_path / "t.csv", weights=tmp_path / "two.safetensors", verbose=0
+    )
+    assert scores.results["loss"] < 0.1

@@ -59,7 +59,9 @@ Cut cut_for_head(const onnx::Network& graph, const TrainedValue& target, const O
       const char* usual = options.loss == "bce" ? "Sigmoid" : "Softmax";
       cut.activation = suits(scores, options.loss) ? scores.activation() : usual;
     }
-    if (const std::string input = input_of_linear(graph, cut.value); !input.empty()) {
+    const std::string last =
+        target.is_of_table_network ? before_rescaling(graph, cut.value) : cut.value;
+    if (const std::string input = input_of_linear(graph, last); !input.empty()) {
       notes.push_back(fmt::format("the new head replaces the last layer, and takes '{}'", input));
       cut.value = input;
       return cut;

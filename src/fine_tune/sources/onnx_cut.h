@@ -13,6 +13,8 @@ struct TrainedValue {
   /// The name of the output that it becomes.
   std::string output;
   Scores scores;
+  /// Whether Oarlock built the graph for a table.
+  bool is_of_table_network = false;
 };
 
 /// `options.loss` must be settled.

@@ -11,6 +11,7 @@
 #include "fine_tune/sources/onnx_cut.h"
 #include "fine_tune/sources/onnx_import.h"
 #include "fine_tune/sources/onnx_last_layer.h"
+#include "fine_tune/table_network.h"
 #include "folders/beside_onnx.h"
 #include "onnx/export/exporter.h"
 #include "onnx/marks.h"
@@ -191,7 +192,8 @@ class OnnxFile : public Source {
     const std::string& value = options_.output.empty() ? first : options_.output;
     const bool renamed = options_.classes > 0 && !has(file_.outputs, value) && !first.empty();
     const onnx::Network alone = graph.output_names() == Names{value} ? graph : graph.cut({value});
-    return {value, renamed ? first : value, scores_of(results_of(alone, graph.inputs()).front())};
+    return {value, renamed ? first : value, scores_of(results_of(alone, graph.inputs()).front()),
+            own_.contains("schema") && encodes_table(io::Schema::from_text(own_.at("schema")))};
   }
 
   /// The names of a checkpoint's tensors, if it has a head of its own.

@@ -96,6 +96,15 @@ std::string input_of_linear(const onnx::Network& graph, const std::string& value
   return pointwise ? source.inputs[0] : "";
 }
 
+std::string before_rescaling(const onnx::Network& graph, std::string value) {
+  while (input_of_linear(graph, value).empty()) {
+    const Producer source = real_source(graph, value);
+    if (!is_one_of(source.op, {"Add", "Mul"})) break;
+    value = source.inputs[0];
+  }
+  return value;
+}
+
 std::string only_logits(const onnx::Network& graph, const std::string& probabilities) {
   Names layers;
   std::set<std::string> seen;

@@ -15,6 +15,10 @@ std::string before_activation(const onnx::Network& graph, const std::string& val
 /// The input of the linear layer or 1x1 convolution that gives the value, or "".
 std::string input_of_linear(const onnx::Network& graph, const std::string& value);
 
+/// The linear layer's result that sums and products start from, through their first operands. A
+/// network for a table ends so: it adds other paths to its last layer, and rescales amounts.
+std::string before_rescaling(const onnx::Network& graph, std::string value);
+
 /// The result of the one linear layer that an activation which is written out starts from, or "".
 std::string only_logits(const onnx::Network& graph, const std::string& probabilities);
 
