@@ -1,5 +1,6 @@
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "base/error.h"
 #include "base/ints.h"
@@ -35,6 +36,14 @@ void place(const Tensor& field, const Tensor& stacked, std::size_t position, con
   if (field.size() == 0) return;
   std::memcpy(static_cast<char*>(stacked.data()) + row * field.bytes(), field.data(),
               field.bytes());
+}
+
+/// The Fisher-Yates shuffle of the numbers that `at` gives by their position.
+template <class At>
+void shuffle(std::size_t count, std::uint64_t seed, std::int64_t epoch, const At& at) {
+  for (std::size_t left = count; left > 1; --left) {
+    std::swap(at(left - 1), at(draw(seed, Stream::order, epoch, left) % left));
+  }
 }
 
 }  // namespace
@@ -148,9 +157,7 @@ std::int64_t held_out_count(std::int64_t samples, double share) {
 Ints permutation(std::int64_t count, std::uint64_t seed, std::int64_t epoch) {
   if (count < 0) fail("cannot shuffle {} samples", count);
   Ints order = iota(count);
-  for (std::size_t left = order.size(); left > 1; --left) {
-    std::swap(order[left - 1], order[draw(seed, Stream::order, epoch, left) % left]);
-  }
+  shuffle(count, seed, epoch, [&](std::size_t i) -> std::int64_t& { return order[i]; });
   return order;
 }
 
@@ -158,14 +165,16 @@ std::vector<Ints> epoch_batches(std::int64_t samples, const BatchOptions& option
                                 std::int64_t epoch) {
   if (options.batch_size < 1) fail("the batch size must be positive, not {}", options.batch_size);
   if (samples < 0) fail("a data set cannot have {} samples", samples);
-  const Ints order = options.shuffle ? permutation(samples, options.seed, epoch) : iota(samples);
+  const std::int64_t size = options.batch_size;
   std::vector<Ints> batches;
-  for (std::int64_t start = 0; start < samples;) {
-    const std::int64_t size = std::min(options.batch_size, samples - start);
-    if (size < options.batch_size && options.drop_last) break;
-    batches.emplace_back(order.begin() + start, order.begin() + start + size);
-    start += size;
+  for (std::int64_t start = 0; start < samples; start += std::ssize(batches.back())) {
+    Ints& batch = batches.emplace_back(std::min(size, samples - start));
+    std::iota(batch.begin(), batch.end(), start);
   }
+  // The shuffle is in place, since the indices weigh as much as two columns of a table.
+  const auto at = [&](std::size_t i) -> std::int64_t& { return batches[i / size][i % size]; };
+  if (options.shuffle) shuffle(samples, options.seed, epoch, at);
+  if (options.drop_last && samples % size != 0) batches.pop_back();
   return batches;
 }
 

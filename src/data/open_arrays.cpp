@@ -10,6 +10,7 @@
 #include "data/probabilities.h"
 #include "data/scaling.h"
 #include "data/unicode.h"
+#include "formats/npy.h"
 #include "oarlock/io/image.h"
 #include "oarlock/io/npy.h"
 
@@ -43,7 +44,7 @@ Fields read_archive(const std::string& path, const DataOptions& options, Data& d
   if (labelled) schema.label_array = label;
   if (labelled) names.push_back(label);
   Fields fields;
-  for (const auto& [name, array] : read_npz(path, names)) {
+  for (const auto& [name, array] : formats::read_npz(path, names, options.precision != float64)) {
     if (array.shape().empty()) fail("the array '{}' of {} has no axis of samples", name, path);
     if (!fields.empty() && array.shape()[0] != fields[0].shape()[0]) {
       fail("{}: '{}' has {} samples, but '{}' has {}", path, names[0], fields[0].shape()[0], name,
@@ -190,7 +191,8 @@ void open_arrays(const std::string& path, bool lone, const DataOptions& options,
                  const ModelNeeds& needs, Data& data) {
   const bool labelled = options.labels != Labels::none;
   if (lone && labelled) fail("{} has no labels: save the inputs and 'label' in one .npz", path);
-  Fields fields = lone ? Fields{read_npy(path)} : read_archive(path, options, data);
+  Fields fields = lone ? Fields{formats::read_npy(path, options.precision != float64)}
+                       : read_archive(path, options, data);
   const bool images = holds_images(path, fields[0], options, needs, data);
   const bool plain_pixels = images && fields[0].dtype() == uint8;
   const Normalization scaling = plain_pixels

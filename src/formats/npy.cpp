@@ -173,7 +173,79 @@ Ints byte_strides(const Header& header) {
   return strides;
 }
 
+void expect_length(const Header& header, std::int64_t length, const std::string& name) {
+  if (length < header.data_end) {
+    fail("{} is truncated: its shape {} needs {} bytes, but it holds {}", name,
+         to_string(header.shape), header.data_end, length);
+  }
+  if (length > header.data_end) {
+    fail("{} holds more than its shape {} needs", name, to_string(header.shape));
+  }
+}
+
+void expect_in_range(const ElementType& type, const Tensor& values, const std::string& name) {
+  if (type.code == "u8" && values.size() > 0 && std::ranges::min(values.span<std::int64_t>()) < 0) {
+    fail("{} holds a uint64 value that is too large for int64", name);
+  }
+}
+
+bool is_as_held(const Header& header) {
+  const ElementType& type = *header.type;
+  return !header.swapped && !header.fortran && type.dtype != boolean &&
+         std::cmp_equal(size_of(type.dtype), type.bytes()) && header.data_start % type.bytes() == 0;
+}
+
+/// Puts the elements that a file has from position `first` on into their places in `whole`.
+void place(const Tensor& piece, std::int64_t first, bool fortran, const Tensor& whole) {
+  const std::size_t bytes = size_of(whole.dtype());
+  auto* out = static_cast<char*>(whole.data());
+  const auto* in = static_cast<const char*>(piece.data());
+  if (!fortran) {
+    std::memcpy(out + first * bytes, in, piece.bytes());
+    return;
+  }
+  for (std::int64_t i = 0; i < piece.size(); ++i) {
+    std::int64_t rest = first + i;
+    std::int64_t position = 0;
+    for (const std::int64_t size : whole.shape()) {
+      position = position * size + rest % size;
+      rest /= size;
+    }
+    std::memcpy(out + position * bytes, in + i * bytes, bytes);
+  }
+}
+
 }  // namespace
+
+bool is_usable_as_stored(std::string_view start, const std::string& name, bool narrow) {
+  const Header header = read_header(start, name);
+  return is_as_held(header) && !(narrow && header.type->dtype == float64);
+}
+
+Tensor stream_npy(std::string bytes, FillBytes fill, const std::string& name, bool narrow) {
+  constexpr std::int64_t kPiece = 1 << 15;
+  const Header header = read_header(bytes, name);
+  const ElementType& type = *header.type;
+  const Tensor whole =
+      Tensor::uninitialized(header.shape, narrow && type.dtype == float64 ? float32 : type.dtype);
+  bytes.erase(0, header.data_start);
+  for (std::int64_t first = 0; first < whole.size(); first += kPiece) {
+    const Tensor piece =
+        Tensor::uninitialized({std::min(kPiece, whole.size() - first)}, type.dtype);
+    const std::int64_t length = piece.size() * type.bytes();
+    fill(bytes, length);
+    if (std::ssize(bytes) < length) {
+      expect_length(header, header.data_start + first * type.bytes() + std::ssize(bytes), name);
+    }
+    type.gather(bytes.data(), {type.bytes()}, header.swapped, piece);
+    expect_in_range(type, piece, name);
+    place(piece.converted(whole.dtype()), first, header.fortran, whole);
+    bytes.erase(0, length);
+  }
+  fill(bytes, 1);
+  expect_length(header, header.data_end + std::ssize(bytes), name);
+  return whole;
+}
 
 std::int64_t npy_length(std::string_view start, const std::string& name) {
   return read_header(start, name).data_end;
@@ -182,29 +254,18 @@ std::int64_t npy_length(std::string_view start, const std::string& name) {
 Tensor decode_npy(std::string_view bytes, const std::string& name,
                   const std::shared_ptr<void>& owner) {
   const Header header = read_header(bytes, name);
-  if (std::ssize(bytes) < header.data_end) {
-    fail("{} is truncated: its shape {} needs {} bytes, but it holds {}", name,
-         to_string(header.shape), header.data_end, bytes.size());
-  }
-  if (std::ssize(bytes) > header.data_end) {
-    fail("{} holds more than its shape {} needs", name, to_string(header.shape));
-  }
+  expect_length(header, std::ssize(bytes), name);
   const ElementType& type = *header.type;
   char* data = const_cast<char*>(bytes.data()) + header.data_start;
-  const bool as_stored = !header.swapped && !header.fortran && type.dtype != boolean &&
-                         std::cmp_equal(size_of(type.dtype), type.bytes()) &&
-                         header.data_start % type.bytes() == 0;
   Tensor tensor;
-  if (as_stored) {
+  if (is_as_held(header)) {
     tensor = Tensor::borrow(data, header.shape, type.dtype, owner);
     if (!owner) tensor = tensor.clone();
   } else {
     tensor = Tensor::uninitialized(header.shape, type.dtype);
     type.gather(data, byte_strides(header), header.swapped, tensor);
   }
-  if (type.code == "u8" && tensor.size() > 0 && std::ranges::min(tensor.span<std::int64_t>()) < 0) {
-    fail("{} holds a uint64 value that is too large for int64", name);
-  }
+  expect_in_range(type, tensor, name);
   return tensor;
 }
 

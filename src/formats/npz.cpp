@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <map>
 #include <tuple>
+#include <utility>
 
 #include "base/error.h"
 #include "base/printable.h"
@@ -13,7 +14,7 @@
 #include "formats/npy.h"
 #include "oarlock/io/npy.h"
 
-namespace oarlock::io {
+namespace oarlock::formats {
 namespace {
 
 using Archive = std::unique_ptr<zip_t, void (*)(zip_t*)>;
@@ -59,49 +60,68 @@ void read_up_to(zip_file_t* file, std::int64_t length, std::string& bytes,
 
 /// All arrays count against one limit, since an archive can list the same bytes many times.
 Tensor read_array(zip_t* archive, const std::string& array, const std::string& path,
-                  const formats::UnpackLimit& limit, std::int64_t& unpacked) {
-  const std::string name = fmt::format("the array {} of {}", excerpt(array), path);
+                  const UnpackLimit& limit, bool narrow, std::int64_t& unpacked) {
+  const std::string name = fmt::format("the array {} of {}", io::excerpt(array), path);
   const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file(
       zip_fopen(archive, (array + std::string(kSuffix)).c_str(), 0), zip_fclose);
   if (!file) fail("cannot read {}: {}", name, zip_strerror(archive));
   const auto bytes = std::make_shared<std::string>();
-  read_up_to(file.get(), formats::kNpyStart, *bytes, name);
-  const std::int64_t length = formats::npy_length(*bytes, name);
+  read_up_to(file.get(), kNpyStart, *bytes, name);
+  const std::int64_t length = npy_length(*bytes, name);
   if (length > limit.bytes() - unpacked) limit.refuse();
   unpacked += length;
-  // A string that grows by copying holds its bytes twice for a moment. The file's size bounds what
-  // a false header can reserve.
+  // Both ways read past the end, since only that verifies the checksum.
+  const auto fill = [&](std::string& more, std::int64_t wanted) {
+    read_up_to(file.get(), wanted, more, name);
+  };
+  // Room for the whole array is made at once only if the file's size vouches for its header.
+  constexpr std::int64_t kUsualPacking = 32;
   std::error_code is_pipe;
   const std::uintmax_t file_bytes = std::filesystem::file_size(path, is_pipe);
-  if (!is_pipe) bytes->reserve(std::min<std::uintmax_t>(length + 1, file_bytes));
-  // Only reading past the end verifies the checksum.
-  read_up_to(file.get(), length + 1, *bytes, name);
-  return formats::decode_npy(*bytes, name, bytes);
+  if (!is_pipe && std::cmp_less_equal(length / kUsualPacking, file_bytes)) {
+    return stream_npy(std::move(*bytes), fill, name, narrow);
+  }
+  fill(*bytes, length + 1);
+  return decode_npy(*bytes, name, bytes);
 }
 
 }  // namespace
 
-std::vector<std::string> npz_names(const std::string& path) {
-  return array_names(open_archive(path, ZIP_RDONLY).get());
-}
-
-NamedTensors read_npz(const std::string& path, std::vector<std::string> names) {
+io::NamedTensors read_npz(const std::string& path, std::vector<std::string> names, bool narrow) {
   const Archive archive = open_archive(path, ZIP_RDONLY);
   const std::vector<std::string> present = array_names(archive.get());
   if (present.empty()) fail("{} holds no NumPy arrays", path);
   if (names.empty()) names = present;
   std::map<std::string_view, std::int64_t> counts;
   for (const std::string& name : present) ++counts[name];
-  const formats::UnpackLimit limit(path, formats::kUnpackedArrayBytes);
+  const UnpackLimit limit(path, kUnpackedArrayBytes);
   std::int64_t unpacked = 0;
-  NamedTensors arrays;
+  io::NamedTensors arrays;
   for (const std::string& name : names) {
     const std::int64_t count = counts[name];
-    if (count == 0) fail("{} has no array {}; it has {}", path, excerpt(name), listed(present));
-    if (count > 1) fail("{} has {} arrays called {}", path, count, excerpt(name));
-    arrays.emplace_back(name, read_array(archive.get(), name, path, limit, unpacked));
+    if (count == 0)
+      fail("{} has no array {}; it has {}", path, io::excerpt(name), io::listed(present));
+    if (count > 1) fail("{} has {} arrays called {}", path, count, io::excerpt(name));
+    arrays.emplace_back(name, read_array(archive.get(), name, path, limit, narrow, unpacked));
   }
   return arrays;
+}
+
+}  // namespace oarlock::formats
+
+namespace oarlock::io {
+
+using formats::Archive;
+using formats::array_names;
+using formats::kSuffix;
+using formats::open_archive;
+
+std::vector<std::string> npz_names(const std::string& path) {
+  return array_names(open_archive(path, ZIP_RDONLY).get());
+}
+
+NamedTensors read_npz(const std::string& path, std::vector<std::string> names) {
+  return formats::read_npz(path, std::move(names), false);
 }
 
 void write_npz(const std::string& path, const NamedTensors& arrays) {

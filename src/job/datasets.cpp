@@ -29,25 +29,14 @@ Tensor lone_labels(const io::Data& data, bool needed) {
   return Tensor({samples.size()}, values).converted(first.dtype());
 }
 
-Ints all_but(const Ints& held_out, std::int64_t samples) {
-  std::vector<bool> is_held(samples);
-  for (const std::int64_t sample : held_out) is_held[sample] = true;
-  Ints kept;
-  for (std::int64_t sample = 0; sample < samples; ++sample) {
-    if (!is_held[sample]) kept.push_back(sample);
-  }
-  return kept;
-}
-
 void divide(Datasets& sets) {
   const io::Data& all = sets.opened;
   sets.train = all.dataset;
   sets.augmented = all.augmented;
   if (sets.separate) sets.eval = sets.separate->dataset;
   if (sets.held_out.empty()) return;
-  const Ints kept = all_but(sets.held_out, all.dataset->size());
-  sets.train = std::make_shared<io::Subset>(all.dataset, kept);
-  if (all.augmented) sets.augmented = std::make_shared<io::Subset>(all.augmented, kept);
+  sets.train = all_but(all.dataset, sets.held_out);
+  if (all.augmented) sets.augmented = all_but(all.augmented, sets.held_out);
   sets.eval = std::make_shared<io::Subset>(all.dataset, sets.held_out);
 }
 
@@ -73,6 +62,8 @@ Datasets open_datasets(const fine_tune::Tuner& tuner, const DataOptions& data,
   }
 
   Datasets sets{.opened = open_data(tuner, data, reading, observer)};
+  // Only a report quotes the lines, which weigh as much as two columns.
+  if (options.report.empty()) sets.opened.lines = Ints();
   if (splits)
     sets.held_out = chosen ? *chosen : rule.choose(lone_labels(sets.opened, rule.stratified));
   if (options.eval_split && sets.held_out.empty()) {

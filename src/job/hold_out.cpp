@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <map>
+#include <memory>
+#include <utility>
 
-#include "oarlock/io.h"
+#include "base/ints.h"
+#include "data/indices.h"
 
 namespace oarlock::job {
 namespace {
@@ -35,7 +38,42 @@ Ints thinned(const Ints& samples, std::int64_t multiple) {
   return kept;
 }
 
+class Remainder : public io::Dataset {
+ public:
+  Remainder(io::DatasetPtr whole, Ints held_out)
+      : whole_(std::move(whole)), kept_before_(std::move(held_out)) {
+    std::ranges::sort(kept_before_);
+    for (std::int64_t i = 0; i < std::ssize(kept_before_); ++i) kept_before_[i] -= i;
+  }
+
+  std::int64_t size() const override { return whole_->size() - std::ssize(kept_before_); }
+  io::Fields batch(const Ints& indices) const override { return whole_->batch(in_whole(indices)); }
+  std::int64_t tokens(const Ints& indices) const override {
+    return whole_->tokens(in_whole(indices));
+  }
+  std::optional<std::uint32_t> checksum() const override {
+    return io::Subset(whole_, in_whole(iota(size()))).checksum();
+  }
+
+ private:
+  Ints in_whole(Ints indices) const {
+    io::check_indices(indices, size());
+    for (std::int64_t& index : indices) {
+      index += std::ranges::upper_bound(kept_before_, index) - kept_before_.begin();
+    }
+    return indices;
+  }
+
+  io::DatasetPtr whole_;
+  /// For each held-out sample in ascending order, how many of the others come before it.
+  Ints kept_before_;
+};
+
 }  // namespace
+
+io::DatasetPtr all_but(io::DatasetPtr whole, Ints held_out) {
+  return std::make_shared<Remainder>(std::move(whole), std::move(held_out));
+}
 
 std::optional<double> usual_share(std::int64_t samples) {
   if (samples < 50) return std::nullopt;
@@ -51,10 +89,9 @@ Ints HoldOut::choose(const Tensor& labels) const {
   // No epoch has this number, so the choice is unrelated to any epoch's order.
   Ints order = io::permutation(samples, seed, -1);
   if (stratified && labels.size() == samples) {
-    return thinned(evenly_by_label(order, labels, count), multiple);
+    return thinned(evenly_by_label(std::move(order), labels, count), multiple);
   }
-  order.resize(stratified ? count / multiple * multiple : count);
-  return order;
+  return {order.begin(), order.begin() + (stratified ? count / multiple * multiple : count)};
 }
 
 }  // namespace oarlock::job

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "oarlock/tensor.h"
+#include "oarlock/io.h"
 
 namespace oarlock::job {
 
@@ -23,5 +23,8 @@ struct HoldOut {
 
 /// None if so few samples would tell nothing, and training needs them all.
 std::optional<double> usual_share(std::int64_t samples);
+
+/// The other samples, in their order. Unlike a `Subset`, it stores no index for each of them.
+io::DatasetPtr all_but(io::DatasetPtr whole, Ints held_out);
 
 }  // namespace oarlock::job

@@ -103,6 +103,15 @@ def test_an_npz_array_is_never_held_twice(growth, weights, tmp_path):
     assert growth("ol.io.read_npz(path)", tmp_path / "a.npz") < 1.15
 
 
+@pytest.mark.parametrize("order", "CF")
+def test_float64_data_is_only_held_as_float32(growth, weights, tmp_path, order):
+    rows = np.concatenate(list(weights.values())).astype("float64", order=order)
+    np.savez(tmp_path / "a.npz", x=rows)
+    np.save(tmp_path / "a.npy", rows)
+    for name in ["a.npz", "a.npy"]:
+        assert growth("ol.io.open_data(path, labels='none')", tmp_path / name) < 1.15
+
+
 RUN = f"""
 def after_a_run(network):
     network.freeze()

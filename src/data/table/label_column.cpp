@@ -18,15 +18,27 @@ constexpr double kLargestClass = 1 << 20;
 /// Up to so many different whole numbers are classes. More may as well be counts or ages.
 constexpr double kFewClasses = 20;
 
-/// Whether whole numbers are too far apart to be positions, as 100, 200 and 500 are.
-bool are_sparse(const std::set<double>& values) {
-  const double largest = *values.rbegin();
+std::vector<double> sorted_distinct(std::vector<double> values) {
+  std::ranges::sort(values);
+  values.erase(std::unique(values.begin(), values.end()), values.end());
+  return values;
+}
+
+std::set<std::string_view> distinct_cells(const PackedCells& cells) {
+  std::set<std::string_view> distinct;
+  for (const std::string_view cell : cells.all()) distinct.insert(cell);
+  return distinct;
+}
+
+/// Whether sorted whole numbers are too far apart to be positions, as 100, 200 and 500 are.
+bool are_sparse(const std::vector<double>& values) {
+  const double largest = values.back();
   return largest > kFewClasses && largest > 2 * static_cast<double>(values.size());
 }
 
 }  // namespace
 
-bool is_summary(const std::string& cell) {
+bool is_summary(std::string_view cell) {
   const std::set<std::string> words = {"total", "totals", "grand total", "sum", "average", "mean"};
   return words.contains(folded(cell));
 }
@@ -38,17 +50,18 @@ void LabelColumn::refuse(std::size_t row, const std::string& why) const {
 }
 
 void LabelColumn::expect_no_gaps() const {
-  const auto gap = std::ranges::find_if(cells_, is_missing);
-  if (gap != cells_.end()) refuse(gap - cells_.begin(), "marks a missing label");
+  for (std::size_t row = 0; row < cells_.size(); ++row) {
+    if (is_missing(cells_[row])) refuse(row, "marks a missing label");
+  }
 }
 
 double LabelColumn::number(std::size_t row) const {
-  return table_.number(cells_[row], lines_[row], column_);
+  return table_.number(std::string(cells_[row]), lines_[row], column_);
 }
 
 bool LabelColumn::has_more_values_than(double count) const {
   std::set<std::string_view> distinct;
-  for (const std::string& cell : cells_) {
+  for (const std::string_view cell : cells_.all()) {
     distinct.insert(cell);
     if (static_cast<double>(distinct.size()) > count) return true;
   }
@@ -57,25 +70,25 @@ bool LabelColumn::has_more_values_than(double count) const {
 
 bool LabelColumn::holds_amounts() const {
   const std::string usual = unit();
-  const auto is_amount = [&](const std::string& cell) {
+  const auto is_amount = [&](std::string_view cell) {
     const auto quantity = read_quantity(cell);
     return quantity && (quantity->unit.empty() || quantity->unit == usual);
   };
-  const std::int64_t amounts = std::ranges::count_if(cells_, is_amount);
+  const std::int64_t amounts = std::ranges::count_if(cells_.all(), is_amount);
   // Classes such as "1 star" and "2 stars" have no common unit.
-  if (!usual.empty() && !has_more_values_than(kFewClasses)) return amounts == std::ssize(cells_);
-  return 2 * amounts > std::ssize(cells_);
+  if (!usual.empty() && !has_more_values_than(kFewClasses)) return amounts == rows();
+  return 2 * amounts > rows();
 }
 
 bool LabelColumn::holds_flags() const {
-  return std::ranges::all_of(cells_, [](const std::string& cell) {
+  return std::ranges::all_of(cells_.all(), [](std::string_view cell) {
     const std::optional<double> value = read_cell(cell).point;
     return value == 0 || value == 1;
   });
 }
 
 std::string LabelColumn::unit() const {
-  for (const std::string& cell : cells_) {
+  for (const std::string_view cell : cells_.all()) {
     const auto quantity = read_quantity(cell);
     if (quantity && !quantity->unit.empty()) return quantity->unit;
   }
@@ -85,41 +98,40 @@ std::string LabelColumn::unit() const {
 std::optional<char> LabelColumn::separator() const {
   // Two different cells are the two classes of a binary label.
   if (!has_more_values_than(2)) return std::nullopt;
-  const auto is_quantity = [](const std::string& cell) { return read_quantity(cell).has_value(); };
-  if (std::ranges::all_of(cells_, is_quantity)) {
+  const auto is_quantity = [](std::string_view cell) { return read_quantity(cell).has_value(); };
+  if (std::ranges::all_of(cells_.all(), is_quantity)) {
     // "0,5" is a probability and "$1,200" a price, but "1,2" may list two classes.
-    const auto exceeds_one = [](const std::string& cell) { return read_cell(cell).comma > 1; };
-    if (!unit().empty() || std::ranges::none_of(cells_, exceeds_one)) return std::nullopt;
+    const auto exceeds_one = [](std::string_view cell) { return read_cell(cell).comma > 1; };
+    if (!unit().empty() || std::ranges::none_of(cells_.all(), exceeds_one)) return std::nullopt;
   }
   for (const char separator : {'|', ';', ','}) {
-    const auto lists = [&](const std::string& cell) {
+    const auto lists = [&](std::string_view cell) {
       return listed_classes(cell, separator).size() > 1;
     };
-    if (std::ranges::any_of(cells_, lists)) return separator;
+    if (std::ranges::any_of(cells_.all(), lists)) return separator;
   }
   return std::nullopt;
 }
 
 Labels LabelColumn::infer_kind_of_numbers() const {
   const std::string usual = unit();
-  std::set<double> values;
-  for (const double value : read_amounts(usual)) {
-    if (value != std::floor(value)) return Labels::values;
-    values.insert(value);
-  }
-  if (values.size() > 1) values.erase(kIgnoredLabel);
+  std::vector<double> values = read_amounts(usual);
+  if (std::ranges::any_of(values, [](double x) { return x != std::floor(x); }))
+    return Labels::values;
+  values = sorted_distinct(std::move(values));
+  if (values.size() > 1) std::erase(values, kIgnoredLabel);
   const auto count = static_cast<double>(values.size());
   const bool repeats = 2 * values.size() <= cells_.size();
-  const bool may_be_positions = *values.begin() >= -1 && !are_sparse(values);
+  const bool may_be_positions = values.front() >= -1 && !are_sparse(values);
   if (count <= kFewClasses && (repeats || may_be_positions) && usual.empty())
     return Labels::classes;
-  const bool starts_like_classes = *values.begin() <= 1 && may_be_positions;
+  const bool starts_like_classes = values.front() <= 1 && may_be_positions;
   if (count > kFewClasses && (!starts_like_classes || !repeats || !usual.empty()))
     return Labels::values;
   fail(
       "{}: the label {} has {} different whole numbers from {} to {}, which may be classes or "
       "amounts. Say which, with --loss cross_entropy or --loss mse",
-      table_.path(), excerpt(name()), values.size(), *values.begin(), *values.rbegin());
+      table_.path(), excerpt(name()), values.size(), values.front(), values.back());
 }
 
 Labels LabelColumn::infer_kind_of_words() const {
@@ -131,15 +143,15 @@ Labels LabelColumn::infer_kind_of_words() const {
         "{}: the cells of the label {}, such as {}, are no numbers, and too few of them repeat to "
         "be classes. Name another column with --label, write amounts as plain numbers, or give "
         "--loss cross_entropy",
-        table_.path(), excerpt(name()), excerpt(cells_.front()));
+        table_.path(), excerpt(name()), excerpt(cells_[0]));
   }
   std::set<std::string> alone;
   std::map<std::string, std::set<std::string>> lists_with;
-  for (const std::string& cell : cells_) {
+  for (const std::string_view cell : cells_.all()) {
     const std::vector<std::string> parts = listed_classes(cell, *between);
     if (parts.size() == 1) alone.insert(parts.front());
     for (const std::string& part : parts) {
-      if (parts.size() > 1) lists_with[part].insert(cell);
+      if (parts.size() > 1) lists_with[part].emplace(cell);
     }
   }
   const auto stands_alone = [&](const auto& entry) { return alone.contains(entry.first); };
@@ -154,11 +166,11 @@ Labels LabelColumn::infer_kind_of_words() const {
 }
 
 void LabelColumn::expect_no_lists_of_numbers() const {
-  const std::set<std::string_view> whole_cells(cells_.begin(), cells_.end());
+  const std::set<std::string_view> whole_cells = distinct_cells(cells_);
   const auto comes_alone = [&](const std::string& part) { return whole_cells.contains(part); };
   std::int64_t lists = 0;
   std::int64_t fractions = 0;
-  for (const std::string& cell : cells_) {
+  for (const std::string_view cell : cells_.all()) {
     const std::vector<std::string> parts = listed_classes(cell, ',');
     if (parts.size() > 1) ++(std::ranges::all_of(parts, comes_alone) ? lists : fractions);
   }
@@ -170,7 +182,7 @@ void LabelColumn::expect_no_lists_of_numbers() const {
 }
 
 Labels LabelColumn::infer_kind(std::vector<std::string>& notes) const {
-  const bool all_numbers = std::ranges::all_of(cells_, is_number);
+  const bool all_numbers = std::ranges::all_of(cells_.all(), is_number);
   if (all_numbers && separator()) expect_no_lists_of_numbers();
   const bool numeric = all_numbers || (holds_amounts() && !separator());
   const Labels kind = numeric ? infer_kind_of_numbers() : infer_kind_of_words();
@@ -178,8 +190,8 @@ Labels LabelColumn::infer_kind(std::vector<std::string>& notes) const {
                         : kind == Labels::binary ? "a list of classes (--loss bce)"
                                                  : "a class; for an amount, give --loss mse";
   // Numbers from 0 are the usual way to write classes. Others may be ratings or counts.
-  const auto is_zero = [](const std::string& cell) { return read_cell(cell).point == 0; };
-  if (kind != Labels::classes || (numeric && std::ranges::none_of(cells_, is_zero))) {
+  const auto is_zero = [](std::string_view cell) { return read_cell(cell).point == 0; };
+  if (kind != Labels::classes || (numeric && std::ranges::none_of(cells_.all(), is_zero))) {
     notes.push_back(fmt::format("{}: the label {} is {}", table_.path(), excerpt(name()), reading));
   }
   return kind;
@@ -189,7 +201,7 @@ std::vector<double> LabelColumn::read_amounts(const std::string& unit) const {
   expect_no_gaps();
   std::vector<double> values(cells_.size());
   for (std::size_t i = 0; i < values.size(); ++i)
-    values[i] = table_.quantity(cells_[i], unit, lines_[i], column_);
+    values[i] = table_.quantity(std::string(cells_[i]), unit, lines_[i], column_);
   return values;
 }
 
@@ -197,7 +209,7 @@ std::vector<double> LabelColumn::read_classes(Labels kind, bool classes_known, D
   expect_no_gaps();
   std::vector<std::string>& classes = data.schema.classes;
   // Among numbers, a word is a mistake, and not one more class.
-  const bool mostly_numbers = 2 * std::ranges::count_if(cells_, is_number) > std::ssize(cells_);
+  const bool mostly_numbers = 2 * std::ranges::count_if(cells_.all(), is_number) > rows();
   std::vector<double> values;
   if (classes.empty() && (classes_known || mostly_numbers)) {
     values = read_amounts("");
@@ -209,7 +221,8 @@ std::vector<double> LabelColumn::read_classes(Labels kind, bool classes_known, D
                                        table_.path(), ignored));
     }
   } else if (classes.empty()) {
-    classes = needs_.classes_for(sorted_names(cells_));
+    const std::set<std::string_view> names = distinct_cells(cells_);
+    classes = needs_.classes_for(sorted_names({names.begin(), names.end()}));
     if (classes != needs_.class_labels) check_names(classes, data.notes);
   }
   if (!classes.empty()) values = positions(classes);
@@ -224,13 +237,13 @@ std::vector<double> LabelColumn::read_classes(Labels kind, bool classes_known, D
 }
 
 Tensor LabelColumn::read_class_lists(char separator, DType precision, Data& data) const {
-  const auto listed_in = [&](const std::string& cell) {
+  const auto listed_in = [&](std::string_view cell) {
     return is_missing(cell) ? std::vector<std::string>() : listed_classes(cell, separator);
   };
   std::vector<std::string>& classes = data.schema.classes;
   if (classes.empty()) {
     std::set<std::string> all;
-    for (const std::string& cell : cells_) {
+    for (const std::string_view cell : cells_.all()) {
       for (const std::string& name : listed_in(cell)) all.insert(name);
     }
     classes = needs_.classes_for(sorted_names({all.begin(), all.end()}));
@@ -238,7 +251,7 @@ Tensor LabelColumn::read_class_lists(char separator, DType precision, Data& data
   std::map<std::string, std::size_t> known;
   for (std::size_t i = 0; i < classes.size(); ++i) known[classes[i]] = i;
   data.classes = std::ssize(classes);
-  const Tensor flags({std::ssize(cells_), data.classes});
+  const Tensor flags({rows(), data.classes});
   for (std::size_t row = 0; row < cells_.size(); ++row) {
     if (!cells_[row].empty() && is_missing(cells_[row])) refuse(row, "marks a missing label");
     for (const std::string& name : listed_in(cells_[row])) {
@@ -270,30 +283,31 @@ void LabelColumn::rename_unless_positions(Labels kind, bool classes_known,
     // A network that is built for these labels would get an output for each number between them.
     const bool wastes_outputs = needs_.encodes_columns && !classes_known &&
                                 std::ranges::count(values, kIgnoredLabel) == 0 &&
-                                are_sparse({values.begin(), values.end()});
+                                are_sparse(sorted_distinct(values));
     if (!wastes_outputs) return;
   }
   if (classes_known) refuse(odd - values.begin(), "is not a class of the training data");
   for (std::size_t i = 0; i < values.size(); ++i) {
     if (values[i] != std::floor(values[i]))
       refuse(i, "is not a class; --loss mse predicts amounts");
-    classes.push_back(fmt::format("{}", values[i]));
   }
+  for (const double value : sorted_distinct(values)) classes.push_back(fmt::format("{}", value));
   classes = sorted_names(std::move(classes));
 }
 
 /// A misspelt label would quietly become a class of its own.
 void LabelColumn::check_names(const std::vector<std::string>& classes,
                               std::vector<std::string>& notes) const {
-  if (is_summary(cells_.back()) && std::ranges::count(cells_, cells_.back()) == 1) {
+  const std::string_view last = cells_[cells_.size() - 1];
+  if (is_summary(last) && std::ranges::count(cells_.all(), last) == 1) {
     refuse(cells_.size() - 1, "starts a summary of the rows above: remove that row");
   }
-  std::map<std::string, std::int64_t> rows;
-  for (const std::string& cell : cells_) ++rows[cell];
+  std::map<std::string_view, std::int64_t> counts;
+  for (const std::string_view cell : cells_.all()) ++counts[cell];
   std::map<std::string, std::string> spellings;
   std::vector<std::string> rare;
   for (const std::string& name : classes) {
-    if (rows[name] == 1 && cells_.size() >= 5 * classes.size()) rare.push_back(name);
+    if (counts[name] == 1 && cells_.size() >= 5 * classes.size()) rare.push_back(name);
     std::string letters = folded(name);
     std::erase_if(letters, [](char c) {
       return std::string_view(" .,_*'\"").find(c) != std::string_view::npos;
@@ -309,16 +323,16 @@ void LabelColumn::check_names(const std::vector<std::string>& classes,
 }
 
 std::vector<double> LabelColumn::positions(const std::vector<std::string>& classes) const {
-  std::map<std::string, double> known;
+  std::map<std::string_view, double> known;
   for (const std::string& name : classes) known.emplace(name, known.size());
-  std::vector<double> values;
+  std::vector<double> values(cells_.size());
   for (std::size_t i = 0; i < cells_.size(); ++i) {
     auto found = known.find(cells_[i]);
     if (found == known.end() && is_number(cells_[i])) {
       found = known.find(fmt::format("{}", number(i)));
     }
     if (found == known.end()) refuse(i, fmt::format("is none of the classes {}", listed(classes)));
-    values.push_back(found->second);
+    values[i] = found->second;
   }
   return values;
 }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "data/model_needs.h"
+#include "data/table/packed_cells.h"
 #include "data/table/table.h"
 
 namespace oarlock::io {
@@ -35,6 +36,7 @@ class LabelColumn {
   Tensor read_class_lists(char separator, DType precision, Data& data) const;
 
  private:
+  std::int64_t rows() const { return static_cast<std::int64_t>(cells_.size()); }
   [[noreturn]] void refuse(std::size_t row, const std::string& why) const;
   void expect_no_gaps() const;
   void expect_no_lists_of_numbers() const;
@@ -51,10 +53,10 @@ class LabelColumn {
   std::size_t column_;
   const Ints& lines_;
   const ModelNeeds& needs_;
-  std::vector<std::string> cells_;
+  PackedCells cells_;
 };
 
 /// Whether it is a word such as "Total", which starts a row that sums up the others.
-bool is_summary(const std::string& cell);
+bool is_summary(std::string_view cell);
 
 }  // namespace oarlock::io

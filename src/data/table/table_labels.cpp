@@ -1,6 +1,7 @@
 #include "data/table/table_labels.h"
 
 #include <algorithm>
+#include <memory>
 #include <string>
 
 #include "base/error.h"
@@ -33,17 +34,22 @@ Tensor read_numbers(const Table& table, const LabelColumns& columns, DType preci
     fail("{}: the model predicts {} amounts, but --label names {}", table.path(), amounts.size(),
          columns.size());
   }
-  const Tensor labels({std::ssize(data.lines), std::ssize(columns)}, float64);
+  const Tensor labels({std::ssize(data.lines), std::ssize(columns)}, precision);
   for (std::size_t k = 0; k < columns.size(); ++k) {
     const std::vector<double> values =
         columns[k].read_amounts(amounts.empty() ? "" : amounts[k].notation);
     for (std::size_t row = 0; row < values.size(); ++row) {
       if (data.label_kind == Labels::binary && !(values[row] >= 0 && values[row] <= 1))
         refuse_several(table, data.schema.table->labels);
-      labels.span<double>()[row * columns.size() + k] = values[row];
+      const std::size_t at = row * columns.size() + k;
+      if (precision == float64) {
+        labels.span<double>()[at] = values[row];
+      } else {
+        labels.span<float>()[at] = static_cast<float>(values[row]);
+      }
     }
   }
-  return labels.converted(precision);
+  return labels;
 }
 
 /// Label columns that are named as the model's outputs are go in its order, whatever order was
@@ -67,8 +73,9 @@ Tensor read_one_column(const LabelColumn& column, const DataOptions& options, Da
     return column.read_class_lists(separator.front(), options.precision, data);
   }
   const std::int64_t rows = std::ssize(data.lines);
-  const Tensor labels({rows},
-                      column.read_classes(data.label_kind, options.schema.has_value(), data));
+  const auto values = std::make_shared<std::vector<double>>(
+      column.read_classes(data.label_kind, options.schema.has_value(), data));
+  const Tensor labels = Tensor::borrow(values->data(), {rows}, float64, values);
   if (data.label_kind == Labels::classes) return labels.converted(int64);
   return labels.converted(options.precision).reshaped({rows, 1});
 }
