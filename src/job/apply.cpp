@@ -105,6 +105,7 @@ Predictions predict(const ModelOptions& model, const DataOptions& data, const st
     outputs.emplace_back(tuner.trained_output(),
                          predict_words(tuner, *opened.dataset, *words, batch_size));
     predictions.ids = word_columns(*words);
+    predictions.problems = word_problems(*words);
   } else {
     for (const Tensor& output :
          predict_good_samples(tuner, opened, batch_size, predictions.problems)) {

@@ -1,6 +1,7 @@
 #include "job/word_predictions.h"
 
 #include <algorithm>
+#include <iterator>
 #include <limits>
 
 #include "base/error.h"
@@ -9,6 +10,25 @@
 #include "data/text/characters.h"
 
 namespace oarlock::job {
+namespace {
+
+/// Each word repeats the ids of its sentence.
+std::vector<io::Data::Ids> id_columns(const io::TaggedTexts& texts, std::size_t words) {
+  std::vector<io::Data::Ids> columns;
+  std::int64_t row = 0;
+  for (const io::Sentence& sentence : texts.sentences()) {
+    for (const auto& [name, cell] : sentence.ids) {
+      auto column = std::ranges::find(columns, name, &io::Data::Ids::name);
+      if (column == columns.end())
+        column = columns.insert(column, {name, std::vector<std::string>(words)});
+      std::fill_n(column->cells.begin() + row, sentence.words.size(), cell);
+    }
+    row += std::ssize(sentence.words);
+  }
+  return columns;
+}
+
+}  // namespace
 
 Tensor predict_words(const fine_tune::Tuner& tuner, const io::Dataset& inputs,
                      const io::TaggedTexts& texts, std::int64_t batch_size) {
@@ -64,7 +84,19 @@ std::vector<io::Data::Ids> word_columns(const io::TaggedTexts& texts) {
       ends.cells.push_back(advance_to(word.offsets.end));
     }
   }
-  return {lines, words, starts, ends};
+  std::vector<io::Data::Ids> columns = {lines, words, starts, ends};
+  std::ranges::move(id_columns(texts, lines.cells.size()), std::back_inserter(columns));
+  return columns;
+}
+
+std::map<std::int64_t, std::string> word_problems(const io::TaggedTexts& texts) {
+  std::map<std::int64_t, std::string> problems;
+  std::int64_t row = 0;
+  for (const io::Sentence& sentence : texts.sentences()) {
+    if (!sentence.problem.empty()) problems[row] = sentence.problem;
+    row += std::ssize(sentence.words);
+  }
+  return problems;
 }
 
 void continue_entities(const io::TaggedTexts& texts, std::vector<std::string>& tags) {

@@ -273,3 +273,89 @@ def test_a_row_of_totals_is_refused(summed):
     write("t.csv", **columns)
     with pytest.raises(ol.Error, match="line 31: this row holds the totals"):
         opened()
+
+
+DAYS = np.array([18262, 18275, 18321, 18500, 18627, 18700])
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "%d-%b-%Y",
+        "%d %B %Y",
+        "%b %d, %Y",
+        "%B %dth, %Y",
+        "%Y-%b-%d",
+        "%d%b%Y",
+        "%d-%b-%y",
+        "%m/%d/%y",
+        "%d.%m.%y",
+    ],
+)
+def test_dates_may_have_names_of_months_and_short_years(form):
+    cells = [(date(1970, 1, 1) + timedelta(int(day))).strftime(form) for day in DAYS]
+    write("t.csv", when=cells, label=[0, 1] * 3)
+    assert_array_equal(opened()[1][0][:, 0], DAYS)
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["06:00", "1:30 PM", "12:00 am", "23:15:36"], [0.25, 0.5625, 0, 0.969167]),
+        (["Feb 1970", "March 1970", "Jan 2, 1970, 6:00 PM", "3 Jan 1970"], [31, 59, 1.75, 2]),
+        (["12/31/99", "1/1/00", "1/2/70", "1/3/70"], [10956, 10957, 1, 2]),
+    ],
+)
+def test_times_and_dates_become_days(cells, expected):
+    write("t.csv", when=cells, label=[0, 1] * 2)
+    assert_allclose(opened()[1][0][:, 0], expected, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("cells", "doubt"),
+    [
+        (["01/02/20", "03/04/20"], "the day or the month"),
+        (["20-12-31", "20-11-14"], "is the year"),
+        (["98-12-31", "99-01-14"], "is the year"),
+        (["12/31/55", "01/14/72"], "their century"),
+    ],
+)
+def test_a_short_year_in_doubt_is_a_refusal(cells, doubt):
+    write("t.csv", when=cells, label=[0, 1])
+    with pytest.raises(ol.Error, match=f"{doubt}.*Write them as 2024-12-31"):
+        opened()
+
+
+def test_versions_are_no_dates():
+    write("t.csv", version=["1.2.10", "1.3.11"] * 3, label=[0, 1] * 3)
+    assert opened()[0]["table"]["inputs"][0]["kind"] == "category"
+
+
+def test_days_that_count_the_rows_are_an_input():
+    write("t.csv", No=range(1, 61), dayOfTrial=range(1, 61), x=SIXTY, label=[0, 1] * 30)
+    schema, _ = opened()
+    assert (schema["columns"], schema["table"]["ids"]) == (["dayOfTrial", "x"], ["No"])
+
+
+def test_an_unknown_category_counts_as_the_one_that_differs_only_in_case():
+    write("t.csv", c=["Male", "Aa", "AA"] * 2, label=[0, 1] * 3)
+    tuner = ol.fine_tune.Tuner("mlp")
+    with pytest.warns(ol.io.DataWarning, match="'AA' and 'Aa' in the column 'c' are two"):
+        assert opened(tuner=tuner)[0]["table"]["inputs"][0]["values"] == ["AA", "Aa", "Male"]
+    write("new.csv", c=["MALE", "Aa", "aa", "male"], label=[0, 1] * 2)
+    assert_array_equal(opened("new.csv", tuner)[1][0][:, 0], [2, 1, -1, 2])
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("dtype", ["<f8", ">f8", "<i2"])
+def test_a_large_array_is_converted_in_pieces(order, dtype):
+    x = np.random.default_rng(0).normal(0, 99, (6001, 9, 11)).astype(dtype, order=order)
+    np.savez("a.npz", x=x)
+    np.save("a.npy", x)
+    assert_array_equal(ol.io.read_npz("a.npz")["x"], x)
+    assert_array_equal(ol.io.read_npy("a.npy"), x)
+    for path in ["a.npz", "a.npy"]:
+        (got,) = next(
+            iter(ol.io.DataLoader(ol.io.open_data(path, labels="none"), batch_size=len(x)))
+        )
+        assert_array_equal(got, x.astype("float32"))

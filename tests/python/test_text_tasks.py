@@ -177,10 +177,37 @@ def test_a_tagger_learns_is_scored_by_entities_and_predicts_words(cli):
         ["3", "good", "2", "6", "B-X"],
         ["3", "boat", "7", "11", "I-X"],
     ]
-    Path("bad.csv").write_text("text,id\na,1\nb\nrows,3\n")
-    assert "line 3" in cli("predict m.onnx --data bad.csv --out p.csv", status=1)
+    Path("bad.csv").write_text("text,id\na,1\nb\na rows,3\n")
+    good = [lines({"id": 1, "text": "a"}), lines({"tokens": ["a", "rows"], "id": "3"})]
+    Path("bad.jsonl").write_text("\n" + '{"text": "b\n'.join(good))
+    for name in ["bad.csv", "bad.jsonl"]:
+        assert "line 3" in cli(f"predict m.onnx --data {name} --out p.csv", status=1)
+        assert [
+            (row["id"], row["word"], row["class"], "line 3" in row["problem"])
+            for row in rows_of("p.csv")
+        ] == [
+            ("1", "a", "O", False),
+            ("", "", "", True),
+            ("3", "a", "O", False),
+            ("3", "rows", "B-Y", False),
+        ]
     Path("other.conll").write_text("a B-Z\n")
     assert "'B-Z' is none of" in cli("eval m.onnx --data other.conll", status=1)
+
+
+def test_a_damaged_json_line_costs_only_its_own_prediction(cli):
+    first, last = lines({"id": 7, "text": "a"}), lines({"id": 9, "text": "good boat"})
+    Path("good.jsonl").write_text(first + last)
+    Path("bad.jsonl").write_text(first + '{"id": 8, "te\n' + last)
+    good, bad = (
+        ol.job.predict("encoder.onnx", name, tokenizer="tokenizer.json", pool="mean", verbose=0)
+        for name in ["good.jsonl", "bad.jsonl"]
+    )
+    assert bad.ids == {"id": ["7", "", "9"]}
+    assert bad.problems == {1: "bad.jsonl, line 2: this is no JSON object, which each line must be"}
+    (expected,), (got,) = good.outputs.values(), bad.outputs.values()
+    assert_allclose(got[[0, 2]], expected)
+    assert "line 2" in cli(f"train {ENCODER} --data bad.jsonl --pool mean --classes 2", status=1)
 
 
 PAIRS = [("a", "the boat"), ("b row", "good"), ("bad", "good"), ("oar", "b row"), ("a", "1")]

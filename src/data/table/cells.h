@@ -4,6 +4,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 /// What the text of one cell may stand for, beyond a plain number.
@@ -22,7 +23,7 @@ std::optional<Quantity> read_quantity(std::string_view cell);
 /// well be a category of its own.
 bool is_placeholder(std::string_view cell);
 
-/// A date with a year of four digits, and maybe a time. A time zone is ignored.
+/// A date, and maybe a time. A time zone is ignored.
 struct Date {
   /// The days since 1970-01-01 under each order of day and month, if that gives a real date. They
   /// are equal if the year comes first.
@@ -30,9 +31,15 @@ struct Date {
   std::optional<double> month_first;
   /// It is written as 31.12.2024, which nobody writes with the month first.
   bool dotted = false;
+  /// The first and the last number, if the year has two digits. 69 is then 1969, and 68 is 2068.
+  std::optional<std::pair<int, int>> short_ends{};
+  /// Whether such a date would be a real one with the year first too.
+  bool may_start_with_year = false;
 };
 
 std::optional<Date> read_date(std::string_view cell);
+/// A time such as 14:30 or 2:30:15 PM, as a fraction of a day.
+std::optional<double> read_time(std::string_view cell);
 
 /// The name of the category that a cell holds. pandas writes 3 as 3.0 once a column has a gap.
 std::string category_name(std::string_view cell);

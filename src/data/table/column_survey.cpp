@@ -11,6 +11,8 @@
 
 #include "base/error.h"
 #include "data/table/cells.h"
+#include "data/table/date_survey.h"
+#include "data/table/row_encoder.h"
 #include "data/unicode.h"
 
 namespace oarlock::io {
@@ -42,8 +44,12 @@ class Profile {
       return add_number(number.point.value_or(0.5));
     }
     words_ += 1 + std::ranges::count(cell, ' ');
-    if (const auto date = read_date(cell)) return add_date(*date);
-    if (const auto quantity = read_quantity(cell)) {
+    if (const auto date = read_date(cell)) {
+      ++dates_;
+      date_survey_.add(*date);
+    } else if (read_time(cell)) {
+      ++times_;
+    } else if (const auto quantity = read_quantity(cell)) {
       ++numbers_;
       if (unit_.empty()) unit_ = quantity->unit;
       mixed_units_ |= !quantity->unit.empty() && quantity->unit != unit_;
@@ -58,6 +64,7 @@ class Profile {
   }
   bool holds_numbers() const { return is_meant_as(numbers_, numbers_ == filled_ && !mixed_units_); }
   bool holds_dates() const { return is_meant_as(dates_, dates_ == filled_); }
+  bool holds_times() const { return is_meant_as(times_, times_ == filled_); }
   bool is_whole() const { return whole_ == filled_; }
   bool is_prose() const { return words_ >= kWordsOfText * filled_; }
   const std::string& unit() const { return unit_; }
@@ -70,12 +77,7 @@ class Profile {
            highest_ == lowest_ + n - 1 && std::abs(squares_ - squares) <= 1e-9 * squares;
   }
 
-  /// "" if it makes no difference, and nothing if the dates do not show it.
-  std::optional<std::string> date_order() const {
-    if (!order_matters_) return "";
-    if (day_first_ == month_first_) return std::nullopt;
-    return day_first_ ? "dmy" : "mdy";
-  }
+  const DateSurvey& dates() const { return date_survey_; }
 
  private:
   static constexpr std::size_t kOddCells = 3;
@@ -97,28 +99,19 @@ class Profile {
     squares_ += value * value;
   }
 
-  void add_date(const Date& date) {
-    ++dates_;
-    if (date.day_first == date.month_first) return;
-    order_matters_ = true;
-    day_first_ |= !date.month_first || date.dotted;
-    month_first_ |= !date.day_first;
-  }
-
   std::int64_t rows_ = 0;
   std::int64_t filled_ = 0;
   std::int64_t numbers_ = 0;
   std::int64_t whole_ = 0;
   std::int64_t dates_ = 0;
+  std::int64_t times_ = 0;
   std::int64_t words_ = 0;
   double lowest_ = std::numeric_limits<double>::infinity();
   double highest_ = -std::numeric_limits<double>::infinity();
   double squares_ = 0;
   std::string unit_;
   bool mixed_units_ = false;
-  bool order_matters_ = false;
-  bool day_first_ = false;
-  bool month_first_ = false;
+  DateSurvey date_survey_;
   std::set<std::string> distinct_;
   std::set<std::string> odd_cells_;
 };
@@ -172,20 +165,59 @@ std::vector<std::string> commonest(const Counts& counts, std::int64_t least, std
   return sorted_names(std::move(names));
 }
 
+/// A capital after a small letter starts a word too, as in "PassengerId".
+std::set<std::string> words_in_name(const std::string& name) {
+  std::string spaced;
+  for (const char c : name) {
+    const bool after_small = !spaced.empty() && spaced.back() >= 'a' && spaced.back() <= 'z';
+    if (after_small && c >= 'A' && c <= 'Z') spaced += ' ';
+    spaced += c;
+  }
+  return words_in(spaced);
+}
+
+/// Under such a name, 1, 2, 3 measures something, and does not merely number the rows.
+bool names_a_time(const std::string& name) {
+  constexpr std::array kUnits = {"t",    "time", "timestep", "step",  "period",  "second", "minute",
+                                 "hour", "day",  "week",     "month", "quarter", "year",   "age"};
+  const std::set<std::string> words = words_in_name(name);
+  return std::ranges::any_of(kUnits, [&](const std::string& unit) {
+    return words.contains(unit) || words.contains(unit + 's');
+  });
+}
+
+/// What an earlier survey made of a column, if it knew it.
+const ColumnFormat* earlier_format(const Schema* earlier, const std::string& name) {
+  if (earlier == nullptr) return nullptr;
+  const std::size_t at = std::ranges::find(earlier->columns, name) - earlier->columns.begin();
+  const std::vector<ColumnFormat>& formats = earlier->table->columns;
+  return at < std::min(formats.size(), earlier->columns.size()) ? &formats[at] : nullptr;
+}
+
+/// Whether its cells may be names of things, and so must be counted.
+bool needs_tally(const Profile& profile, const std::string& name, const ColumnFormat* earlier) {
+  if (earlier != nullptr && (earlier->kind == Kind::category || earlier->kind == Kind::text))
+    return true;
+  const bool is_code = !profile.is_empty() && profile.is_whole() && names_an_id(name);
+  return is_code || !(profile.holds_numbers() || profile.holds_dates() || profile.holds_times());
+}
+
 /// Nothing for a column of ids.
 std::optional<ColumnFormat> format_of(const Table& table, const Candidate& candidate, bool named) {
   const auto& [column, profile, tally] = candidate;
   const std::string& name = table.names()[column];
   if (!tally && profile.holds_numbers()) {
-    if (!named && profile.counts_rows()) return std::nullopt;
+    if (!named && profile.counts_rows() && !names_a_time(name)) return std::nullopt;
     return ColumnFormat{.notation = profile.unit()};
   }
+  if (!tally && profile.holds_times()) return ColumnFormat{Kind::date, kTimeOfDay};
   if (!tally) {
-    if (const auto order = profile.date_order()) return ColumnFormat{Kind::date, *order};
+    const std::string doubt = profile.dates().doubt();
+    if (doubt.empty()) return ColumnFormat{Kind::date, profile.dates().order()};
     fail(
-        "{}: the dates in the column {} do not show whether the day or the month comes first. "
-        "Write them as 2024-12-31, or leave the column out with --columns",
-        table.path(), excerpt(name));
+        "{}: the dates in the column {} do not show {}. Write them as 2024-12-31, or leave the "
+        "column out with --columns",
+        table.path(), excerpt(name), doubt);
   }
   if (tally->mostly_distinct()) {
     if (profile.is_prose() && (named || !names_an_id(name))) {
@@ -196,7 +228,21 @@ std::optional<ColumnFormat> format_of(const Table& table, const Candidate& candi
   }
   const std::int64_t least = tally->cells.size() > kFewValues ? 2 : 1;
   return ColumnFormat{.kind = Kind::category,
+                      .notation = kAnyCase,
                       .values = commonest(tally->cells, least, kMostCategories)};
+}
+
+/// They stay apart, since case may matter, as in the genotypes Aa and AA.
+void note_spellings(const Table& table, const std::string& column, const ColumnFormat& format,
+                    std::vector<std::string>& notes) {
+  std::map<std::string, std::string> spellings;
+  for (const std::string& value : format.values) {
+    const auto [other, added] = spellings.emplace(folded(value), value);
+    if (added) continue;
+    return notes.push_back(fmt::format("{}: {} and {} in the column {} are two categories",
+                                       table.path(), excerpt(other->second), excerpt(value),
+                                       excerpt(column)));
+  }
 }
 
 /// One note that says what became of the columns that are not plain numbers.
@@ -220,21 +266,15 @@ void describe(const Table& table, const InputColumns& inputs, const std::vector<
 }  // namespace
 
 bool names_an_id(const std::string& name) {
-  // A capital after a small letter starts a word, as in "PassengerId".
-  std::string spaced;
-  for (const char c : name) {
-    const bool after_small = !spaced.empty() && spaced.back() >= 'a' && spaced.back() <= 'z';
-    if (after_small && c >= 'A' && c <= 'Z') spaced += ' ';
-    spaced += c;
-  }
-  const std::set<std::string> words = words_in(spaced);
+  const std::set<std::string> words = words_in_name(name);
   return words == std::set<std::string>{"index"} ||
          std::ranges::any_of(std::array{"id", "idx", "uuid", "guid", "name", "surname"},
                              [&](const char* word) { return words.contains(word); });
 }
 
 InputColumns survey_columns(const Table& table, const std::vector<std::size_t>& columns, bool named,
-                            const std::vector<bool>& held_out, std::vector<std::string>& notes) {
+                            const std::vector<bool>& held_out, const Schema* earlier,
+                            std::vector<std::string>& notes) {
   std::vector<Candidate> candidates;
   for (const std::size_t column : columns) candidates.push_back({.column = column});
   RowReader rows = table.rows();
@@ -242,9 +282,8 @@ InputColumns survey_columns(const Table& table, const std::vector<std::size_t>& 
     for (Candidate& candidate : candidates) candidate.profile.add(row.cells[candidate.column]);
   }
   for (auto& [column, profile, tally] : candidates) {
-    const bool is_code =
-        !profile.is_empty() && profile.is_whole() && names_an_id(table.names()[column]);
-    if (is_code || !(profile.holds_numbers() || profile.holds_dates())) tally.emplace();
+    const std::string& name = table.names()[column];
+    if (needs_tally(profile, name, earlier_format(earlier, name))) tally.emplace();
   }
   count_cells(table, held_out, candidates);
 
@@ -254,9 +293,14 @@ InputColumns survey_columns(const Table& table, const std::vector<std::size_t>& 
     const std::string& name = table.names()[candidate.column];
     // A lone column of 1, 2, 3 is what the label is a function of.
     const bool is_wanted = named || (candidates.size() == 1 && !candidate.tally);
+    const bool was_id =
+        !named && earlier != nullptr && std::ranges::count(earlier->table->ids, name) > 0;
     if (!named && candidate.profile.is_empty()) {
       empty.push_back(name);
-    } else if (const auto format = format_of(table, candidate, is_wanted)) {
+    } else if (auto format = was_id ? std::nullopt : format_of(table, candidate, is_wanted)) {
+      const ColumnFormat* before = earlier_format(earlier, name);
+      if (format->kind == Kind::category && before != nullptr) format->notation = before->notation;
+      note_spellings(table, name, *format, notes);
       inputs.columns.push_back(candidate.column);
       inputs.formats.push_back(*format);
     } else {

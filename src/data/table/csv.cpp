@@ -108,7 +108,7 @@ bool RowReader::next_line(Row& row) {
     const std::string_view line = take_line(rest_);
     row = {.cells = {}, .line = line_++};
     if (is_blank(line)) continue;
-    row.cells = read_line_(line);
+    read_line_(line, row);
     return true;
   }
   return false;

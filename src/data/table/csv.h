@@ -14,6 +14,8 @@ struct Row {
   std::int64_t line = 0;
   /// The first cell whose quotes do not pair up, counted from 1. It is kept as it stands.
   std::size_t misquoted = 0;
+  /// Why a line of another format could not be cut into cells, or "".
+  std::string damage{};
 
   std::int64_t filled() const;
 };
@@ -31,8 +33,8 @@ class RowReader {
   /// quotes need not pair up.
   RowReader(std::string_view text, char delimiter, bool prose = false)
       : rest_(text), delimiter_(delimiter), prose_(prose) {}
-  /// For another format that has one row on each line.
-  using ReadLine = std::function<std::vector<std::string>(std::string_view line)>;
+  /// For another format that has one row on each line. It fills in the cells, or the damage.
+  using ReadLine = std::function<void(std::string_view line, Row& row)>;
   RowReader(std::string_view text, ReadLine read_line)
       : rest_(text), delimiter_(kNoDelimiter), prose_(true), read_line_(std::move(read_line)) {}
 

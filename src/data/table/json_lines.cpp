@@ -43,29 +43,48 @@ bool is_json_lines(std::string_view path) {
 
 void for_each_record(std::string_view text, const std::string& path,
                      FunctionRef<void(const Json&, std::int64_t)> visit) {
+  for_each_record(text, path, visit, [](const Error&, std::int64_t) { throw; });
+}
+
+void for_each_record(std::string_view text, const std::string& path,
+                     FunctionRef<void(const Json&, std::int64_t)> visit,
+                     FunctionRef<void(const Error&, std::int64_t)> on_error) {
   for_each_line(text, [&](std::string_view line, std::int64_t number) {
     if (is_blank(line)) return;
-    with_context(fmt::format("{}, line {}", path, number),
-                 [&] { visit(parse_record(line), number); });
+    try {
+      with_context(fmt::format("{}, line {}", path, number),
+                   [&] { visit(parse_record(line), number); });
+    } catch (const Error& error) {
+      on_error(error, number);
+    }
   });
 }
 
-Layout json_lines_layout(std::string_view text, const std::string& path) {
+Layout json_lines_layout(std::string_view text, const std::string& path, bool keep_bad_lines) {
   const auto columns = std::make_shared<std::map<std::string, std::size_t>>();
   std::vector<std::string> names;
-  for_each_record(text, path, [&](const Json& record, std::int64_t) {
+  const auto add_keys = [&](const Json& record, std::int64_t) {
     for (const auto& item : record.items()) {
       if (columns->emplace(item.key(), names.size()).second) names.push_back(item.key());
     }
     if (names.size() > kMostKeys)
       fail("the records have more keys than the limit of {}", kMostKeys);
+  };
+  for_each_record(text, path, add_keys, [&](const Error&, std::int64_t) {
+    if (!keep_bad_lines || names.size() > kMostKeys) throw;
   });
+  // If no line can be read, the first one's error says more than that the file is empty.
+  if (names.empty()) for_each_record(text, path, add_keys);
   if (names.empty()) fail("{} is empty", path);
-  const auto read_line = [columns](std::string_view line) {
-    std::vector<std::string> cells(columns->size());
-    const Json record = parse_record(line);
-    for (const auto& item : record.items()) cells[columns->at(item.key())] = cell_of(item.value());
-    return cells;
+  const auto read_line = [columns](std::string_view line, Row& row) {
+    row.cells.resize(columns->size());
+    try {
+      const Json record = parse_record(line);
+      for (const auto& item : record.items())
+        row.cells[columns->at(item.key())] = cell_of(item.value());
+    } catch (const Error& error) {
+      row.damage = error.what();
+    }
   };
   return {.rows = RowReader(text, read_line), .names = names, .has_header = true};
 }

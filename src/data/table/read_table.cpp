@@ -33,7 +33,8 @@ std::vector<std::string> names_of(const Table& table, const Columns& columns) {
 }
 
 /// The cycles that dates cover often enough for a network to learn from.
-std::vector<double> periods_of(const Moments& days) {
+std::vector<double> periods_of(const ColumnFormat& format, const Moments& days) {
+  if (format.notation == kTimeOfDay) return {1};
   constexpr double kYear = 365.2425;
   std::vector<double> periods;
   if (days.range() >= kYear) periods.push_back(kYear);
@@ -196,7 +197,8 @@ class TableReader {
 
   void survey() {
     const bool named = !options_.inputs.empty();
-    InputColumns found = survey_columns(table_, inputs_, named, held_out_, data_.notes);
+    InputColumns found = survey_columns(table_, inputs_, named, held_out_,
+                                        needs_.resumed ? &*needs_.resumed : nullptr, data_.notes);
     inputs_ = std::move(found.columns);
     if (!named) schema_.columns = names_of(table_, inputs_);
     schema_.table->columns = std::move(found.formats);
@@ -288,7 +290,7 @@ class TableReader {
           moments_to_scale_by(own_name, *column, usual[column - moments.begin()]);
       format.mean = scale.mean();
       format.std = scale.deviation();
-      if (format.kind == Kind::date) format.periods = periods_of(*column);
+      if (format.kind == Kind::date) format.periods = periods_of(format, *column);
     }
     std::vector<ColumnFormat>& amounts = schema_.table->amounts;
     for (std::size_t k = 0; k < amounts.size(); ++k) {

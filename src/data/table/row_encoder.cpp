@@ -24,6 +24,12 @@ RowEncoder::RowEncoder(Table& table, std::vector<std::size_t> columns,
     width += width_of(format);
     auto& positions = positions_.emplace_back();
     for (std::int64_t i = 0; i < std::ssize(format.values); ++i) positions[format.values[i]] = i;
+    auto& folded_positions = folded_positions_.emplace_back();
+    if (format.notation != kAnyCase) continue;
+    for (const auto& [name, position] : positions) {
+      const auto [entry, added] = folded_positions.emplace(folded(name), position);
+      if (!added) entry->second = -1;
+    }
   }
   numbers_.resize(width);
 }
@@ -61,6 +67,9 @@ double RowEncoder::encode_cell(std::size_t input, const Row& row) {
   if (format.kind == Kind::date) return days_of(input, row);
   const auto found = positions_[input].find(category_name(cell));
   if (found != positions_[input].end()) return static_cast<double>(found->second);
+  const auto alike = folded_positions_[input].find(folded(cell));
+  if (alike != folded_positions_[input].end() && alike->second >= 0)
+    return static_cast<double>(alike->second);
   unknown_[input].insert(cell);
   return -1;
 }
@@ -68,6 +77,12 @@ double RowEncoder::encode_cell(std::size_t input, const Row& row) {
 double RowEncoder::days_of(std::size_t input, const Row& row) const {
   const std::string& cell = row.cells[columns_[input]];
   const std::string& order = formats_[input].notation;
+  if (order == kTimeOfDay) {
+    if (const auto time = read_time(cell)) return *time;
+    table_.refuse(
+        row.line, columns_[input],
+        fmt::format("{} is not a time of day like the others, such as 14:30", excerpt(cell)));
+  }
   const Date date = read_date(cell).value_or(Date{});
   if (order == "mdy" && date.month_first) return *date.month_first;
   const bool is_clear = date.day_first == date.month_first || (date.dotted && order.empty());

@@ -10,6 +10,11 @@
 
 namespace oarlock::io {
 
+/// The notation of a date that is only a time.
+inline constexpr const char* kTimeOfDay = "time";
+/// The notation of a category that an unknown cell counts as, if only their case differs.
+inline constexpr const char* kAnyCase = "any case";
+
 /// How many of a sample's numbers a column becomes.
 inline std::int64_t width_of(const ColumnFormat& format) {
   return format.kind == ColumnFormat::Kind::text ? std::ssize(format.values) : 1;
@@ -36,6 +41,8 @@ class RowEncoder {
   std::vector<ColumnFormat> formats_;
   /// For each input, the position of each of its categories or words.
   std::vector<std::map<std::string, std::int64_t>> positions_;
+  /// The same by folded names, with -1 for a name that several categories share.
+  std::vector<std::map<std::string, std::int64_t>> folded_positions_;
   std::vector<double> numbers_;
   std::map<std::size_t, std::set<std::string>> unknown_;
   std::set<std::size_t> new_gaps_;

@@ -86,6 +86,7 @@ bool Table::next_unchecked(RowReader& rows, Row& row) const {
 }
 
 void Table::check(const Row& row) const {
+  if (!row.damage.empty()) fail("{}, line {}: {}", path_, row.line, row.damage);
   if (row.misquoted > 0) refuse(row.line, row.misquoted - 1, "its quotes do not pair up");
   if (row.cells.size() < width_) {
     refuse(row.line, row.cells.size(),

@@ -211,7 +211,10 @@ bool is_missing(std::string_view cell) {
 
 Layout find_layout(std::string_view text, const std::string& path, const DataOptions& options,
                    std::vector<std::string>& notes) {
-  if (options.text && is_json_lines(path)) return json_lines_layout(text, path);
+  if (options.text && is_json_lines(path)) {
+    return json_lines_layout(text, path,
+                             options.keep_bad_samples && options.labels == Labels::none);
+  }
   Layout layout{.rows = reader_of(text, options)};
   std::vector<Row> rows = first_rows(layout.rows);
   if (rows.empty()) fail("{} is empty", path);

@@ -11,6 +11,10 @@ void Sentence::add_word(std::string_view spelling, std::string tag) {
   words.push_back({{begin, std::ssize(text)}, std::move(tag)});
 }
 
+Sentence unreadable_sentence(std::string problem, std::int64_t line) {
+  return {.words = {Word{}}, .line = line, .problem = std::move(problem)};
+}
+
 Sentence sentence_of(std::string text, std::int64_t line) {
   using namespace tokenization;
   Sentence sentence{.text = std::move(text), .line = line};

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "oarlock/io/data.h"
@@ -18,9 +19,15 @@ struct Word {
 };
 
 struct Sentence {
+  using Ids = std::vector<std::pair<std::string, std::string>>;
+
   std::string text{};
   std::vector<Word> words{};
   std::int64_t line = 0;
+  /// For a prediction: the cells that identify its row, each after its column's name.
+  Ids ids{};
+  /// For a prediction: why its row cannot be read, or "".
+  std::string problem{};
 
   std::string_view spelling(const Word& word) const {
     return std::string_view(text).substr(word.offsets.begin, word.offsets.end - word.offsets.begin);
@@ -31,6 +38,9 @@ struct Sentence {
 
 /// Running text is cut at spaces. Each punctuation mark and each ideograph is a word of its own.
 Sentence sentence_of(std::string text, std::int64_t line);
+
+/// Stands in for a row that cannot be read. Its one empty word keeps its place in the predictions.
+Sentence unreadable_sentence(std::string problem, std::int64_t line);
 
 /// A word and its tag on each line, and an empty line after each sentence.
 std::vector<Sentence> read_conll(std::string_view text, const std::string& path,

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "data/table/column_survey.h"
 #include "data/table/json_lines.h"
 #include "data/text/characters.h"
 #include "data/text_tasks/sentence.h"
@@ -62,6 +63,16 @@ Sentence listed_sentence(const Json& words, const Json* tags, std::int64_t line)
                       tags != nullptr ? name_of((*tags)[i]) : "");
   }
   return sentence;
+}
+
+Sentence::Ids ids_of(const Json& record) {
+  Sentence::Ids ids;
+  for (const auto& item : record.items()) {
+    const Json& value = item.value();
+    if (!names_an_id(item.key()) || !(value.is_string() || value.is_number())) continue;
+    ids.emplace_back(item.key(), value.is_string() ? value.get<std::string>() : value.dump());
+  }
+  return ids;
 }
 
 struct Entity {
@@ -147,7 +158,9 @@ std::vector<Sentence> read_tagged_json(std::string_view text, const std::string&
   const bool labelled = options.labels != Labels::none;
   std::vector<Sentence> sentences;
   Ints widened;
-  for_each_record(text, path, [&](const Json& record, std::int64_t line) {
+  Sentence::Ids ids;
+  const auto read = [&](const Json& record, std::int64_t line) {
+    if (!labelled) ids = ids_of(record);
     const Json* input = input_of(record, options);
     if (input == nullptr || !(input->is_array() || input->is_string())) {
       fail("it has no words or text under {} (--columns)", listed(input_keys(options)));
@@ -156,9 +169,15 @@ std::vector<Sentence> read_tagged_json(std::string_view text, const std::string&
     if (labelled && (labels == nullptr || !labels->is_array())) {
       fail("it has no list of tags or entities under {} (--label)", listed(label_keys(options)));
     }
-    if (input->is_array()) return sentences.push_back(listed_sentence(*input, labels, line));
-    sentences.push_back(sentence_of(input->get<std::string>(), line));
-    if (labelled) mark_entities(*labels, sentences.back(), widened);
+    sentences.push_back(input->is_array() ? listed_sentence(*input, labels, line)
+                                          : sentence_of(input->get<std::string>(), line));
+    sentences.back().ids = std::exchange(ids, {});
+    if (labelled && input->is_string()) mark_entities(*labels, sentences.back(), widened);
+  };
+  for_each_record(text, path, read, [&](const Error& error, std::int64_t line) {
+    if (labelled || !options.keep_bad_samples) throw;
+    sentences.push_back(unreadable_sentence(error.what(), line));
+    sentences.back().ids = std::exchange(ids, {});
   });
   if (!widened.empty()) {
     notes.push_back(

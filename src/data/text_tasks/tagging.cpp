@@ -6,6 +6,7 @@
 
 #include "base/error_context.h"
 #include "data/encoding.h"
+#include "data/table/column_survey.h"
 #include "data/table/json_lines.h"
 #include "data/table/table_columns.h"
 #include "data/text_tasks/tagged_texts.h"
@@ -17,17 +18,27 @@ namespace {
 
 using Sentences = std::vector<Sentence>;
 
-Sentences read_texts_of_table(const std::string& path, DataOptions options,
+Sentences read_texts_of_table(const std::string& path, const DataOptions& options,
                               std::vector<std::string>& notes) {
-  // Predictions have rows only for words, so none could tell of a row that was skipped.
-  options.keep_bad_samples = false;
   if (options.inputs.size() > 1) fail("tagging takes one column of text (--columns)");
   const Table table(path, options, notes);
   const std::size_t column = choose_texts(table, options.inputs, "", notes).front();
+  std::vector<std::size_t> ids = table.columns();
+  std::erase_if(ids, [&](std::size_t i) { return i == column || !names_an_id(table.names()[i]); });
   Sentences sentences;
   RowReader rows = table.rows();
-  for (Row row; table.next(rows, row);)
-    sentences.push_back(sentence_of(row.cells[column], row.line));
+  for (Row row; table.next_unchecked(rows, row);) {
+    try {
+      table.check(row);
+      sentences.push_back(sentence_of(row.cells[column], row.line));
+    } catch (const Error& error) {
+      if (!options.keep_bad_samples) throw;
+      sentences.push_back(unreadable_sentence(error.what(), row.line));
+    }
+    for (const std::size_t i : ids) {
+      sentences.back().ids.emplace_back(table.names()[i], i < row.cells.size() ? row.cells[i] : "");
+    }
+  }
   return sentences;
 }
 
@@ -106,6 +117,7 @@ void note_alignment(const TaggedTexts& texts, const std::string& path, Data& dat
   std::int64_t without_token = 0;
   for (const TaggedTexts::Sample& sample : texts.samples()) {
     data.lines.push_back(texts.sentences()[sample.sentence].line);
+    if (!texts.sentences()[sample.sentence].problem.empty()) continue;
     continued += sample.first_word > 0 ? 1 : 0;
     for (std::size_t i = 0; i < sample.tokens.size(); ++i) {
       without_token +=
@@ -132,6 +144,9 @@ std::optional<Data> open_tagging(const std::string& path, const DataOptions& opt
   Data data{.schema = options.schema.value_or(Schema())};
   std::optional<Sentences> sentences = read_sentences(path, options, needs, data.notes);
   if (!sentences) return std::nullopt;
+  const auto is_bad = [](const Sentence& sentence) { return !sentence.problem.empty(); };
+  if (!sentences->empty() && std::ranges::all_of(*sentences, is_bad))
+    fail("{}", sentences->front().problem);
   if (options.scaling) fail("a mean and std apply to numbers, but {} is read as text", path);
   if (options.labels != Labels::none && options.labels != Labels::classes) {
     fail("{} has a tag for each word, so the loss must be cross_entropy (--loss)", path);
