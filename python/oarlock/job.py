@@ -18,7 +18,7 @@ import numpy as np
 from oarlock import _core
 from oarlock._checkpoint import Layout
 from oarlock._framework import CPUPlace, ReferencePlace
-from oarlock._model import Model, _listed
+from oarlock._model import Logs, Model, _listed
 from oarlock._scorecard import ClassScore, Score, Scorecard, scorecard_of
 from oarlock._types import Array, Path
 from oarlock.callbacks import Callback, ProgBarLogger
@@ -177,7 +177,46 @@ class _JobModel(Model):
         self._handle = handle
 
 
+class _EpochLines(ProgBarLogger):
+    """The bar, and one line an epoch that has the results of its evaluation too."""
+
+    # Without this, the library would call the native logger directly.
+    _has_own_hooks = True
+    _line = ""
+
+    def _print(self, end: str = "") -> None:
+        if self._line and _core.get_rank() == 0:
+            print(self._line + end, file=sys.stderr)
+        self._line = ""
+
+    def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
+        self._print()
+        super().on_epoch_begin(epoch, logs)
+
+    def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        # At the end of training the logger removes its bar, and prints nothing.
+        super().on_train_end(logs)
+        self._line = f"epoch {epoch + 1}/{self.params['epochs']}  train{_described(logs)}"
+
+    def on_eval_end(self, logs: Logs | None = None) -> None:
+        super().on_train_end(logs)
+        self._print(f"  eval{_described(logs)}")
+
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        super().on_train_end(logs)
+        self._print()
+
+
+def _described(logs: Logs | None) -> str:
+    results = sorted((logs or {}).items(), key=lambda result: result[0] != "loss")
+    return "".join(f"  {name} {np.ravel(value)[0]:.4f}" for name, value in results)
+
+
 def _plain(name: str, value: Any) -> Any:
+    if name == "classes" and value == 0:
+        raise _core.Error("classes must be positive, not 0; None keeps the model's own head")
+    if name == "freeze" and value == "":
+        raise _core.Error('freeze="" matches no name; None freezes nothing')
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if name in ("mean", "std"):
@@ -202,7 +241,8 @@ def _call(model: Path, data: Path, options: Mapping[str, Any], known: type) -> d
     verbose = call.get("verbose", 1)
     callbacks = _listed(call.get("callbacks"), Callback)
     if verbose and not any(isinstance(callback, ProgBarLogger) for callback in callbacks):
-        callbacks.insert(0, ProgBarLogger(verbose=verbose))
+        logger = _EpochLines if known is TrainOptions else ProgBarLogger
+        callbacks.insert(0, logger(verbose=verbose))
     call.setdefault("on_note", lambda note: print(note, file=sys.stderr) if verbose else None)
     return call | {"data": os.fspath(data), "callbacks": callbacks}
 

@@ -125,7 +125,7 @@ class SignalWatcher : public callbacks::Callback {
 
 bool is_ready_made(nb::handle object) {
   return from<std::string>(object.type().attr("__module__")).starts_with("oarlock.") &&
-         nb::hasattr(object, "_handle");
+         nb::hasattr(object, "_handle") && !nb::hasattr(object, "_has_own_hooks");
 }
 
 template <class Options>

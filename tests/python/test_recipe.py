@@ -179,3 +179,18 @@ def test_a_run_without_the_recipe_resumes_without_it():
 @pytest.mark.parametrize("flag", ["--keep-best", "--stratify", "--augment", "--head-epochs 3"])
 def test_a_part_that_can_have_no_effect_is_refused(cli, flag):
     assert flag.split()[0] in cli(f"train mlp --data t.csv --epochs 1 {flag}", status=1)
+
+
+@pytest.mark.parametrize("split", [None, 0.2])
+def test_python_prints_one_line_an_epoch(capfd, split):
+    result = ol.job.train("mlp", "t.csv", epochs=2, eval_split=split, on_note=lambda _: None)
+    lines = [line for line in capfd.readouterr().err.splitlines() if "loss" in line]
+    assert [line.split()[:2] for line in lines] == [["epoch", "1/2"], ["epoch", "2/2"]]
+    assert f"train  loss {result.train['loss']:.4f}" in lines[1]
+    assert split is None or f"eval  loss {result.eval['loss']:.4f}" in lines[1]
+
+
+@pytest.mark.parametrize("option", [{"classes": 0}, {"freeze": ""}])
+def test_an_option_that_would_do_nothing_is_refused(option):
+    with pytest.raises(ol.Error, match=next(iter(option))):
+        train("model.onnx", "d.npz", **option)
