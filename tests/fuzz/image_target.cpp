@@ -1,10 +1,13 @@
 // Image files.
 
 #include <png.h>
+#include <tiff.h>
+#include <webp/encode.h>
 #include <zlib.h>
 
 #include <cstdio>
 #include <cstdlib>
+#include <numeric>
 // It needs FILE first.
 #include <jpeglib.h>
 
@@ -71,6 +74,50 @@ std::string bmp(char bits) {
   return bytes;
 }
 
+/// One strip of two rows of two pixels. With PackBits, it is one run of literal bytes.
+std::string tiff(unsigned channels, unsigned bits, bool packed) {
+  const unsigned length = 4 * channels * bits / 8;
+  std::string strip(length, '\x55');
+  if (packed) strip.insert(strip.begin(), static_cast<char>(length - 1));
+  const std::vector<std::pair<unsigned, std::size_t>> tags = {
+      {TIFFTAG_IMAGEWIDTH, 2},
+      {TIFFTAG_IMAGELENGTH, 2},
+      {TIFFTAG_BITSPERSAMPLE, bits},
+      {TIFFTAG_COMPRESSION, packed ? COMPRESSION_PACKBITS : COMPRESSION_NONE},
+      {TIFFTAG_PHOTOMETRIC, channels == 1 ? PHOTOMETRIC_MINISBLACK : PHOTOMETRIC_RGB},
+      {TIFFTAG_STRIPOFFSETS, 8},
+      {TIFFTAG_SAMPLESPERPIXEL, channels},
+      {TIFFTAG_ROWSPERSTRIP, 2},
+      {TIFFTAG_STRIPBYTECOUNTS, strip.size()}};
+  std::string bytes = "II*\0"s;
+  const auto put = [&](std::size_t value, int size) {
+    for (int i = 0; i < size; ++i) bytes += static_cast<char>(value >> (8 * i));
+  };
+  put(8 + strip.size(), 4);
+  bytes += strip;
+  put(tags.size(), 2);
+  for (const auto& [tag, value] : tags) {
+    put(tag, 2);
+    put(TIFF_SHORT, 2);
+    put(1, 4);
+    put(value, 4);
+  }
+  put(0, 4);
+  return bytes;
+}
+
+std::string webp(bool lossless) {
+  std::vector<std::uint8_t> pixels(4 * kWidth * kHeight);
+  std::iota(pixels.begin(), pixels.end(), 100);
+  std::uint8_t* start = nullptr;
+  const std::size_t size =
+      lossless ? WebPEncodeLosslessRGBA(pixels.data(), kWidth, kHeight, 4 * kWidth, &start)
+               : WebPEncodeRGBA(pixels.data(), kWidth, kHeight, 4 * kWidth, 50, &start);
+  std::string bytes(start, start + size);
+  WebPFree(start);
+  return bytes;
+}
+
 Files seeds() {
   return {png(PNG_FORMAT_GRAY),
           png(PNG_FORMAT_RGBA),
@@ -79,6 +126,10 @@ Files seeds() {
           jpeg(JCS_GRAYSCALE, 1, false),
           jpeg(JCS_RGB, 3, true),
           jpeg(JCS_CMYK, 4, false),
+          tiff(1, 16, false),
+          tiff(3, 8, true),
+          webp(false),
+          webp(true),
           bmp(1),
           bmp(24),
           "P2 2 1 9\n# grey\n3 4",
