@@ -266,17 +266,21 @@ void add_saving(CLI::App& command, job::TrainOptions& flags) {
       ->type_name("FILE.onnx|FILE.safetensors");
 }
 
-void add_data(CLI::App& command, job::DataOptions& flags) {
-  command
-      .add_option("--data", flags.path,
-                  "A folder of IDX files or images, an .npz, a table, or text")
-      ->required();
+void add_text_format(CLI::App& command, job::DataOptions& flags) {
   command.add_option("--columns", flags.columns, "The input columns of a table: A, or A,B")
       ->delimiter(',')
       ->allow_extra_args(false);
   command
       .add_option("--encoding", flags.encoding, "Of a table or text, such as gbk. Default: UTF-8")
       ->type_name("NAME");
+}
+
+void add_data(CLI::App& command, job::DataOptions& flags) {
+  command
+      .add_option("--data", flags.path,
+                  "A folder of IDX files or images, an .npz, a table, or text")
+      ->required();
+  add_text_format(command, flags);
   command.add_option("--mean", flags.mean, "Taken off pixels in [0, 1]: X, or X,Y,Z by channel")
       ->delimiter(',')
       ->allow_extra_args(false)
@@ -440,6 +444,15 @@ void add_inspect(CLI::App& app, InspectFlags& flags) {
   command.add_option("--dot", flags.options.dot, "Write the optimised graph for Graphviz")
       ->type_name("FILE");
   add_json(command, flags.json);
+  auto* data =
+      command.add_option("--data", flags.data.path, "Show a sample as a language model sees it")
+          ->excludes("--train", "--dot", "--json");
+  command.add_option("--sample", flags.sample, "Which, from 1")->check(positive())->needs(data);
+  command.add_option("--max-length", flags.compile.model.max_length, "The most tokens of a sample")
+      ->check(positive())
+      ->needs(data);
+  add_text_format(command, flags.data);
+  for (const char* name : {"--columns", "--encoding"}) command.get_option(name)->needs(data);
   finish(
       command, flags.compile.model, [&flags] { inspect(flags); },
       "  oarlock inspect encoder.onnx\n"

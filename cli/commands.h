@@ -57,11 +57,20 @@ struct InspectFlags {
   CompileFlags compile;
   profiling::InspectOptions options;
   bool json = false;
+  job::DataOptions data;
+  std::int64_t sample = 1;
+};
+
+struct ExportFlags {
+  job::ModelOptions model;
+  std::string out;
+  std::string dtype;
 };
 
 void train(const TrainFlags& flags);
 void eval(const ApplyFlags& flags);
 void predict(const ApplyFlags& flags);
+void export_model(const ExportFlags& flags);
 void bench(const BenchFlags& flags);
 void inspect(const InspectFlags& flags);
 

@@ -58,7 +58,10 @@ void EpochLines::on_epoch_begin(std::int64_t, const Logs&) {
   samples_ = 0;
 }
 
-void EpochLines::on_train_batch_end(std::int64_t, const Logs&) { samples_ += run().batch_size; }
+void EpochLines::on_train_batch_end(std::int64_t, const Logs&) {
+  unit_ = run().tokens > 0 ? "tokens" : "samples";
+  samples_ += run().tokens > 0 ? run().tokens : run().batch_size;
+}
 
 void EpochLines::on_epoch_end(std::int64_t, const Logs& logs) {
   training_ = fmt::format("  train loss {:.4f}", logs.at("loss"));
@@ -70,9 +73,9 @@ void EpochLines::on_eval_end(const Logs& logs) { print("  eval " + describe(logs
 
 void EpochLines::print(const std::string& evaluation) const {
   if (!is_first_rank()) return;
-  const bool heard = say(fmt::format("epoch {}/{}{}{}  {:.{}f} samples/s  {:.1f} s\n",
-                                     run().epoch + 1, run().epochs, training_, evaluation, rate_,
-                                     rate_ < 100 ? 1 : 0, watch_.seconds()));
+  const bool heard =
+      say(fmt::format("epoch {}/{}{}{}  {:.{}f} {}/s  {:.1f} s\n", run().epoch + 1, run().epochs,
+                      training_, evaluation, rate_, rate_ < 100 ? 1 : 0, unit_, watch_.seconds()));
   if (!heard && !leaves_files_) model().stop_training();
 }
 

@@ -24,7 +24,9 @@ class EpochLines : public callbacks::Callback {
   bool leaves_files_;
   Stopwatch watch_;
   std::string training_;
+  /// Of a language model, it counts tokens instead.
   std::int64_t samples_ = 0;
+  const char* unit_ = "samples";
   /// Of the training alone, without the evaluation.
   double rate_ = 0;
 };

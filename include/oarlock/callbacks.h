@@ -50,7 +50,7 @@ struct Run {
   std::int64_t updates = 0;
   /// The samples of the latest batch.
   std::int64_t batch_size = 0;
-  /// Its tokens, if its data set counts them.
+  /// Its tokens, for a language model.
   std::int64_t tokens = 0;
   /// Set if the latest training batch ended in an update: the loss before it, over all its batches,
   /// and the rate that it used.

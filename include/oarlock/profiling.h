@@ -108,6 +108,10 @@ class InspectError : public Error {
 Inspection inspect(const job::ModelOptions& model, const StepOptions& step = {},
                    const InspectOptions& options = {}, const Observer& observer = {});
 
+/// For a language model: the sizes of its data, and one sample, from 1, as the model sees it.
+std::string inspect_data(const job::ModelOptions& model, const job::DataOptions& data,
+                         std::int64_t sample = 1, const Observer& observer = {});
+
 /// What the command prints.
 std::string to_string(const Benchmark& benchmark);
 std::string to_string(const Inspection& inspection);

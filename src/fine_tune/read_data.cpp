@@ -8,6 +8,7 @@
 #include "data/unicode.h"
 #include "fine_tune/fitted.h"
 #include "fine_tune/inputs.h"
+#include "fine_tune/language/read_tokens.h"
 #include "fine_tune/reading_plan.h"
 #include "fine_tune/state.h"
 
@@ -138,6 +139,8 @@ void remember(TunerState& tuner, io::Data& data, bool labelled) {
 
 io::Data Tuner::open_data(const std::string& path, io::DataOptions options) const {
   TunerState& tuner = *state_;
+  if (const folders::DecoderFolder* folder = tuner.source->decoder_folder())
+    return read_tokens(path, options, *folder, tuner.spec.max_length);
   const DataKind kind = kind_of(path, tuner.spec);
   const bool labelled = options.labels != io::Labels::none;
   const ModelLimits limits = with_context(path, [&] { return limits_for(tuner, kind, labelled); });

@@ -14,6 +14,10 @@
 #include "folders/peft_base.h"
 #include "oarlock/fine_tune.h"
 
+namespace oarlock::folders {
+class DecoderFolder;
+}  // namespace oarlock::folders
+
 /// A model source gives a layer, its inputs, how they are prepared, and how it is written back.
 /// Heads, losses, freezing, weights, metadata and resuming are the same for all, and not its job.
 ///
@@ -152,6 +156,8 @@ class Source {
   }
   /// The graph of a model that was imported from one, which can be cut at any value.
   virtual const onnx::Network* graph() const { return nullptr; }
+  /// The folder of a language model, whose data is conversations and whose loss is its own.
+  virtual const folders::DecoderFolder* decoder_folder() const { return nullptr; }
 };
 
 struct SourceRequest {

@@ -4,9 +4,11 @@
 
 #include "base/error.h"
 #include "fine_tune/inputs.h"
+#include "fine_tune/language/next_token_loss.h"
 #include "fine_tune/longest_input.h"
 #include "fine_tune/state.h"
 #include "fine_tune/table_network.h"
+#include "folders/decoder_folder.h"
 #include "formats/described_network.h"
 #include "nn/state.h"
 
@@ -103,6 +105,9 @@ PrepareOptions Tuner::preparation(const optimizer::Optimizer& optimizer) const {
   }
   if (loss() == "mse" && encodes_table(schema()) && !schema()->table->amounts.empty()) {
     options.loss = on_standardized_amounts(options.loss.layers.front(), *schema()->table);
+  }
+  if (const folders::DecoderFolder* folder = state_->source->decoder_folder()) {
+    options = {.loss = next_token_loss(folder->decoder(), state_->network().trained)};
   }
   options.optimizer = optimizer;
   options.place = state_->options.place;

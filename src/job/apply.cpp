@@ -7,8 +7,10 @@
 #include "base/error.h"
 #include "fine_tune/contrastive.h"
 #include "fine_tune/fitted.h"
+#include "fine_tune/language/next_tokens.h"
 #include "fine_tune/state.h"
 #include "job/bad_samples.h"
+#include "job/language.h"
 #include "job/options.h"
 #include "job/prediction_table.h"
 #include "job/scoring.h"
@@ -70,14 +72,20 @@ Evaluation evaluate(const ModelOptions& model, const DataOptions& data, const Ob
   const Model prepared(tuner.network(), tuner.inputs());
   tell(observer, tuner.take_notes());
   PrepareOptions preparation = tuner.preparation();
-  const std::shared_ptr<report::Scorer> scorer = scorer_for(tuner);
+  const folders::DecoderFolder* folder = decoder_folder(tuner);
+  const std::shared_ptr<report::Scorer> scorer = folder == nullptr ? scorer_for(tuner) : nullptr;
   if (scorer) preparation.metrics.emplace_back(scorer);
   prepared.prepare(preparation);
-  const Logs results = prepared.evaluate(samples, {.batch_size = tuner.batch_size(model.batch_size),
-                                                   .verbose = 0,
-                                                   .callbacks = observer.callbacks});
+  Logs results = prepared.evaluate(samples, {.batch_size = tuner.batch_size(model.batch_size),
+                                             .verbose = 0,
+                                             .callbacks = observer.callbacks});
   if (!std::isfinite(results.at("loss")))
     fail("the loss is not finite; check the data and the weights");
+  if (folder != nullptr) {
+    const Scorecard card = perplexity_card(*folder, results.at("loss"), samples->size());
+    results["perplexity"] = card.scores.front().value;
+    return {samples->size(), results, card, fine_tune::as_next_tokens(*samples)->trained_tokens()};
+  }
   return {.samples = samples->size(),
           .results = results,
           .scorecard = scorer ? assessment_of(*scorer, samples->size()).card : Scorecard()};

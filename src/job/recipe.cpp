@@ -11,6 +11,7 @@
 #include "fine_tune/state.h"
 #include "job/head_first.h"
 #include "job/hold_out.h"
+#include "job/language.h"
 #include "oarlock/distributed.h"
 
 namespace oarlock::job {
@@ -74,9 +75,25 @@ Regime for_tuning(const nn::Layer& network, std::int64_t samples) {
           .most_epochs = weights < 1e6 ? 100 : 10};
 }
 
+/// A language model learns a sample by heart within a few epochs. An adapter starts at zero and has
+/// few weights, so it takes a far larger rate than the model's own weights do.
+Regime for_language(const nn::Layer& network, bool trains_adapter) {
+  const double rate = for_tuning(network, 0).rate;
+  return {.batch_size = 8,
+          .rate = rounded(trains_adapter ? std::clamp(20 * rate, 1e-4, 1e-3) : 2 * rate),
+          .weight_decay = 0.01,
+          .updates = 200,
+          .least_epochs = 1,
+          .most_epochs = 5};
+}
+
 Regime regime_for(const fine_tune::Tuner& tuner, const Datasets& sets) {
   const std::int64_t samples = sets.train->size();
   fine_tune::TunerState& state = fine_tune::TunerState::of(tuner);
+  if (decoder_folder(tuner) != nullptr) {
+    return for_language(*state.network().trained,
+                        state.options.lora || !state.options.adapter.empty());
+  }
   if (is_pretrained(tuner)) return for_tuning(*state.network().trained, samples);
   if (state.info.name == "piecewise") return for_piecewise(samples, sets.eval != nullptr);
   return state.info.name == "tabular" ? for_table(samples) : from_scratch(state.info);
@@ -134,7 +151,7 @@ Recipe choose_recipe(const fine_tune::Tuner& tuner, const ModelOptions& model, T
 
   if (!sets.held_out.empty()) {
     if (!options.eval_split) options.eval_split = usual_share(sets.opened.dataset->size());
-    options.stratify = options.stratify.value_or(true);
+    if (decoder_folder(tuner) == nullptr) options.stratify = options.stratify.value_or(true);
   }
   if (sets.eval) {
     options.keep_best = options.keep_best.value_or(true);

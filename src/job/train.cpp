@@ -11,6 +11,7 @@
 #include "job/best_weights.h"
 #include "job/head_first.h"
 #include "job/hooks.h"
+#include "job/language.h"
 #include "job/options.h"
 #include "job/recipe.h"
 #include "job/scoring.h"
@@ -162,9 +163,7 @@ class Training {
         keep_weights(tuner_, options_, fitted, outcome_->checkpointed(), problems_);
     if (options_.keep_best.value_or(false) && !best_->results().empty()) tell_of_best(result);
     const bool reports = !options_.report.empty() && result.updates > 0;
-    const report::Assessment assessment =
-        result.interrupted ? report::Assessment()
-                           : assess(tuner_, data_to_score(data), batch_size_, reports, observer_);
+    const report::Assessment assessment = assessment_after(result, data, reports);
     result.scorecard = assessment.card;
     if (reports && is_first_rank()) {
       write_report({.title = report::title_for(name, data.path),
@@ -208,6 +207,19 @@ class Training {
               ? fmt::format("epoch {} was the best, so its weights are kept", best_->epoch())
               : "no epoch did better on the held-out data, so the weights from before "
                 "the first are kept"});
+  }
+
+  report::Assessment assessment_after(const TrainResult& result, const DataOptions& data,
+                                      bool reports) const {
+    if (result.interrupted) return {};
+    const folders::DecoderFolder* folder = decoder_folder(tuner_);
+    if (folder == nullptr)
+      return assess(tuner_, data_to_score(data), batch_size_, reports, observer_);
+    // The loss is the score, so no further pass over the data is needed.
+    if (sets_.eval && result.eval.contains("loss"))
+      return {perplexity_card(*folder, result.eval.at("loss"), sets_.eval->size(), "held-out")};
+    if (!result.train.contains("loss")) return {};
+    return {perplexity_card(*folder, result.train.at("loss"), sets_.train->size(), "training")};
   }
 
   ScoredData data_to_score(const DataOptions& data) const {
@@ -264,6 +276,9 @@ TrainResult train(const ModelOptions& model, const DataOptions& data, const Trai
   check_outputs(tuner, options);
   const Datasets sets = open_datasets(tuner, data, options, automatic, earlier, observer);
   if (earlier) expect_same_split(*earlier, sets, options);
+
+  if (const folders::DecoderFolder* folder = decoder_folder(tuner))
+    expect_training_to_fit(*folder, model, options, *sets.opened.dataset);
 
   if (!options.freeze.empty()) tuner.freeze(options.freeze);
   const std::vector<std::string> doubts = tuner.doubts();

@@ -122,10 +122,20 @@ Variable Step::add_label() {
   return data("label", shape, int64);
 }
 
+Variable Step::add_loss() {
+  if (packed_ == nullptr) return preparation_.loss.layers.front()(output_, add_label());
+  // Each token has a label, so the step can skip nothing.
+  fields_.front().choices = output_.dim(-1).value();
+  fields_.push_back({"label", fields_.front().shape, int64, fields_.front().choices});
+  return packed_->build();
+}
+
 Program Step::training() {
+  preparation_ = tuner_.preparation();
+  packed_ = train::packed_loss_of(*tuner_.network(), preparation_);
+  if (packed_ != nullptr) main_ = Program();
   const ProgramGuard guard(main_, startup_);
-  const Losses losses = tuner_.preparation().loss;
-  loss_ = losses.layers.front()(output_, add_label());
+  loss_ = add_loss();
   loss_.set_name("loss");
   const optimizer::Optimizer plain = tuner_.make_optimizer();
   if (amp_) {
@@ -144,11 +154,23 @@ Program Step::prediction() const {
 
 std::map<std::string, Ints> Step::feed_shapes() const {
   std::map<std::string, Ints> shapes;
-  for (const Field& field : fields_) shapes[field.name] = field.shape;
+  if (packed_ == nullptr) {
+    for (const Field& field : fields_) shapes[field.name] = field.shape;
+    return shapes;
+  }
+  std::mt19937 engine;
+  for (const auto& [name, tensor] : random_feed(engine)) shapes[name] = tensor.shape();
   return shapes;
 }
 
 Feed Step::random_feed(std::mt19937& engine) const {
+  Feed feed = random_fields(engine);
+  if (packed_ == nullptr) return feed;
+  return packed_->pack({{feed.at(fields_.front().name)}, {feed.at("label")}},
+                       {.deterministic = false});
+}
+
+Feed Step::random_fields(std::mt19937& engine) const {
   Feed feed;
   for (const auto& [name, shape, dtype, choices, fill] : fields_) {
     const Tensor& tensor = feed[name] = Tensor::full(shape, fill, dtype);

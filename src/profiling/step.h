@@ -8,6 +8,7 @@
 
 #include "oarlock/profiling.h"
 #include "oarlock/unique_name.h"
+#include "train/packed_loss.h"
 
 namespace oarlock::profiling {
 
@@ -47,6 +48,8 @@ class Step {
 
   void add_inputs(const job::ModelOptions& model, std::optional<std::int64_t> length);
   Variable add_label();
+  Variable add_loss();
+  Feed random_fields(std::mt19937& engine) const;
 
   // The step's state and names are its own, so they neither meet the caller's nor outlive it.
   ScopeGuard scope_{Scope()};
@@ -60,6 +63,9 @@ class Step {
   Variables inputs_;
   Variable output_;
   Variable loss_;
+  PrepareOptions preparation_;
+  /// Of that preparation, once the step trains on packed batches.
+  const train::PackedLoss* packed_ = nullptr;
 };
 
 }  // namespace oarlock::profiling

@@ -33,7 +33,8 @@ std::string title_of(const Scorecard::Score& score) {
 std::string shown(const Scorecard::Score& score, double value) {
   if (std::isnan(value)) return "undefined";
   if (score.name == "r2") return fmt::format("{:.3f}", value);
-  if (score.name != "rmse" && score.name != "mae") return fmt::format("{:.2f}%", 100 * value);
+  if (score.name != "rmse" && score.name != "mae" && score.name != "perplexity")
+    return fmt::format("{:.2f}%", 100 * value);
   return value >= 1e4 && value < 1e12 ? fmt::format("{:.0f}", value) : fmt::format("{:.4g}", value);
 }
 

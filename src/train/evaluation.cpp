@@ -32,6 +32,7 @@ std::optional<Logs> evaluate(Session& session, const DistributedLoader& loader, 
       total.add(session.record_results(ProgramKind::eval, results), samples);
       list.run().batch_size += samples;
     }
+    list.run().tokens = tokens_over_ranks(session.model(), batch);
     logs = session.metrics().logs();
     if (!total.empty()) logs["loss"] = total.mean();
     list.notify(Event::eval_batch_end, step, logs);

@@ -285,6 +285,7 @@ class Fit {
       ++position_.batches;
       position_.sample += data->global_samples;
       run_.batch_size = sum_over_ranks(batch.samples());
+      run_.tokens = tokens_over_ranks(session_.model(), batch);
       session_.divergence().set_batch(std::move(batch));
       group.add(losses, run_.batch_size);
       total_.add(losses, run_.batch_size);

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "ir/graph.h"
+#include "train/ranks.h"
 #include "train/state_parts.h"
 
 namespace oarlock::train {
@@ -44,6 +45,11 @@ Batch to_batch(const ModelDefinition& model, const RankBatch& data, bool labelle
   }
   const auto middle = fields.begin() + static_cast<std::ptrdiff_t>(std::min(count, fields.size()));
   return {{fields.begin(), middle}, {middle, labelled ? fields.end() : middle}, data.idle};
+}
+
+std::int64_t tokens_over_ranks(const ModelDefinition& model, const Batch& batch) {
+  const PackedLoss* packed = model.packed_loss();
+  return packed == nullptr ? 0 : sum_over_ranks(packed->tokens(batch));
 }
 
 }  // namespace oarlock::train

@@ -7,6 +7,7 @@
 #include "ir/slot.h"
 #include "oarlock/model.h"
 #include "train/distributed_loader.h"
+#include "train/packed_loss.h"
 #include "train/signature.h"
 
 namespace oarlock::train {
@@ -43,6 +44,7 @@ struct ModelDefinition {
   RunCounter test_runs;
 
   bool has_optimizer() const { return options.optimizer.defined(); }
+  const PackedLoss* packed_loss() const { return packed_loss_of(*network, options); }
   /// Throws if `prepare` was given no optimizer.
   const optimizer::Optimizer& optimizer() const;
   /// The network's weights and buffers, and those of the losses as `@loss.<position>.<name>`.
@@ -51,5 +53,8 @@ struct ModelDefinition {
 
 /// Splits a data set's fields into the model's inputs and labels. A prediction drops the labels.
 Batch to_batch(const ModelDefinition& model, const RankBatch& data, bool labelled);
+
+/// The tokens of all ranks' batches, if the model's loss counts them. All ranks must call it.
+std::int64_t tokens_over_ranks(const ModelDefinition& model, const Batch& batch);
 
 }  // namespace oarlock::train

@@ -52,7 +52,8 @@ void ProgramCache::infer_specs(const Batch& batch, bool labelled) {
   const bool new_inputs = model_.inputs.infer_from(batch.inputs);
   const bool new_labels =
       labelled && model_.labels.infer_from(batch.labels, model_.inputs.precision());
-  if (new_inputs || new_labels) discard_all();
+  // A packed loss declares its own feeds.
+  if (new_inputs || (new_labels && model_.packed_loss() == nullptr)) discard_all();
 }
 
 void ProgramCache::discard_all() {
@@ -134,10 +135,21 @@ ProgramCache::Compiled& ProgramCache::compiled(ProgramKind kind) {
       .first->second;
 }
 
-Feed ProgramCache::prepare_run(ProgramKind kind, const Batch& batch) {
+Feed ProgramCache::feed_of(ProgramKind kind, const Batch& batch) {
+  if (const PackedLoss* packed = model_.packed_loss();
+      packed != nullptr && kind != ProgramKind::test) {
+    return packed->pack(batch, {.rows = kind == ProgramKind::eval ? 1 : model_.options.replicas,
+                                .deterministic = !ir::Access::graph(get(kind).program).run_counter,
+                                .across_ranks = updates_weights(kind)});
+  }
   Feed feed;
   model_.inputs.bind(batch.inputs, feed, batch.idle);
   if (kind != ProgramKind::test) model_.labels.bind(batch.labels, feed, batch.idle);
+  return feed;
+}
+
+Feed ProgramCache::prepare_run(ProgramKind kind, const Batch& batch) {
+  Feed feed = feed_of(kind, batch);
   Compiled& entry = compiled(kind);
   if (entry.initialized) return feed;
   // A model that cannot fit is refused before its lazy weights take any memory.

@@ -72,6 +72,7 @@ class ProgramCache {
   Compiled& compiled(ProgramKind kind);
   ModelProgram build(ProgramKind kind);
   CompiledProgram compile(ProgramKind kind, const ModelProgram& source) const;
+  Feed feed_of(ProgramKind kind, const Batch& batch);
   Feed prepare_run(ProgramKind kind, const Batch& batch);
   void discard_all();
   void discard_training_if_freezing_changed();

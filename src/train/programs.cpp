@@ -74,21 +74,29 @@ void reseed_random_ops(ir::Graph& graph, std::uint64_t seed) {
   }
 }
 
-ModelProgram build_forward(const ModelDefinition& model, Purpose purpose) {
-  if (!model.inputs.known()) fail("the model needs input specs, or a batch to take them from");
-  ModelProgram built;
-  const ProgramGuard guard(built.program, model.startup);
+void add_outputs_and_losses(const ModelDefinition& model, Purpose purpose, ModelProgram& built) {
   const Variables inputs = model.inputs.declare();
   const Variables labels = purpose == Purpose::test ? Variables() : model.labels.declare();
   built.outputs = model.network->call(inputs);
   if (built.outputs.empty()) fail("the network has no output");
-  if (purpose != Purpose::test) {
-    for (const Variable& loss : loss_results(model.options.loss, built.outputs, labels)) {
-      built.losses.push_back(term_of(loss));
-    }
-    for (const auto& metric : model.options.metrics) {
-      built.metric_arguments.push_back(metric->compute(built.outputs, labels));
-    }
+  if (purpose == Purpose::test) return;
+  for (const Variable& loss : loss_results(model.options.loss, built.outputs, labels)) {
+    built.losses.push_back(term_of(loss));
+  }
+  for (const auto& metric : model.options.metrics) {
+    built.metric_arguments.push_back(metric->compute(built.outputs, labels));
+  }
+}
+
+ModelProgram build_forward(const ModelDefinition& model, Purpose purpose) {
+  if (!model.inputs.known()) fail("the model needs input specs, or a batch to take them from");
+  ModelProgram built;
+  const ProgramGuard guard(built.program, model.startup);
+  if (const PackedLoss* packed = model.packed_loss();
+      packed != nullptr && purpose != Purpose::test) {
+    built.losses.push_back(term_of(packed->build()));
+  } else {
+    add_outputs_and_losses(model, purpose, built);
   }
   expect_weights_owned(model, built.program);
   reseed_random_ops(Access::graph(built.program), model.seed + static_cast<std::uint64_t>(purpose));

@@ -49,9 +49,10 @@ class ProgBarLogger::Meter {
     if (bar_) std::fputs(kClearLine, stderr);
   }
 
-  void count(std::int64_t samples) {
+  void count(const Run& run) {
     ++batches_;
-    samples_ += static_cast<double>(samples);
+    samples_ += static_cast<double>(run.batch_size);
+    tokens_ += static_cast<double>(run.tokens);
   }
   bool due() const { return seconds() - shown_at_ >= (bar_ ? kBarSeconds : kLineSeconds); }
 
@@ -76,8 +77,9 @@ class ProgBarLogger::Meter {
 
   double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
   std::string rate() const {
-    const double value = samples_ / seconds();
-    return fmt::format("{:.{}f} samples/s", value, value < 100 ? 1 : 0);
+    const double value = (tokens_ > 0 ? tokens_ : samples_) / seconds();
+    return fmt::format("{:.{}f} {}/s", value, value < 100 ? 1 : 0,
+                       tokens_ > 0 ? "tokens" : "samples");
   }
   // Unlike fmt::print, this does not throw if the terminal has closed, so the run continues.
   void print(const std::string& text) const {
@@ -92,6 +94,7 @@ class ProgBarLogger::Meter {
   double shown_at_ = 0;
   double batches_ = 0;
   double samples_ = 0;
+  double tokens_ = 0;
 };
 
 ProgBarLogger::ProgBarLogger(std::int64_t log_freq, int verbose)
@@ -120,7 +123,7 @@ void ProgBarLogger::on(Event event, std::int64_t index, const Logs& logs) {
     case Event::eval_batch_end:
     case Event::predict_batch_end:
       if (!meter_) return;
-      meter_->count(now.batch_size);
+      meter_->count(now);
       if (verbose_ == 2 ? (index + 1) % log_freq_ == 0 : meter_->due())
         meter_->show(index + 1, logs);
       return;

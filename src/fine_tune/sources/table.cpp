@@ -4,6 +4,7 @@
 /// The first that knows a name opens it. An ONNX file may have any name, so it comes last.
 #define OARLOCK_SOURCES(SOURCE) \
   SOURCE(open_ready_network)    \
+  SOURCE(open_language_model)   \
   SOURCE(open_model_folder)     \
   SOURCE(open_onnx_file)
 // clang-format on

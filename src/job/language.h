@@ -1,0 +1,23 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "folders/decoder_folder.h"
+#include "oarlock/job.h"
+
+/// What a job does otherwise for a language model.
+namespace oarlock::job {
+
+/// Null for any other model.
+const folders::DecoderFolder* decoder_folder(const fine_tune::Tuner& tuner);
+
+/// Refuses a run on this data that cannot fit into the memory, before any weight is read.
+void expect_training_to_fit(const folders::DecoderFolder& folder, const ModelOptions& model,
+                            const TrainOptions& options, const io::Dataset& data);
+
+/// The perplexity of a mean loss.
+Scorecard perplexity_card(const folders::DecoderFolder& folder, double loss, std::int64_t samples,
+                          const std::string& split = "");
+
+}  // namespace oarlock::job
