@@ -1,4 +1,4 @@
-// The commands that use trained weights: eval and predict.
+// The commands that use trained weights: eval, predict and export.
 
 #include <fmt/core.h>
 
@@ -30,6 +30,11 @@ void eval(const ApplyFlags& flags) {
   say(flags.json ? json_of(found)
                  : fmt::format("{} samples  {}\n{}", found.samples, describe(found.results),
                                to_string(found.scorecard)));
+}
+
+void export_model(const ExportFlags& flags) {
+  seed(0);
+  job::export_model(flags.model, flags.out, flags.dtype, on_console());
 }
 
 void predict(const ApplyFlags& flags) {

@@ -74,7 +74,9 @@ CLI::Validator count() {
 }
 
 void add_model(CLI::App& command, job::ModelOptions& flags) {
-  command.add_option("MODEL", flags.name, "An ONNX file, or one of " + ready_networks())
+  command
+      .add_option("MODEL", flags.name,
+                  "A model folder, an ONNX file, or one of " + ready_networks())
       ->required()
       ->check(model_name());
   command.add_option("--batch-size", flags.batch_size, "Default: the model's own")
@@ -262,8 +264,9 @@ void add_saving(CLI::App& command, job::TrainOptions& flags) {
   command.add_option("--log", flags.log, "Write a JSON line for each update and evaluation")
       ->type_name("FILE");
   command.add_option("--report", flags.report, "Write an HTML page of the run")->type_name("FILE");
-  command.add_option("--out", flags.out, "Write the trained model, or only its weights")
-      ->type_name("FILE.onnx|FILE.safetensors");
+  command
+      .add_option("--out", flags.out, "Write the trained model, its adapter, or only its weights")
+      ->type_name("DIR|FILE.onnx|FILE.safetensors");
 }
 
 void add_text_format(CLI::App& command, job::DataOptions& flags) {
@@ -278,7 +281,7 @@ void add_text_format(CLI::App& command, job::DataOptions& flags) {
 void add_data(CLI::App& command, job::DataOptions& flags) {
   command
       .add_option("--data", flags.path,
-                  "A folder of IDX files or images, an .npz, a table, or text")
+                  "A folder of IDX files or images, an .npz, a table, JSON lines, or text")
       ->required();
   add_text_format(command, flags);
   command.add_option("--mean", flags.mean, "Taken off pixels in [0, 1]: X, or X,Y,Z by channel")
@@ -418,6 +421,24 @@ void add_predict(CLI::App& app, ApplyFlags& flags) {
       "  oarlock predict tuned.onnx --data new.csv --out guesses.csv");
 }
 
+void add_export(CLI::App& app, ExportFlags& flags) {
+  CLI::App& command = *app.add_subcommand(
+      "export", "Write a model, with its adapter merged in, for other programs");
+  add_weights(command, flags.model);
+  for (const char* name : {"--batch-size", "--quantize"})
+    command.remove_option(command.get_option(name));
+  command.add_option("--out", flags.out, "A folder as Transformers saves it, or a file")
+      ->required()
+      ->type_name("DIR|FILE.gguf|FILE.onnx");
+  command
+      .add_option("--dtype", flags.dtype,
+                  "Of a language model: float32 (the default), float16, bfloat16, or in GGUF q8_0")
+      ->type_name("NAME");
+  finish(
+      command, flags.model, [&flags] { export_model(flags); },
+      "  oarlock export SmolLM2-135M-Instruct --out smol.gguf --dtype q8_0");
+}
+
 void add_bench(CLI::App& app, BenchFlags& flags) {
   CLI::App& command = *app.add_subcommand("bench", "Time training steps on random batches");
   add_compile(command, flags.compile);
@@ -465,11 +486,13 @@ bool run_command(int argc, char** argv) {
   CLI::App app("Oarlock compiles and runs training steps on the CPU.", "oarlock");
   TrainFlags train_flags;
   ApplyFlags apply_flags;
+  ExportFlags export_flags;
   BenchFlags bench_flags;
   InspectFlags inspect_flags;
   add_train(app, train_flags);
   add_eval(app, apply_flags);
   add_predict(app, apply_flags);
+  add_export(app, export_flags);
   add_bench(app, bench_flags);
   add_inspect(app, inspect_flags);
   app.set_version_flag("--version", std::string("oarlock ") + oarlock::version());

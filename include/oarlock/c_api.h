@@ -319,6 +319,8 @@ oarlock_status* oarlock_job_evaluate(const oarlock_job* job, double* loss, doubl
 /* Writes `out`, a .csv or an .npz, and gives `outputs`. One of the two may be NULL. */
 oarlock_status* oarlock_job_predict(const oarlock_job* job, const char* out,
                                     oarlock_outputs** outputs);
+/* Writes a folder, a .gguf or an .onnx file. The job has no data, and `dtype` may be NULL. */
+oarlock_status* oarlock_job_export(const oarlock_job* job, const char* out, const char* dtype);
 
 /* `oarlock bench` and `oarlock inspect`. Their job has no data. docs/profiling.md is the manual. */
 
@@ -361,6 +363,8 @@ oarlock_status* oarlock_job_bench(const oarlock_job* job, const oarlock_step_opt
                                   const oarlock_bench_options* options, char** result);
 oarlock_status* oarlock_job_inspect(const oarlock_job* job, const oarlock_step_options* step,
                                     const oarlock_inspect_options* options, char** result);
+/* `oarlock inspect --data`, as text. The job has data, and `sample` counts from 1. */
+oarlock_status* oarlock_job_inspect_data(const oarlock_job* job, int64_t sample, char** result);
 void oarlock_text_free(char* text);
 
 /* NOLINTEND(readability-identifier-naming) */

@@ -38,6 +38,7 @@ __all__ = [
     "TrainOptions",
     "TrainResult",
     "evaluate",
+    "export",
     "predict",
     "train",
 ]
@@ -145,6 +146,8 @@ class Evaluation:
     samples: int
     results: dict[str, float]
     scorecard: Scorecard
+    #: Of a language model, whose results have "perplexity": the tokens that count in the loss.
+    tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -298,8 +301,15 @@ def train(model: Path, data: Path, **options: Unpack[TrainOptions]) -> TrainResu
 
 def evaluate(model: Path, data: Path, **options: Unpack[Options]) -> Evaluation:
     """The mean loss and the accuracy. Of a folder, it reads the test split."""
-    samples, results, card = _core.job_evaluate(_call(model, data, options, Options))
-    return Evaluation(samples, results, scorecard_of(*card))
+    samples, results, card, tokens = _core.job_evaluate(_call(model, data, options, Options))
+    return Evaluation(samples, results, scorecard_of(*card), tokens)
+
+
+def export(model: Path, out: Path, dtype: str = "", **options: Unpack[ModelOptions]) -> None:
+    """Writes the model with its adapter merged in: as a folder, a .gguf or an .onnx file."""
+    call = _model_call(model, options, ModelOptions)
+    call["on_note"] = lambda note: print(note, file=sys.stderr)
+    _core.job_export(call, os.fspath(out), dtype)
 
 
 def predict(

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Unpack
 
-from oarlock import _core
+from oarlock import _core, job
 from oarlock._types import Path
 from oarlock.job import ModelOptions, _model_call
 from oarlock.static._report import CompileReport, report_of
@@ -23,6 +23,7 @@ __all__ = [
     "StepOptions",
     "bench",
     "inspect",
+    "inspect_data",
 ]
 
 
@@ -131,3 +132,8 @@ def inspect(model: Path, **options: Unpack[InspectOptions]) -> Inspection:
     return Inspection(
         report_of(plan), text, line, batch_size, weights, json.loads(contents or "{}")
     )
+
+
+def inspect_data(model: Path, data: Path, sample: int = 1, **options: Unpack[job.Options]) -> str:
+    """The sizes of a language model's data, and one sample, from 1, as the model sees it."""
+    return _core.profiling_inspect_data(job._call(model, data, options, job.Options), sample)

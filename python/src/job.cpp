@@ -13,15 +13,6 @@ nb::object decoded(const std::string& text) {
   return nb::steal(PyUnicode_DecodeFSDefault(text.c_str()));
 }
 
-job::DataOptions data_options_in(nb::handle dict) {
-  job::DataOptions data;
-  const Fields read(dict);
-  read("data", data.path)("label", data.label)("columns", data.columns);
-  read("encoding", data.encoding);
-  read("mean", data.mean)("std", data.std)("standardize", data.standardize);
-  return data;
-}
-
 job::TrainOptions train_options_in(nb::handle dict) {
   job::TrainOptions options;
   fine_tune::OptimizerOptions& optimizer = options.optimizer;
@@ -59,7 +50,7 @@ job::Observer observer_in(nb::handle dict) {
 
 struct Call {
   explicit Call(nb::handle dict)
-      : model(model_options(dict)), data(data_options_in(dict)), observer(observer_in(dict)) {}
+      : model(model_options(dict)), data(data_options(dict)), observer(observer_in(dict)) {}
   job::ModelOptions model;
   job::DataOptions data;
   job::Observer observer;
@@ -82,7 +73,8 @@ nb::object evaluate(nb::handle dict) {
   const Call call(dict);
   const job::Evaluation result =
       without_gil([&] { return job::evaluate(call.model, call.data, call.observer); });
-  return to_tuple(result.samples, to_python(result.results), fields_of(result.scorecard));
+  return to_tuple(result.samples, to_python(result.results), fields_of(result.scorecard),
+                  result.tokens);
 }
 
 nb::object predict(nb::handle dict, const std::string& out) {
@@ -101,6 +93,12 @@ nb::object predict(nb::handle dict, const std::string& out) {
                   to_python(result.class_names), nb::object(ids), nb::object(problems));
 }
 
+void export_model(nb::handle dict, const std::string& out, const std::string& dtype) {
+  const job::ModelOptions model = model_options(dict);
+  const job::Observer observer{.on_note = note_taker(dict)};
+  without_gil([&] { job::export_model(model, out, dtype, observer); });
+}
+
 }  // namespace
 
 job::ModelOptions model_options(nb::handle dict) {
@@ -117,6 +115,15 @@ job::ModelOptions model_options(nb::handle dict) {
   return model;
 }
 
+job::DataOptions data_options(nb::handle dict) {
+  job::DataOptions data;
+  const Fields read(dict);
+  read("data", data.path)("label", data.label)("columns", data.columns);
+  read("encoding", data.encoding);
+  read("mean", data.mean)("std", data.std)("standardize", data.standardize);
+  return data;
+}
+
 std::function<void(const std::string&)> note_taker(nb::handle dict) {
   return [dict](const std::string& note) {
     const nb::gil_scoped_acquire gil;
@@ -128,6 +135,7 @@ void bind_job(const Module& m) {
   m.def("job_train", train);
   m.def("job_evaluate", evaluate);
   m.def("job_predict", predict);
+  m.def("job_export", export_model);
 }
 
 }  // namespace oarlock::python

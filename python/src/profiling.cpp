@@ -53,11 +53,19 @@ nb::object inspect(nb::handle dict) {
                   found.weights, found.contents);
 }
 
+std::string inspect_data(nb::handle dict, std::int64_t sample) {
+  const job::ModelOptions model = model_options(dict);
+  const job::DataOptions data = data_options(dict);
+  const profiling::Observer observer = observer_in(dict);
+  return without_gil([&] { return profiling::inspect_data(model, data, sample, observer); });
+}
+
 }  // namespace
 
 void bind_profiling(const Module& m) {
   m.def("profiling_bench", bench);
   m.def("profiling_inspect", inspect);
+  m.def("profiling_inspect_data", inspect_data);
 }
 
 }  // namespace oarlock::python

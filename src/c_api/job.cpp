@@ -24,27 +24,11 @@ struct Job {
   }
 };
 
-ol::job::DataOptions data_options_of(const char* path, const oarlock_data_options& options) {
-  require(options.unlabelled == 0 && options.test_split == 0,
-          "a job decides on `unlabelled` and `test_split` itself");
-  const ol::io::DataOptions reading = reading_of(options);
-  ol::job::DataOptions data{.path = path,
-                            .label = reading.label,
-                            .columns = reading.inputs,
-                            .standardize = reading.standardize,
-                            .encoding = reading.encoding};
-  if (reading.scaling) {
-    data.mean = reading.scaling->mean;
-    data.std = reading.scaling->std;
-  }
-  return data;
-}
-
 Job job_of(const oarlock_job* pointer) {
   const oarlock_job job = options_of(given(pointer, "job"));
   const JobModel model = model_of(job);
   return {.model = model.options,
-          .data = data_options_of(given(job.data, "data"), options_of(job.data_options)),
+          .data = data_of(job),
           .observer = {.on_note = model.on_note},
           .seed = model.seed,
           .context = job.context,
@@ -146,5 +130,15 @@ oarlock_status* oarlock_job_predict(const oarlock_job* job, const char* out,
       result.tensors.push_back(tensor);
     }
     *outputs = new oarlock_outputs(std::move(result));
+  });
+}
+
+oarlock_status* oarlock_job_export(const oarlock_job* job, const char* out, const char* dtype) {
+  return guarded([&] {
+    const JobModel model = model_without_data(job);
+    const ol::DefaultThreadsGuard threads(model.options.place.threads);
+    const std::lock_guard lock(seeding());
+    ol::job::export_model(model.options, given(out, "out"), text_of(dtype),
+                          {.on_note = model.on_note});
   });
 }

@@ -13,6 +13,31 @@ JobModel model_of(const oarlock_job& job) {
   return result;
 }
 
+JobModel model_without_data(const oarlock_job* pointer) {
+  const oarlock_job job = options_of(given(pointer, "job"));
+  require(text_of(job.data).empty() && job.data_options == nullptr,
+          "bench, inspect and export take no data");
+  return model_of(job);
+}
+
+job::DataOptions data_of(const oarlock_job& job) {
+  const char* path = given(job.data, "data");
+  const oarlock_data_options options = options_of(job.data_options);
+  require(options.unlabelled == 0 && options.test_split == 0,
+          "a job decides on `unlabelled` and `test_split` itself");
+  const io::DataOptions reading = reading_of(options);
+  job::DataOptions data{.path = path,
+                        .label = reading.label,
+                        .columns = reading.inputs,
+                        .standardize = reading.standardize,
+                        .encoding = reading.encoding};
+  if (reading.scaling) {
+    data.mean = reading.scaling->mean;
+    data.std = reading.scaling->std;
+  }
+  return data;
+}
+
 std::optional<amp::Config> amp_of(const char* level, const char* dtype) {
   if (text_of(level).empty()) {
     require(text_of(dtype).empty(), "amp_dtype needs amp");

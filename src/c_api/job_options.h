@@ -17,6 +17,8 @@ struct JobModel {
 };
 
 JobModel model_of(const oarlock_job& job);
+JobModel model_without_data(const oarlock_job* pointer);
+job::DataOptions data_of(const oarlock_job& job);
 std::optional<amp::Config> amp_of(const char* level, const char* dtype);
 BuildStrategy strategy_of(bool recompute, double budget_mib);
 

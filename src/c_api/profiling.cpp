@@ -36,18 +36,15 @@ ol::profiling::StepOptions step_of(const oarlock_step_options& options) {
   return step;
 }
 
-JobModel model_without_data(const oarlock_job* pointer) {
-  const oarlock_job job = options_of(given(pointer, "job"));
-  require(text_of(job.data).empty() && job.data_options == nullptr,
-          "bench and inspect make up their batches, and take no data");
-  return model_of(job);
+char* new_text(const std::string& text) {
+  char* copy = strdup(text.c_str());
+  if (copy == nullptr) throw std::bad_alloc();
+  return copy;
 }
 
 template <class Found>
 char* new_text(const Found& found, bool for_people) {
-  char* copy = strdup((for_people ? to_string(found) : to_json(found)).c_str());
-  if (copy == nullptr) throw std::bad_alloc();
-  return copy;
+  return new_text(for_people ? to_string(found) : to_json(found));
 }
 
 }  // namespace
@@ -87,6 +84,17 @@ oarlock_status* oarlock_job_inspect(const oarlock_job* job, const oarlock_step_o
                                            {.train = wanted.train != 0, .dot = text_of(wanted.dot)},
                                            {.on_note = model.on_note}),
                     wanted.as_text != 0);
+  });
+}
+
+oarlock_status* oarlock_job_inspect_data(const oarlock_job* job, int64_t sample, char** result) {
+  return guarded([&] {
+    char*& text = cleared(result, "result");
+    const oarlock_job wanted = options_of(given(job, "job"));
+    const JobModel model = model_of(wanted);
+    const std::lock_guard lock(seeding());
+    text = new_text(ol::profiling::inspect_data(model.options, data_of(wanted), sample,
+                                                {.on_note = model.on_note}));
   });
 }
 

@@ -22,17 +22,6 @@ namespace {
 
 using fine_tune::Tuner;
 
-Tuner open_trained(const ModelOptions& model, const Observer& observer) {
-  if (model.weights.empty() && is_ready_network(model.name)) {
-    tell(observer, {"No --weights: the network is untrained."});
-  } else if (model.weights.empty() && model.classes > 0) {
-    tell(observer, {"No --weights: the head is untrained."});
-  }
-  Tuner tuner = open_tuner(model, "", /*keep_head=*/true);
-  tell(observer, tuner.take_notes());
-  return tuner;
-}
-
 bool lacks_head(const Tuner& tuner) { return fine_tune::TunerState::of(tuner).info.lacks_head; }
 
 void note_nan(const std::string& name, const Tensor& output, const Predictions& predictions,

@@ -61,6 +61,17 @@ fine_tune::Tuner open_tuner(const ModelOptions& model, const std::string& resume
   return fine_tune::Tuner(model.name, options);
 }
 
+fine_tune::Tuner open_trained(const ModelOptions& model, const Observer& observer) {
+  if (model.weights.empty() && is_ready_network(model.name)) {
+    tell(observer, {"No --weights: the network is untrained."});
+  } else if (model.weights.empty() && model.classes > 0) {
+    tell(observer, {"No --weights: the head is untrained."});
+  }
+  fine_tune::Tuner tuner = open_tuner(model, "", /*keep_head=*/true);
+  tell(observer, tuner.take_notes());
+  return tuner;
+}
+
 fine_tune::Tuner open_model(const ModelOptions& model) { return open_tuner(model, ""); }
 
 io::Data open_data(const fine_tune::Tuner& tuner, const DataOptions& data, io::Split split,

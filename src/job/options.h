@@ -20,6 +20,8 @@ std::optional<nn::LoraOptions> lora_of(const ModelOptions& model);
 /// `resumes` is the checkpoint that the run goes on from, or "".
 fine_tune::Tuner open_tuner(const ModelOptions& model, const std::string& resumes,
                             bool keep_head = false);
+/// For a job that does not train: the model keeps its head.
+fine_tune::Tuner open_trained(const ModelOptions& model, const Observer& observer);
 
 /// Tells the observer of the reader's notes.
 io::Data open_data(const fine_tune::Tuner& tuner, const DataOptions& data, io::Split split,

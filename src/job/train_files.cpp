@@ -117,6 +117,8 @@ std::string checkpoint_file(const TrainOptions& options) {
 
 void check_outputs(const ModelOptions& model, const DataOptions& data,
                    const TrainOptions& options) {
+  if (options.out.ends_with(".gguf"))
+    throw UsageError("train writes no GGUF: give --out a folder, and then use `export`");
   // A model or its weights may be tuned in place.
   std::vector<std::string> used = {data.path, options.eval_data, model.tokenizer,
                                    checkpoint_file(options)};

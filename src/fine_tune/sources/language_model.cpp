@@ -4,6 +4,7 @@
 #include "fine_tune/language/memory_estimate.h"
 #include "fine_tune/metadata.h"
 #include "fine_tune/source.h"
+#include "nn/adapter.h"
 
 namespace oarlock::fine_tune {
 namespace {
@@ -63,7 +64,7 @@ class LanguageSource : public Source {
 
   void write(const Network& network, const std::filesystem::path& path,
              const DataSpec& /*spec*/) const override {
-    folder_.save(network.body.layer->named_state(), path);
+    folder_.save(nn::base_state(*network.body.layer), path);
   }
 
   const folders::DecoderFolder* decoder_folder() const override { return &folder_; }
