@@ -94,6 +94,7 @@ def write_torch_weights(folder):
 
 def write_language_model(folder):
     tiny_language.write(folder / "SmolLM2-135M-Instruct")
+    (folder / "chats.jsonl").write_text('{"prompt": "A knot?", "completion": "The reef."}\n' * 3)
     (folder / "questions.jsonl").write_text('{"prompt": "Name a river."}\n')
 
 

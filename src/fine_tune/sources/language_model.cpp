@@ -55,7 +55,8 @@ class LanguageSource : public Source {
             .output_names = {"logits"},
             .trained_output = "logits",
             .stored = folder_.load(),
-            .metadata = {{"network", kNetwork}}};
+            .metadata = {{"network", kNetwork},
+                         {"outputs", std::to_string(folder_.decoder()->sizes().vocabulary)}}};
   }
 
   void expect_writable(const std::filesystem::path& path) const override {
@@ -67,6 +68,7 @@ class LanguageSource : public Source {
     folder_.save(nn::base_state(*network.body.layer), path);
   }
 
+  folders::PeftBase peft_base() const override { return {.is_decoder = true}; }
   const folders::DecoderFolder* decoder_folder() const override { return &folder_; }
 
  private:
