@@ -50,7 +50,7 @@ job::Observer observer_in(nb::handle dict) {
 
 struct Call {
   explicit Call(nb::handle dict)
-      : model(model_options(dict)), data(data_options(dict)), observer(observer_in(dict)) {}
+      : model(model_options(dict)), data(job_data_options(dict)), observer(observer_in(dict)) {}
   job::ModelOptions model;
   job::DataOptions data;
   job::Observer observer;
@@ -115,7 +115,7 @@ job::ModelOptions model_options(nb::handle dict) {
   return model;
 }
 
-job::DataOptions data_options(nb::handle dict) {
+job::DataOptions job_data_options(nb::handle dict) {
   job::DataOptions data;
   const Fields read(dict);
   read("data", data.path)("label", data.label)("columns", data.columns);

@@ -55,7 +55,7 @@ nb::object inspect(nb::handle dict) {
 
 std::string inspect_data(nb::handle dict, std::int64_t sample) {
   const job::ModelOptions model = model_options(dict);
-  const job::DataOptions data = data_options(dict);
+  const job::DataOptions data = job_data_options(dict);
   const profiling::Observer observer = observer_in(dict);
   return without_gil([&] { return profiling::inspect_data(model, data, sample, observer); });
 }
