@@ -398,6 +398,59 @@ void add_train(CLI::App& app, TrainFlags& flags) {
       "    --pool mean --classes 4 --eval-split 0.1 --out tuned.onnx");
 }
 
+void add_sampling(CLI::App& command, language::GenerateOptions& flags) {
+  command.add_option("--max-new-tokens", flags.max_new_tokens, "Of each answer")
+      ->capture_default_str()
+      ->check(positive());
+  command.add_option("--temperature", flags.temperature, "0 is greedy. Default: the folder's")
+      ->check(not_negative());
+  command.add_option("--top-k", flags.top_k, "Draw from so many of the likeliest tokens; 0 is all")
+      ->check(not_negative());
+  command.add_option("--top-p", flags.top_p, "Draw from the fewest that are this likely together")
+      ->check(number("above 0 and at most 1", [](double x) { return x > 0 && x <= 1; }));
+  command.add_option("--repetition-penalty", flags.repetition_penalty, "1 is none")
+      ->check(positive());
+  command.add_option("--seed", flags.seed, "For the draws. Default: a new one each time")
+      ->check(not_negative());
+}
+
+void add_generate(CLI::App& app, GenerateFlags& flags) {
+  CLI::App& command =
+      *app.add_subcommand("generate", "Have a language model answer a prompt, a file or a chat");
+  command.add_option("MODEL", flags.model.name, "The folder of a language model")->required();
+  command.add_option("--adapter", flags.model.adapter, "A PEFT folder")->type_name("DIR");
+  command.add_option("--quantize", flags.model.quantize, "Keep the matrices in so many bits")
+      ->check(CLI::IsMember({"int8", "int4"}));
+  command
+      .add_option("--threads", flags.model.place.threads,
+                  "Default: the usable cores, or OMP_NUM_THREADS")
+      ->check(count());
+  auto* prompt =
+      command.add_option("--prompt", flags.prompt, "A user's turn. Without it or --data, a chat");
+  auto* data = command.add_option("--data", flags.data, "Answer each row of this file")
+                   ->type_name("FILE")
+                   ->excludes(prompt);
+  command.add_option("--system", flags.system, "The system's turn, before a prompt or a chat")
+      ->excludes(data);
+  auto* out = command.add_option("--out", flags.out, "Write a JSON line for each row")
+                  ->type_name("FILE.jsonl")
+                  ->needs(data);
+  data->needs(out);
+  command.add_option("--encoding", flags.encoding, "Of the data, such as gbk. Default: UTF-8")
+      ->type_name("NAME")
+      ->needs(data);
+  command.add_option("--batch-size", flags.options.batch_size, "How many rows run together")
+      ->capture_default_str()
+      ->check(positive())
+      ->needs(data);
+  add_sampling(command, flags.options);
+  add_json(command, flags.json);
+  finish(
+      command, flags.model, [&flags] { generate(flags); },
+      "  oarlock generate SmolLM2-135M-Instruct --prompt 'Name a river.' --quantize int8\n"
+      "  oarlock generate SmolLM2-135M-Instruct --data questions.jsonl --out answers.jsonl");
+}
+
 void add_eval(CLI::App& app, ApplyFlags& flags) {
   CLI::App& command = *app.add_subcommand("eval", "Measure the loss and accuracy on a data set");
   add_weights(command, flags.model);
@@ -485,11 +538,13 @@ void add_inspect(CLI::App& app, InspectFlags& flags) {
 bool run_command(int argc, char** argv) {
   CLI::App app("Oarlock compiles and runs training steps on the CPU.", "oarlock");
   TrainFlags train_flags;
+  GenerateFlags generate_flags;
   ApplyFlags apply_flags;
   ExportFlags export_flags;
   BenchFlags bench_flags;
   InspectFlags inspect_flags;
   add_train(app, train_flags);
+  add_generate(app, generate_flags);
   add_eval(app, apply_flags);
   add_predict(app, apply_flags);
   add_export(app, export_flags);

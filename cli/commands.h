@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "oarlock/job.h"
+#include "oarlock/language.h"
 #include "oarlock/profiling.h"
 
 /// The commands and their flags. Only arguments.cpp sees the parser, which is slow to compile.
@@ -38,6 +39,17 @@ struct ApplyFlags {
   std::string out;
 };
 
+struct GenerateFlags {
+  job::ModelOptions model;
+  language::GenerateOptions options;
+  std::string prompt;
+  std::string system;
+  std::string data;
+  std::string encoding;
+  std::string out;
+  bool json = false;
+};
+
 /// What `bench` and `inspect` compile.
 struct CompileFlags {
   job::ModelOptions model;
@@ -68,6 +80,7 @@ struct ExportFlags {
 };
 
 void train(const TrainFlags& flags);
+void generate(const GenerateFlags& flags);
 void eval(const ApplyFlags& flags);
 void predict(const ApplyFlags& flags);
 void export_model(const ExportFlags& flags);

@@ -52,11 +52,16 @@ void complain(const std::string& problem) {
 
 bool has_failed() { return complained || std::ferror(stderr) != 0; }
 
-std::string printable(const std::string& name) {
+std::string printable(const std::string& name, std::string_view kept) {
   std::string result;
   for (const char c : Json::parse(json_line(name)).get<std::string>()) {
     const auto byte = static_cast<unsigned char>(c);
-    result += byte < ' ' || byte == 0x7F ? fmt::format("\\x{:02x}", byte) : std::string(1, c);
+    // Terminals obey U+0080 to U+009F too, which are 0xC2 and then their own number in UTF-8.
+    const bool is_c1 = result.ends_with('\xC2') && byte < 0xA0;
+    if (is_c1) result.pop_back();
+    const bool is_control = is_c1 || byte < ' ' || byte == 0x7F;
+    result += is_control && kept.find(c) == std::string_view::npos ? fmt::format("\\x{:02x}", byte)
+                                                                   : std::string(1, c);
   }
   return result;
 }

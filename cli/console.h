@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 #include <vector>
 
 /// The standard streams. One that cannot be written fails the command, but does not stop it.
@@ -17,7 +18,8 @@ void remark(const std::vector<std::string>& notes);
 void complain(const std::string& problem);
 bool has_failed();
 
-/// Valid UTF-8, with `\x1b` in place of a control character: for names from users' files.
-std::string printable(const std::string& name);
+/// Valid UTF-8, with `\x1b` in place of a control character that is not in `kept`: for names from
+/// users' files, and for what a model says.
+std::string printable(const std::string& name, std::string_view kept = "");
 
 }  // namespace oarlock::cli

@@ -367,6 +367,117 @@ oarlock_status* oarlock_job_inspect(const oarlock_job* job, const oarlock_step_o
 oarlock_status* oarlock_job_inspect_data(const oarlock_job* job, int64_t sample, char** result);
 void oarlock_text_free(char* text);
 
+/* Tokenizers. They never change, and may be shared. */
+
+typedef struct oarlock_tokenizer oarlock_tokenizer;
+
+/* From a tokenizer.json, or a folder that has one. */
+oarlock_status* oarlock_tokenizer_load(const char* path, oarlock_tokenizer** tokenizer);
+void oarlock_tokenizer_free(oarlock_tokenizer* tokenizer);
+/* `text` has `bytes` bytes. The caller frees `ids` with oarlock_ids_free. */
+oarlock_status* oarlock_tokenizer_encode(const oarlock_tokenizer* tokenizer, const char* text,
+                                         int64_t bytes, int32_t add_special_tokens, int64_t** ids,
+                                         int64_t* count);
+void oarlock_ids_free(int64_t* ids);
+/* The caller frees `text` with oarlock_text_free. It ends with a zero, but may hold others, so
+ * `bytes`, which may be NULL, gives its length. */
+oarlock_status* oarlock_tokenizer_decode(const oarlock_tokenizer* tokenizer, const int64_t* ids,
+                                         int64_t count, int32_t skip_special_tokens, char** text,
+                                         int64_t* bytes);
+
+/* Generating with a language model. docs/generation.md is the manual. */
+
+typedef struct oarlock_language oarlock_language;
+
+typedef struct oarlock_language_options {
+  uint64_t size;
+  /* A PEFT folder. */
+  const char* adapter;
+  /* "int8" or "int4". */
+  const char* quantize;
+  /* By default, the usable cores. */
+  int64_t threads;
+} oarlock_language_options;
+
+oarlock_status* oarlock_language_load(const char* folder, const oarlock_language_options* options,
+                                      oarlock_language** model);
+void oarlock_language_free(oarlock_language* model);
+/* The folder's settings that generation does not follow, a line each. The text lasts as long as the
+ * model, and is empty for NULL. */
+const char* oarlock_language_notes(const oarlock_language* model);
+/* The caller frees it with oarlock_tokenizer_free. */
+oarlock_status* oarlock_language_tokenizer(const oarlock_language* model,
+                                           oarlock_tokenizer** tokenizer);
+
+/* This struct will not grow. */
+typedef struct oarlock_message {
+  /* "system", "user" or "assistant". */
+  const char* role;
+  const char* content;
+} oarlock_message;
+
+/* Exactly one of the four is given. */
+typedef struct oarlock_prompt {
+  uint64_t size;
+  /* One turn of a user. */
+  const char* text;
+  const oarlock_message* messages;
+  int64_t message_count;
+  /* The JSON of a row of data, which may have tools. */
+  const char* row;
+  /* To be continued as they are. */
+  const int64_t* ids;
+  int64_t id_count;
+} oarlock_prompt;
+
+typedef struct oarlock_generate_options {
+  uint64_t size;
+  /* By default 512. */
+  int64_t max_new_tokens;
+  /* By default these four are the folder's. A temperature of -1 is greedy, and a top_k of -1 keeps
+   * all tokens. */
+  double temperature;
+  int64_t top_k;
+  double top_p;
+  double repetition_penalty;
+  /* By default each call has a new one. */
+  const uint64_t* seed;
+  /* How many rows of a file run together. By default 8. */
+  int64_t batch_size;
+  /* Keeps the keys and values for the next such call, as a chat should. */
+  int64_t keep_cache;
+  /* Called on the caller's thread with each new piece of text, which has whole characters and lasts
+   * until the call returns. `prompt` is the row of a file, from 0. Any result but 0 cancels. */
+  int32_t (*on_text)(int64_t prompt, const char* piece, int64_t bytes, void* context);
+  void* context;
+} oarlock_generate_options;
+
+/* The library makes it, and later versions only add fields at the end. */
+typedef struct oarlock_completion {
+  /* Without special tokens. A zero follows its `bytes` bytes. */
+  const char* text;
+  int64_t bytes;
+  /* Without a stop token. */
+  const int64_t* ids;
+  int64_t id_count;
+  /* "stop", "length", "context" or "cancelled". */
+  const char* finish;
+} oarlock_completion;
+
+/* `completion` may be NULL. A call that returns OARLOCK_CANCELLED still gives it, with the text so
+ * far. */
+oarlock_status* oarlock_language_generate(oarlock_language* model, const oarlock_prompt* prompt,
+                                          const oarlock_generate_options* options,
+                                          oarlock_completion** completion);
+void oarlock_completion_free(oarlock_completion* completion);
+/* As `oarlock generate --data --out --encoding`. `encoding` may be NULL. */
+oarlock_status* oarlock_language_generate_file(oarlock_language* model, const char* data,
+                                               const char* out, const char* encoding,
+                                               const oarlock_generate_options* options);
+/* Has the running generation, or else the next, return OARLOCK_CANCELLED after its current step.
+ * Any thread or signal handler may call it at any time. */
+void oarlock_language_cancel(oarlock_language* model);
+
 /* NOLINTEND(readability-identifier-naming) */
 
 #ifdef __GNUC__

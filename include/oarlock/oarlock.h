@@ -17,6 +17,7 @@
 #include "oarlock/io/npy.h"
 #include "oarlock/io/text.h"
 #include "oarlock/job.h"
+#include "oarlock/language.h"
 #include "oarlock/lazy.h"
 #include "oarlock/model.h"
 #include "oarlock/models.h"

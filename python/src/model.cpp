@@ -3,6 +3,7 @@
 #include "nn/call_observer.h"
 #include "optimizers.h"
 #include "runtime.h"
+#include "train/packed_loss.h"
 #include "training.h"
 #include "without_gil.h"
 
@@ -33,7 +34,12 @@ void prepare(const Model& model, nb::handle optimizer, const std::vector<nb::han
   PrepareOptions options{.place = unwrap<Executor>(executor, "an Executor").place()};
   if (!optimizer.is_none()) options.optimizer = from<optimizer::Optimizer>(optimizer);
   if (!amp.is_none()) options.amp_configs = unwrap<amp::Config>(amp, "a config");
-  for (const nb::handle loss : losses) options.loss.layers.push_back(python_layer(loss));
+  for (const nb::handle loss : losses) {
+    // A wrapper would hide the faster way that a language model's loss offers.
+    const auto native = from<nn::AnyLayer>(loss);
+    const bool packs = dynamic_cast<const train::PackedLoss*>(&*native) != nullptr;
+    options.loss.layers.push_back(packs ? native : python_layer(loss));
+  }
   const Fields read(given);
   read("metrics", options.metrics)("build_strategy", options.build_strategy);
   read("replicas", options.replicas);

@@ -97,6 +97,7 @@ NB_MODULE(_core, core) {
   bind_layers(module);
   bind_recurrent(module);
   bind_onnx_load(module);
+  bind_language(module);
   bind_optimizers(module);
   bind_checkpoint(module);
   bind_amp(module);

@@ -89,6 +89,7 @@ void bind_data(const Module& module);
 void bind_readers(const Module& module);
 void bind_recurrent(const Module& module);
 void bind_onnx_load(const Module& module);
+void bind_language(const Module& module);
 void bind_inference(const Module& module);
 void bind_text(const Module& module);
 void bind_chat(const Module& module);

@@ -1,5 +1,6 @@
 """A small language model as a Transformers folder, and its forward pass in NumPy."""
 
+import itertools
 import json
 import struct
 
@@ -44,7 +45,7 @@ def weights_that_say(text):
     """After the line feed that opens an answer, they give `text`, whose bytes must all differ."""
     weights = {name: value * (value.ndim == 1) for name, value in random_weights().items()}
     chain = [ord("\n"), *text, END]
-    for feature, (token, following) in enumerate(zip(chain, chain[1:], strict=False)):
+    for feature, (token, following) in enumerate(itertools.pairwise(chain)):
         weights["model.embed_tokens.weight"][token, feature] = 1
         weights["lm_head.weight"][following, feature] = 1
     return weights

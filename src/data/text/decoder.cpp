@@ -71,14 +71,6 @@ void decode_byte_level(Tokens& tokens) {
   tokens = {as_valid_utf8(bytes)};
 }
 
-/// The byte that a token such as `<0x0A>` stands for.
-std::optional<char> byte_of(std::string_view token) {
-  if (token.size() != 6 || !token.starts_with("<0x") || !token.ends_with('>')) return std::nullopt;
-  unsigned char byte = 0;
-  if (std::from_chars(&token[3], &token[5], byte, 16).ptr != &token[5]) return std::nullopt;
-  return static_cast<char>(byte);
-}
-
 /// A run of byte tokens becomes its text. If any of it is not UTF-8, each byte becomes U+FFFD.
 void decode_byte_fallback(Tokens& tokens) {
   Tokens result;
@@ -185,6 +177,13 @@ std::size_t size_of(const Tokens& tokens) {
 }
 
 }  // namespace
+
+std::optional<char> byte_of(std::string_view token) {
+  if (token.size() != 6 || !token.starts_with("<0x") || !token.ends_with('>')) return std::nullopt;
+  unsigned char byte = 0;
+  if (std::from_chars(&token[3], &token[5], byte, 16).ptr != &token[5]) return std::nullopt;
+  return static_cast<char>(byte);
+}
 
 Decoder::Decoder(Setting setting) {
   if (setting.is_null()) steps_.emplace_back(separate_by_spaces);

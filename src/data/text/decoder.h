@@ -1,12 +1,17 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "data/text/setting.h"
 
 namespace oarlock::io::tokenization {
+
+/// The byte that a token such as `<0x0A>` stands for.
+std::optional<char> byte_of(std::string_view token);
 
 /// Turns tokens back into text, by undoing the spelling that the other stages gave them.
 class Decoder {

@@ -1,0 +1,172 @@
+#include <algorithm>
+#include <atomic>
+#include <nlohmann/json.hpp>
+
+#include "base/atomic_file.h"
+#include "base/error.h"
+#include "data/chat/token_samples.h"
+#include "fine_tune/language/memory_estimate.h"
+#include "fine_tune/language/next_token_loss.h"
+#include "folders/peft_folder.h"
+#include "language/generation.h"
+#include "nn/frozen_matrices.h"
+#include "oarlock/files.h"
+#include "oarlock/language.h"
+#include "oarlock/threads.h"
+#include "oarlock/usage_error.h"
+#include "train/output_checks.h"
+
+namespace oarlock::language {
+
+namespace fs = std::filesystem;
+
+struct ModelState {
+  ModelState(const fs::path& path, const Place& place)
+      : folder(path),
+        base{.name = path.string(), .is_decoder = true},
+        files(folder.files()),
+        sequences(folder.decoder(), place) {}
+
+  folders::DecoderFolder folder;
+  folders::PeftBase base;
+  /// Those of the model and its adapter.
+  std::vector<fs::path> files;
+  std::optional<nn::Adapter> adapter;
+  Sequences sequences;
+  std::atomic<bool> is_busy = false;
+};
+
+namespace {
+
+std::vector<InputSpec> inputs() { return {{.name = "ids", .shape = {-1, -1}, .dtype = int64}}; }
+
+/// A lock would hang a callback that calls its own model, so this refuses instead.
+class ExclusiveUse {
+ public:
+  explicit ExclusiveUse(ModelState& state) : is_busy_(state.is_busy) {
+    if (is_busy_.exchange(true)) fail("the model is generating for another call");
+  }
+  ~ExclusiveUse() { is_busy_ = false; }
+  ExclusiveUse(const ExclusiveUse&) = delete;
+  ExclusiveUse& operator=(const ExclusiveUse&) = delete;
+
+ private:
+  std::atomic<bool>& is_busy_;
+};
+
+std::string json_lines(const std::vector<Completion>& completions) {
+  std::string text;
+  for (const Completion& completion : completions) {
+    const nlohmann::json line = {{"completion", completion.text},
+                                 {"finish", to_string(completion.finish)}};
+    text += line.dump(-1, ' ', /*ensure_ascii=*/false) + '\n';
+  }
+  return text;
+}
+
+}  // namespace
+
+LanguageModel load(const fs::path& folder, const LoadOptions& options) {
+  const DefaultThreadsGuard threads(options.place.threads);
+  const auto state = std::make_shared<ModelState>(folder, options.place);
+  std::optional<folders::PeftFolder> adapter;
+  if (!options.adapter.empty()) adapter.emplace(options.adapter);
+  fine_tune::expect_to_fit(state->folder, {.quantize = options.quantize});
+  state->folder.load();
+
+  const folders::Decoder& decoder = *state->folder.decoder();
+  if (adapter) {
+    state->adapter = adapter->load_into(decoder, inputs(), state->base);
+    std::ranges::copy(adapter->files(), std::back_inserter(state->files));
+  } else if (options.quantize != nn::Quantization::none) {
+    decoder.freeze();
+  }
+  nn::quantize_frozen(decoder, inputs(), options.quantize);
+  return LanguageModel(state);
+}
+
+// A copy of a layer is that layer, so the model has the decoder's weights, names and mode.
+LanguageModel::LanguageModel(std::shared_ptr<ModelState> state)
+    : Layer(static_cast<const Layer&>(*state->folder.decoder())), state_(std::move(state)) {}
+
+Variable LanguageModel::forward(const Variable& ids) const {
+  return state_->folder.decoder()->forward(ids);
+}
+
+const io::Tokenizer& LanguageModel::tokenizer() const {
+  return state_->folder.chat().settings().tokenizer;
+}
+
+const Ints& LanguageModel::stop_ids() const { return state_->folder.chat().settings().stop_ids; }
+
+std::int64_t LanguageModel::max_positions() const {
+  return state_->folder.decoder()->sizes().max_positions;
+}
+
+std::vector<std::string> LanguageModel::notes() const {
+  std::vector<std::string> notes;
+  for (const std::string& setting : state_->folder.sampling().not_built)
+    notes.push_back(
+        fmt::format("The folder sets '{}', which generation does not follow.", setting));
+  return notes;
+}
+
+Ints LanguageModel::chat_prompt(const std::vector<Message>& messages) const {
+  std::vector<io::Message> turns;
+  for (const auto& [role, content] : messages) turns.push_back({role, content});
+  return state_->folder.chat().prompt(turns);
+}
+
+Ints LanguageModel::row_prompt(std::string_view json) const {
+  return state_->folder.chat().prompt_of_row(json);
+}
+
+void LanguageModel::add_lora(const nn::LoraOptions& options) const {
+  const ExclusiveUse use(*state_);
+  state_->adapter = nn::add_lora(*state_->folder.decoder(), inputs(), options);
+}
+
+nn::AnyLayer LanguageModel::loss() const {
+  return fine_tune::next_token_loss(state_->folder.decoder(), *this);
+}
+
+Completion LanguageModel::generate(const std::string& user_turn,
+                                   const GenerateOptions& options) const {
+  return generate_all({chat_prompt({{"user", user_turn}})}, options).completions.front();
+}
+
+Generation LanguageModel::generate_all(const std::vector<Ints>& prompts,
+                                       const GenerateOptions& options) const {
+  const ExclusiveUse use(*state_);
+  return language::generate(state_->folder, state_->sequences, prompts, options);
+}
+
+Generation LanguageModel::generate_file(const std::string& data, const std::string& out,
+                                        const GenerateOptions& options,
+                                        const std::string& encoding) const {
+  if (out.empty()) throw UsageError("the answers need a file to go to");
+  train::expect_apart(out, {data});
+  train::expect_apart(out, {state_->files.begin(), state_->files.end()});
+  train::expect_same_kind(out, "JSON lines", {".jsonl"}, R"({"completion")");
+  train::expect_writable(out);
+  Generation result =
+      generate_all(io::read_prompts(data, state_->folder.chat(), encoding), options);
+  const bool is_whole =
+      std::ranges::count(result.completions, Finish::cancelled, &Completion::finish) == 0;
+  result.saved = is_whole || fs::is_other(out) ? out : path_for_unfinished(out);
+  write_text(result.saved, json_lines(result.completions));
+  return result;
+}
+
+void LanguageModel::save(const fs::path& path) const {
+  if (!state_->adapter || path.extension() == ".gguf") return save_merged(path);
+  folders::save_peft_folder(*this, *state_->adapter, state_->base, path);
+}
+
+void LanguageModel::save_merged(const fs::path& path, const std::string& dtype) const {
+  if (path.extension() == ".gguf")
+    return state_->folder.save_gguf(nn::base_state(*this), path, dtype);
+  state_->folder.save(nn::base_state(*this), path, dtype);
+}
+
+}  // namespace oarlock::language
