@@ -30,7 +30,7 @@ set_target_properties(thread_tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 # Only the preset `fuzz` can link this.
 file(GLOB fuzz_sources CONFIGURE_DEPENDS fuzz/*.cpp)
 list(FILTER fuzz_sources EXCLUDE REGEX "_test.cpp$")
-add_executable(oarlock_fuzz EXCLUDE_FROM_ALL ${fuzz_sources})
+add_executable(oarlock_fuzz EXCLUDE_FROM_ALL ${fuzz_sources} support/tiny_decoder.cpp)
 target_include_directories(oarlock_fuzz PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(oarlock_fuzz PRIVATE oarlock_static)
 target_link_options(oarlock_fuzz PRIVATE -fsanitize=fuzzer -fuse-ld=lld)

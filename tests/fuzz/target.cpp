@@ -16,9 +16,10 @@ const io_test::Folder& scratch() {
 }  // namespace
 
 const std::vector<const Target*>& all_targets() {
-  static const std::vector targets = {&kChat, &kChatArray, &kConll,       &kCsv,       &kFolder,
-                                      &kIdx,  &kImage,     &kIr,          &kJsonLines, &kNpy,
-                                      &kNpz,  &kOnnx,      &kSafetensors, &kTemplate,  &kTokenizer};
+  static const std::vector targets = {&kAdapter,   &kChat,     &kChatArray, &kConll, &kCsv,
+                                      &kDecoder,   &kFolder,   &kIdx,       &kImage, &kIr,
+                                      &kJsonLines, &kNpy,      &kNpz,       &kOnnx,  &kSafetensors,
+                                      &kTemplate,  &kTokenizer};
   return targets;
 }
 

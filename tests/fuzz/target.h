@@ -19,10 +19,12 @@ struct Target {
   std::string (*mutate)(const std::string& file, Mutator& mutator);
 };
 
+extern const Target kAdapter;
 extern const Target kChat;
 extern const Target kChatArray;
 extern const Target kConll;
 extern const Target kCsv;
+extern const Target kDecoder;
 extern const Target kFolder;
 extern const Target kIdx;
 extern const Target kImage;
