@@ -1,6 +1,7 @@
 // A network for tables. A plain MLP loses to boosted trees on steps, outliers and useless columns,
 // and to a linear model on linear data. So this one has:
-// - a piecewise-linear curve for each column, over bins that are fitted to the data (Gorishniy et
+// - two piecewise-linear curves for each column, over bins that are fitted to the data (Gorishniy
+// et
 //   al., "On Embeddings for Numerical Features in Tabular Deep Learning");
 // - a soft bound and a quickly learnt scale for each column (Holzmüller et al., "Better by
 // Default");
@@ -91,10 +92,12 @@ class Baseline : public nn::Layer {
     std::vector<double> low;
     std::vector<double> high;
     for (std::size_t i = 0; i < features.columns; ++i) {
-      // It extrapolates a little, but a mistyped number cannot throw it far off.
-      const auto [least, most] = std::ranges::minmax(features.column(i));
-      low.push_back(least - (most - least) / 4);
-      high.push_back(most + (most - least) / 4);
+      // It extrapolates as far again as a tail is long, so a mistyped number cannot throw it far.
+      std::vector<double> column = features.column(i);
+      std::ranges::sort(column);
+      const std::size_t tail = std::max<std::size_t>(column.size() / 20, 1);
+      low.push_back(2 * column.front() - column[tail]);
+      high.push_back(2 * column.back() - column[column.size() - 1 - tail]);
     }
     Matrix weight(features.columns, amounts.columns);
     std::vector<double> bias;
@@ -135,10 +138,12 @@ class Piecewise : public nn::Layer {
   Piecewise(std::int64_t columns, std::int64_t outputs)
       : Layer("Piecewise"),
         heights_(add_parameter("heights", {columns, kBins}, Constant(0), {.learning_rate = 3})),
+        second_heights_(
+            add_parameter("second_heights", {columns, kBins}, Constant(0), {.learning_rate = 3})),
         scale_(add_parameter("scale", {columns}, Constant(1), {.learning_rate = 10})),
         ramps_(add_sublayer("ramps", Ramps(columns))),
         mlp_(add_sublayer(
-            "mlp", nn::Sequential{linear(columns, kWidth), nn::ReLU(), nn::Dropout(kDropout),
+            "mlp", nn::Sequential{linear(2 * columns, kWidth), nn::ReLU(), nn::Dropout(kDropout),
                                   linear(kWidth, kWidth), nn::ReLU(), nn::Dropout(kDropout)})),
         last_(add_sublayer("last", nn::Linear(kWidth + columns * (1 + kBins), outputs,
                                               {.weight_attr = {.initializer = Constant(0)}}))),
@@ -149,8 +154,10 @@ class Piecewise : public nn::Layer {
     const Variable x = clip(flatten(rows, 1), -1e6, 1e6);
     const Variable bounded = x * rsqrt(1 + square(x / kBound));
     const Variable ramps = ramps_(x);
-    const Variable curves = bounded + sum(ramps * heights_.variable(), {-1});
-    const Variable hidden = mlp_(curves * scale_.variable());
+    const Variable first = bounded + sum(ramps * heights_.variable(), {-1});
+    const Variable second = sum(ramps * second_heights_.variable(), {-1});
+    const Variable hidden =
+        mlp_(concat({first * scale_.variable(), second * scale_.variable()}, 1));
     // The last layer sees the columns too, so that their separate effects need no hidden unit.
     const Variable output = last_(concat({hidden, bounded, flatten(ramps, 1)}, 1));
     return baseline_->call({output, x}).front();
@@ -158,6 +165,8 @@ class Piecewise : public nn::Layer {
 
  private:
   Parameter heights_;
+  /// With one curve, a column's effect would have the same shape whatever the other columns hold.
+  Parameter second_heights_;
   /// Lets a useless column fade.
   Parameter scale_;
   nn::AnyLayer ramps_;
