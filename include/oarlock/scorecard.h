@@ -13,7 +13,7 @@ namespace oarlock {
 /// How good a model is on some data, beside a baseline that ignores its inputs.
 struct Scorecard {
   struct Score {
-    /// "accuracy", "macro_f1", "micro_f1", "entity_f1", "rmse", "mae" or "r2".
+    /// accuracy, macro_f1, micro_f1, entity_f1, rmse, mae, r2, recall_at_1 or mrr.
     std::string name;
     double value = 0;
     double baseline = 0;
