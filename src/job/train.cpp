@@ -8,6 +8,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "comm/launcher.h"
+#include "fine_tune/state.h"
 #include "job/best_weights.h"
 #include "job/head_first.h"
 #include "job/hooks.h"
@@ -274,6 +276,9 @@ TrainResult train(const ModelOptions& model, const DataOptions& data, const Trai
   const Tuner tuner = open_tuner(network, options.resume ? checkpoint_file(options) : "");
   tell(observer, tuner.take_notes());
   check_outputs(tuner, options);
+  // Only checkpoints and other ranks compare base weights, and reading them all takes time.
+  if (options.checkpoint_dir.empty() && comm::process_count() == 1)
+    fine_tune::TunerState::of(tuner).base_checksums.emplace();
   const Datasets sets = open_datasets(tuner, data, options, automatic, earlier, observer);
   if (earlier) expect_same_split(*earlier, sets, options);
 

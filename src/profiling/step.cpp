@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "fine_tune/state.h"
 #include "job/options.h"
 #include "models/workloads.h"
 
@@ -131,6 +132,7 @@ Variable Step::add_loss() {
 }
 
 Program Step::training() {
+  fine_tune::TunerState::of(tuner_).settle_quantization(/*trains=*/true);
   preparation_ = tuner_.preparation();
   packed_ = train::packed_loss_of(*tuner_.network(), preparation_);
   if (packed_ != nullptr) main_ = Program();
@@ -147,6 +149,7 @@ Program Step::training() {
 }
 
 Program Step::prediction() const {
+  fine_tune::TunerState::of(tuner_).settle_quantization(/*trains=*/false);
   Program test = main_.clone(/*for_test=*/true);
   if (amp_) amp::auto_cast(test, *amp_);
   return test;

@@ -256,7 +256,7 @@ def test_a_ready_network_takes_its_base_from_weights(cli):
         ("--lora 2 --adapter start", 2, "--adapter"),
         ("--lora-alpha 4", 2, "--lora"),
         ("--adapter missing", 1, "no such folder"),
-        ("--adapter start --log start/adapter_config.json", 1, "adapter_config.json"),
+        ("--adapter start --log start/adapter_config.json", 2, "adapter_config.json"),
     ],
 )
 def test_a_wrong_call_writes_nothing(cli, flags, status, words):
