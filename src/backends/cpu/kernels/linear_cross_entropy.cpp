@@ -24,17 +24,19 @@ int64_t chunk_limit(const LinearCrossEntropy& op) {
   return std::min(op.rows, std::clamp(kChunkLogits / op.classes, kFewestChunkRows, kMostChunkRows));
 }
 
+// An odd number of cache lines keeps the rows of logits out of each other's cache sets.
+int64_t logit_stride(const LinearCrossEntropy& op) {
+  return round_up(op.classes, 2 * kLineFloats) + kLineFloats;
+}
+
 /// A chunk's rows, side by side in the scratch. Given no scratch, it only measures.
 class Chunk {
  public:
   Chunk(const LinearCrossEntropy& op, void* scratch) : start_(static_cast<std::byte*>(scratch)) {
     const int64_t rows = chunk_limit(op);
     sources = take<int64_t>(rows);
-    labels = take<int64_t>(rows);
-    losses = take<float>(rows);
-    dlosses = take<float>(rows);
     states = take<float>(rows * op.depth);
-    logits = take<float>(rows * op.classes);
+    logits = take<float>(rows * logit_stride(op));
     product_scratch = take<std::byte>(0);
   }
 
@@ -42,11 +44,8 @@ class Chunk {
 
   int64_t size = 0;
   int64_t* sources;  ///< the row of x that each comes from
-  int64_t* labels;
-  float* losses;
-  float* dlosses;
-  float* states;  ///< those rows of x, and in the end their gradients
-  float* logits;  ///< and then their gradients
+  float* states;     ///< those rows of x, and in the end their gradients
+  float* logits;     ///< and then their gradients
   void* product_scratch;
 
  private:
@@ -64,32 +63,39 @@ class Chunk {
 void add_row(const LinearCrossEntropy& op, int64_t row, Chunk& chunk) {
   const int64_t i = chunk.size++;
   chunk.sources[i] = row;
-  chunk.labels[i] = op.labels[row];
-  if (op.dlosses != nullptr) chunk.dlosses[i] = op.dlosses[row * op.dlosses_stride];
   std::copy_n(op.x + row * op.depth, op.depth, chunk.states + i * op.depth);
+}
+
+// A row's gradient replaces its logits while they are still in cache.
+void take_losses(const LinearCrossEntropy& op, const Chunk& chunk, int threads) {
+  parallel_for(chunk.size, threads_for(3 * chunk.size * op.classes, threads), [&](Range rows, int) {
+    for (int64_t i = rows.begin; i < rows.end; ++i) {
+      const int64_t row = chunk.sources[i];
+      float* logits = chunk.logits + i * logit_stride(op);
+      const CrossEntropy loss{.rows = 1,
+                              .classes = op.classes,
+                              .ignore_index = op.ignore_index,
+                              .logits = logits,
+                              .labels = op.labels + row};
+      cross_entropy(loss, op.losses + row, 1);
+      if (op.dlosses != nullptr)
+        cross_entropy_backward(loss, op.dlosses + row * op.dlosses_stride, logits, 1);
+    }
+  });
 }
 
 void run_chunk(const LinearCrossEntropy& op, const Chunk& chunk, bool is_first, int threads) {
   const auto multiply = [&](const Gemm& product) { gemm(product, threads, chunk.product_scratch); };
   const MatrixView states{chunk.states, op.depth};
-  const MatrixView dlogits{chunk.logits, op.classes};
+  const MatrixView dlogits{chunk.logits, logit_stride(op)};
   multiply({.m = chunk.size,
             .n = op.classes,
             .k = op.depth,
             .a = states,
             .b = op.weight.transposed(),
             .c = chunk.logits,
-            .ldc = op.classes});
-  const CrossEntropy loss{.rows = chunk.size,
-                          .classes = op.classes,
-                          .ignore_index = op.ignore_index,
-                          .logits = chunk.logits,
-                          .labels = chunk.labels};
-  cross_entropy(loss, chunk.losses, threads);
-  for (int64_t i = 0; i < chunk.size; ++i) op.losses[chunk.sources[i]] = chunk.losses[i];
-  if (op.dlosses == nullptr) return;
-
-  cross_entropy_backward(loss, chunk.dlosses, chunk.logits, threads);
+            .ldc = dlogits.row_stride});
+  take_losses(op, chunk, threads);
   if (op.dweight != nullptr) {
     multiply({.m = op.classes,
               .n = op.depth,
