@@ -24,6 +24,7 @@ using std::uint16_t;
 using std::uint8_t;
 
 using Block = std::array<float, kBlockValues>;
+using FourInts = int32_t __attribute__((vector_size(16)));
 using WholeNumbers = std::array<int32_t, kBlockValues>;
 
 constexpr int64_t kHalfBlock = kBlockValues / 2;
@@ -42,11 +43,10 @@ const float* all_float16_values() {
   return data;
 }
 
-/// Returns the scale as it is stored.
-float write_scale(float scale, uint8_t* block) {
+Float16 write_scale(float scale, uint8_t* block) {
   const Float16 half(scale);
   std::memcpy(block, &half.bits, kBlockScaleBytes);
-  return all_float16_values()[half.bits];
+  return half;
 }
 
 /// NaN if there is one.
@@ -61,7 +61,7 @@ WholeNumbers rounded(const Block& values, float factor) {
   WholeNumbers numbers;
   for (int64_t i = 0; i < kBlockValues; ++i) {
     const auto halves = static_cast<int32_t>(values[i] * (2 * factor));
-    numbers[i] = halves - halves / 2;
+    numbers[i] = (halves + static_cast<int32_t>(halves > 0)) >> 1;
   }
   return numbers;
 }
@@ -82,8 +82,8 @@ class Int4Encoder {
     for (int32_t step = -kSteps; step <= kSteps; ++step) {
       for (int trial = 0; trial < kTrials; ++trial) {
         const int32_t level = +kInt4Levels[nearest(step * kTargets[trial], kSteps)];
-        terms_[step + kSteps][trial] = step * level;
-        terms_[step + kSteps][kTrials + trial] = level * level;
+        terms_[step + kSteps][trial / 4][trial % 4] = step * level;
+        terms_[step + kSteps][(kTrials + trial) / 4][trial % 4] = level * level;
       }
     }
     for (int32_t halves = -kMostHalves; halves <= kMostHalves; ++halves) {
@@ -117,7 +117,7 @@ class Int4Encoder {
   static constexpr int32_t kMostHalves = 255;
 
   /// For each trial a value times its level, and then for each the level's square.
-  using Terms = std::array<int32_t, std::size_t{2} * kTrials>;
+  using Terms = std::array<FourInts, kTrials / 2>;
 
   static uint8_t nearest(int32_t numerator, int32_t denominator) {
     const auto distance = [&](int32_t level) { return std::abs(level * denominator - numerator); };
@@ -133,14 +133,14 @@ class Int4Encoder {
     Terms sums{};
     for (const int32_t step : rounded(values, 1 / step_size)) {
       const Terms& terms = terms_[step + kSteps];
-#pragma GCC unroll 16
       for (std::size_t i = 0; i < sums.size(); ++i) sums[i] += terms[i];
     }
     std::array<float, kTrials> scales;
     std::array<float, kTrials> explained;
     for (int trial = 0; trial < kTrials; ++trial) {
-      scales[trial] = static_cast<float>(sums[trial]) / static_cast<float>(sums[kTrials + trial]);
-      explained[trial] = scales[trial] * static_cast<float>(sums[trial]);
+      const auto products = static_cast<float>(sums[trial / 4][trial % 4]);
+      scales[trial] = products / static_cast<float>(sums[(kTrials + trial) / 4][trial % 4]);
+      explained[trial] = scales[trial] * products;
     }
     return step_size * scales[std::ranges::max_element(explained) - explained.begin()];
   }
@@ -160,12 +160,14 @@ Block read_block(const T* from, int64_t stride, int64_t count, const float* floa
       return value;
     }
   };
-  Block values{};
+  std::array<T, kBlockValues> stored;
   if (stride == 1 && count == kBlockValues) {
-    for (int64_t i = 0; i < kBlockValues; ++i) values[i] = widen(from[i]);
+    std::memcpy(stored.data(), from, sizeof stored);
   } else {
-    for (int64_t i = 0; i < count; ++i) values[i] = widen(from[i * stride]);
+    for (int64_t i = 0; i < kBlockValues; ++i) stored[i] = i < count ? from[i * stride] : T{};
   }
+  Block values;
+  for (int64_t i = 0; i < kBlockValues; ++i) values[i] = widen(stored[i]);
   return values;
 }
 

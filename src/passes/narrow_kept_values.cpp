@@ -17,6 +17,7 @@
 #include "ops/fused.h"
 #include "ops/matmul.h"
 #include "ops/precision.h"
+#include "ops/quantized.h"
 #include "passes/pass.h"
 
 namespace oarlock::passes {
@@ -113,7 +114,8 @@ class Narrowing {
 
   void narrow_if_kept(const Node& node, ValueId id) {
     Value& value = values_[id];
-    if (!value.is_kept || graph_.type(id).dtype != float32) return;
+    // Of a quantised weight, only the blocks are kept.
+    if (!value.is_kept || graph_.type(id).dtype != float32 || node.is(ops::kDequantize)) return;
     const Node& op = *std::ranges::find_if(ops::ops_of(node), [&](const Node& inner) {
       return std::ranges::count(inner.outputs, id) > 0;
     });

@@ -2,8 +2,14 @@
 
 #include "oarlock/nn/quantize.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include "device/cell.h"
+#include "formats/safetensors.h"
+#include "ir/graph.h"
 #include "ir/slot.h"
+#include "nn/state.h"
 #include "oarlock/amp.h"
 #include "oarlock/data_parallel.h"
 #include "oarlock/inference.h"
@@ -125,6 +131,20 @@ TEST(Quantize, ReplicasShareTheBlocks) {
   EXPECT_EQ(ir::Access::slot(network.table)->cell->stored().data(), blocks);
 }
 
+TEST(Quantize, InferenceKeepsTheBlocks) {
+  const Network network(Quantization::int8, false);
+  const Program program;
+  const ProgramGuard guard(program, Program());
+  const Variable y = network.states(data("ids", {-1, 3}, int64));
+  const Feed feed = {{"ids", random_indices({4, 3}, 21, 1)}};
+  const CompiledProgram compiled(program, checked_strategy());
+  compiled.with_inference_optimize({});
+  expect_close(Executor().run(compiled, feed, {y}),
+               Executor(ReferencePlace()).run(program, feed, {y}));
+  EXPECT_EQ(pass_named(compiled.report(), "narrow_operands_pass").rewrites, 3);
+  EXPECT_EQ(pass_named(compiled.report(), "prepack_weights_pass").rewrites, 0);
+}
+
 TEST(Quantize, AWeightThatTrainsIsWidened) {
   Network network(Quantization::int4, false);
   Network plain(Quantization::int4, true);
@@ -162,6 +182,38 @@ TEST(Quantize, AnyOpReadsTheCurrentValue) {
     EXPECT_TRUE(is_quantized(weight));
     weight.set_value(weight.value());
     expect_close(found, executor.run(compiled, feed, fetches));
+  }
+}
+
+/// How many of the tensor's pages are in the resident set.
+int resident_pages(const Tensor& tensor) {
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  std::vector<std::uint64_t> entries(tensor.bytes() / page);
+  const auto first = static_cast<off_t>(reinterpret_cast<std::uintptr_t>(tensor.data()) / page);
+  const int map = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+  entries.resize(std::max<ssize_t>(pread(map, entries.data(), entries.size() * 8, first * 8), 0) /
+                 8);
+  ::close(map);
+  return static_cast<int>(std::ranges::count_if(entries, [](auto entry) { return entry >> 63U; }));
+}
+
+TEST(Quantize, QuantisingOrWideningGivesTheFilesPagesBack) {
+  const std::filesystem::path path = testing::TempDir() + "weights" + std::to_string(getpid());
+  formats::write_safetensors({{{"w", random_tensor({512, 256}, 1).converted(bfloat16)}}, {}}, path);
+  const Tensor mapped = formats::read_safetensors(path).tensors.at("w");
+  std::filesystem::remove(path);
+  const Parameter weight = matrix({512, 256}, 1);
+  const Program doubling;
+  const ProgramGuard guard(doubling, Program());
+  assign(weight * 2, weight);
+  for (const bool widens : {false, true}) {
+    adopt_loaded_value(weight, mapped);
+    mapped.clone();
+    if (resident_pages(mapped) == 0) GTEST_SKIP() << "this system has no page map";
+    if (widens) Executor().run(doubling);
+    if (!widens) nn::quantize(weight, Quantization::int8, 1);
+    // The first page holds the header too.
+    EXPECT_LE(resident_pages(mapped), 1);
   }
 }
 

@@ -223,7 +223,7 @@ TEST_F(DerivedValues, ALargeMatrixIsPackedOnlyInFloat32AndForSomeRows) {
     const CompileReport report = executor.compile(CompiledProgram(main), {{"x", {rows, 256}}}, {y});
     return pass_named(report, "prepack_weights_pass").rewrites;
   };
-  EXPECT_EQ((Ints{packings(8), packings(9), packings(127), packings(128)}), (Ints{0, 1, 1, 0}));
+  EXPECT_EQ((Ints{packings(8), packings(9), packings(255), packings(256)}), (Ints{0, 1, 1, 0}));
   layer.set_state_dict({{"weight", Tensor({256, 256}, bfloat16)}, {"bias", Tensor({256})}});
   EXPECT_EQ(packings(9), 0);
 }

@@ -38,7 +38,7 @@ constexpr std::int64_t kMostDerivedBytesForTraining = std::int64_t{512} << 20;
 // packing it anew in each step costs a few per cent. A narrow matrix is narrow to save memory.
 bool repays_packing(const TensorDesc& matrix, const Kernel& product) {
   constexpr double kFewRows = 8;
-  constexpr double kManyRows = 128;
+  constexpr double kManyRows = 256;
   const double rows = product.flops / 2 / static_cast<double>(matrix.size());
   return matrix.dtype == float32 && rows > kFewRows && rows < kManyRows;
 }

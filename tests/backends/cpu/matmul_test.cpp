@@ -29,7 +29,7 @@ int64_t offset_of(const TensorDesc& tensor, const Ints& batch, int64_t index) {
 
 // Returns whether the product stayed a batch. The epilogue adds each row's number.
 bool check(TensorDesc a, const TensorDesc& b, const Ints& batch) {
-  const Matmul matmul(a, b, 3);
+  const Matmul matmul(a, b, {}, 3);
   const int64_t m = a.shape.end()[-2], k = a.shape.back(), n = b.shape.back();
   const GuardedFloats left(a.size(), 1), right(b.size(), 2), c(element_count(batch) * m * n);
   std::vector<double> expected(c.size());

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backends/cpu/guarded_floats.h"
+#include "backends/cpu/kernels/gemm_tiles.h"
 #include "backends/cpu/kernels/packed_gemm.h"
 #include "support/checks.h"
 #include "support/simd_targets.h"

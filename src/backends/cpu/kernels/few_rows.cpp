@@ -45,12 +45,13 @@ struct Tile {
 using Dots = std::array<std::array<float, kMostColumns>, kFewRows>;
 
 template <class Block, int kRows>
-HWY_NOINLINE HWY_FLATTEN void add_dots(const Tile& tile, Dots& dots) {
+HWY_INLINE void add_slab(const Tile& tile, Range slab, Dots& dots) {
   constexpr int kColumns = columns_beside(kRows);
   Floats sums[kRows][kColumns];
   OARLOCK_UNROLL for (auto& line : sums) { OARLOCK_UNROLL for (Floats& sum : line) sum = zeros(); }
-  const float* a = tile.a;
-  for (int64_t at = 0; at < tile.blocks * Block::kBytes; at += Block::kBytes) {
+  const float* a = tile.a + slab.begin * kBlockValues;
+  for (int64_t at = slab.begin * Block::kBytes; at < slab.end * Block::kBytes;
+       at += Block::kBytes) {
     Block blocks[kColumns];
     OARLOCK_UNROLL for (int j = 0; j < kColumns; ++j) {
       const uint8_t* block = tile.columns[j] + at;
@@ -70,6 +71,15 @@ HWY_NOINLINE HWY_FLATTEN void add_dots(const Tile& tile, Dots& dots) {
   }
   OARLOCK_UNROLL for (int i = 0; i < kRows; ++i) {
     OARLOCK_UNROLL for (int j = 0; j < kColumns; ++j) dots[i][j] += sum_of_lanes(sums[i][j]);
+  }
+}
+
+// Slabs bound the terms that one lane adds up, and so its rounding error.
+template <class Block, int kRows>
+HWY_NOINLINE HWY_FLATTEN void add_dots(const Tile& tile, Dots& dots) {
+  constexpr int64_t kSlabBlocks = 256 / kBlockVectors;
+  for (int64_t first = 0; first < tile.blocks; first += kSlabBlocks) {
+    add_slab<Block, kRows>(tile, {first, std::min(first + kSlabBlocks, tile.blocks)}, dots);
   }
 }
 
@@ -169,8 +179,8 @@ bool has_few_rows(const Gemm& product) {
   // A shorter dot product does not repay adding up its lanes.
   constexpr std::int64_t kLeastDepth = 4 * kBlockValues;
   return product.m > 0 && product.m <= kFewRows && product.k >= kLeastDepth &&
-         !product.a.is_narrow() && product.a.column_stride == 1 && product.b.row_stride == 1 &&
-         product.b.skipped == 0;
+         product.k <= kMostFewRowsDepth && product.a.column_stride == 1 &&
+         product.b.row_stride == 1 && product.b.skipped == 0;
 }
 
 void multiply_few_rows(const Gemm& product) { HWY_DYNAMIC_DISPATCH(multiply_simd)(product); }

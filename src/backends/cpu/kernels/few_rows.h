@@ -9,11 +9,14 @@
 namespace oarlock::cpu {
 
 inline constexpr std::int64_t kFewRows = 8;
+/// Any longer rows of A would not stay in the cache.
+inline constexpr std::int64_t kMostFewRowsDepth = 32768;
 
-/// Whether `multiply_few_rows` takes the product, and is the best way to compute it.
+/// Whether `multiply_few_rows` is the best way to compute the product.
 bool has_few_rows(const Gemm& product);
 
-/// On the calling thread. A result's bits depend only on its row of A and its column of B.
+/// On the calling thread, for a float32 A. A result's bits depend only on its row of A and its
+/// column of B.
 void multiply_few_rows(const Gemm& product);
 
 }  // namespace oarlock::cpu

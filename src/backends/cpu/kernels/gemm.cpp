@@ -261,7 +261,11 @@ void multiply_by_depth(const Gemm& product, int tasks, float* scratch, GemmEpilo
 }
 
 // Each task streams its own part of B. The result is small, so the epilogue takes it whole.
-void multiply_by_columns(const Gemm& product, int threads, GemmEpilogue epilogue) {
+void multiply_by_columns(Gemm product, int threads, float* scratch, GemmEpilogue epilogue) {
+  if (product.a.is_narrow()) {
+    widen_rows(product.a, product.m, product.k, scratch, product.k);
+    product.a = {scratch, product.k};
+  }
   const int tasks = threads_for(product.n * product.k, threads);
   parallel(tasks, [&](int task) {
     const Range columns = piece_of(product.n, kLineFloats, task, tasks);
@@ -276,7 +280,9 @@ int64_t gemm_scratch_bytes(int64_t m, int64_t n, int64_t k, int threads) {
   const Split split = choose_split(m, n, k, threads);
   const int64_t floats = split.tasks() * serial_scratch_floats(m, n, k) +
                          (split.depth - 1) * round_up(m * n, kLineFloats);
-  return floats * static_cast<int64_t>(sizeof(float));
+  const int64_t widened_rows =
+      round_up(std::min(m, kFewRows) * std::min(k, kMostFewRowsDepth), kLineFloats);
+  return std::max(floats, widened_rows) * static_cast<int64_t>(sizeof(float));
 }
 
 void gemm_serial(const Gemm& product, void* scratch, GemmEpilogue epilogue) {
@@ -284,10 +290,10 @@ void gemm_serial(const Gemm& product, void* scratch, GemmEpilogue epilogue) {
 }
 
 void gemm(const Gemm& product, int threads, void* scratch, GemmEpilogue epilogue) {
-  if (has_few_rows(product)) return multiply_by_columns(product, threads, epilogue);
+  auto* floats = static_cast<float*>(scratch);
+  if (has_few_rows(product)) return multiply_by_columns(product, threads, floats, epilogue);
   const Split split = choose_split(product.m, product.n, product.k, threads);
   if (split.tasks() == 1) return multiply_share(product, product.m, scratch, epilogue);
-  auto* floats = static_cast<float*>(scratch);
   if (split.depth > 1) return multiply_by_depth(product, split.depth, floats, epilogue);
   const int64_t own_floats = serial_scratch_floats(product.m, product.n, product.k);
   parallel(split.tasks(), [&](int task) {
