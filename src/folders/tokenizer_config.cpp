@@ -85,9 +85,7 @@ constexpr auto kOverrides = std::to_array<Override>({
 });
 
 void apply_overrides(const Config& config, Json& file) {
-  // This class has no settings of its own, and takes tokenizer.json as it is.
-  const std::string type = config.text("tokenizer_class");
-  if (type == "PreTrainedTokenizerFast" || type == "TokenizersBackend") return;
+  if (is_plain_tokenizer(config)) return;
   for (const Override& setting : kOverrides) {
     Json& step = file[setting.step];
     if (config.has(setting.key) && step.is_object() && step["type"] == setting.type) {
@@ -110,6 +108,11 @@ std::int64_t length_in(const Config& config, std::int64_t max_positions) {
 }
 
 }  // namespace
+
+bool is_plain_tokenizer(const Config& config) {
+  const std::string type = config.text("tokenizer_class");
+  return type == "PreTrainedTokenizerFast" || type == "TokenizersBackend";
+}
 
 void keep_tokenizer_companions(FolderFiles& folder) {
   for (const char* name : kCompanions) {

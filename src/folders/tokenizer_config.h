@@ -5,6 +5,9 @@
 /// What the tokenizers of encoders and of decoders have in common.
 namespace oarlock::folders {
 
+/// Whether tokenizer_config.json names the class that has no settings or tokens of its own.
+bool is_plain_tokenizer(const Config& config);
+
 /// Reads the tokenizer's files that only other libraries need, so that they are written back.
 void keep_tokenizer_companions(FolderFiles& folder);
 

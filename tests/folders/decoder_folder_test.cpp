@@ -134,9 +134,13 @@ TEST(DecoderFolder, ReadsTemplatesAndTokensInBothSpellings) {
   const DecoderFolder folder(files.path());
   const io::ChatSettings& chat = folder.chat().settings();
   EXPECT_THAT(chat.templates, ElementsAre(Pair("default", "a"), Pair("rag", "b")));
-  EXPECT_THAT(chat.special_tokens,
-              ElementsAre(Pair("bos_token", "<|begin|>"), Pair("eos_token", "<|turn|>")));
+  EXPECT_THAT(chat.special_tokens, ElementsAre(Pair("eos_token", "<|turn|>")));
   EXPECT_EQ(chat.tokenizer.encode("ab<tool>").ids, (Ints{97, 98, 269}));
+
+  // A family's own class of tokenizer has a begin token without naming it.
+  files.change("tokenizer_config.json", R"({"tokenizer_class": "GPT2Tokenizer"})");
+  EXPECT_EQ(DecoderFolder(files.path()).chat().settings().special_tokens.at("bos_token"),
+            "<|begin|>");
 }
 
 TEST(DecoderFolder, StopsAtTheTokenizersEndAndThenAtTheConfigs) {

@@ -130,6 +130,7 @@ Ints ids_in(const Config& config, const std::string& key, std::int64_t vocabular
 /// A tokenizer's class may have these tokens by default, which the model's config then repeats.
 void name_tokens_by_id(const Config& config, const Config& model, std::int64_t vocabulary,
                        io::ChatSettings& chat) {
+  if (is_plain_tokenizer(config)) return;
   for (const std::string name : {"bos_token", "eos_token"}) {
     const Ints ids = ids_in(model, name + "_id", vocabulary);
     if (ids.empty() || config.is_null(name)) continue;
