@@ -418,9 +418,7 @@ void add_generate(CLI::App& app, GenerateFlags& flags) {
   CLI::App& command =
       *app.add_subcommand("generate", "Have a language model answer a prompt, a file or a chat");
   command.add_option("MODEL", flags.model.name, "The folder of a language model")->required();
-  command.add_option("--adapter", flags.model.adapter, "A PEFT folder")->type_name("DIR");
-  command.add_option("--quantize", flags.model.quantize, "Keep the matrices in so many bits")
-      ->check(CLI::IsMember({"int8", "int4"}));
+  add_adapter(command, flags.model);
   command
       .add_option("--threads", flags.model.place.threads,
                   "Default: the usable cores, or OMP_NUM_THREADS")
