@@ -425,7 +425,7 @@ void add_generate(CLI::App& app, GenerateFlags& flags) {
       ->check(count());
   auto* prompt =
       command.add_option("--prompt", flags.prompt, "A user's turn. Without it or --data, a chat");
-  auto* data = command.add_option("--data", flags.data, "Answer each row of this file")
+  auto* data = command.add_option("--data", flags.data.path, "Answer each row of this file")
                    ->type_name("FILE")
                    ->excludes(prompt);
   command.add_option("--system", flags.system, "The system's turn, before a prompt or a chat")
@@ -434,9 +434,8 @@ void add_generate(CLI::App& app, GenerateFlags& flags) {
                   ->type_name("FILE.jsonl")
                   ->needs(data);
   data->needs(out);
-  command.add_option("--encoding", flags.encoding, "Of the data, such as gbk. Default: UTF-8")
-      ->type_name("NAME")
-      ->needs(data);
+  add_text_format(command, flags.data);
+  for (const char* name : {"--columns", "--encoding"}) command.get_option(name)->needs(data);
   command.add_option("--batch-size", flags.options.batch_size, "How many rows run together")
       ->capture_default_str()
       ->check(positive())

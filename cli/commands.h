@@ -44,8 +44,7 @@ struct GenerateFlags {
   language::GenerateOptions options;
   std::string prompt;
   std::string system;
-  std::string data;
-  std::string encoding;
+  job::DataOptions data;
   std::string out;
   bool json = false;
 };

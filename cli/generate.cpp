@@ -19,9 +19,10 @@ using language::Generation;
 
 void say_json(Json line, const Generation& generation) {
   line["prompt_tokens"] = generation.prompts.tokens;
-  line["tokens"] = 0;
+  std::size_t tokens = 0;
   for (const language::Completion& completion : generation.completions)
-    line["tokens"] = line["tokens"].get<std::size_t>() + completion.ids.size();
+    tokens += completion.ids.size();
+  line["tokens"] = tokens;
   line["prompt_tokens_per_second"] = generation.prompts.per_second();
   line["tokens_per_second"] = generation.decoding.per_second();
   // JSON may hold the control characters above ASCII as they are, but a terminal must not get them.
@@ -86,7 +87,8 @@ void answer_file(const language::LanguageModel& model, const GenerateFlags& flag
     cut += completion.finish == Finish::length || completion.finish == Finish::context ? 1 : 0;
     if (shows_progress) std::fputs(fmt::format("{} answers\r", done).c_str(), stderr);
   };
-  const Generation generation = model.generate_file(flags.data, flags.out, options, flags.encoding);
+  const Generation generation = model.generate_file(
+      {flags.data.path, flags.data.encoding, flags.data.columns}, flags.out, options);
   if (shows_progress) std::fputs("\x1b[K", stderr);
   const std::int64_t rows = std::ssize(generation.completions);
   if (done < rows) {
@@ -100,7 +102,7 @@ void answer_file(const language::LanguageModel& model, const GenerateFlags& flag
                      cut, rows, options.max_new_tokens)});
   }
   if (flags.json) return say_json({{"samples", rows}}, generation);
-  remark({fmt::format("{} answers are in {}  {:.1f} tokens/s", rows, generation.saved,
+  remark({fmt::format("The answers are in {} ({:.1f} tokens/s).", generation.saved,
                       generation.decoding.per_second())});
 }
 
@@ -113,7 +115,7 @@ void generate(const GenerateFlags& flags) {
                                         .quantize = nn::parse_quantization(flags.model.quantize),
                                         .place = flags.model.place});
   remark(model.notes());
-  if (!flags.data.empty()) return answer_file(model, flags);
+  if (!flags.data.path.empty()) return answer_file(model, flags);
   language::Chat chat(model, flags.system);
   if (flags.prompt.empty()) return chat_in_terminal(chat, flags);
   if (answer(chat, flags.prompt, flags) == Finish::cancelled && !has_failed())

@@ -470,9 +470,19 @@ oarlock_status* oarlock_language_generate(oarlock_language* model, const oarlock
                                           const oarlock_generate_options* options,
                                           oarlock_completion** completion);
 void oarlock_completion_free(oarlock_completion* completion);
-/* As `oarlock generate --data --out --encoding`. `encoding` may be NULL. */
-oarlock_status* oarlock_language_generate_file(oarlock_language* model, const char* data,
-                                               const char* out, const char* encoding,
+
+typedef struct oarlock_prompt_file {
+  uint64_t size;
+  const char* path;
+  /* As in oarlock_data_options. */
+  const char* encoding;
+  const char* const* columns;
+  int64_t column_count;
+} oarlock_prompt_file;
+
+/* As `oarlock generate --data --out`. */
+oarlock_status* oarlock_language_generate_file(oarlock_language* model,
+                                               const oarlock_prompt_file* data, const char* out,
                                                const oarlock_generate_options* options);
 /* Has the running generation, or else the next, return OARLOCK_CANCELLED after its current step.
  * Any thread or signal handler may call it at any time. */

@@ -86,6 +86,15 @@ struct GenerateOptions {
   std::function<bool()> should_cancel{};
 };
 
+/// A file of rows as training reads them.
+struct PromptFile {
+  std::string path{};
+  /// As iconv names it. By default UTF-8.
+  std::string encoding{};
+  /// The names of the prompt and its completion, where they are not the usual ones.
+  std::vector<std::string> columns{};
+};
+
 struct Throughput {
   std::int64_t tokens = 0;
   double seconds = 0;
@@ -139,15 +148,14 @@ class LanguageModel : public nn::Layer {
                           const GenerateOptions& options = {}) const;
   /// Answers each row of `data`, and writes `out` with a JSON line for each. If it is cancelled, it
   /// writes to `path_for_unfinished(out)` instead.
-  Generation generate_file(const std::string& data, const std::string& out,
-                           const GenerateOptions& options = {},
-                           const std::string& encoding = "") const;
+  Generation generate_file(const PromptFile& data, const std::string& out,
+                           const GenerateOptions& options = {}) const;
 
   /// Writes a PEFT folder if the model has an adapter and `path` is no .gguf file, and otherwise
   /// does what `save_merged` does.
   void save(const std::filesystem::path& path) const;
   /// Writes a model folder or a .gguf file, with any adapter merged in. `dtype` is "float32" by
-  /// default, or "float16", "bfloat16", or for GGUF "q8_0".
+  /// default, or "float16", "bfloat16", or for GGUF "q8_0". A quantised model is refused.
   void save_merged(const std::filesystem::path& path, const std::string& dtype = "") const;
 
  private:

@@ -91,6 +91,8 @@ class LanguageModel(NativeLayer):
 
     def prompt_ids(self, prompt: _Prompt) -> list[int]:
         """What `generate` gives the model, up to and with the opening of the answer."""
+        if isinstance(prompt, bytes | bytearray):
+            raise TypeError("a prompt cannot be bytes: decode them first")
         if isinstance(prompt, str):
             prompt = [{"role": "user", "content": prompt}]
         if not isinstance(prompt, Mapping):
@@ -154,11 +156,12 @@ class LanguageModel(NativeLayer):
         out: Path,
         *,
         encoding: str | None = None,
+        columns: Sequence[str] = (),
         **options: Unpack[GenerateOptions],
     ) -> list[Completion]:
         """Answers each row of `data`, and writes `out` with a JSON line for each."""
-        paths = os.fspath(data), os.fspath(out)
-        made = _core.language_generate_file(self, *paths, encoding or "", self._call(options))
+        file = {"data": os.fspath(data), "encoding": encoding or "", "columns": columns}
+        made = _core.language_generate_file(self, os.fspath(out), self._call(options) | file)
         return [Completion(*one) for one in made]
 
     def save(

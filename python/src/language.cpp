@@ -69,12 +69,13 @@ nb::object generate(nb::handle object, const std::vector<Ints>& prompts, nb::han
   return completions_of(without_gil([&] { return model.generate_all(prompts, options); }));
 }
 
-nb::object generate_file(nb::handle object, const std::string& data, const std::string& out,
-                         const std::string& encoding, nb::handle dict) {
+nb::object generate_file(nb::handle object, const std::string& out, nb::handle dict) {
   const LanguageModel model = model_of(object);
   const language::GenerateOptions options = generate_options(dict);
-  return completions_of(
-      without_gil([&] { return model.generate_file(data, out, options, encoding); }));
+  language::PromptFile data;
+  const Fields read(dict);
+  read("data", data.path)("encoding", data.encoding)("columns", data.columns);
+  return completions_of(without_gil([&] { return model.generate_file(data, out, options); }));
 }
 
 }  // namespace

@@ -100,8 +100,10 @@ void expect_writable(const fs::path& path, std::int64_t bytes) { AtomicFile(path
 
 void write_text(const fs::path& path, std::string_view text) {
   std::error_code absent;
-  if (fs::is_other(path, absent)) {
-    if (std::ofstream(path) << text << std::flush) return;
+  // A stream may have been redirected to a file, whose earlier text must stay.
+  const bool is_stream = path.string().starts_with("/dev/std") || path.parent_path() == "/dev/fd";
+  if (is_stream || fs::is_other(path, absent)) {
+    if (std::ofstream(path, std::ios::app) << text << std::flush) return;
     fail("cannot write '{}': {}", path.string(), std::generic_category().message(errno));
   }
   AtomicFile file(path);

@@ -142,14 +142,16 @@ void oarlock_completion_free(oarlock_completion* completion) {
   delete static_cast<OwnedCompletion*>(completion);
 }
 
-oarlock_status* oarlock_language_generate_file(oarlock_language* model, const char* data,
-                                               const char* out, const char* encoding,
+oarlock_status* oarlock_language_generate_file(oarlock_language* model,
+                                               const oarlock_prompt_file* data, const char* out,
                                                const oarlock_generate_options* options) {
   return generating(model, options, [&](const language::GenerateOptions& wanted) {
+    const oarlock_prompt_file named = options_of(given(data, "data"));
+    language::PromptFile file{given(named.path, "path"), text_of(named.encoding)};
+    for (int64_t i = 0; i < count_or(named.column_count, 0, "column_count"); ++i)
+      file.columns.emplace_back(given(given(named.columns, "columns")[i], "a column"));
     return "the generation was cancelled, and its answers so far are in " +
-           model->model
-               .generate_file(given(data, "data"), given(out, "out"), wanted, text_of(encoding))
-               .saved;
+           model->model.generate_file(file, given(out, "out"), wanted).saved;
   });
 }
 

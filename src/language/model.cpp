@@ -32,6 +32,7 @@ struct ModelState {
   /// Those of the model and its adapter.
   std::vector<fs::path> files;
   std::optional<nn::Adapter> adapter;
+  bool is_quantized = false;
   Sequences sequences;
   std::atomic<bool> is_busy = false;
 };
@@ -54,6 +55,12 @@ class ExclusiveUse {
   std::atomic<bool>& is_busy_;
 };
 
+void expect_no_other_format(const fs::path& path) {
+  if (path.extension() != ".onnx" && path.extension() != ".safetensors") return;
+  throw UsageError(fmt::format("a language model is saved as a folder or a .gguf file, not as {}",
+                               path.string()));
+}
+
 std::string json_lines(const std::vector<Completion>& completions) {
   std::string text;
   for (const Completion& completion : completions) {
@@ -75,10 +82,11 @@ LanguageModel load(const fs::path& folder, const LoadOptions& options) {
   state->folder.load();
 
   const folders::Decoder& decoder = *state->folder.decoder();
+  state->is_quantized = options.quantize != nn::Quantization::none;
   if (adapter) {
     state->adapter = adapter->load_into(decoder, inputs(), state->base);
     std::ranges::copy(adapter->files(), std::back_inserter(state->files));
-  } else if (options.quantize != nn::Quantization::none) {
+  } else if (state->is_quantized) {
     decoder.freeze();
   }
   nn::quantize_frozen(decoder, inputs(), options.quantize);
@@ -141,31 +149,36 @@ Generation LanguageModel::generate_all(const std::vector<Ints>& prompts,
   return language::generate(state_->folder, state_->sequences, prompts, options);
 }
 
-Generation LanguageModel::generate_file(const std::string& data, const std::string& out,
-                                        const GenerateOptions& options,
-                                        const std::string& encoding) const {
+Generation LanguageModel::generate_file(const PromptFile& data, const std::string& out,
+                                        const GenerateOptions& options) const {
   if (out.empty()) throw UsageError("the answers need a file to go to");
-  train::expect_apart(out, {data});
+  train::expect_apart(out, {data.path});
   train::expect_apart(out, {state_->files.begin(), state_->files.end()});
   train::expect_same_kind(out, "JSON lines", {".jsonl"}, R"({"completion")");
   train::expect_writable(out);
-  Generation result =
-      generate_all(io::read_prompts(data, state_->folder.chat(), encoding), options);
+  Generation result = generate_all(
+      io::read_prompts(data.path, state_->folder.chat(), data.encoding, data.columns), options);
   const bool is_whole =
       std::ranges::count(result.completions, Finish::cancelled, &Completion::finish) == 0;
-  result.saved = is_whole || fs::is_other(out) ? out : path_for_unfinished(out);
+  result.saved =
+      is_whole || fs::is_other(out) || out.starts_with("/dev/") ? out : path_for_unfinished(out);
   write_text(result.saved, json_lines(result.completions));
   return result;
 }
 
 void LanguageModel::save(const fs::path& path) const {
   if (!state_->adapter || path.extension() == ".gguf") return save_merged(path);
+  expect_no_other_format(path);
   folders::save_peft_folder(*this, *state_->adapter, state_->base, path);
 }
 
 void LanguageModel::save_merged(const fs::path& path, const std::string& dtype) const {
+  if (state_->is_quantized) {
+    fail("a quantised model has only rounded weights: load it without quantize to save it whole");
+  }
   if (path.extension() == ".gguf")
     return state_->folder.save_gguf(nn::base_state(*this), path, dtype);
+  expect_no_other_format(path);
   state_->folder.save(nn::base_state(*this), path, dtype);
 }
 

@@ -70,6 +70,8 @@ def test_each_form_of_prompt(folder):
     assert model.generate([]) == []
     with pytest.raises(TypeError, match="max_tokens"):
         model.generate("row", max_tokens=5)
+    with pytest.raises(TypeError, match="bytes"):
+        model.generate(b"row")
     with pytest.raises(ol.Error, match="top_p"):
         model.generate("row", top_p=2)
 
@@ -117,6 +119,29 @@ def test_quantised_weights_are_frozen_and_generate_as_they_compute(folder):
     assert not np.allclose(logits, lm.logits_of(ids + made.ids), atol=1e-2)
     flags = ["--quantize", "int4", "--prompt", "row", "--max-new-tokens", 5, "--json"]
     assert json.loads(command(folder, *flags))["completion"] == made
+
+
+def test_save_refuses_rounded_weights_and_other_formats(folder, tmp_path):
+    with pytest.raises(ol.Error, match="rounded weights"):
+        ol.language.load(folder, quantize="int8").save(tmp_path / "saved")
+    for model in [ol.language.load(folder), ol.language.load(folder).add_lora()]:
+        with pytest.raises(ol.Error, match="saved as a folder or"):
+            model.save(tmp_path / "saved.onnx")
+    assert list(tmp_path.iterdir()) == [folder]
+
+
+def test_named_columns_and_answers_to_a_redirected_stream(folder, tmp_path):
+    data, log = tmp_path / "in.csv", tmp_path / "log"
+    data.write_text("a,q\nhidden,row\n")
+    made = ol.language.load(folder).generate_file(data, log, columns=["q", "a"], max_new_tokens=5)
+    assert made == [answer("row")]
+    once = log.read_text()
+    flags = ["--data", data, "--columns=q,a", "--max-new-tokens=5", "--out=/dev/stdout"]
+    with log.open("a") as stream:
+        subprocess.run(
+            [tiny.BUILD / "oarlock", "generate", folder, *flags], stdout=stream, check=True
+        )
+    assert log.read_text() == 2 * once
 
 
 def test_the_command_answers_a_prompt_and_chats(folder):
@@ -200,6 +225,7 @@ OnText = c.CFUNCTYPE(FLAG, COUNT, POINTER, COUNT, POINTER)
 prompt = native.options(
     text=TEXT, messages=c.POINTER(Message), message_count=COUNT, row=TEXT, ids=IDS, id_count=COUNT
 )
+prompt_file = native.options(path=TEXT, encoding=TEXT, columns=c.POINTER(TEXT), column_count=COUNT)
 generation = native.options(
     **{"max_new_tokens": COUNT, "temperature": REAL, "top_k": COUNT, "top_p": REAL},
     **{"penalty": REAL, "seed": IDS, "batch_size": COUNT, "keep_cache": COUNT, "on_text": OnText},
@@ -234,8 +260,9 @@ def test_c_generates_from_each_form_of_prompt(folder, tmp_path):
             generate(wrong)
         assert refusal.value.args[0] == native.INVALID_ARGUMENT
     paths = tmp_path / "in.jsonl", tmp_path / "out.jsonl"
-    paths[0].write_text('{"prompt": "row"}\n')
-    api.language_generate_file(model, *paths, None, generation(max_new_tokens=5))
+    paths[0].write_text('{"q": "row", "a": "hidden"}\n')
+    data = prompt_file(path=bytes(paths[0]), columns=(TEXT * 2)(b"q", b"a"), column_count=2)
+    api.language_generate_file(model, data, paths[1], generation(max_new_tokens=5))
     assert json.loads(paths[1].read_text())["completion"] == answer("row")
     api.library.oarlock_language_free(model)
 

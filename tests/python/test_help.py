@@ -41,7 +41,7 @@ def test_every_command_has_examples_that_run(tmp_path, rng):
     write_what_the_examples_name(tmp_path, rng)
     listed = shell("oarlock --help").split("Subcommands:")[1].split("Examples:")[0]
     commands = re.findall(r"^  (\w+)", listed, re.MULTILINE)
-    assert commands == ["train", "eval", "predict", "bench", "inspect"]
+    assert commands == ["train", "generate", "eval", "predict", "export", "bench", "inspect"]
     for command in ["", *commands]:
         examples = shell(f"oarlock {command} --help").split("Examples:\n")[1]
         assert examples.startswith(f"  oarlock {command}")
