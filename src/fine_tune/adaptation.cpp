@@ -52,6 +52,8 @@ Adaptation::Adaptation(const Options& options, const Checkpoint& weights) : lora
     fail("{} has an adapter already, so leave out --adapter", options.weights.string());
   if (is_wanted() && options.update_statistics)
     throw UsageError("an adapter keeps the model's statistics, so leave out --update-statistics");
+  if (is_wanted() && !options.trainable.empty())
+    throw UsageError("an adapter freezes the model's own values, so leave out --trainable");
   if (options.lora && options.keep_head && !is_in_weights())
     throw UsageError("--lora has no effect without training: name a trained adapter (--adapter)");
   if (!options.adapter.empty()) folder_.emplace(options.adapter);

@@ -100,6 +100,9 @@ void Tuner::freeze(const std::string& pattern) const {
     fail("cannot freeze: '{}' matches only what is not trained anyway, such as '{}'", pattern,
          std::ranges::min(verdicts, {}, &onnx::Verdict::name).name);
   }
+  const auto trains = [](const Parameter& weight) { return weight.attr().trainable; };
+  if (state_->adaptation.is_wanted() && std::ranges::none_of(match.weights, trains))
+    fail("--freeze {} has no effect, since the adapter has frozen all that it matches", pattern);
   std::set<std::string> frozen;
   for (const Parameter& weight : match.weights) frozen.insert(weight.name());
   const auto still_trains = [&](const Parameter& weight) {

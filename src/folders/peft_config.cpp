@@ -116,7 +116,7 @@ class Exceptions {
 };
 
 /// Each name under which the network has weights, with the outer ones first.
-std::set<std::string> module_names(const nn::Layer& network) {
+std::set<std::string> layer_paths(const nn::Layer& network) {
   std::set<std::string> names;
   for (const auto& entry : nn::base_state(network)) {
     const std::string& name = entry.first;
@@ -138,9 +138,9 @@ Json as_number(double value) {
 }
 
 /// A list of names, unless one of them is also the ending of a layer that is no target.
-Json targets_of(const Names& names, const nn::Layer& network, const std::string& prefix) {
-  const bool takes_others = std::ranges::any_of(module_names(network), [&](const std::string& own) {
-    const std::string name = without_prefix(own, prefix);
+Json targets_of(const Names& names, const nn::Layer& network, const ModuleNames& module_name) {
+  const bool takes_others = std::ranges::any_of(layer_paths(network), [&](const std::string& own) {
+    const std::string name = module_name(own);
     return ends_in(name, names) && std::ranges::count(names, name) == 0;
   });
   if (!takes_others) return names;
@@ -188,7 +188,8 @@ void expect_plain_lora(const Config& config) {
 }
 
 nn::AdapterSpec adapter_in(const Config& config, const nn::Layer& network,
-                           const std::vector<nn::LinearLayer>& layers, const std::string& prefix) {
+                           const std::vector<nn::LinearLayer>& layers,
+                           const ModuleNames& module_name) {
   expect_plain_lora(config);
   nn::AdapterSpec spec{.dropout = config.probability("lora_dropout", 0),
                        .rslora = config.flag("use_rslora", false)};
@@ -196,8 +197,8 @@ nn::AdapterSpec adapter_in(const Config& config, const nn::Layer& network,
   // For these tasks PEFT adds the head, and its older releases do not say so.
   if (config.text("task_type") == "SEQ_CLS" || config.text("task_type") == "TOKEN_CLS")
     saved.insert(saved.end(), {"classifier", "score"});
-  for (const std::string& name : module_names(network)) {
-    if (ends_in(without_prefix(name, prefix), saved) && !nn::lies_in(name, spec.whole))
+  for (const std::string& name : layer_paths(network)) {
+    if (ends_in(module_name(name), saved) && !nn::lies_in(name, spec.whole))
       spec.whole.push_back(name);
   }
 
@@ -209,7 +210,7 @@ nn::AdapterSpec adapter_in(const Config& config, const nn::Layer& network,
   const Exceptions ranks(config, "rank_pattern");
   const Exceptions alphas(config, "alpha_pattern");
   for (const nn::LinearLayer& layer : layers) {
-    const std::string name = without_prefix(layer.name, prefix);
+    const std::string name = module_name(layer.name);
     const bool is_target =
         takes_all ? !layer.is_head
                   : std::ranges::count(listed, name) > 0 || (is_named(name) && is_in_block(name));
@@ -225,7 +226,8 @@ nn::AdapterSpec adapter_in(const Config& config, const nn::Layer& network,
   return spec;
 }
 
-Json config_of(const nn::AdapterSpec& spec, const nn::Layer& network, const std::string& prefix) {
+Json config_of(const nn::AdapterSpec& spec, const nn::Layer& network,
+               const ModuleNames& module_name) {
   const nn::AdapterSpec::Target& usual = spec.targets.front();
   Json config = {{"peft_type", "LORA"},
                  {"r", usual.rank},
@@ -238,14 +240,14 @@ Json config_of(const nn::AdapterSpec& spec, const nn::Layer& network, const std:
                  {"modules_to_save", nullptr}};
   Names names;
   for (const auto& [layer, rank, alpha] : spec.targets) {
-    names.push_back(without_prefix(layer, prefix));
+    names.push_back(module_name(layer));
     const std::string only_this = "^" + escaped(names.back());
     if (rank != usual.rank) config["rank_pattern"][only_this] = rank;
     if (alpha != usual.alpha) config["alpha_pattern"][only_this] = as_number(alpha);
   }
-  config["target_modules"] = targets_of(names, network, prefix);
+  config["target_modules"] = targets_of(names, network, module_name);
   for (const std::string& layer : spec.whole)
-    config["modules_to_save"].push_back(without_prefix(layer, prefix));
+    config["modules_to_save"].push_back(module_name(layer));
   return config;
 }
 

@@ -1,6 +1,7 @@
 #include "folders/peft_folder.h"
 
 #include <algorithm>
+#include <cstring>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <regex>
@@ -75,6 +76,17 @@ std::vector<Entry> entries_of(const nn::Layer& network, const nn::Adapter& adapt
   return entries;
 }
 
+/// The library's class and release decide the names, so this takes the form that fits most keys.
+ModuleNames naming_of(const StateDict& tensors, const std::vector<nn::LinearLayer>& layers,
+                      const ModuleNames& usual) {
+  const std::vector<ModuleNames> forms = {usual, {usual.prefix, {}}, {"", usual.renames}, {}};
+  return std::ranges::max(forms, {}, [&](const ModuleNames& module_name) {
+    return std::ranges::count_if(layers, [&](const nn::LinearLayer& layer) {
+      return tensors.contains(module_name(layer.name) + ".lora_A.weight");
+    });
+  });
+}
+
 Tensor take(StateDict& tensors, const std::string& key, const Ints& shape) {
   const auto found = tensors.extract(key);
   if (!found) fail("it lacks {}, which its settings call for in this model", in_quotes(key, '\''));
@@ -89,12 +101,11 @@ Tensor take(StateDict& tensors, const std::string& key, const Ints& shape) {
 
 /// Refuses a tensor that the adapter has no use for, unless no output can depend on it.
 void expect_idle(const std::string& key, const Tensor& value, const nn::Layer& network,
-                 const PeftBase& base, const std::string& prefix) {
+                 const PeftBase& base, const ModuleNames& module_name) {
   const std::vector<nn::WeightPlace> places = nn::weight_places(network);
   const auto place_of = [&](const std::string& name) {
-    return std::ranges::find(places, name, [&](const nn::WeightPlace& place) {
-      return without_prefix(place.name, prefix);
-    });
+    return std::ranges::find(places, name,
+                             [&](const nn::WeightPlace& place) { return module_name(place.name); });
   };
   // A base model has a pooler, which an embedding leaves out.
   const std::size_t pooler = key.find("pooler.dense.lora_");
@@ -163,7 +174,7 @@ Files travelling_files(const fs::path& model) {
 std::string portable_name(const std::string& name) {
   for (const fs::path& part : fs::path(name)) {
     if (!part.string().starts_with("models--")) continue;
-    std::string id = without_prefix(part.string(), "models--");
+    std::string id = part.string().substr(std::strlen("models--"));
     if (const std::size_t cut = id.find("--"); cut != std::string::npos) id.replace(cut, 2, "/");
     return id;
   }
@@ -182,7 +193,7 @@ PeftFolder::PeftFolder(const fs::path& path) : path_(path) {
     for (const auto& [key, value] : file.tensors) {
       if (!key.starts_with(kWrapper))
         fail("its key {} does not start with '{}'", in_quotes(key, '\''), kWrapper);
-      tensors_[without_prefix(key, kWrapper)] = value;
+      tensors_[key.substr(std::strlen(kWrapper))] = value;
     }
     metadata_ = recorded_metadata(file.metadata);
   });
@@ -200,20 +211,18 @@ nn::Adapter PeftFolder::load_into(const nn::Layer& network, const std::vector<In
 nn::Adapter PeftFolder::load(const nn::Layer& network, const std::vector<InputSpec>& inputs,
                              const PeftBase& base) const {
   if (base.is_decoder) expect_same_template(root_, base.name);
-  const bool has_prefix = std::ranges::any_of(
-      tensors_, [&](const auto& item) { return item.first.starts_with(base.prefix); });
-  const std::string prefix = has_prefix ? "" : base.prefix;
   nn::Adapter adapter{.layers = nn::linear_layers(network, inputs)};
-  adapter.spec = adapter_in(config_, network, adapter.layers, prefix);
+  const ModuleNames module_name = naming_of(tensors_, adapter.layers, base.modules);
+  adapter.spec = adapter_in(config_, network, adapter.layers, module_name);
 
   StateDict left = tensors_;
   StateDict values;
   std::set<std::string> transposes;
   for (const Entry& entry : entries_of(network, adapter, base)) {
-    values[entry.name] = take(left, without_prefix(entry.name, prefix), entry.shape);
+    values[entry.name] = take(left, module_name(entry.name), entry.shape);
     if (entry.is_transposed) transposes.insert(entry.name);
   }
-  for (const auto& [key, value] : left) expect_idle(key, value, network, base, prefix);
+  for (const auto& [key, value] : left) expect_idle(key, value, network, base, module_name);
 
   nn::add_adapter(network, adapter);
   write_state(network.named_state(), values, false, transposes);
@@ -227,7 +236,7 @@ void save_peft_folder(const nn::Layer& network, const nn::Adapter& adapter, cons
   formats::Safetensors weights;
   for (const Entry& entry : entries_of(network, adapter, base)) {
     const Tensor value = state.extract(entry.name).mapped().value();
-    weights.tensors[kWrapper + without_prefix(entry.name, base.prefix)] =
+    weights.tensors[kWrapper + base.modules(entry.name)] =
         entry.is_transposed ? transposed(value) : value;
   }
   for (const auto& [name, weight] : state) {
@@ -236,7 +245,7 @@ void save_peft_folder(const nn::Layer& network, const nn::Adapter& adapter, cons
            name);
   }
 
-  Json config = config_of(adapter.spec, network, base.prefix);
+  Json config = config_of(adapter.spec, network, base.modules);
   config["base_model_name_or_path"] = portable_name(base.name);
   config["task_type"] = base.is_decoder ? Json("CAUSAL_LM") : Json();
   config["fan_in_fan_out"] = base.is_decoder && adapter.layers.front().has_inputs_first;

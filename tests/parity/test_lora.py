@@ -12,12 +12,13 @@ import numpy as np
 import onnxruntime
 import peft
 import pytest
+import timm
 import torch
 import transformers
-from test_folders import LABELS, RATE, as_torch, error_of, random_inputs, shaken, tiny, tiny_timm
-from test_folders import timm as timm_library
+from safetensors.torch import load_file, save_file
 
 import oarlock as ol
+from test_folders import LABELS, RATE, as_torch, error_of, random_inputs, shaken, tiny, tiny_timm
 
 DECODER = {"vocab_size": 258, "hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4}
 DECODER |= {"intermediate_size": 40, "bos_token_id": 256, "eos_token_id": 257}
@@ -144,11 +145,29 @@ def test_classifiers(family, tmp_path, note_error):
     compare(tuner, peer, fresh, logits, random_inputs(tuner), LABELS, tmp_path, note_error)
 
 
+def test_the_module_names_of_transformers_4_load_too(tmp_path):
+    peer = with_adapter(
+        tiny("vit", tmp_path / "model"), tmp_path / "start", target_modules=["v_proj"]
+    )
+    path = tmp_path / "start/adapter_model.safetensors"
+    tensors = {
+        key.replace("layers.", "encoder.layer.").replace("v_proj", "attention.value"): value.clone()
+        for key, value in load_file(path).items()
+    }
+    save_file(tensors, path)
+    path = tmp_path / "start/adapter_config.json"
+    path.write_text(path.read_text().replace("v_proj", "value"))
+    tuner = ol.fine_tune.Tuner(tmp_path / "model", adapter=tmp_path / "start")
+    inputs = random_inputs(tuner)
+    (output,) = ol.Model(tuner.network, tuner.inputs).predict_batch(list(inputs.values()))
+    assert error_of(output, logits(peer, as_torch(inputs))) < 2e-5
+
+
 def test_timm(tmp_path, note_error):
     tiny_timm("vit_tiny_patch16_224", tmp_path / "model")
 
     def fresh():
-        return timm_library.create_model(f"local-dir:{tmp_path / 'model'}", pretrained=True)
+        return timm.create_model(f"local-dir:{tmp_path / 'model'}", pretrained=True)
 
     peer = with_adapter(fresh(), tmp_path / "start", target_modules=["qkv", "fc1", "head"])
     tuner = ol.fine_tune.Tuner(tmp_path / "model", adapter=tmp_path / "start")

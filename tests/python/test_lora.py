@@ -109,7 +109,10 @@ def test_a_trained_adapter_is_a_peft_folder_and_merges_into_an_export(cli, batch
 
 def test_a_step_follows_the_gradient(cli):
     write_adapter()
-    cli("train deep.onnx --data d.npz --adapter start --batch-size 40 --optimizer sgd --lr 1 --out a")
+    cli(
+        "train deep.onnx --data d.npz --adapter start --batch-size 40 --optimizer sgd --lr 1 "
+        "--out a"
+    )
     for name, after in read_adapter("a")[0].items():
         for at in np.ndindex(after.shape):
             step = np.zeros(after.shape)
@@ -254,6 +257,8 @@ def test_a_ready_network_takes_its_base_from_weights(cli):
         ("--lora 2 --lora-targets down", 1, "no linear layer"),
         ("--lora 2 --out start", 1, "not part of a model that Oarlock wrote"),
         ("--lora 2 --adapter start", 2, "--adapter"),
+        ("--lora 2 --freeze up.weight", 1, "no effect"),
+        ("--lora 2 --trainable up.weight", 2, "leave out --trainable"),
         ("--lora-alpha 4", 2, "--lora"),
         ("--adapter missing", 1, "no such folder"),
         ("--adapter start --log start/adapter_config.json", 2, "adapter_config.json"),

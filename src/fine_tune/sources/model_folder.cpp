@@ -127,7 +127,8 @@ class FolderSource : public Source {
 
   folders::PeftBase peft_base() const override {
     const bool is_base_model = own().always_base_model || outputs() == 0;
-    return {.prefix = is_base_model && !own().base_model.empty() ? own().base_model + "." : ""};
+    return {.modules = {is_base_model && !own().base_model.empty() ? own().base_model + "." : "",
+                        own().architecture.module_renames}};
   }
 
  private:

@@ -129,6 +129,15 @@ Variable class_token_and_mean_patch(const Variable& x) {
   return concat({select(x, 1, 0), mean(slice(x, 1, 1, {}), {1})}, 1);
 }
 
+Renames module_renames(const Config& config) {
+  // Transformers 5 cuts SwiGLU's first matrix in two, and PEFT would silently skip its adapter.
+  if (config.flag("use_swiglu_ffn", false)) return {};
+  return {{"attention.query", "q_proj"},
+          {"attention.key", "k_proj"},
+          {"attention.value", "v_proj"},
+          {"attention.output.dense", "attention.o_proj"}};
+}
+
 }  // namespace
 
 Architecture dinov2(const Config& config) {
@@ -143,6 +152,7 @@ Architecture dinov2(const Config& config) {
           .neck = nn::Lambda("ClassTokenAndMeanPatch", class_token_and_mean_patch),
           .width = 2 * s.width,
           .classifier_class = "Dinov2ForImageClassification",
+          .module_renames = module_renames(config),
           .inputs = image_input(s.channels, s.image[0], s.image[1]),
           .takes_any_size = true};
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "folders/config.h"
+#include "folders/peft_base.h"
 #include "oarlock/input_spec.h"
 #include "oarlock/nn/layer.h"
 
@@ -30,6 +31,8 @@ struct Architecture {
   std::int64_t width = 0;
   /// In Transformers, the class of the network with that head.
   std::string classifier_class{};
+  /// From the names in files to those of Transformers 5's modules, which an adapter goes by.
+  Renames module_renames{};
   /// Of a text model: the dropout before a head that tags each token.
   double tagger_dropout = 0;
 

@@ -79,6 +79,13 @@ Architecture vit(const Config& config) {
           .neck = FirstToken(),
           .width = s.width,
           .classifier_class = "ViTForImageClassification",
+          .module_renames = {{"encoder.layer.", "layers."},
+                             {"attention.query", "q_proj"},
+                             {"attention.key", "k_proj"},
+                             {"attention.value", "v_proj"},
+                             {"attention.output.dense", "attention.o_proj"},
+                             {"intermediate.dense", "mlp.fc1"},
+                             {"output.dense", "mlp.fc2"}},
           .inputs = image_input(s.channels, s.image[0], s.image[1])};
 }
 
