@@ -131,6 +131,9 @@ int64_t depth_limit(const Gemm& product, int64_t rows) {
   // A few rows make no use of a block in cache; a shallow one lets them read B as a few streams.
   if (rows <= 3 * kTileRows && product.b.column_stride == 1 && product.n >= kNarrowestBlock)
     return 16;
+  // Beside one panel, as for an adapter's gradient, a transposed A is read where it lies. Its cache
+  // lines must last from one strip to the next.
+  if (product.a.column_stride != 1 && product.n <= kWidestPanel) return kBlockDepth / 6;
   // A transposed A is copied again for each block of columns, so those should be wide.
   if (product.a.column_stride != 1) return kBlockDepth / 3;
   // If C stays in cache, passing over it is cheap, and leaves room to fetch the next block.
