@@ -125,6 +125,12 @@ def run(program, file, *flags):
     return printed, log
 
 
+def gelu_from_table(layer, inputs, output):
+    """llama.cpp looks GELU up in a table of float16, for inputs below 10."""
+    (x,) = inputs
+    return torch.where(x.abs() < 10, layer.forward(x.half().double()).half().double(), output)
+
+
 def logits_error(file, folder, text):
     """Of the last token's logits. llama.cpp's tokens must be those of the folder's tokenizer."""
     exact = ["-ctk", "f32", "-ctv", "f32", "-fa", "off", "-c", "1024", "-t", "1", "-dev", "none"]
@@ -132,8 +138,12 @@ def logits_error(file, folder, text):
     run("llama-debug", file, "-p", text, *exact, *saving)
     ids = np.fromfile(file.parent / "llamacpp-model-tokens.bin", np.int32).tolist()
     assert ids == Tokenizer.from_file(f"{folder}/tokenizer.json").encode(text).ids
+    peer = load_peer(folder)
+    for layer in peer.modules():
+        if "GELU" in type(layer).__name__:
+            layer.register_forward_hook(gelu_from_table)
     with torch.no_grad():
-        expected = load_peer(folder)(torch.tensor([ids]), use_cache=False).logits[0, -1]
+        expected = peer(torch.tensor([ids]), use_cache=False).logits[0, -1]
     return error_of(np.fromfile(file.parent / "llamacpp-model.bin", np.float32), expected)
 
 
@@ -160,7 +170,7 @@ def test_logits_after_a_long_input(family, settings, tmp_path, note_error):
     folder = make_folder(tmp_path / "model", family, settings, TOKENIZERS["gpt2"]())
     error = logits_error(export(folder, tmp_path), folder, TEXT * 4)
     note_error("GGUF in float32, logits", error)
-    # llama.cpp looks GELU up in a table of float16.
+    # An input of GELU's table may round the other way.
     assert error < (2e-3 if family in ("gemma3_text", "gpt2") else 1e-4)
 
 
