@@ -1,11 +1,10 @@
 // A network for tables. A plain MLP loses to boosted trees on steps, outliers and useless columns,
-// and to a linear model on linear data. So this one has:
-// - two piecewise-linear curves for each column, over bins that are fitted to the data (Gorishniy
-// et
-//   al., "On Embeddings for Numerical Features in Tabular Deep Learning");
-// - a soft bound and a quickly learnt scale for each column (Holzmüller et al., "Better by
-// Default");
-// - for amounts, a ridge regression whose residual is all that the rest has to learn.
+// and to a linear model on linear data.
+//
+// So each column gets two piecewise-linear curves, over bins that are fitted to the data, as in
+// "On Embeddings for Numerical Features in Tabular Deep Learning" by Gorishniy et al. It also gets
+// a soft bound and a quickly learnt scale, as in "Better by Default" by Holzmüller et al. For
+// amounts, the network only has to learn the residual of a ridge regression.
 
 #include "models/piecewise.h"
 

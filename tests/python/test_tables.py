@@ -289,7 +289,6 @@ DAYS = np.array([18262, 18275, 18321, 18500, 18627, 18700])
         "%d%b%Y",
         "%d-%b-%y",
         "%m/%d/%y",
-        "%d.%m.%y",
     ],
 )
 def test_dates_may_have_names_of_months_and_short_years(form):
@@ -301,7 +300,7 @@ def test_dates_may_have_names_of_months_and_short_years(form):
 @pytest.mark.parametrize(
     ("cells", "expected"),
     [
-        (["06:00", "1:30 PM", "12:00 am", "23:15:36"], [0.25, 0.5625, 0, 0.969167]),
+        (["06:00", "1:30 PM", "12:00 am", "11:15:36 PM"], [0.25, 0.5625, 0, 0.969167]),
         (["Feb 1970", "March 1970", "Jan 2, 1970, 6:00 PM", "3 Jan 1970"], [31, 59, 1.75, 2]),
         (["12/31/99", "1/1/00", "1/2/70", "1/3/70"], [10956, 10957, 1, 2]),
     ],
@@ -314,7 +313,8 @@ def test_times_and_dates_become_days(cells, expected):
 @pytest.mark.parametrize(
     ("cells", "doubt"),
     [
-        (["01/02/20", "03/04/20"], "the day or the month"),
+        (["1/2/20", "3/4/20"], "the day or the month"),
+        (["10/01/01", "24/12/01"], "is the year"),
         (["20-12-31", "20-11-14"], "is the year"),
         (["98-12-31", "99-01-14"], "is the year"),
         (["12/31/55", "01/14/72"], "their century"),
@@ -326,8 +326,21 @@ def test_a_short_year_in_doubt_is_a_refusal(cells, doubt):
         opened()
 
 
-def test_versions_are_no_dates():
-    write("t.csv", version=["1.2.10", "1.3.11"] * 3, label=[0, 1] * 3)
+@pytest.mark.parametrize(("trained", "new"), [("15/3/1955", "15/3/45"), ("15/3/95", "15/3/55")])
+def test_a_later_short_year_in_doubt_is_refused(trained, new):
+    tuner = ol.fine_tune.Tuner("mlp")
+    write("t.csv", born=[trained, "16" + trained[2:]], label=[0, 1])
+    opened(tuner=tuner)
+    write("new.csv", born=[trained, new], label=[0, 1])
+    with pytest.raises(ol.Error, match=r"line 3.*does not show its century"):
+        opened("new.csv", tuner)
+
+
+@pytest.mark.parametrize(
+    "cells", [["1.2.10", "1.3.11"], ["01/02/24", "01/03/24"], ["20:00", "1:05:00"]]
+)
+def test_versions_durations_and_a_few_unclear_dates_are_categories(cells):
+    write("t.csv", version=cells * 3, label=[0, 1] * 3)
     assert opened()[0]["table"]["inputs"][0]["kind"] == "category"
 
 

@@ -144,8 +144,10 @@ Date date_of(const DateParts& parts, double time) {
     if (parts.name == 0) date.day_first = date.month_first;
     if (parts.name == 1) date.month_first = date.day_first;
     if (third.digits == 4) return date;
-    date.short_ends = {first.value, third.value};
-    date.may_start_with_year = year_first && first.digits == 2 && parts.name != 0;
+    date.short_year = third.value;
+    // With a month's name, custom puts the year last.
+    const bool is_settled = parts.name && date.day_first;
+    date.may_start_with_year = year_first && first.digits == 2 && parts.name != 0 && !is_settled;
   }
   return date;
 }

@@ -4,7 +4,6 @@
 #include <set>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 /// What the text of one cell may stand for, beyond a plain number.
@@ -31,8 +30,8 @@ struct Date {
   std::optional<double> month_first;
   /// It is written as 31.12.2024, which nobody writes with the month first.
   bool dotted = false;
-  /// The first and the last number, if the year has two digits. 69 is then 1969, and 68 is 2068.
-  std::optional<std::pair<int, int>> short_ends{};
+  /// The year, if it has two digits. 69 is then 1969, and 68 is 2068.
+  std::optional<int> short_year{};
   /// Whether such a date would be a real one with the year first too.
   bool may_start_with_year = false;
 };

@@ -49,6 +49,8 @@ class Profile {
       date_survey_.add(*date);
     } else if (read_time(cell)) {
       ++times_;
+      // Without AM or PM, 20:00 beside 1:05:00 is more likely 20 minutes than 20 hours.
+      if (cell.back() != 'M' && cell.back() != 'm') colons_.insert(std::ranges::count(cell, ':'));
     } else if (const auto quantity = read_quantity(cell)) {
       ++numbers_;
       if (unit_.empty()) unit_ = quantity->unit;
@@ -63,8 +65,13 @@ class Profile {
     return distinct_.size() <= kFewValues && 2 * std::ssize(distinct_) <= rows_;
   }
   bool holds_numbers() const { return is_meant_as(numbers_, numbers_ == filled_ && !mixed_units_); }
-  bool holds_dates() const { return is_meant_as(dates_, dates_ == filled_); }
-  bool holds_times() const { return is_meant_as(times_, times_ == filled_); }
+  bool holds_dates() const {
+    // A few cells such as 01/02/24 serve as well as categories, and then their order is no matter.
+    if (has_few_values() && date_survey_.has_short_years() && !date_survey_.doubt().empty())
+      return false;
+    return is_meant_as(dates_, dates_ == filled_);
+  }
+  bool holds_times() const { return colons_.size() < 2 && is_meant_as(times_, times_ == filled_); }
   bool is_whole() const { return whole_ == filled_; }
   bool is_prose() const { return words_ >= kWordsOfText * filled_; }
   const std::string& unit() const { return unit_; }
@@ -112,6 +119,7 @@ class Profile {
   std::string unit_;
   bool mixed_units_ = false;
   DateSurvey date_survey_;
+  std::set<std::ptrdiff_t> colons_;
   std::set<std::string> distinct_;
   std::set<std::string> odd_cells_;
 };
@@ -213,7 +221,7 @@ std::optional<ColumnFormat> format_of(const Table& table, const Candidate& candi
   if (!tally && profile.holds_times()) return ColumnFormat{Kind::date, kTimeOfDay};
   if (!tally) {
     const std::string doubt = profile.dates().doubt();
-    if (doubt.empty()) return ColumnFormat{Kind::date, profile.dates().order()};
+    if (doubt.empty()) return ColumnFormat{Kind::date, profile.dates().notation()};
     fail(
         "{}: the dates in the column {} do not show {}. Write them as 2024-12-31, or leave the "
         "column out with --columns",
@@ -249,14 +257,19 @@ void note_spellings(const Table& table, const std::string& column, const ColumnF
 void describe(const Table& table, const InputColumns& inputs, const std::vector<std::string>& empty,
               std::vector<std::string>& notes) {
   std::map<Kind, std::vector<std::string>> names;
-  for (std::size_t i = 0; i < inputs.columns.size(); ++i)
-    names[inputs.formats[i].kind].push_back(table.names()[inputs.columns[i]]);
+  std::vector<std::string> times;
+  for (std::size_t i = 0; i < inputs.columns.size(); ++i) {
+    const ColumnFormat& format = inputs.formats[i];
+    const bool is_time = format.kind == Kind::date && format.notation == kTimeOfDay;
+    (is_time ? times : names[format.kind]).push_back(table.names()[inputs.columns[i]]);
+  }
   std::vector<std::string> parts;
   const auto add = [&](const char* what, const std::vector<std::string>& columns) {
     if (!columns.empty()) parts.push_back(fmt::format("{}: {}", what, listed(columns)));
   };
   add("categories", names[Kind::category]);
   add("dates", names[Kind::date]);
+  add("times of day", times);
   add("free text", names[Kind::text]);
   add("left out as ids or names (--columns chooses the inputs)", inputs.ids);
   add("left out as empty", empty);

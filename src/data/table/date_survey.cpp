@@ -2,12 +2,16 @@
 
 namespace oarlock::io {
 
+bool has_doubtful_century(const Date& date) {
+  return date.short_year >= 50 && date.short_year < 69;
+}
+
 void DateSurvey::add(const Date& date) {
-  if (date.short_ends) {
-    firsts_.set(date.short_ends->first % firsts_.size());
-    lasts_.set(date.short_ends->second);
+  if (date.short_year) {
+    has_short_years_ = true;
     may_start_with_year_ &= date.may_start_with_year;
     must_start_with_year_ |= !date.day_first && !date.month_first;
+    has_doubtful_century_ |= has_doubtful_century(date);
   }
   if (date.day_first == date.month_first) return;
   order_matters_ = true;
@@ -16,21 +20,19 @@ void DateSurvey::add(const Date& date) {
 }
 
 std::string DateSurvey::doubt() const {
-  // 24/12/20 may start with its year. It is taken to end with it only if that end varies less.
-  const bool year_is_open =
-      lasts_.any() && may_start_with_year_ && lasts_.count() >= firsts_.count();
-  if (must_start_with_year_ || year_is_open) return "which of their numbers is the year";
-  // Such years would be read as lying decades ahead, but are more likely those of births.
-  for (std::size_t year = 50; year < 69; ++year) {
-    if (lasts_[year]) return "their century";
+  if (must_start_with_year_ || (has_short_years_ && may_start_with_year_)) {
+    return "which of their numbers is the year";
   }
-  return order_matters_ && day_first_ == month_first_ ? "whether the day or the month comes first"
-                                                      : "";
+  if (has_doubtful_century_) return "their century";
+  if (order_matters_ && day_first_ == month_first_)
+    return "whether the day or the month comes first";
+  return "";
 }
 
-std::string DateSurvey::order() const {
-  if (!order_matters_) return "";
-  return day_first_ ? "dmy" : "mdy";
+std::string DateSurvey::notation() const {
+  std::string order;
+  if (order_matters_) order = day_first_ ? "dmy" : "mdy";
+  return has_short_years_ ? order.append(kShortYears) : order;
 }
 
 }  // namespace oarlock::io

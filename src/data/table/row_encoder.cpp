@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "data/table/cells.h"
+#include "data/table/date_survey.h"
 #include "data/unicode.h"
 
 namespace oarlock::io {
@@ -76,7 +77,7 @@ double RowEncoder::encode_cell(std::size_t input, const Row& row) {
 
 double RowEncoder::days_of(std::size_t input, const Row& row) const {
   const std::string& cell = row.cells[columns_[input]];
-  const std::string& order = formats_[input].notation;
+  std::string_view order = formats_[input].notation;
   if (order == kTimeOfDay) {
     if (const auto time = read_time(cell)) return *time;
     table_.refuse(
@@ -84,6 +85,13 @@ double RowEncoder::days_of(std::size_t input, const Row& row) const {
         fmt::format("{} is not a time of day like the others, such as 14:30", excerpt(cell)));
   }
   const Date date = read_date(cell).value_or(Date{});
+  const bool takes_short_years = order.ends_with(kShortYears);
+  if (takes_short_years) order.remove_suffix(kShortYears.size());
+  if (date.short_year && (!takes_short_years || has_doubtful_century(date))) {
+    table_.refuse(row.line, columns_[input],
+                  fmt::format("{} does not show its century: write the year with four digits",
+                              excerpt(cell)));
+  }
   if (order == "mdy" && date.month_first) return *date.month_first;
   const bool is_clear = date.day_first == date.month_first || (date.dotted && order.empty());
   if (date.day_first && (order == "dmy" || is_clear)) return *date.day_first;
