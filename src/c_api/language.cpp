@@ -81,8 +81,8 @@ oarlock_status* generating(oarlock_language* model, const oarlock_generate_optio
     };
     if (settings.on_text != nullptr) {
       options.on_text = [&](int64_t prompt, const std::string& piece) {
-        cancelled = cancelled || settings.on_text(prompt, piece.c_str(), std::ssize(piece),
-                                                  settings.context) != 0;
+        if (settings.on_text(prompt, piece.c_str(), std::ssize(piece), settings.context) != 0)
+          cancelled = true;
       };
     }
     const std::string cancellation = work(options);

@@ -8,7 +8,9 @@
 #include "ir/graph.h"
 #include "ir/slot.h"
 #include "oarlock/ops.h"
+#include "oarlock/out_of_memory.h"
 #include "ops/indexing.h"
+#include "runtime/place.h"
 
 namespace oarlock::language {
 namespace {
@@ -60,7 +62,29 @@ std::vector<Parameter> Cache::tables(const Shape& shape) const {
   return tables;
 }
 
+std::int64_t Cache::bytes(const Shape& shape) const {
+  return element_count(Ints{std::ssize(cells_), shape.rows, sizes_.key_heads, shape.capacity,
+                            sizes_.head_depth, std::int64_t{sizeof(float)}});
+}
+
+AvailableMemory Cache::available() const {
+  return runtime::backend_of(executor_.place()).device().available_memory();
+}
+
+void Cache::expect_room(const Shape& shape) const {
+  if (bytes(shape) < kLeastCheckedBytes) return;
+  const AvailableMemory free = available();
+  if (bytes(shape) <= free.bytes) return;
+  throw OutOfMemory(fmt::format(
+      "out of memory: the keys and values of {} x {} tokens need {}, but only {} are available {}. "
+      "{}",
+      shape.rows, shape.capacity, show_bytes(bytes(shape)), show_bytes(free.bytes), free.where,
+      shape.rows > 1 ? "Lower --batch-size"
+                     : "Shorten the prompt, lower --max-new-tokens, or make room with --quantize"));
+}
+
 void Cache::reset(const Shape& shape) {
+  expect_room(shape);
   shape_ = {};
   const std::int64_t lines = shape.rows * sizes_.key_heads * shape.capacity;
   for (const std::shared_ptr<Cell>& cell : cells_) cell->set(Tensor({lines, sizes_.head_depth}));
@@ -78,6 +102,7 @@ void Cache::select_rows(const Ints& sources) {
 void Cache::move_to(const Shape& shape, const Ints& source_rows) {
   ensure(shape.rows * shape.capacity != shape_.rows * shape_.capacity,
          "a cache cannot move within its own buffers");
+  expect_room(shape);
   Ints lines;
   for (const std::int64_t row : source_rows) {
     for (std::int64_t head = 0; head < sizes_.key_heads; ++head) {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "base/available_memory.h"
 #include "folders/decoders/decoder.h"
 #include "oarlock/executor.h"
 
@@ -27,6 +28,11 @@ class Cache {
   Cache(const folders::DecoderSizes& sizes, const Executor& executor);
 
   const Shape& shape() const { return shape_; }
+  std::int64_t bytes(const Shape& shape) const;
+  /// On its device.
+  AvailableMemory available() const;
+
+  // These three refuse a shape that there is no memory for.
   /// Drops what it holds, and takes this shape.
   void reset(const Shape& shape);
   /// Keeps what it holds.
@@ -40,6 +46,7 @@ class Cache {
 
  private:
   std::vector<Parameter> tables(const Shape& shape) const;
+  void expect_room(const Shape& shape) const;
   void move_to(const Shape& shape, const Ints& source_rows);
 
   folders::DecoderSizes sizes_;

@@ -35,22 +35,6 @@ void expect_positive(const char* name, std::int64_t value) {
   if (value < 1) throw UsageError(fmt::format("{} must be at least 1, not {}", name, value));
 }
 
-void check_prompts(const std::vector<Ints>& prompts, const folders::DecoderSizes& sizes) {
-  for (std::size_t i = 0; i < prompts.size(); ++i) {
-    const std::string name =
-        prompts.size() == 1 ? "the prompt" : fmt::format("prompt {} (counting from 1)", i + 1);
-    if (prompts[i].empty()) fail("{} has no tokens", name);
-    if (std::ssize(prompts[i]) >= sizes.max_positions) {
-      fail("{} has {} tokens, which leaves no room for an answer in the model's {} positions", name,
-           prompts[i].size(), sizes.max_positions);
-    }
-    for (const std::int64_t id : prompts[i]) {
-      if (id < 0 || id >= sizes.vocabulary)
-        fail("{} has the id {}, but the model has {} tokens", name, id, sizes.vocabulary);
-    }
-  }
-}
-
 /// A prompt's draws must not depend on its place among the others, but its copies need their own.
 std::vector<RandomKey> keys_for(const std::vector<Ints>& prompts,
                                 std::optional<std::uint64_t> seed) {
@@ -84,7 +68,10 @@ class Generator {
     std::ranges::stable_sort(order, std::greater(),
                              [&](std::int64_t prompt) { return prompts_[prompt].size(); });
     for (std::span<const std::int64_t> left = order; !left.empty() && !is_cancelled();) {
-      const std::int64_t count = std::min(options_.batch_size, std::ssize(left));
+      const std::int64_t longest = std::ssize(prompts_[left.front()]) +
+                                   std::min(options_.max_new_tokens, sizes_.max_positions);
+      const std::int64_t count =
+          sequences_.rows_that_fit(std::min(options_.batch_size, std::ssize(left)), longest);
       run_batch(left.first(count));
       left = left.subspan(count);
     }
@@ -214,18 +201,39 @@ class Generator {
 
 }  // namespace
 
+void check_prompt(const Ints& prompt, const folders::DecoderSizes& sizes, const std::string& name) {
+  if (prompt.empty()) fail("{} has no tokens", name);
+  if (std::ssize(prompt) >= sizes.max_positions) {
+    fail("{} has {} tokens, which leaves no room for an answer in the model's {} positions", name,
+         prompt.size(), sizes.max_positions);
+  }
+  for (const std::int64_t id : prompt) {
+    if (id < 0 || id >= sizes.vocabulary)
+      fail("{} has the id {}, but the model has {} tokens", name, id, sizes.vocabulary);
+  }
+}
+
 Generation generate(const folders::DecoderFolder& folder, Sequences& sequences,
                     const std::vector<Ints>& prompts, const GenerateOptions& options) {
   expect_positive("max_new_tokens", options.max_new_tokens);
   expect_positive("batch_size", options.batch_size);
-  check_prompts(prompts, folder.decoder()->sizes());
+  for (std::size_t i = 0; i < prompts.size(); ++i) {
+    check_prompt(
+        prompts[i], folder.decoder()->sizes(),
+        prompts.size() == 1 ? "the prompt" : fmt::format("prompt {} (counting from 1)", i + 1));
+  }
   sequences.clear_if_stale();
   // Keys that were computed in other chunks differ by rounding, so a call that did not ask for them
   // starts afresh. Its result then depends on nothing that came before.
   if (!options.keep_cache) sequences.clear();
-  Generation result = Generator(folder, sequences, prompts, options).run();
-  if (!options.keep_cache) sequences.clear();
-  return result;
+  try {
+    Generation result = Generator(folder, sequences, prompts, options).run();
+    if (!options.keep_cache) sequences.clear();
+    return result;
+  } catch (...) {
+    sequences.clear();
+    throw;
+  }
 }
 
 std::string_view to_string(Finish finish) {

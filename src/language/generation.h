@@ -1,5 +1,6 @@
 #pragma once
 
+#include <string>
 #include <vector>
 
 #include "folders/decoder_folder.h"
@@ -7,6 +8,9 @@
 #include "oarlock/language.h"
 
 namespace oarlock::language {
+
+/// Refuses a prompt that the model cannot continue.
+void check_prompt(const Ints& prompt, const folders::DecoderSizes& sizes, const std::string& name);
 
 /// Continues each prompt with the folder's model, whose keys and values `sequences` holds.
 Generation generate(const folders::DecoderFolder& folder, Sequences& sequences,

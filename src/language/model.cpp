@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/atomic_file.h"
-#include "base/error.h"
+#include "base/error_context.h"
 #include "data/chat/token_samples.h"
 #include "fine_tune/language/memory_estimate.h"
 #include "fine_tune/language/next_token_loss.h"
@@ -61,14 +61,22 @@ void expect_no_other_format(const fs::path& path) {
                                path.string()));
 }
 
-std::string json_lines(const std::vector<Completion>& completions) {
+bool is_unfinished(const Completion& completion) { return completion.finish == Finish::cancelled; }
+
+/// Returns the file, which replaces nothing unless all are finished.
+std::string write_answers(const std::vector<Completion>& completions, const std::string& out) {
   std::string text;
   for (const Completion& completion : completions) {
     const nlohmann::json line = {{"completion", completion.text},
                                  {"finish", to_string(completion.finish)}};
-    text += line.dump(-1, ' ', /*ensure_ascii=*/false) + '\n';
+    text += line.dump() + '\n';
   }
-  return text;
+  const bool is_stream =
+      fs::is_other(out) || out.starts_with("/dev/std") || out.starts_with("/dev/fd/");
+  const bool is_whole = std::ranges::none_of(completions, is_unfinished);
+  std::string path = is_whole || is_stream ? out : path_for_unfinished(out);
+  write_text(path, text);
+  return path;
 }
 
 }  // namespace
@@ -156,13 +164,26 @@ Generation LanguageModel::generate_file(const PromptFile& data, const std::strin
   train::expect_apart(out, {state_->files.begin(), state_->files.end()});
   train::expect_same_kind(out, "JSON lines", {".jsonl"}, R"({"completion")");
   train::expect_writable(out);
-  Generation result = generate_all(
-      io::read_prompts(data.path, state_->folder.chat(), data.encoding, data.columns), options);
-  const bool is_whole =
-      std::ranges::count(result.completions, Finish::cancelled, &Completion::finish) == 0;
-  result.saved =
-      is_whole || fs::is_other(out) || out.starts_with("/dev/") ? out : path_for_unfinished(out);
-  write_text(result.saved, json_lines(result.completions));
+  const std::vector<Ints> prompts = io::read_prompts(
+      data.path, state_->folder.chat(), data.encoding, data.columns,
+      [&](const Ints& ids) { check_prompt(ids, state_->folder.decoder()->sizes(), "the prompt"); });
+
+  std::vector<Completion> so_far(prompts.size());
+  GenerateOptions collecting = options;
+  collecting.on_finish = [&](std::int64_t prompt, const Completion& completion) {
+    so_far[prompt] = completion;
+    if (options.on_finish) options.on_finish(prompt, completion);
+  };
+  Generation result;
+  try {
+    result = generate_all(prompts, collecting);
+  } catch (...) {
+    if (std::ranges::all_of(so_far, is_unfinished)) throw;
+    // The finished answers may have taken hours.
+    with_context("only some rows were answered, which are in " + write_answers(so_far, out),
+                 [] { throw; });
+  }
+  result.saved = write_answers(result.completions, out);
   return result;
 }
 

@@ -51,7 +51,7 @@ Sampler::Sampler(const folders::SamplingDefaults& settings) : settings_(settings
   expect(temperature >= 0 && std::isfinite(temperature), "temperature", "at least 0", temperature);
   expect(top_k >= 0, "top_k", "at least 0", static_cast<double>(top_k));
   expect(top_p > 0 && top_p <= 1, "top_p", "above 0 and at most 1", top_p);
-  expect(penalty > 0 && std::isfinite(penalty), "repetition_penalty", "above 0", penalty);
+  expect(penalty >= 1e-6 && penalty <= 1e6, "repetition_penalty", "from 1e-6 to 1e6", penalty);
 }
 
 std::int64_t Sampler::choose(std::span<float> logits, const Ints& sequence, RandomKey key) {

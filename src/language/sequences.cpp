@@ -65,10 +65,22 @@ void Sequences::select_rows(const Ints& sources) {
   rows_ = std::move(selected);
 }
 
+std::int64_t Sequences::capacity_for(std::int64_t length) const {
+  const auto doubled = std::bit_ceil<std::uint64_t>(std::max(length, kLeastCapacity));
+  return std::min<std::int64_t>(doubled, decoder_->sizes().max_positions);
+}
+
+std::int64_t Sequences::rows_that_fit(std::int64_t most, std::int64_t length) const {
+  if (most == 1) return 1;
+  const std::int64_t row = cache_.bytes({1, capacity_for(length)});
+  const std::int64_t rows = cache_.available().bytes / row + cache_.bytes(cache_.shape()) / row;
+  // The other half is for the old cache while it grows, and for the step's arena.
+  return std::clamp<std::int64_t>(rows / 2, 1, most);
+}
+
 void Sequences::reserve(std::int64_t length) {
   if (length <= cache_.shape().capacity) return;
-  const auto doubled = std::bit_ceil<std::uint64_t>(std::max(length, kLeastCapacity));
-  const auto capacity = std::min<std::int64_t>(doubled, decoder_->sizes().max_positions);
+  const std::int64_t capacity = capacity_for(length);
   if (std::ranges::all_of(rows_, &Ints::empty)) {
     cache_.reset({rows(), capacity});
   } else {

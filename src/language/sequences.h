@@ -28,6 +28,8 @@ class Sequences {
   void keep_prefix(Tokens prefix);
   /// Row i becomes what row `sources[i]` was. Their number must change.
   void select_rows(const Ints& sources);
+  /// How many rows of this length the device has memory for, from 1 to `most`.
+  std::int64_t rows_that_fit(std::int64_t most, std::int64_t length) const;
   /// Makes room for rows of this length at once, instead of as they grow.
   void reserve(std::int64_t length);
 
@@ -46,6 +48,7 @@ class Sequences {
     Variable logits;
   };
 
+  std::int64_t capacity_for(std::int64_t length) const;
   Step& current_step();
   std::vector<Tensor> run(const std::vector<Tokens>& tokens, std::int64_t length, bool with_logits);
 

@@ -4,6 +4,7 @@
 
 #include "folders/decoder_folder.h"
 #include "language/sequences.h"
+#include "oarlock/error.h"
 #include "oarlock/language.h"
 #include "support/checks.h"
 #include "support/remote_device.h"
@@ -142,6 +143,39 @@ TEST(Cache, StaysOnItsDevice) {
   const std::int64_t downloaded = counters.downloaded_bytes;
   rows.sequences.reserve(300);
   EXPECT_LT(counters.downloaded_bytes - downloaded, 256);
+}
+
+TEST(Cache, TakesOnlyTheMemoryThatThereIs) {
+  const TinyDecoder files("llama", R"({"max_position_embeddings": 1000000})");
+  Sequences sequences(folders::DecoderFolder(files.path()).decoder(), remote::place());
+  remote::Counters& counters = remote::counters();
+  const std::int64_t usual = counters.capacity.exchange(counters.live_bytes + (20 << 20));
+  // A position takes 256 bytes.
+  EXPECT_EQ(sequences.rows_that_fit(8, 100), 8);
+  EXPECT_EQ(sequences.rows_that_fit(8, 8000), 5);
+  EXPECT_EQ(sequences.rows_that_fit(8, 100'000), 1);
+  EXPECT_TRUE(refused([&] { sequences.reserve(100'000); }, {"1 x 131072", "32.0 MiB", "Shorten"}));
+  counters.capacity = usual;
+}
+
+TEST(Generation, AFailureKeepsAFilesFinishedAnswers) {
+  const TinyDecoder folder;
+  folder.write("in.jsonl", "{\"prompt\": \"a\"}\n{\"prompt\": \"longer\"}\n");
+  folder.write("out.jsonl", "earlier");
+  GenerateOptions options = up_to(2);
+  options.batch_size = 1;
+  options.on_text = [](std::int64_t prompt, const std::string&) {
+    if (prompt == 0) throw Error("no more");
+  };
+  EXPECT_TRUE(refused(
+      [&] {
+        load(folder.path())
+            .generate_file({folder.file("in.jsonl")}, folder.file("out.jsonl"), options);
+      },
+      {"out.unfinished.jsonl", "no more"}));
+  EXPECT_EQ(folder.read("out.jsonl"), "earlier");
+  EXPECT_THAT(folder.read("out.unfinished.jsonl"),
+              ::testing::ContainsRegex("\"cancelled\".\n.*\"length\".\n$"));
 }
 
 TEST(Generation, GreedyEqualsTheModelWithoutACache) {

@@ -66,7 +66,7 @@ TEST(Sampler, RefusesBadSettingsAndLogits) {
   EXPECT_TRUE(refused([] { choice({.temperature = -1}, {1}); }, {"temperature"}));
   EXPECT_TRUE(refused([] { choice({.top_k = -1}, {1}); }, {"top_k"}));
   EXPECT_TRUE(refused([] { choice({.top_p = NAN}, {1}); }, {"top_p"}));
-  EXPECT_TRUE(refused([] { choice({.repetition_penalty = 0}, {1}); }, {"repetition_penalty"}));
+  EXPECT_TRUE(refused([] { choice({.repetition_penalty = 1e-60}, {1}); }, {"repetition_penalty"}));
   for (const Floats& logits : {Floats{NAN, 1}, {1, NAN, 2}, {1, INFINITY}, {-INFINITY}})
     EXPECT_TRUE(refused([&] { choice({}, logits); }, {"not finite"}));
 }

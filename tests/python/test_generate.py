@@ -184,8 +184,8 @@ def test_the_command_answers_a_file_in_order(folder, tmp_path):
 
     for taken in ["in.jsonl", "model/config.json"]:
         assert "would replace" in command(folder, *flags, "--out", taken, status=2)
-    (tmp_path / "in.jsonl").write_text(json.dumps({"prompt": "x" * 300}))
-    assert "no room" in command(folder, *flags, "--out", "out.jsonl", status=1)
+    (tmp_path / "in.jsonl").write_text('{"prompt": "x"}\n\n' + json.dumps({"prompt": "x" * 300}))
+    assert "line 3" in command(folder, *flags, "--out", "out.jsonl", status=1)
     assert (tmp_path / "out.jsonl").read_text() == written
 
 
@@ -288,6 +288,18 @@ def test_c_streams_and_cancels(endless, from_thread):
         "language_generate", model, row, generation(max_new_tokens=2), kind=Completion
     )
     assert parts_of(again)[0] == "aa"
+    api.library.oarlock_language_free(model)
+
+
+def test_c_gets_the_text_that_was_held_back_when_it_cancels(tmp_path):
+    folder = lm.write(tmp_path / "model", lm.weights_that_say(b"\xe6\xe7a"))
+    model, pieces, completion = api.result("language_load", folder, None), [], Completion()
+    keep = OnText(lambda _prompt, piece, size, _: pieces.append(c.string_at(piece, size)) or 1)
+    with pytest.raises(Refused):
+        api.language_generate(
+            model, prompt(text=b"row"), generation(on_text=keep), c.byref(completion)
+        )
+    assert b"".join(pieces).decode() == parts_of(completion)[0] == "\ufffd\ufffd"
     api.library.oarlock_language_free(model)
 
 

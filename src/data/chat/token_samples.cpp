@@ -156,8 +156,8 @@ OpenedSamples open_token_samples(const std::string& path, const ChatFormat& form
 }
 
 std::vector<Ints> read_prompts(const std::string& path, const ChatFormat& format,
-                               const std::string& encoding,
-                               const std::vector<std::string>& columns) {
+                               const std::string& encoding, const std::vector<std::string>& columns,
+                               const std::function<void(const Ints&)>& check) {
   const TokenReading reading{.encoding = encoding, .columns = columns};
   check_request(path, reading);
   std::vector<std::string> notes;
@@ -170,7 +170,11 @@ std::vector<Ints> read_prompts(const std::string& path, const ChatFormat& format
   std::vector<Ints> prompts;
   convert_rows(
       path, format, reading, notes,
-      [&](const Example& example) { return format.prompt_of(example); },
+      [&](const Example& example) {
+        Ints ids = format.prompt_of(example);
+        if (check) check(ids);
+        return ids;
+      },
       [&](Ints ids, std::int64_t /*line*/) { prompts.push_back(std::move(ids)); });
   if (prompts.empty()) fail("{} is empty", path);
   return prompts;

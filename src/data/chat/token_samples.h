@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -53,10 +54,12 @@ struct OpenedSamples {
 OpenedSamples open_token_samples(const std::string& path, const ChatFormat& format,
                                  const TokenReading& reading);
 
-/// One for each row of such a file, in order: see `ChatFormat::prompt_of_row`.
+/// One for each row of such a file, in order: see `ChatFormat::prompt_of_row`. What `check`
+/// refuses is named by its line.
 std::vector<Ints> read_prompts(const std::string& path, const ChatFormat& format,
                                const std::string& encoding = "",
-                               const std::vector<std::string>& columns = {});
+                               const std::vector<std::string>& columns = {},
+                               const std::function<void(const Ints&)>& check = {});
 
 /// The sample's text as the model sees it, with the trained tokens between ⟦ and ⟧.
 std::string show_sample(const TokenSample& sample, const Tokenizer& tokenizer);
