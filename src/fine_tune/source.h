@@ -168,6 +168,7 @@ struct SourceRequest {
   /// also has the tensors of `Options::adapter`, and its description.
   const Checkpoint& weights;
   const Checkpoint& resumed;
+  bool has_adapter = false;
 };
 
 /// Null if the name is not of its kind.

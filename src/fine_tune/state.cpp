@@ -114,7 +114,7 @@ TunerState::TunerState(const std::string& name, const Options& given) : given_(g
   const Checkpoint described = adaptation.description(weights_);
   options = with_head_of(described, given);
   const auto resumed = resumed_checkpoint(given.resumes);
-  source = open_source({name, options, described, resumed});
+  source = open_source({name, options, described, resumed, adaptation.is_wanted()});
   info = source->info(notes);
   if (!info.takes_head) {
     refuse_head_options(info, given);

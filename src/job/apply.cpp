@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "fine_tune/contrastive.h"
 #include "fine_tune/fitted.h"
+#include "fine_tune/language/memory_estimate.h"
 #include "fine_tune/language/next_tokens.h"
 #include "fine_tune/state.h"
 #include "job/bad_samples.h"
@@ -57,11 +58,13 @@ Evaluation evaluate(const ModelOptions& model, const DataOptions& data, const Ob
   const Tuner tuner = open_trained(model, observer);
   if (lacks_head(tuner) && tuner.loss() != fine_tune::kContrastive)
     fail("{} has no head to evaluate: train one first", model.name);
+  const folders::DecoderFolder* folder = decoder_folder(tuner);
+  if (folder != nullptr)
+    fine_tune::expect_to_fit(*folder, {nn::parse_quantization(model.quantize)});
   const io::DatasetPtr samples = open_data(tuner, data, io::Split::test, true, observer).dataset;
   const Model prepared(tuner.network(), tuner.inputs());
   tell(observer, tuner.take_notes());
   PrepareOptions preparation = tuner.preparation();
-  const folders::DecoderFolder* folder = decoder_folder(tuner);
   const std::shared_ptr<report::Scorer> scorer = folder == nullptr ? scorer_for(tuner) : nullptr;
   if (scorer) preparation.metrics.emplace_back(scorer);
   prepared.prepare(preparation);

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "data/batching.h"
+#include "fine_tune/language/next_tokens.h"
 #include "job/hold_out.h"
 #include "job/options.h"
 
@@ -27,6 +28,19 @@ Tensor lone_labels(const io::Data& data, bool needed) {
     for (std::int64_t i = 0; i < labels.size(); ++i) values.push_back(labels.at(i));
   }
   return Tensor({samples.size()}, values).converted(first.dtype());
+}
+
+Ints choose_held_out(const HoldOut& rule, const io::Data& data) {
+  const fine_tune::NextTokens* tokens = fine_tune::as_next_tokens(*data.dataset);
+  if (tokens == nullptr) return rule.choose(lone_labels(data, rule.stratified));
+  // A conversation stays whole, or a held-out answer would stand in a training sample's prompt.
+  const Ints& starts = tokens->group_starts();
+  Ints samples;
+  for (const std::int64_t group : rule.choose(Tensor({std::ssize(starts), 0}, float32))) {
+    const std::int64_t end = group + 1 < std::ssize(starts) ? starts[group + 1] : tokens->size();
+    for (std::int64_t sample = starts[group]; sample < end; ++sample) samples.push_back(sample);
+  }
+  return samples;
 }
 
 void divide(Datasets& sets) {
@@ -64,8 +78,7 @@ Datasets open_datasets(const fine_tune::Tuner& tuner, const DataOptions& data,
   Datasets sets{.opened = open_data(tuner, data, reading, observer)};
   // Only a report quotes the lines, which weigh as much as two columns.
   if (options.report.empty()) sets.opened.lines = Ints();
-  if (splits)
-    sets.held_out = chosen ? *chosen : rule.choose(lone_labels(sets.opened, rule.stratified));
+  if (splits) sets.held_out = chosen ? *chosen : choose_held_out(rule, sets.opened);
   if (options.eval_split && sets.held_out.empty()) {
     fail("an --eval-split of {} leaves none to evaluate on", *options.eval_split);
   }

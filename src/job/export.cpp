@@ -1,6 +1,7 @@
 // The job that writes a model in another form.
 
 #include "base/error.h"
+#include "data/unicode.h"
 #include "fine_tune/state.h"
 #include "job/language.h"
 #include "job/options.h"
@@ -32,8 +33,8 @@ void export_model(const ModelOptions& model, const std::string& out, const std::
 
   fine_tune::TunerState& state = fine_tune::TunerState::of(tuner);
   const folders::DecoderFolder* folder = decoder_folder(tuner);
-  const bool is_gguf = out.ends_with(".gguf");
-  const bool is_onnx = out.ends_with(".onnx");
+  const bool is_gguf = io::folded(out).ends_with(".gguf");
+  const bool is_onnx = io::folded(out).ends_with(".onnx");
   if (folder == nullptr && is_gguf)
     throw UsageError(fmt::format("GGUF is for a language model, which {} is not", model.name));
   if ((folder == nullptr || is_onnx) && !dtype.empty() && dtype != "float32")

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "fine_tune/language/memory_estimate.h"
 #include "fine_tune/language/next_tokens.h"
+#include "fine_tune/language/packing.h"
 #include "fine_tune/state.h"
 
 namespace oarlock::job {
@@ -15,25 +17,42 @@ int slots_of(const std::string& optimizer) {
   return optimizer == "momentum" ? 1 : 2;
 }
 
+/// Of the batch that has the longest sample, beside others from all over the data.
+void measure_step(const fine_tune::NextTokens& data, std::int64_t batch_size,
+                  fine_tune::MemoryUse& use) {
+  const auto length = [&](std::int64_t index) { return data.samples().length(index); };
+  const std::int64_t longest =
+      std::ranges::max(std::views::iota(std::int64_t{0}, data.size()), {}, length);
+  Ints indices = {longest};
+  const std::int64_t count = std::min(batch_size, data.size());
+  for (std::int64_t i = 1; i < count; ++i)
+    indices.push_back((longest + i * data.size() / count) % data.size());
+  const io::Fields batch = data.batch(indices);
+  const auto rows = fine_tune::pack_rows(fine_tune::labelled_rows(batch[0], batch[1]), 1, true);
+  use.step_tokens = std::ssize(rows.front().ids);
+  use.sample_tokens = length(longest) - 1;
+  use.batch_size = batch_size;
+}
+
 }  // namespace
 
 const folders::DecoderFolder* decoder_folder(const fine_tune::Tuner& tuner) {
   return fine_tune::TunerState::of(tuner).source->decoder_folder();
 }
 
-void expect_training_to_fit(const folders::DecoderFolder& folder, const ModelOptions& model,
-                            const TrainOptions& options, const io::Dataset& data) {
-  const bool trains_all = model.lora == 0 && model.adapter.empty() && options.freeze.empty() &&
-                          model.quantize.empty() && model.weights.empty();
-  fine_tune::MemoryUse use{.quantize = nn::parse_quantization(model.quantize),
-                           .optimizer_slots = trains_all ? slots_of(options.optimizer.name) : -1,
+void expect_training_to_fit(const fine_tune::Tuner& tuner, const TrainOptions& options,
+                            const io::Dataset& data, std::int64_t batch_size, bool keeps_best) {
+  const fine_tune::TunerState& state = fine_tune::TunerState::of(tuner);
+  fine_tune::MemoryUse use{.quantize = state.options.quantize,
                            .recompute = options.build_strategy.recompute,
                            .mixed_precision = options.amp.has_value()};
-  const io::TokenSamples& samples = fine_tune::as_next_tokens(data)->samples();
-  // With frozen layers at its start, a network keeps less.
-  for (std::int64_t i = 0; options.freeze.empty() && i < samples.size(); ++i)
-    use.trained_length = std::max(use.trained_length, samples.length(i));
-  fine_tune::expect_to_fit(folder, use);
+  // What `--freeze` leaves of either is not known before the network is built.
+  if (options.freeze.empty()) {
+    if (!state.adaptation.is_wanted())
+      use.optimizer_slots = slots_of(options.optimizer.name) + (keeps_best ? 1 : 0);
+    measure_step(*fine_tune::as_next_tokens(data), batch_size, use);
+  }
+  fine_tune::expect_to_fit(*decoder_folder(tuner), use);
 }
 
 Scorecard perplexity_card(const folders::DecoderFolder& folder, double loss, std::int64_t samples,

@@ -13,8 +13,8 @@ namespace oarlock::job {
 const folders::DecoderFolder* decoder_folder(const fine_tune::Tuner& tuner);
 
 /// Refuses a run on this data that cannot fit into the memory, before any weight is read.
-void expect_training_to_fit(const folders::DecoderFolder& folder, const ModelOptions& model,
-                            const TrainOptions& options, const io::Dataset& data);
+void expect_training_to_fit(const fine_tune::Tuner& tuner, const TrainOptions& options,
+                            const io::Dataset& data, std::int64_t batch_size, bool keeps_best);
 
 /// The perplexity of a mean loss.
 Scorecard perplexity_card(const folders::DecoderFolder& folder, double loss, std::int64_t samples,

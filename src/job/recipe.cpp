@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/ints.h"
+#include "fine_tune/language/next_tokens.h"
 #include "fine_tune/state.h"
 #include "job/head_first.h"
 #include "job/hold_out.h"
@@ -91,8 +92,7 @@ Regime regime_for(const fine_tune::Tuner& tuner, const Datasets& sets) {
   const std::int64_t samples = sets.train->size();
   fine_tune::TunerState& state = fine_tune::TunerState::of(tuner);
   if (decoder_folder(tuner) != nullptr) {
-    return for_language(*state.network().trained,
-                        state.options.lora || !state.options.adapter.empty());
+    return for_language(*state.network().trained, state.adaptation.is_wanted());
   }
   if (is_pretrained(tuner)) return for_tuning(*state.network().trained, samples);
   if (state.info.name == "piecewise") return for_piecewise(samples, sets.eval != nullptr);
@@ -150,8 +150,12 @@ Recipe choose_recipe(const fine_tune::Tuner& tuner, const ModelOptions& model, T
   choose_optimizer(tuner, regime, checked_multiply(epochs, steps), options.optimizer);
 
   if (!sets.held_out.empty()) {
-    if (!options.eval_split) options.eval_split = usual_share(sets.opened.dataset->size());
-    if (decoder_folder(tuner) == nullptr) options.stratify = options.stratify.value_or(true);
+    const fine_tune::NextTokens* tokens = fine_tune::as_next_tokens(*sets.opened.dataset);
+    if (!options.eval_split) {
+      options.eval_split = usual_share(tokens != nullptr ? std::ssize(tokens->group_starts())
+                                                         : sets.opened.dataset->size());
+    }
+    if (tokens == nullptr) options.stratify = options.stratify.value_or(true);
   }
   if (sets.eval) {
     options.keep_best = options.keep_best.value_or(true);

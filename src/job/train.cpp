@@ -56,6 +56,9 @@ void expect_effect(const Tuner& tuner, const TrainOptions& options, const Datase
   if (options.stratify.value_or(false) && sets.held_out.empty()) {
     fail("--stratify has no effect, since nothing is held out: add --eval-split");
   }
+  if (options.stratify.value_or(false) && decoder_folder(tuner) != nullptr) {
+    fail("--stratify has no effect, since a language model's samples have no classes");
+  }
   if (options.augment.value_or(false) && !sets.augmented) {
     fail("--augment has no effect, since the data is no folder of images");
   }
@@ -187,7 +190,8 @@ class Training {
     DataSource train = augments ? sets_.augmented : sets_.train;
     DataSource eval = sets_.eval ? DataSource(sets_.eval) : DataSource();
     // `fit` draws the same plain split itself, and its checkpoints then record it.
-    if (options_.eval_split && !options_.stratify.value_or(false) && !augments) {
+    if (options_.eval_split && !options_.stratify.value_or(false) && !augments &&
+        decoder_folder(tuner_) == nullptr) {
       options.eval_split = options_.eval_split;
       train = sets_.opened.dataset;
       eval = {};
@@ -282,8 +286,10 @@ TrainResult train(const ModelOptions& model, const DataOptions& data, const Trai
   const Datasets sets = open_datasets(tuner, data, options, automatic, earlier, observer);
   if (earlier) expect_same_split(*earlier, sets, options);
 
-  if (const folders::DecoderFolder* folder = decoder_folder(tuner))
-    expect_training_to_fit(*folder, model, options, *sets.opened.dataset);
+  if (decoder_folder(tuner) != nullptr) {
+    expect_training_to_fit(tuner, options, *sets.opened.dataset, tuner.batch_size(model.batch_size),
+                           sets.eval && options.keep_best.value_or(automatic));
+  }
 
   if (!options.freeze.empty()) tuner.freeze(options.freeze);
   const std::vector<std::string> doubts = tuner.doubts();

@@ -9,6 +9,7 @@
 #include "comm/launcher.h"
 #include "formats/described_network.h"
 #include "oarlock/distributed.h"
+#include "oarlock/out_of_memory.h"
 #include "train/evaluation.h"
 #include "train/fit_data.h"
 #include "train/option_checks.h"
@@ -248,12 +249,14 @@ class Fit {
     return advice;
   }
 
-  /// Returns nothing if a sample cannot be read, after saving the training so far. With several
-  /// ranks it throws instead: the others are already in their step, so they cannot agree to save.
-  std::optional<RankBatch> read_batch(Epoch& epoch, bool begins_group) {
+  /// For an action that changes no state when it throws a `Failure`. Then this returns nothing,
+  /// after saving the training so far. With several ranks it throws instead: the others are already
+  /// in their step, so they cannot agree to save.
+  template <class Failure, class Action>
+  auto or_stop(bool begins_group, Action action) -> std::optional<decltype(action())> {
     try {
-      return epoch.next_with_common_shapes();
-    } catch (const std::exception& error) {
+      return action();
+    } catch (const Failure& error) {
       if (is_interrupt(error) || has_other_ranks() || position_.updates == 0) throw;
       failure_ = std::current_exception();
     }
@@ -266,13 +269,18 @@ class Fit {
   bool train_group(Epoch& epoch, std::int64_t count) {
     LossTotal group;
     for (std::int64_t i = 1; i <= count; ++i) {
-      const std::optional<RankBatch> data = read_batch(epoch, i == 1);
+      const auto data =
+          or_stop<std::exception>(i == 1, [&] { return epoch.next_with_common_shapes(); });
       if (!data) return false;
       Batch batch = to_batch(session_.model(), *data, true);
       run_.update.reset();
       run_.checkpointed = false;
       callbacks_.notify(Event::train_batch_begin, position_.batch);
-      const LossValues losses = session_.train(batch, i == count);
+      // A batch that is longer than any before may not fit.
+      const auto stepped =
+          or_stop<OutOfMemory>(i == 1, [&] { return session_.train(batch, i == count); });
+      if (!stepped) return false;
+      const LossValues& losses = *stepped;
       double loss = 0;
       for (const LossValue& term : losses) loss += term.value;
       if (!std::isfinite(loss)) {

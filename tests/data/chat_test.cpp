@@ -74,6 +74,18 @@ class ChatData : public testing::Test {
 
 const std::string kOneTurn = "<s><|start|>user:Q<|end|>\n<|start|>assistant:⟦A<|end|>⟧";
 
+TEST_F(ChatData, NoTextOfARowIsDroppedInSilence) {
+  EXPECT_EQ(ids(R"({"instruction": "a", "context": "b", "response": "c"})"),
+            ids(R"({"instruction": "a", "input": "b", "output": "c"})"));
+  shown(R"({"prompt": "a", "completion": "b", "source": "web", "stars": 3})");
+  EXPECT_THAT(notes, ElementsAre(testing::EndsWith("the model is not shown 'source'")));
+  EXPECT_TRUE(refused([&] { open(R"({"prompt": "a", "input": "b", "completion": "c"})"); },
+                      {"line 1", "'input' beside 'prompt'"}));
+  const std::string two_systems =
+      R"({"system": "a", "messages": [{"role": "system", "content": "b"}]})";
+  EXPECT_TRUE(refused([&] { open(two_systems); }, {"'system' differs"}));
+}
+
 TEST_F(ChatData, TrainsEachAnswerUpToAndWithItsEndToken) {
   EXPECT_THAT(shown(chat({"Q", "A", "R", "é", "unanswered"})),
               ElementsAre(kOneTurn + "\n<|start|>user:R<|end|>\n<|start|>assistant:⟦é<|end|>⟧"));

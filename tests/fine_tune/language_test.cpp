@@ -183,18 +183,41 @@ TEST_F(Language, TheRecipeHoldsOutRowsAndKeepsTheBest) {
   EXPECT_GT(result.best_epoch.value_or(0), 0);
 }
 
+TEST_F(Language, AConversationIsHeldOutWhole) {
+  const TinyDecoder folder;
+  // It leaves out earlier answers' text, so each answer is a sample of its own.
+  folder.write("chat_template.jinja",
+               "{% for m in messages %}<|turn|>{{ m.role }}:"
+               "{{ m.content if m.role == 'user' or loop.last }}<|end|>{% endfor %}"
+               "{% if add_generation_prompt %}<|turn|>assistant:{% endif %}");
+  const std::string turn =
+      R"({"role": "user", "content": "a"}, {"role": "assistant", "content": "b"})";
+  std::string rows;
+  for (int i = 0; i < 5; ++i) rows += R"({"messages": [)" + turn + "," + turn + "," + turn + "]}\n";
+  const job::TrainResult result = job::train({folder.path()}, {files.write("turns.jsonl", rows)},
+                                             {.epochs = 1, .eval_split = 0.3});
+  EXPECT_EQ(result.scorecard.samples, 6);
+}
+
+TEST_F(Language, ATokenWithoutARowIsNamedByItsLine) {
+  const TinyDecoder folder("llama", R"({"vocab_size": 258})");
+  EXPECT_TRUE(refused([&] { job::evaluate({folder.path()}, data); }, {"line 1", "only 258"}));
+}
+
 TEST_F(Language, WhatCannotFitIsRefusedWithTheFlagsThatWouldHelp) {
   const TinyDecoder files_of_model;
   const folders::DecoderFolder folder(files_of_model.path());
-  const fine_tune::MemoryUse all{.optimizer_slots = 2, .trained_length = 16};
+  const fine_tune::MemoryUse all{
+      .optimizer_slots = 2, .step_tokens = 64, .sample_tokens = 16, .batch_size = 4};
   const fine_tune::MemoryEstimate need = fine_tune::estimate_memory(folder, all);
   EXPECT_EQ(need.optimizer, 2 * need.weights);
   const auto with = [&](std::int64_t bytes) {
     return [&, bytes] { fine_tune::expect_to_fit(folder, all, {bytes, "here"}); };
   };
   with(need.total())();
-  EXPECT_TRUE(refused(with(need.total() - 1), {"for the optimizer", "With --recompute, "}));
-  EXPECT_TRUE(refused(with(2 * need.weights), {"With --recompute --lora 16, "}));
+  EXPECT_TRUE(refused(with(need.total() - 1),
+                      {"for the optimizer", "With --batch-size 1 --accumulate 4, "}));
+  EXPECT_TRUE(refused(with(2 * need.weights), {"--recompute --lora 16, "}));
   EXPECT_TRUE(refused(with(need.weights / 2), {"--lora 16 --quantize int8, "}));
   EXPECT_TRUE(refused(with(1000), {"--quantize int4", "smaller model"}));
   EXPECT_FALSE(folder.decoder()->head().is_initialized());

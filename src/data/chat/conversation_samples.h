@@ -23,6 +23,8 @@ enum class Remark : std::uint8_t {
 struct RowSamples {
   std::vector<TokenSample> samples;
   std::vector<Remark> remarks;
+  /// As in `Example`.
+  std::vector<std::string> unread{};
 };
 
 /// One sample in which each answer is trained from the end of its opening up to and with its end

@@ -203,7 +203,12 @@ Example read_conversation(const Dict& row, const Value& given) {
   // Some data sets repeat the system message beside the conversation.
   if (example.messages.size() == 1 && list.items()[0].is(Kind::dict)) {
     const Value* role = find_any(list.items()[0].entries(), {"role", "from"});
-    if (role != nullptr && *role == Value::string("system")) example.messages.clear();
+    if (role != nullptr && *role == Value::string("system")) {
+      const Value* beside = example.messages.front().entries().find("content");
+      if (*beside != *read_message(list.items()[0]).entries().find("content"))
+        fail("'system' differs from the conversation's own system message: keep one of them");
+      example.messages.clear();
+    }
   }
   for (const Value& message : list.items()) add_message(example, message);
   example.prompt_size =
@@ -222,10 +227,10 @@ Example read_pair(const Dict& row, const Value& prompt, const Value* completion)
 
 Example read_alpaca(const Dict& row, const Value& instruction) {
   Text prompt = text_of(instruction);
-  const Value* given = find_any(row, {"input"});
+  const Value* given = find_any(row, {"input", "context"});
   if (const Text input = given != nullptr ? text_of(*given) : Text(); !input.empty())
     prompt.append(prompt.empty() ? "" : "\n\n", Source::data).append(input);
-  return read_pair(row, prompt, find_any(row, {"output"}));
+  return read_pair(row, prompt, find_any(row, {"output", "response"}));
 }
 
 Example read_text_row(const Value& text) { return {.text = std::string(text_of(text).view())}; }
@@ -247,12 +252,53 @@ Example read_columns(const Dict& row, const std::vector<std::string>& columns) {
   return conversation ? read_conversation(row, *first) : read_text_row(*first);
 }
 
+/// `example`, which was read from these keys, with the names of the row's other texts.
+Example with_unread(Example example, const Dict& row, std::vector<std::string_view> read) {
+  if (!example.text)
+    read.insert(read.end(), {"system", "history", "tools", "chat_template_kwargs"});
+  for (const auto& [key, value] : row) {
+    if (value.is(Kind::string) && value.is_true() && std::ranges::count(read, key.view()) == 0)
+      example.unread.emplace_back(key.view());
+  }
+  return example;
+}
+
+/// Which of two spellings the row has.
+std::string_view either(const Dict& row, std::string_view first, std::string_view second) {
+  return find_any(row, {first}) != nullptr ? first : second;
+}
+
+Example read_usual_keys(const Dict& row) {
+  if (const Value* messages = find_any(row, {"messages", "conversations"}))
+    return with_unread(read_conversation(row, *messages), row,
+                       {either(row, "messages", "conversations")});
+  if (const Value* prompt = find_any(row, {"prompt"})) {
+    return with_unread(read_pair(row, *prompt, find_any(row, {"completion"})), row,
+                       {"prompt", "completion"});
+  }
+  if (const Value* instruction = find_any(row, {"instruction"})) {
+    return with_unread(
+        read_alpaca(row, *instruction), row,
+        {"instruction", either(row, "input", "context"), either(row, "output", "response")});
+  }
+  if (const Value* text = find_any(row, {"text"}))
+    return with_unread(read_text_row(*text), row, {"text"});
+  fail(
+      "a row needs 'messages', or 'prompt' and 'completion', or 'text', but this one has {}. Name "
+      "other keys with --columns",
+      keys_of(row));
+}
+
 }  // namespace
 
 const std::vector<std::string>& usual_keys() {
-  static const std::vector<std::string> keys = {
-      "messages", "conversations", "prompt", "completion", "instruction", "input",
-      "output",   "text",          "system", "history",    "tools",       "chat_template_kwargs"};
+  static const std::vector<std::string> keys = {"messages",    "conversations",
+                                                "prompt",      "completion",
+                                                "instruction", "input",
+                                                "output",      "context",
+                                                "response",    "text",
+                                                "system",      "history",
+                                                "tools",       "chat_template_kwargs"};
   return keys;
 }
 
@@ -260,17 +306,17 @@ Example read_example(const Value& row, const std::vector<std::string>& columns) 
   if (!row.is(Kind::dict)) row.refuse("a JSON object");
   const Dict& entries = row.entries();
   if (!columns.empty()) return read_columns(entries, columns);
-  if (const Value* messages = find_any(entries, {"messages", "conversations"}))
-    return read_conversation(entries, *messages);
-  if (const Value* prompt = find_any(entries, {"prompt"}))
-    return read_pair(entries, *prompt, find_any(entries, {"completion"}));
-  if (const Value* instruction = find_any(entries, {"instruction"}))
-    return read_alpaca(entries, *instruction);
-  if (const Value* text = find_any(entries, {"text"})) return read_text_row(*text);
-  fail(
-      "a row needs 'messages', or 'prompt' and 'completion', or 'text', but this one has {}. Name "
-      "other keys with --columns",
-      keys_of(entries));
+  Example example = read_usual_keys(entries);
+  // Such a text is likely a part of the question, and where it belongs is unknown.
+  for (const char* key : {"input", "context"}) {
+    if (std::ranges::count(example.unread, key) == 0 || find_any(entries, {"prompt"}) == nullptr)
+      continue;
+    fail(
+        "the row has '{}' beside 'prompt': join the two, or leave it out with --columns "
+        "prompt,completion",
+        key);
+  }
+  return example;
 }
 
 Example example_of(const std::vector<Message>& messages) {

@@ -25,6 +25,8 @@ struct Example {
   std::vector<std::size_t> answers{};
   /// The messages before the row's own answer, or all of them if it has none.
   std::size_t prompt_size = 0;
+  /// The keys of the row's texts that the model is not shown, such as an id.
+  std::vector<std::string> unread{};
 };
 
 /// The keys of a row that `read_example` looks at, unless it is given `columns`.

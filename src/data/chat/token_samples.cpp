@@ -4,6 +4,7 @@
 #include <atomic>
 #include <exception>
 #include <map>
+#include <set>
 
 #include "base/error_context.h"
 #include "base/parallel.h"
@@ -15,12 +16,14 @@
 #include "data/chat/text_windows.h"
 #include "data/input_file.h"
 #include "data/text/characters.h"
+#include "data/unicode.h"
 
 namespace oarlock::io {
 namespace {
 
 void check_request(const std::string& path, const TokenReading& reading) {
   if (is_folder(path)) fail("{} is a folder, and a language model's data is one file", path);
+  if (folded(path).ends_with(".parquet")) fail("{} is Parquet: save it as JSON lines", path);
   if (reading.max_length < 0 || reading.max_length == 1)
     fail("a sample needs at least 2 tokens, not {}", reading.max_length);
   if (reading.columns.size() > 2)
@@ -120,7 +123,13 @@ OpenedSamples open_token_samples(const std::string& path, const ChatFormat& form
   check_request(path, reading);
   const auto store = std::make_shared<SampleStore>();
   OpenedSamples opened{.samples = store};
-  const auto add = [&](const TokenSample& sample, std::int64_t line) {
+  const auto add = [&](const TokenSample& sample, std::int64_t line, bool continues = false) {
+    if (const std::int64_t id = std::ranges::max(sample.ids); id >= reading.vocabulary) {
+      fail("{}, line {}: the token {} has the id {}, but the model has only {} tokens", path, line,
+           excerpt(format.settings().tokenizer.id_to_token(id).value_or("")), id,
+           reading.vocabulary);
+    }
+    if (!continues) opened.group_starts.push_back(store->size());
     store->add(sample);
     opened.lines.push_back(line);
   };
@@ -129,12 +138,21 @@ OpenedSamples open_token_samples(const std::string& path, const ChatFormat& form
     std::int64_t count = 0;
   };
   std::map<Remark, Tally> tallies;
+  constexpr std::size_t kMostUnreadKeys = 16;
+  std::set<std::string> unread;
   if (has_rows(path)) {
     convert_rows(
         path, format, reading, opened.notes,
-        [&](const Example& example) { return samples_of(example, format, reading.max_length); },
+        [&](const Example& example) {
+          RowSamples row = samples_of(example, format, reading.max_length);
+          row.unread = example.unread;
+          return row;
+        },
         [&](const RowSamples& row, std::int64_t line) {
-          for (const TokenSample& sample : row.samples) add(sample, line);
+          const bool repeats_turns = std::ranges::count(row.remarks, Remark::one_sample_a_turn) > 0;
+          for (const TokenSample& sample : row.samples)
+            add(sample, line, repeats_turns && &sample != row.samples.data());
+          if (unread.size() < kMostUnreadKeys) unread.insert(row.unread.begin(), row.unread.end());
           for (const Remark remark : row.remarks)
             ++tallies.try_emplace(remark, Tally{line}).first->second.count;
         });
@@ -147,6 +165,10 @@ OpenedSamples open_token_samples(const std::string& path, const ChatFormat& form
   for (const auto& [remark, tally] : tallies) {
     opened.notes.push_back(fmt::format("{}: {} {} (the first on line {})", path, tally.count,
                                        describe(remark, reading.max_length), tally.first_line));
+  }
+  if (!unread.empty()) {
+    opened.notes.push_back(fmt::format("{}: the model is not shown {}", path,
+                                       listed(std::vector(unread.begin(), unread.end()))));
   }
   if (store->size() > 0) return opened;
   if (tallies.contains(Remark::left_out))

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <string>
 #include <vector>
@@ -39,6 +40,8 @@ struct TokenReading {
   /// The keys or columns to read instead of the usual ones: that of a text or a conversation, or
   /// those of a prompt and its completion.
   std::vector<std::string> columns{};
+  /// An id that the model has no row for is refused.
+  std::int64_t vocabulary = std::numeric_limits<std::int64_t>::max();
 };
 
 struct OpenedSamples {
@@ -46,6 +49,8 @@ struct OpenedSamples {
   std::shared_ptr<const TokenSamples> samples;
   /// The line on which each sample's row begins, from 1. One row may give several samples.
   Ints lines{};
+  /// The first of each run of samples that repeat the turns of one conversation. Most runs are one.
+  Ints group_starts{};
   /// What was cut or left out.
   std::vector<std::string> notes{};
 };

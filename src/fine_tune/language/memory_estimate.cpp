@@ -21,7 +21,11 @@ std::string remedies(const folders::DecoderFolder& folder, MemoryUse use, int64_
   const auto fits = [&](const MemoryUse& one) {
     return estimate_memory(folder, one).total() <= available;
   };
-  if (use.trained_length > 0 && !use.recompute) {
+  if (use.step_tokens > use.sample_tokens) {
+    use.step_tokens = use.sample_tokens;
+    flags += fmt::format(" --batch-size 1 --accumulate {}", use.batch_size);
+  }
+  if (!fits(use) && use.step_tokens > 0 && !use.recompute) {
     use.recompute = true;
     flags += " --recompute";
   }
@@ -35,9 +39,9 @@ std::string remedies(const folders::DecoderFolder& folder, MemoryUse use, int64_
     flags += use.quantize == Quantization::int8 ? " --quantize int8" : " --quantize int4";
   }
   constexpr int64_t kShortest = 128;
-  if (!fits(use) && use.trained_length > kShortest) {
-    while (!fits(use) && use.trained_length > kShortest) use.trained_length /= 2;
-    flags += fmt::format(" --max-length {}", use.trained_length);
+  if (!fits(use) && use.step_tokens > kShortest) {
+    while (!fits(use) && use.step_tokens > kShortest) use.step_tokens /= 2;
+    flags += fmt::format(" --max-length {}", use.step_tokens);
   }
   const std::string least = show_bytes(estimate_memory(folder, use).total());
   if (fits(use)) return fmt::format("With{}, that falls to {}", flags, least);
@@ -63,8 +67,9 @@ MemoryEstimate estimate_memory(const folders::DecoderFolder& folder, const Memor
   // Backward needs each layer's input, and unless it computes them again, the input of its
   // feed-forward block, its queries, its attention's output and its hidden features.
   const int64_t rest = 3 * sizes.width + sizes.hidden_width;
-  const int64_t kept = use.recompute ? sizes.width + rest : sizes.layers * (sizes.width + rest);
-  estimate.activations = checked_multiply(checked_multiply(kept, use.trained_length),
+  const int64_t kept =
+      use.recompute ? sizes.layers * sizes.width + rest : sizes.layers * (sizes.width + rest);
+  estimate.activations = checked_multiply(checked_multiply(kept, use.step_tokens),
                                           use.mixed_precision ? kFloatBytes / 2 : kFloatBytes);
   return estimate;
 }
@@ -76,8 +81,8 @@ void expect_to_fit(const folders::DecoderFolder& folder, const MemoryUse& use,
   std::string parts = show_bytes(estimate.weights) + " of weights";
   if (estimate.optimizer > 0) parts += ", " + show_bytes(estimate.optimizer) + " for the optimizer";
   if (estimate.activations > 0) {
-    parts += fmt::format(", {} for the longest sample's {} tokens",
-                         show_bytes(estimate.activations), use.trained_length);
+    parts += fmt::format(", {} for a step of {} tokens", show_bytes(estimate.activations),
+                         use.step_tokens);
   }
   throw OutOfMemory(fmt::format(
       "out of memory: the model needs at least {} ({}), but only {} are available {}. {}",

@@ -13,13 +13,15 @@ struct MemoryUse {
   nn::Quantization quantize = nn::Quantization::none;
   /// The numbers that training keeps beside each weight: 2 for Adam. Negative if none trains.
   int optimizer_slots = -1;
-  /// Of the longest sample that trains, or 0.
-  std::int64_t trained_length = 0;
+  /// The packed tokens of a training step, or 0; and those of its longest sample.
+  std::int64_t step_tokens = 0;
+  std::int64_t sample_tokens = 0;
+  std::int64_t batch_size = 1;
   bool recompute = false;
   bool mixed_precision = false;
 };
 
-/// The bytes that such a use is sure to take. Each step's own check is exact.
+/// The least bytes that such a use takes. Each step's own check is exact.
 struct MemoryEstimate {
   std::int64_t weights = 0;
   std::int64_t optimizer = 0;

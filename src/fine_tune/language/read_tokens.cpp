@@ -27,12 +27,14 @@ io::Data read_tokens(const std::string& path, const io::DataOptions& options,
   for (const auto& [flag, is_given] : flags) {
     if (is_given) throw UsageError(fmt::format("{} has no effect on a language model", flag));
   }
-  const std::int64_t longest =
-      std::min(max_length.value_or(kUsualMaxLength), folder.decoder()->sizes().max_positions);
-  io::OpenedSamples opened = io::open_token_samples(
-      path, folder.chat(),
-      {.max_length = longest, .encoding = options.encoding, .columns = options.inputs});
-  return {.dataset = std::make_shared<NextTokens>(opened.samples),
+  const folders::DecoderSizes& sizes = folder.decoder()->sizes();
+  const std::int64_t longest = std::min(max_length.value_or(kUsualMaxLength), sizes.max_positions);
+  io::OpenedSamples opened = io::open_token_samples(path, folder.chat(),
+                                                    {.max_length = longest,
+                                                     .encoding = options.encoding,
+                                                     .columns = options.inputs,
+                                                     .vocabulary = sizes.vocabulary});
+  return {.dataset = std::make_shared<NextTokens>(opened.samples, std::move(opened.group_starts)),
           .notes = std::move(opened.notes),
           .lines = std::move(opened.lines),
           .label_kind = io::Labels::classes};

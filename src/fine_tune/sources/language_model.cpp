@@ -1,9 +1,9 @@
 // A Transformers folder of a causal language model as a model source.
 
 #include "base/error.h"
-#include "fine_tune/language/memory_estimate.h"
 #include "fine_tune/metadata.h"
 #include "fine_tune/source.h"
+#include "folders/decoder_folder.h"
 #include "nn/adapter.h"
 
 namespace oarlock::fine_tune {
@@ -25,12 +25,12 @@ void expect_no_other_task(const SourceRequest& request) {
 class LanguageSource : public Source {
  public:
   explicit LanguageSource(const SourceRequest& request)
-      : name_(request.name), options_(request.options), folder_(request.name) {
+      : name_(request.name), has_adapter_(request.has_adapter), folder_(request.name) {
     expect_no_other_task(request);
   }
 
   ModelInfo info(Notes& /*notes*/) const override {
-    const double rate = options_.lora || !options_.adapter.empty() ? 2e-4 : 2e-5;
+    const double rate = has_adapter_ ? 2e-4 : 2e-5;
     ModelInfo info{
         .name = name_,
         .inputs = inputs(),
@@ -48,7 +48,6 @@ class LanguageSource : public Source {
 
   Body body(const DataSpec& /*spec*/, const std::optional<DataShape>& /*data*/,
             Notes& /*notes*/) override {
-    expect_to_fit(folder_, {.quantize = options_.quantize});
     return {.inputs = inputs(),
             .layer = folder_.decoder(),
             .value = "logits",
@@ -77,7 +76,7 @@ class LanguageSource : public Source {
   }
 
   std::string name_;
-  Options options_;
+  bool has_adapter_;
   folders::DecoderFolder folder_;
 };
 
