@@ -29,8 +29,6 @@ class Dataset {
   /// Of everything that the samples are made from. Checkpoints and ranks recognise their data by
   /// it; a data set without one is recognised only by its size and a few of its samples.
   virtual std::optional<std::uint32_t> checksum() const { return std::nullopt; }
-  /// How many tokens of text these samples have, for a progress bar. 0 if they are no text.
-  virtual std::int64_t tokens(const Ints& /*indices*/) const { return 0; }
 };
 
 using DatasetPtr = std::shared_ptr<const Dataset>;
@@ -67,11 +65,8 @@ class Subset : public Dataset {
   std::int64_t size() const override;
   Fields batch(const Ints& indices) const override;
   std::optional<std::uint32_t> checksum() const override;
-  std::int64_t tokens(const Ints& indices) const override;
 
  private:
-  Ints in_whole(const Ints& indices) const;
-
   DatasetPtr dataset_;
   Ints indices_;
 };

@@ -125,17 +125,11 @@ Subset::Subset(DatasetPtr dataset, Ints indices)
 
 std::int64_t Subset::size() const { return std::ssize(indices_); }
 
-Ints Subset::in_whole(const Ints& indices) const {
+Fields Subset::batch(const Ints& indices) const {
   check_indices(indices, size());
   Ints chosen;
   for (const std::int64_t index : indices) chosen.push_back(indices_[index]);
-  return chosen;
-}
-
-Fields Subset::batch(const Ints& indices) const { return dataset_->batch(in_whole(indices)); }
-
-std::int64_t Subset::tokens(const Ints& indices) const {
-  return dataset_->tokens(in_whole(indices));
+  return dataset_->batch(chosen);
 }
 
 std::optional<std::uint32_t> Subset::checksum() const {

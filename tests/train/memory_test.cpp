@@ -169,6 +169,22 @@ TEST_F(OnPlainHeap, AnArenaMayGrowIntoTheRoomOfTheOldOne) {
   EXPECT_EQ(executor.run(main, {{"x", Tensor({220, 512})}}, {y})[0].shape(), (Ints{220, 512}));
 }
 
+TEST_F(OutOfMemory, FitSavesItsTrainingIfALaterBatchDoesNotFit) {
+  struct Growing : io::SampleDataset {
+    std::int64_t size() const override { return 3; }
+    io::Fields sample(std::int64_t index) const override {
+      const Tensor row({index < 2 ? 4 : 2 * kMib});
+      return {row, row};
+    }
+  };
+  const io_test::Folder folder;
+  const Model model(Pairs(), {{"x", {-1, "T"}}}, {{"y", {-1, "T"}}});
+  model.prepare({.optimizer = optimizer::SGD(0.1), .loss = nn::MSELoss()});
+  const FitOptions options{.verbose = 0, .shuffle = false, .checkpoint_dir = folder.path()};
+  EXPECT_TRUE(refused([&] { model.fit(Growing(), {}, options); }, {"TiB of arena"}));
+  EXPECT_EQ(load(folder.file("last.safetensors")).at("@run.updates").item(), 2);
+}
+
 /// Holds the heap in use at the start of a hundred thousand steps, and at their end.
 class LongRun : public OnPlainHeap {
  protected:
