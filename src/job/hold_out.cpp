@@ -48,9 +48,6 @@ class Remainder : public io::Dataset {
 
   std::int64_t size() const override { return whole_->size() - std::ssize(kept_before_); }
   io::Fields batch(const Ints& indices) const override { return whole_->batch(in_whole(indices)); }
-  std::int64_t tokens(const Ints& indices) const override {
-    return whole_->tokens(in_whole(indices));
-  }
   std::optional<std::uint32_t> checksum() const override {
     return io::Subset(whole_, in_whole(iota(size()))).checksum();
   }

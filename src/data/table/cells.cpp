@@ -88,7 +88,8 @@ Field take_month(std::string_view& text) {
 /// The three parts of a date in the order that they are written. One of them may be a month's name.
 struct DateParts {
   std::array<Field, 3> fields{};
-  std::optional<std::size_t> name{};
+  static constexpr std::size_t kNoName = 3;
+  std::size_t name = kNoName;
   char separator = 0;
 };
 
@@ -98,7 +99,7 @@ std::optional<DateParts> take_named_date(std::string_view& text) {
   for (std::size_t i = 0; i < parts.fields.size(); ++i) {
     if (i > 0) text.remove_prefix(std::min(text.find_first_not_of(" ,./-"), text.size()));
     Field& field = parts.fields[i];
-    if (!parts.name && (field = take_month(text)).value > 0) {
+    if (parts.name == DateParts::kNoName && (field = take_month(text)).value > 0) {
       parts.name = i;
     } else if ((field = take_field(text)).digits == 0) {
       return std::nullopt;
@@ -109,7 +110,7 @@ std::optional<DateParts> take_named_date(std::string_view& text) {
       break;
     }
   }
-  return parts.name.value_or(2) < 2 ? std::optional(parts) : std::nullopt;
+  return parts.name < 2 ? std::optional(parts) : std::nullopt;
 }
 
 /// As in "2024-12-31", "31.12.2024", "12/31/24" and "2024-12".
@@ -146,7 +147,7 @@ Date date_of(const DateParts& parts, double time) {
     if (third.digits == 4) return date;
     date.short_year = third.value;
     // With a month's name, custom puts the year last.
-    const bool is_settled = parts.name && date.day_first;
+    const bool is_settled = parts.name != DateParts::kNoName && date.day_first;
     date.may_start_with_year = year_first && first.digits == 2 && parts.name != 0 && !is_settled;
   }
   return date;
