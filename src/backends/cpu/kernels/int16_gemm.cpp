@@ -3,7 +3,7 @@
 #include "backends/cpu/kernels/int16_gemm.h"
 
 #include <algorithm>
-#include <vector>
+#include <array>
 
 #include "backends/cpu/kernels/gemm_tiles.h"
 
@@ -23,11 +23,17 @@ constexpr int64_t kBlockColumns = 192;
 
 // Lines that are dense are rounded a few at a time, which stay in the first-level cache.
 constexpr int64_t kDenseLines = kWidestPanel;
-constexpr int64_t kWidenedFloats =
-    (kInt16MostLines + kLineFloats) * (kInt16LineDepth + kLineFloats);
-constexpr int64_t kBufferFloats = kWidenedFloats + kInt16MostLines * kInt16RowWords;
 
-/// A piece of an operand in float32, with a unit stride. `buffer` holds `kWidenedFloats`.
+// Rounding so many lines at a time takes a buffer for their floats, and then one for their words.
+constexpr int64_t widened_floats(int64_t lines) {
+  return (lines + kLineFloats) * (kInt16LineDepth + kLineFloats);
+}
+constexpr int64_t buffer_floats(int64_t lines) {
+  return widened_floats(lines) + lines * kInt16RowWords;
+}
+constexpr int64_t kBufferFloats = buffer_floats(kInt16MostLines);
+
+/// A piece of an operand in float32, with a unit stride.
 MatrixView as_floats(Factor piece, int64_t rows, int64_t columns, float* buffer) {
   if (piece.is_narrow()) return widen_matrix(piece, rows, columns, buffer);
   const MatrixView view = piece.floats();
@@ -97,6 +103,10 @@ Int16Gemm::Int16Gemm(const Gemm& sizes, int threads, bool is_packed)
       grid_(sizes.m, sections_[0].size(), sizes.k, threads),
       band_rows_(band_rows_for(sizes.m, sizes.k)) {}
 
+int64_t Int16Gemm::panels_of(int64_t columns) const {
+  return slabs_.count() * ceil_div(columns, kWidestPanel);
+}
+
 int64_t Int16Gemm::words_of(int64_t columns) const {
   const int64_t last = slabs_.count() - 1;
   return round_up(columns, kWidestPanel) *
@@ -118,11 +128,10 @@ int64_t Int16Gemm::scratch_bytes() const {
   return (grid_.tasks() * task_floats() + (is_packed_ ? 0 : words_of(sections_.size))) * kWordBytes;
 }
 
-void Int16Gemm::round_b(Factor b, Range columns, int part, int parts, float* buffer,
+void Int16Gemm::round_b(Factor b, Range columns, Range share, int64_t most_lines, float* buffer,
                         float* to) const {
   const int64_t panels = ceil_div(columns.size(), kWidestPanel);
-  const Range share = share_of(slabs_.count() * panels, part, parts);
-  const int64_t step = (b.column_stride == 1 ? kInt16MostLines : kDenseLines) / kWidestPanel;
+  const int64_t step = (b.column_stride == 1 ? most_lines : kDenseLines) / kWidestPanel;
   for (int64_t unit = share.begin; unit < share.end;) {
     const int64_t slab = unit / panels;
     const int64_t taken = std::min({step, share.end - unit, panels - unit % panels});
@@ -130,8 +139,8 @@ void Int16Gemm::round_b(Factor b, Range columns, int part, int parts, float* buf
     const int64_t count = std::min(taken * kWidestPanel, columns.end - first);
     const Range depth = slabs_[slab];
     const MatrixView piece = as_floats(b.from(depth.begin, first), depth.size(), count, buffer);
-    lines_to_panels(*tiles_, piece.transposed(), count, depth.size(), buffer + kWidenedFloats,
-                    to + offset_of(columns, slab, first));
+    lines_to_panels(*tiles_, piece.transposed(), count, depth.size(),
+                    buffer + widened_floats(most_lines), to + offset_of(columns, slab, first));
     unit += taken;
   }
 }
@@ -145,21 +154,22 @@ void Int16Gemm::round_a(Factor a, Range rows, float* buffer, float* to) const {
     for_each_piece(rows, step, [&](Range lines) {
       const MatrixView piece =
           as_floats(a.from(lines.begin, depth.begin), lines.size(), depth.size(), buffer);
-      lines_to_rows(*tiles_, piece, lines.size(), depth.size(), buffer + kWidenedFloats,
+      lines_to_rows(*tiles_, piece, lines.size(), depth.size(), buffer + widened_floats(step),
                     to + (slab * band_rows_ + lines.begin - rows.begin) * kInt16RowWords);
     });
   }
 }
 
 void Int16Gemm::pack(const void* b, void* packed) const {
-  std::vector<float> buffer(kBufferFloats);
+  alignas(kAlignment) std::array<float, buffer_floats(kDenseLines)> buffer;
   std::fill_n(static_cast<float*>(packed), words_of(sizes_.n), 0.0F);
-  round_b(sizes_.b.at(b), {0, sizes_.n}, 0, 1, buffer.data(), static_cast<float*>(packed));
+  round_b(sizes_.b.at(b), {0, sizes_.n}, {0, panels_of(sizes_.n)}, kDenseLines, buffer.data(),
+          static_cast<float*>(packed));
 }
 
 void Int16Gemm::multiply(const Gemm& product, Range rows, Range columns, const float* a, Rounded b,
                          FunctionRef<void(Range columns)> finished) const {
-  const int64_t width = Blocks::even(columns.size(), kBlockColumns, kWidestPanel).size;
+  const int64_t width = Blocks::even(columns.size(), kBlockColumns, 2 * kWidestPanel).size;
   for_each_piece(columns, width, [&](Range block) {
     for (int64_t slab = 0; slab < slabs_.count(); ++slab) {
       tiles_->multiply({.m = rows.size(),
@@ -188,8 +198,8 @@ void Int16Gemm::run(const void* a, const void* b, const float* bias, float* c, v
   for_each_piece({0, sizes_.n}, sections_.size, [&](Range section) {
     const Rounded rounded{section, is_packed_ ? static_cast<const float*>(b) : room_of(tasks)};
     if (!is_packed_) {
-      parallel(tasks, [&](int task) {
-        round_b(sizes_.b.at(b), section, task, tasks, room_of(task), room_of(tasks));
+      parallel_for(panels_of(section.size()), tasks, [&](Range share, int task) {
+        round_b(sizes_.b.at(b), section, share, kInt16MostLines, room_of(task), room_of(tasks));
       });
     }
     parallel(tasks, [&](int task) {
@@ -198,7 +208,7 @@ void Int16Gemm::run(const void* a, const void* b, const float* bias, float* c, v
       columns.end = std::min(columns.end, section.end);
       if (share.size() == 0 || columns.size() <= 0) return;
       float* band = room_of(task) + kBufferFloats;
-      const int64_t height = Blocks::even(share.size(), band_rows_, tiles_->tile_rows).size;
+      const int64_t height = Blocks::even(share.size(), band_rows_, kTileRows).size;
       for_each_piece(share, height, [&](Range rows) {
         round_a(sizes_.a.at(a), rows, room_of(task), band);
         multiply(product, rows, columns, band, rounded, [&](Range block) {

@@ -38,10 +38,14 @@ class Int16Gemm {
     const float* words = nullptr;
   };
 
+  /// Of the widest kind, in all slabs.
+  std::int64_t panels_of(std::int64_t columns) const;
   std::int64_t words_of(std::int64_t columns) const;
   std::int64_t offset_of(Range columns, std::int64_t slab, std::int64_t column) const;
   std::int64_t task_floats() const;
-  void round_b(Factor b, Range columns, int part, int parts, float* buffer, float* to) const;
+  /// Rounds a share of the `panels_of` these columns.
+  void round_b(Factor b, Range columns, Range share, std::int64_t most_lines, float* buffer,
+               float* to) const;
   void round_a(Factor a, Range rows, float* buffer, float* to) const;
   void multiply(const Gemm& product, Range rows, Range columns, const float* a, Rounded b,
                 FunctionRef<void(Range columns)> finished) const;

@@ -4,6 +4,7 @@
 #include <array>
 #include <limits>
 
+#include "backends/cpu/kernels/gemm_tiles.h"
 #include "base/memory.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -23,7 +24,6 @@ namespace {
 using std::int64_t;
 
 constexpr bool kIsAvx512 = HWY_TARGET != HWY_AVX2;
-constexpr int kRowsOfTile = kIsAvx512 ? 12 : 6;
 
 // Rounding adds at most half the root of the depth to a length.
 constexpr float kLongest = 46300;
@@ -230,31 +230,37 @@ HWY_INLINE void add_pairs(Int32s& sum, Floats a, Floats b) {
 #endif
 }
 
-/// The first `rows` of `kRows` rows from `row`, times the panel at `column`. Meanwhile it fetches
-/// the memory at `ahead`, and advances that.
-template <int kRows>
+/// The first `rows` of `kRows` rows from `row`, times the panels from `column`. Meanwhile it
+/// fetches the memory at `ahead`, and advances that.
+template <int kRows, int kPanels>
 HWY_NOINLINE HWY_FLATTEN void multiply_tile(const Int16Block& block, int64_t row, int64_t rows,
                                             int64_t column, int64_t& ahead) {
   constexpr int kUnroll = 4;
+  constexpr int kVectors = 2 * kPanels;
+  const int64_t panel_words = kPanel * (block.pairs + 1);
   const float* a = block.rows + row * kInt16RowWords;
   const float* b = block.panels + column * (block.pairs + 1);
+  const auto load_b = [&](int64_t step, int64_t j) HWY_ATTR {
+    return load(b + j / 2 * panel_words + step * kPanel + j % 2 * kLanes);
+  };
   float* c = block.c + row * block.ldc + column;
   for (int64_t i = 0; i < rows; ++i) {
-    prefetch(c + i * block.ldc, 0);
-    prefetch(c + i * block.ldc, kPanel - 1);
+    OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) prefetch(c + i * block.ldc, j * kLanes);
   }
-  Int32s sums[kRows][2];
-  OARLOCK_UNROLL for (auto& line : sums) line[0] = line[1] = hn::Zero(IntTag());
+  Int32s sums[kRows][kVectors];
+  OARLOCK_UNROLL for (auto& line : sums) {
+    OARLOCK_UNROLL for (Int32s& sum : line) sum = hn::Zero(IntTag());
+  }
   int64_t hint = ahead;
   for (int64_t left = block.pairs; left > 0; left -= kUnroll) {
     __builtin_prefetch(reinterpret_cast<const char*>(hint), 0, 2);
     advance(hint, kAlignment);
     OARLOCK_UNROLL for (int step = 0; step < kUnroll; ++step) {
-      const Floats right[] = {load(b + step * kPanel), load(b + step * kPanel + kLanes)};
+      Floats right[kVectors];
+      OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) right[j] = load_b(step, j);
       OARLOCK_UNROLL for (int i = 0; i < kRows; ++i) {
         const Floats pair = splat(a[i * kInt16RowWords + step]);
-        add_pairs(sums[i][0], pair, right[0]);
-        add_pairs(sums[i][1], pair, right[1]);
+        OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) add_pairs(sums[i][j], pair, right[j]);
       }
       // This keeps the loads of the next step from taking registers early.
       advance(a, 0);
@@ -265,15 +271,15 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const Int16Block& block, int64_t row
   }
   ahead = hint;
 
-  // Both pointers have reached the scales.
-  Int32s finished[kRows][2];
+  // An array that is indexed by variables cannot live in registers.
+  Int32s finished[kRows][kVectors];
   OARLOCK_UNROLL for (int i = 0; i < kRows; ++i) {
-    finished[i][0] = sums[i][0];
-    finished[i][1] = sums[i][1];
+    OARLOCK_UNROLL for (int j = 0; j < kVectors; ++j) finished[i][j] = sums[i][j];
   }
+  // Both pointers have reached the scales.
   const Int16Block own = block;
-  for (int64_t j = 0, left = own.n - column; j < 2 && left > 0; ++j, left -= kLanes) {
-    const Floats scales = load(b + j * kLanes);
+  for (int64_t j = 0, left = own.n - column; j < kVectors && left > 0; ++j, left -= kLanes) {
+    const Floats scales = load_b(0, j);
     const Floats bias = own.bias != nullptr ? load(own.bias + column + j * kLanes, left) : zeros();
     for (int64_t i = 0; i < rows; ++i) {
       float* to = c + i * own.ldc + j * kLanes;
@@ -285,24 +291,30 @@ HWY_NOINLINE HWY_FLATTEN void multiply_tile(const Int16Block& block, int64_t row
   }
 }
 
-// A panel stays in the first-level cache while the rows pass it, and the next ones are fetched.
-void multiply(const Int16Block& block) {
-  constexpr int kThird = kRowsOfTile / 3;
-  constexpr decltype(&multiply_tile<kThird>) kTiles[] = {
-      multiply_tile<kThird>, multiply_tile<2 * kThird>, multiply_tile<kRowsOfTile>};
-  for (int64_t column = 0; column < block.n; column += kPanel) {
-    auto ahead = reinterpret_cast<int64_t>(block.panels + (column + kPanel) * (block.pairs + 1));
-    for (int64_t row = 0; row < block.m; row += kRowsOfTile) {
-      const int64_t rows = std::min<int64_t>(kRowsOfTile, block.m - row);
-      kTiles[(rows - 1) / kThird](block, row, rows, column, ahead);
-    }
+// The panels stay in cache while the rows pass them, and the next ones are fetched.
+template <int kPanels>
+void multiply_columns(const Int16Block& block, int64_t column) {
+  constexpr decltype(&multiply_tile<2, kPanels>) kTiles[kTileRows / 2] = {
+      multiply_tile<2, kPanels>, multiply_tile<4, kPanels>, multiply_tile<6, kPanels>};
+  auto ahead = reinterpret_cast<int64_t>(block.panels + column * (block.pairs + 1)) +
+               kPanels * kPanel * (block.pairs + 1) * int64_t{sizeof(float)};
+  for (int64_t row = 0; row < block.m; row += kTileRows) {
+    const int64_t rows = std::min(kTileRows, block.m - row);
+    kTiles[(rows - 1) / 2](block, row, rows, column, ahead);
   }
 }
 
+void multiply(const Int16Block& block) {
+  int64_t column = 0;
+  if constexpr (kIsAvx512) {  // It has the registers for two panels.
+    for (; column + kPanel < block.n; column += 2 * kPanel) multiply_columns<2>(block, column);
+  }
+  for (; column < block.n; column += kPanel) multiply_columns<1>(block, column);
+}
+
 const Int16Tiles* int16_tiles_simd() {
-  static constexpr Int16Tiles kTiles{.tile_rows = kRowsOfTile,
-                                     .panel_width = kPanel,
-                                     .cost = kIsAvx512 ? 0.5 : 0.7,
+  static constexpr Int16Tiles kTiles{.panel_width = kPanel,
+                                     .cost = kIsAvx512 ? 0.55 : 0.7,
                                      .round_to_rows = round_to_rows,
                                      .round_to_panels = round_to_panels,
                                      .multiply = multiply};

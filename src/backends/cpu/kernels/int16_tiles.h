@@ -25,7 +25,7 @@ struct Int16Block {
   std::int64_t m = 0;
   std::int64_t n = 0;
   std::int64_t pairs = 0;
-  /// It can be read up to a multiple of the tile's rows.
+  /// It can be read up to an even number of rows.
   const float* rows = nullptr;
   const float* panels = nullptr;
   float* c = nullptr;
@@ -35,7 +35,6 @@ struct Int16Block {
 };
 
 struct Int16Tiles {
-  std::int64_t tile_rows;
   /// A panel holds the first word of so many lines, then the second, and so on.
   std::int64_t panel_width;
   /// The time of a multiply-add, where float32's takes 1.
