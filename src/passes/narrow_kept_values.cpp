@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 
 #include "ir/edit.h"
 #include "ir/op.h"
@@ -60,6 +61,7 @@ class Narrowing {
 
   void run() {
     for (const Node& node : graph_.nodes) survey(node);
+    for (const Node& node : std::views::reverse(graph_.nodes)) survey_forward(node);
     ops::rebuild(graph_, [&](Node node, ir::NodeId) { append(std::move(node)); });
     ir::remove_dead_nodes(graph_);
   }
@@ -76,8 +78,8 @@ class Narrowing {
     /// A float32 op made it, so float32 readers still get it unrounded.
     bool is_precise = false;
     bool is_attended = false;
-    /// A forward op reads it that is neither elementwise nor a matmul. What that op finds, such as
-    /// a maximum or a norm's statistics, must fit the value that all other readers see.
+    /// Forward finds something in it, such as a maximum, a comparison or a norm's statistics, that
+    /// must fit the value that all other readers see.
     bool must_agree = false;
     bool forward_is_spared = false;
   };
@@ -86,17 +88,28 @@ class Narrowing {
     const bool is_view = ops::is_plain_view(node);
     for (const ValueId output : node.outputs)
       values_[output].base = is_view ? values_[node.inputs[0]].base : output;
-    if (is_view || node.op->has(ir::kEffect)) return;
+    if (is_view || node.role != Role::backward || node.op->has(ir::kEffect)) return;
     for (const ValueId input : node.inputs) {
       Value& value = values_[values_[input].base];
-      if (node.role == Role::forward) {
-        value.is_attended |= node.is(ops::kAttention);
-        value.must_agree |= !node.op->has(ir::kElementwise) && !node.is(ops::kMatmul);
-      }
-      if (node.role != Role::backward) continue;
       value.is_kept = true;
       value.read_as = precision_of_read(node, input);
       value.has_float32_reader |= value.read_as == float32;
+    }
+  }
+
+  void survey_forward(const Node& node) {
+    if (node.role != Role::forward || ops::is_plain_view(node) || node.op->has(ir::kEffect)) return;
+    bool must_agree = !node.is(ops::kMatmul);
+    if (node.op->has(ir::kElementwise)) {
+      // Backward may make a result that is not kept again, from the rounded inputs.
+      const Value& result = values_[node.output()];
+      must_agree =
+          graph_.type(node.output()).dtype != float32 || (result.must_agree && !result.is_kept);
+    }
+    for (const ValueId input : node.inputs) {
+      Value& value = values_[values_[input].base];
+      value.is_attended |= node.is(ops::kAttention);
+      value.must_agree |= must_agree;
     }
   }
 

@@ -135,6 +135,27 @@ TEST_F(SparedForward, AValueStillEqualsItsOwnMaximum) {
   EXPECT_GE(std::ranges::min(counts.to_vector<float>()), 1);
 }
 
+// The activation is large enough to be made again in backward, which looks for its maximum.
+TEST_F(SparedForward, ARecomputedValueStillEqualsItsOwnMaximum) {
+  const nn::Linear layer(8, 64);
+  const Variable hidden = F::gelu(layer(data("x", {4, 32, 8})));
+  const Variable loss = sum(nn::Linear(64, 1)(amax(hidden, {1})));
+  const auto bias_gradient = [&](Level level) {
+    const Program program = main.clone();
+    const ProgramGuard guard(program);
+    const auto found = amp::decorate(optimizer::SGD(0), {.level = level}).minimize(loss);
+    executor.run(startup);
+    const CompiledProgram compiled(program);
+    const Tensor gradient =
+        executor.run(compiled, {{"x", random_tensor({4, 32, 8}, 1)}}, {found[1].gradient})[0];
+    EXPECT_GT(pass_named(compiled.report(), "recompute_cheap_activations_pass").rewrites, 0);
+    return gradient;
+  };
+  const Tensor exact = bias_gradient(Level::O0);
+  for (const Level level : {Level::O1, Level::O2})
+    EXPECT_TRUE(close(bias_gradient(level), exact, 0x1p-7));
+}
+
 // Queries and keys with a large common part, as many pretrained models have.
 TEST_F(SparedForward, AttentionGetsItsOperandsUnrounded) {
   const Variable x = data("x", {1, 2, 16, 8});
