@@ -4,7 +4,6 @@
 #include <mutex>
 
 #include "base/error_context.h"
-#include "base/text.h"
 #include "folders/decoders/chat_settings.h"
 #include "folders/decoders/family.h"
 #include "folders/decoders/stored_weights.h"
@@ -18,10 +17,11 @@ namespace {
 namespace fs = std::filesystem;
 
 DType folder_dtype(const std::string& name) {
-  if (name.empty() || name == "float32") return float32;
-  if (name == "float16") return float16;
-  if (name == "bfloat16") return bfloat16;
-  fail("a model folder's dtype is float32, float16 or bfloat16, not {}", in_quotes(name, '\''));
+  using formats::GgufType;
+  const GgufType type = gguf::parse_type(name);
+  if (type == GgufType::q8_0) fail("the dtype 'q8_0' is for a GGUF file, and not for a folder");
+  if (type == GgufType::f32) return float32;
+  return type == GgufType::f16 ? float16 : bfloat16;
 }
 
 }  // namespace
@@ -115,14 +115,17 @@ void DecoderFolder::save(const NamedParameters& weights, const fs::path& path,
                          folder_dtype(dtype), path);
 }
 
-void DecoderFolder::save_gguf(const NamedParameters& weights, const fs::path& path,
-                              const std::string& dtype) const {
+std::vector<std::string> DecoderFolder::save_gguf(const NamedParameters& weights,
+                                                  const fs::path& path,
+                                                  const std::string& dtype) const {
   const decoders::Settings& settings = state_->settings;
   const formats::GgufType type = gguf::parse_type(dtype);
-  formats::GgufMetadata keys = gguf::architecture_keys(settings, type);
-  keys.merge(gguf::vocabulary_keys(chat(), settings.sizes.vocabulary));
+  Names notes;
+  formats::GgufMetadata keys = gguf::architecture_keys(settings, type, notes);
+  keys.merge(gguf::vocabulary_keys(chat(), settings.sizes.vocabulary, notes));
   const auto sources = decoders::weight_sources(weights, *state_->decoder, settings);
   formats::write_gguf(keys, gguf::tensors_of(sources, settings, type), path);
+  return notes;
 }
 
 void DecoderFolder::expect_writable(const fs::path& path) const { expect_writable_folder(path); }

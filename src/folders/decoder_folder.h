@@ -52,8 +52,10 @@ class DecoderFolder {
   /// of its own. Each weight's adapter, if it has one, is merged in as it is written.
   void save(const NamedParameters& weights, const std::filesystem::path& path,
             const std::string& dtype = "") const;
-  void save_gguf(const NamedParameters& weights, const std::filesystem::path& path,
-                 const std::string& dtype = "") const;
+  /// Returns a note for each kind of input on which llama.cpp will differ.
+  std::vector<std::string> save_gguf(const NamedParameters& weights,
+                                     const std::filesystem::path& path,
+                                     const std::string& dtype = "") const;
   /// Refuses a path that `save` would refuse, and leaves it as it is.
   void expect_writable(const std::filesystem::path& path) const;
 

@@ -51,7 +51,7 @@ void export_model(const ModelOptions& model, const std::string& out, const std::
   if (is_onnx) return tuner.export_onnx(out);
   if (folder == nullptr) return state.source->write(network, out, state.spec);
   const NamedParameters weights = nn::base_state(*folder->decoder());
-  if (is_gguf) return folder->save_gguf(weights, out, dtype);
+  if (is_gguf) return tell(observer, folder->save_gguf(weights, out, dtype));
   folder->save(weights, out, dtype);
 }
 

@@ -197,8 +197,10 @@ void LanguageModel::save_merged(const fs::path& path, const std::string& dtype) 
   if (state_->is_quantized) {
     fail("a quantised model has only rounded weights: load it without quantize to save it whole");
   }
-  if (path.extension() == ".gguf")
-    return state_->folder.save_gguf(nn::base_state(*this), path, dtype);
+  if (path.extension() == ".gguf") {
+    state_->folder.save_gguf(nn::base_state(*this), path, dtype);
+    return;
+  }
   expect_no_other_format(path);
   state_->folder.save(nn::base_state(*this), path, dtype);
 }

@@ -1,4 +1,6 @@
+#include <fcntl.h>
 #include <gmock/gmock.h>
+#include <unistd.h>
 
 #include <nlohmann/json.hpp>
 
@@ -174,7 +176,7 @@ TEST(DecoderFolder, WritesWhatItRead) {
     EXPECT_TRUE(refused([&] { folder.save(folder.decoder()->named_state(), out.path()); },
                         {"have not been loaded"}));
     for (const DType dtype : {float32, bfloat16}) {
-      folder.save(folder.load(), out.path(), dtype == float32 ? "" : "bfloat16");
+      folder.save(folder.load(), out.path(), dtype == float32 ? "" : "bf16");
       const StateDict written = formats::read_safetensors(out.file("model.safetensors")).tensors;
       ASSERT_EQ(written.size(), files.tensors().size());
       for (const auto& [name, tensor] : files.tensors()) {
@@ -189,6 +191,21 @@ TEST(DecoderFolder, WritesWhatItRead) {
     }
     EXPECT_TRUE(same_bits(logits_of(out.path()), logits_of(folder)));
   }
+}
+
+TEST(DecoderFolder, GivesBackThePagesThatItReadsToWrite) {
+  const TinyDecoder files("llama", R"({"vocab_size": 4096})");
+  const DecoderFolder folder(files.path());
+  folder.save(folder.load(), files.file("out"));
+  const Tensor stored = ir::Access::slot(folder.decoder()->head())->cell->stored();
+  const auto middle = reinterpret_cast<std::uintptr_t>(stored.data()) + stored.bytes() / 2;
+  // Linux's page map has a word for each page, whose top bit says that it is resident.
+  std::uint64_t entry = ~std::uint64_t{0};
+  const int descriptor = open("/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
+  const ssize_t got = pread(descriptor, &entry, 8, static_cast<off_t>(middle / getpagesize() * 8));
+  close(descriptor);
+  if (got != 8) GTEST_SKIP() << "this system has no page map";
+  EXPECT_EQ(entry >> 63U, 0);
 }
 
 TEST(DecoderFolder, WritesTheSpellingsOfTransformers4Too) {

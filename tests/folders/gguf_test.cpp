@@ -23,7 +23,7 @@ class Exported {
  public:
   explicit Exported(const TinyDecoder& files, const std::string& dtype = "") {
     const DecoderFolder folder(files.path());
-    folder.save_gguf(folder.load(), files.file("model.gguf"), dtype);
+    notes = folder.save_gguf(folder.load(), files.file("model.gguf"), dtype);
     bytes_ = files.read("model.gguf");
     EXPECT_EQ(bytes_.substr(0, 8), std::string("GGUF\3\0\0\0", 8));
     const auto tensor_count = take<std::uint64_t>();
@@ -55,6 +55,7 @@ class Exported {
     std::uint32_t type = 0;
     std::uint64_t offset = 0;
   };
+  Names notes;
   Json keys;
   std::map<std::string, Entry> tensors;
 
@@ -93,6 +94,7 @@ TEST(Gguf, HasEachFamilysWeights) {
     EXPECT_EQ(file.keys[architecture + ".block_count"], 2);
     // llama.cpp's Llama has no window.
     EXPECT_EQ(file.keys[architecture + ".context_length"], family == "mistral" ? 5 : 256);
+    EXPECT_EQ(file.notes.size(), family == "mistral" ? 1 : 0);
     EXPECT_EQ(file.tensors.size(), files.tensors().size()) << family;
     EXPECT_EQ(file.tensors.at("blk.1.ffn_up.weight").shape, (Ints{64, 32}));
   }
@@ -173,6 +175,12 @@ TEST(Gguf, CarriesTheTokensTheTemplateAndTheStops) {
   EXPECT_EQ(keys["tokenizer.ggml.add_bos_token"], false);
 }
 
+TEST(Gguf, SaysThatLlamaCppComposesNoCharacters) {
+  const TinyDecoder files;
+  files.change("tokenizer.json", R"({"normalizer": {"type": "NFC"}})");
+  EXPECT_THAT(Exported(files).notes, testing::ElementsAre(testing::HasSubstr("NFC")));
+}
+
 TEST(Gguf, AsksForABeginTokenOnlyIfPromptsHaveOne) {
   const TinyDecoder files;
   files.change("tokenizer.json", R"({"post_processor": {"type": "TemplateProcessing",
@@ -205,6 +213,9 @@ TEST(Gguf, TurnsSentencePiecesMergesIntoScores) {
   EXPECT_EQ(keys["tokenizer.ggml.token_type"][10], 6);
   EXPECT_GT(keys["tokenizer.ggml.scores"][263], keys["tokenizer.ggml.scores"][262]);
   EXPECT_GT(keys["tokenizer.ggml.scores"][262], keys["tokenizer.ggml.scores"][261]);
+
+  files.change("tokenizer.json", R"({"pre_tokenizer": {"prepend_scheme": "first"}})");
+  EXPECT_THAT(Exported(files).notes, testing::ElementsAre(testing::HasSubstr("start of a text")));
 
   files.change("tokenizer.json", R"({"model": {"vocab": {"ba": 264}}})");
   EXPECT_TRUE(refused([&] { Exported{files}; }, {"\"ba\", which no merge joins"}));

@@ -9,8 +9,11 @@
 #include "base/ints.h"
 #include "base/joined.h"
 #include "base/text.h"
+#include "device/cell.h"
 #include "folders/decoders/family.h"
 #include "folders/weight_files.h"
+#include "ir/graph.h"
+#include "ir/slot.h"
 #include "nn/adapter.h"
 #include "nn/state.h"
 
@@ -43,6 +46,16 @@ bool tie_head(StateDict& tensors, const std::string& embedding) {
   if (!is_new && !are_equal(stored->second, head)) return false;
   tensors.erase(kHeadName);
   return true;
+}
+
+/// The pages that it reads of a mapped file are given back, so a model of any size can be written.
+Tensor value_to_write(const Parameter& weight) {
+  Tensor value = nn::merged_value(weight);
+  if (const auto& cell = ir::Access::slot(weight)->cell) {
+    const Tensor stored = cell->stored();
+    release_file_pages(stored.data(), stored.bytes());
+  }
+  return value;
 }
 
 }  // namespace
@@ -111,7 +124,7 @@ formats::TensorSources weight_sources(const NamedParameters& weights, const Deco
     // Its first value would be a random one.
     if (weight == own && !own.is_initialized()) fail("the model's weights have not been loaded");
     if (name == kHeadName && is_tied) continue;
-    sources[name] = {own.shape(), float32, [weight] { return nn::merged_value(weight); }};
+    sources[name] = {own.shape(), float32, [weight] { return value_to_write(weight); }};
   }
   if (!given.empty()) fail("the model has no weight {} to write", cited({given.begin()->first}));
   return sources;

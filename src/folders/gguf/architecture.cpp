@@ -80,16 +80,20 @@ std::int64_t window_period(const Settings& settings) {
   return period;
 }
 
-void add_windows(const Settings& settings, const std::string& architecture, GgufMetadata& keys) {
+void add_windows(const Settings& settings, const std::string& architecture, GgufMetadata& keys,
+                 Names& notes) {
   const std::int64_t window =
       std::ranges::max(settings.layers, {}, &decoders::LayerSettings::window).window;
   if (window == 0) return;
   if (architecture == "gemma3") {
     keys["attention.sliding_window"] = count(window);
     keys["attention.sliding_window_pattern"] = count(window_period(settings));
-  } else {
-    // These graphs have no window, so they are the same model only as far as the window reaches.
-    keys["context_length"] = count(std::min(window, settings.sizes.max_positions));
+  } else if (window < settings.sizes.max_positions) {
+    keys["context_length"] = count(window);
+    notes.push_back(
+        fmt::format("llama.cpp has no sliding window for {}, so it is the same model only for {} "
+                    "tokens. That is the file's context length",
+                    settings.family, window));
   }
 }
 
@@ -102,7 +106,7 @@ std::uint32_t file_type(GgufType type) {
 
 }  // namespace
 
-GgufMetadata architecture_keys(const Settings& settings, GgufType type) {
+GgufMetadata architecture_keys(const Settings& settings, GgufType type, Names& notes) {
   const std::string architecture = architecture_of(settings);
   expect_usual_layers(settings, architecture);
   const DecoderSizes& sizes = settings.sizes;
@@ -120,7 +124,7 @@ GgufMetadata architecture_keys(const Settings& settings, GgufType type) {
   } else {
     own["attention.layer_norm_rms_epsilon"] = real(settings.norm_epsilon);
     add_rotary(settings, architecture, own);
-    add_windows(settings, architecture, own);
+    add_windows(settings, architecture, own, notes);
   }
   GgufMetadata keys = {{"general.architecture", architecture},
                        {"general.file_type", file_type(type)},

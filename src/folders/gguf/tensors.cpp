@@ -166,7 +166,7 @@ GgufType parse_type(const std::string& dtype) {
   if (dtype == "float16" || dtype == "f16") return GgufType::f16;
   if (dtype == "bfloat16" || dtype == "bf16") return GgufType::bf16;
   if (dtype == "q8_0" || dtype == "Q8_0") return GgufType::q8_0;
-  fail("a GGUF file's dtype is float32 (f32), float16 (f16), bfloat16 (bf16) or q8_0, not {}",
+  fail("the dtype is float32 (f32), float16 (f16), bfloat16 (bf16) or for GGUF q8_0, not {}",
        in_quotes(dtype, '\''));
 }
 

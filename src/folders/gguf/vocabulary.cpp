@@ -67,11 +67,15 @@ void add_steps(const Config& step, Names& steps) {
 }
 
 /// All that happens to a text before its pieces are merged.
-std::string describe_pipeline(const Config& file) {
+std::string describe_pipeline(const Config& file, Names& notes) {
   Names steps;
   add_steps(file.part("normalizer"), steps);
-  // llama.cpp never composes characters, but typed text nearly always has them composed already.
-  std::erase(steps, "NFC");
+  // Typed text nearly always has its characters composed already.
+  if (std::erase(steps, "NFC") > 0) {
+    notes.emplace_back(
+        "llama.cpp does not apply the tokenizer's NFC, so a letter with a separate combining "
+        "accent gets other tokens there");
+  }
   add_steps(file.part("pre_tokenizer"), steps);
   if (file.part("model").flag("ignore_merges", false)) steps.emplace_back("ignore_merges");
   return joined(steps);
@@ -274,7 +278,8 @@ void add_templates(const io::ChatSettings& settings, GgufMetadata& keys) {
 
 }  // namespace
 
-GgufMetadata vocabulary_keys(const io::ChatFormat& chat, std::int64_t vocabulary_size) {
+GgufMetadata vocabulary_keys(const io::ChatFormat& chat, std::int64_t vocabulary_size,
+                             Names& notes) {
   const io::ChatSettings& settings = chat.settings();
   const Config file(parse_json(settings.tokenizer.to_json(), "tokenizer.json"), "tokenizer.json");
   const Config model = file.part("model");
@@ -285,7 +290,7 @@ GgufMetadata vocabulary_keys(const io::ChatFormat& chat, std::int64_t vocabulary
   }
 
   Vocabulary vocabulary = read_vocabulary(file.json(), settings.tokenizer, vocabulary_size);
-  const std::string pipeline = describe_pipeline(file);
+  const std::string pipeline = describe_pipeline(file, notes);
   const auto byte_level = byte_level_pipelines();
   const auto sentencepiece = sentencepiece_pipelines(!settings.templates.empty());
   GgufMetadata keys;
@@ -294,6 +299,12 @@ GgufMetadata vocabulary_keys(const io::ChatFormat& chat, std::int64_t vocabulary
   } else if (sentencepiece.contains(pipeline)) {
     add_sentencepiece(model, settings.tokenizer, vocabulary, keys);
     keys["tokenizer.ggml.add_space_prefix"] = sentencepiece.at(pipeline);
+    if (pipeline.ends_with(" first")) {
+      notes.push_back(fmt::format(
+          "llama.cpp cannot put a space only at the start of a text, so {} gets other tokens there",
+          sentencepiece.at(pipeline) ? "text after a special token"
+                                     : "a text that starts with no special token"));
+    }
   } else {
     refuse("normalizer and pre_tokenizer like these: " + (pipeline.empty() ? "none" : pipeline));
   }
