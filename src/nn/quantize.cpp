@@ -32,8 +32,10 @@ void quantize(const Parameter& matrix, Quantization format, std::int64_t axis) {
     const auto cell = runtime::Access::table(global_scope())->bind(*ir::Access::slot(matrix));
     runtime::check_state_type(*ir::Access::slot(matrix), *cell);
     if (cell->format() == wanted) return;
-    const Tensor value = cell->format().is_quantized() ? cell->get() : cell->stored();
-    cell->set_narrow(quantized(value, format, wanted.axis), wanted, matrix.shape());
+    if (cell->format().is_quantized()) {
+      fail("it is quantised another way already, and the errors would add up; load it again first");
+    }
+    cell->set_narrow(quantized(cell->stored(), format, wanted.axis), wanted, matrix.shape());
   });
 }
 

@@ -224,6 +224,9 @@ TEST(Quantize, RefusesWhatItCannotStore) {
   };
   EXPECT_TRUE(refused(quantizing(weight, 2), {weight.name(), "axis 2"}));
   EXPECT_TRUE(refused(quantizing(matrix({3}, 1), 0), {"not a float32 matrix"}));
+  nn::quantize(weight, Quantization::int8, 1);
+  EXPECT_NO_THROW(quantizing(weight, -1)());
+  EXPECT_TRUE(refused(quantizing(weight, 0), {weight.name(), "another way"}));
   weight.set_value(Tensor::full({2, 3}, std::numeric_limits<double>::infinity()));
   EXPECT_TRUE(refused(quantizing(weight, 1), {weight.name(), "infinity"}));
   EXPECT_FALSE(is_quantized(weight));

@@ -90,8 +90,9 @@ Matmul::Matmul(TensorDesc& a, const TensorDesc& b, const ir::Attrs& attrs, int t
     }
   }
   // Copying `a` costs less than reading one right side again for every few rows.
-  constexpr int64_t kFewRows = 48;
-  if (!axes_.empty() && axes_[0].b_stride == 0 && product_.m < kFewRows && product_.n > kFewRows) {
+  constexpr int64_t kShortMatrix = 48;
+  if (!axes_.empty() && axes_[0].b_stride == 0 && product_.m < kShortMatrix &&
+      product_.n > kShortMatrix) {
     a.set_row_major();
     lay_out(a, b, attrs);
   }
