@@ -243,6 +243,9 @@ oarlock_status* oarlock_model_load_checkpoint(oarlock_model* model, const char* 
 
 /* Writes an ONNX file. */
 oarlock_status* oarlock_model_export(oarlock_model* model, const char* path);
+/* Writes what `oarlock train --out` would: by the path's ending, or else a PEFT or a model folder.
+ */
+oarlock_status* oarlock_model_save(oarlock_model* model, const char* path);
 
 /* Gives what that file would give. `batch_size` may be 0. */
 oarlock_status* oarlock_model_predict(oarlock_model* model, const oarlock_data* data,

@@ -93,6 +93,10 @@ oarlock_status* oarlock_model_export(oarlock_model* model, const char* path) {
   return with_model(model, [&] { model->tuner.export_onnx(given(path, "path")); });
 }
 
+oarlock_status* oarlock_model_save(oarlock_model* model, const char* path) {
+  return with_model(model, [&] { model->tuner.save(given(path, "path")); });
+}
+
 oarlock_status* oarlock_model_predict(oarlock_model* model, const oarlock_data* data,
                                       int64_t batch_size, oarlock_outputs** outputs) {
   if (outputs != nullptr) *outputs = nullptr;

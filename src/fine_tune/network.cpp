@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "fine_tune/contrastive.h"
+#include "fine_tune/folder_checksums.h"
 #include "fine_tune/metadata.h"
 #include "fine_tune/state.h"
 #include "fine_tune/table_network.h"
@@ -24,6 +25,8 @@ void expect_same_network(TunerState& tuner, const Metadata& file) {
     if (!file.contains(key) || !own.contains(key) || file.at(key) == own.at(key)) continue;
     refuse_training_with(fmt::format("{} '{}', and not '{}'", key, file.at(key), own.at(key)));
   }
+  if (const std::string name = changed_file(file, tuner.folder_checksums); !name.empty())
+    refuse_training_with("another " + name);
   tuner.adaptation.expect_same(file);
   if (const std::string saved = text_at(file, "quantize"); saved != text_at(own, "quantize"))
     refuse_training_with(saved.empty() ? "no --quantize" : "--quantize " + saved);

@@ -7,6 +7,7 @@
 
 #include "base/error_context.h"
 #include "fine_tune/contrastive.h"
+#include "fine_tune/folder_checksums.h"
 #include "fine_tune/head.h"
 #include "fine_tune/longest_input.h"
 #include "fine_tune/metadata.h"
@@ -111,6 +112,8 @@ TunerState::TunerState(const std::string& name, const Options& given) : given_(g
   adaptation = Adaptation(given, weights_);
   has_rounded_base_ = adaptation.is_in_weights() && weights_.metadata.contains("quantize") &&
                       !weights_.metadata.contains(kBaseKey);
+  has_changed_base_ = !given.weights.empty() &&
+                      !(adaptation.is_in_weights() && weights_.metadata.contains(kBaseKey));
   const Checkpoint described = adaptation.description(weights_);
   options = with_head_of(described, given);
   const auto resumed = resumed_checkpoint(given.resumes);
@@ -127,6 +130,7 @@ TunerState::TunerState(const std::string& name, const Options& given) : given_(g
   const bool new_head = options.classes > 0 && !saved_head_;
   spec = overridden(describes_data(described) ? spec_from_metadata(described.metadata) : info.data,
                     options, new_head);
+  if (source->decoder_folder() != nullptr) record_folder(described);
   if (resumed.metadata.contains("schema"))
     info.resumed_schema = io::Schema::from_text(resumed.metadata.at("schema"));
   if (resumed.metadata.contains("tokenizer"))
@@ -144,6 +148,15 @@ TunerState::TunerState(const std::string& name, const Options& given) : given_(g
   }
   if (!info.waits_for_data) network();
   if (new_head) source->kept_metadata(spec, notes);
+}
+
+void TunerState::record_folder(const Checkpoint& described) {
+  spec.tokenizer = info.data.tokenizer;
+  folder_checksums = fine_tune::folder_checksums(info.name);
+  if (const std::string file = changed_file(described.metadata, folder_checksums); !file.empty()) {
+    notes.push_back(fmt::format("{} was trained with another {} than {} has",
+                                origin_of_head(options), file, info.name));
+  }
 }
 
 Body TunerState::body() {
@@ -173,13 +186,24 @@ const Network& TunerState::network() {
       adaptation.is_wanted() || options.quantize != nn::Quantization::none || peft.is_decoder;
   base = FrozenBase(*built.trained, built.body.stored, may_leave_out);
   if (!options.weights.empty() && !adaptation.is_in_weights()) load_weights(built);
-  if (adaptation.is_from_folder()) expect_pretrained(info, options, "an adapter cannot fit it");
-  if (adaptation.is_wanted()) adaptation.apply(built, base, peft, options.keep_head);
-  if (adaptation.is_in_weights()) load_weights(built);
+  if (adaptation.is_wanted()) adapt(built, peft);
   weights_ = {};
   network_ = std::move(built);
   options.keep_head ? settle_quantization(/*trains=*/false) : quantize_frozen();
   return *network_;
+}
+
+void TunerState::adapt(const Network& built, const folders::PeftBase& peft) {
+  if (adaptation.is_from_folder()) expect_pretrained(info, options, "an adapter cannot fit it");
+  adaptation.apply(built, base, peft, options.keep_head);
+  if (adaptation.is_in_weights()) load_weights(built);
+  const NamedParameters saved = base.saved(built.trained->named_state());
+  has_changed_base_ = std::ranges::any_of(saved, [&](const auto& entry) {
+    const auto& [name, parameter] = entry;
+    return base.is_from_files(name) && parameter.is_weight() && !parameter.attr().trainable;
+  });
+  // The adapter may have brought layers of its own, which must be saved even if they are frozen.
+  base.forget(saved);
 }
 
 void TunerState::quantize_frozen() {
@@ -218,6 +242,13 @@ void TunerState::expect_writable(const std::filesystem::path& path) const {
     return source->expect_writable(path);
   }
   expect_pretrained(info, options, "its adapter alone would be of no use");
+  if (has_changed_base_ && !info.files.empty()) {
+    fail(
+        "a PEFT folder would pass for an adapter of {} itself, whose weights --weights has "
+        "changed. "
+        "Export the model with those weights first and adapt that, or write FILE.safetensors",
+        info.name);
+  }
   folders::expect_room_for_peft_folder(path);
 }
 
@@ -260,6 +291,8 @@ std::optional<std::int64_t> TunerState::longest() {
 
 Metadata TunerState::checkpoint_metadata() {
   Metadata all = to_metadata(spec);
+  if (!folder_checksums.empty()) all.erase("tokenizer");
+  all.insert(folder_checksums.begin(), folder_checksums.end());
   all.insert(network().body.metadata.begin(), network().body.metadata.end());
   all.merge(adaptation.metadata());
   if (options.quantize != nn::Quantization::none)

@@ -52,6 +52,8 @@ struct TunerState {
   std::vector<InputSpec> pair_inputs;
   Notes notes;
   Adaptation adaptation;
+  /// Only of a language model.
+  Metadata folder_checksums;
   /// Once the network is built.
   FrozenBase base;
 
@@ -64,6 +66,8 @@ struct TunerState {
 
  private:
   Body body();
+  void record_folder(const Checkpoint& described);
+  void adapt(const Network& built, const folders::PeftBase& peft);
   void load_weights(const Network& built);
 
   /// As the user gave them.
@@ -74,6 +78,8 @@ struct TunerState {
   bool saved_head_ = false;
   /// The weights hold an adapter and the whole of its quantised base.
   bool has_rounded_base_ = false;
+  /// The weights replace some of the model's own under an adapter.
+  bool has_changed_base_ = false;
   std::optional<Network> network_;
   /// Once the graph has been asked.
   std::optional<std::int64_t> longest_;

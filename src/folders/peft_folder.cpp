@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstring>
 #include <nlohmann/json.hpp>
-#include <optional>
-#include <regex>
 #include <set>
 
 #include "base/atomic_file.h"
@@ -13,7 +11,9 @@
 #include "base/ints.h"
 #include "base/text.h"
 #include "folders/atomic_folder.h"
+#include "folders/decoders/chat_settings.h"
 #include "folders/folder_files.h"
+#include "folders/peft_chat.h"
 #include "folders/peft_config.h"
 #include "folders/weight_files.h"
 #include "formats/safetensors.h"
@@ -26,7 +26,6 @@ namespace fs = std::filesystem;
 
 constexpr const char* kConfigFile = "adapter_config.json";
 constexpr const char* kAdapterFile = "adapter_model.safetensors";
-constexpr const char* kTemplateFile = "chat_template.jinja";
 /// In front of every key.
 constexpr const char* kWrapper = "base_model.model.";
 
@@ -103,8 +102,8 @@ Tensor take(StateDict& tensors, const std::string& key, const Ints& shape) {
 void expect_idle(const std::string& key, const Tensor& value, const nn::Layer& network,
                  const PeftBase& base, const ModuleNames& module_name) {
   const std::vector<nn::WeightPlace> places = nn::weight_places(network);
-  const auto place_of = [&](const std::string& name) {
-    return std::ranges::find(places, name,
+  const auto place_of = [&](const std::string& wanted) {
+    return std::ranges::find(places, wanted,
                              [&](const nn::WeightPlace& place) { return module_name(place.name); });
   };
   // A base model has a pooler, which an embedding leaves out.
@@ -116,10 +115,11 @@ void expect_idle(const std::string& key, const Tensor& value, const nn::Layer& n
     fail("it has {}, but Oarlock adapts only linear layers", in_quotes(key, '\''));
 
   // PEFT adds a copy of the embeddings once the head is adapted.
-  static const std::regex wrapped(R"(\.base_layer\.)");
-  constexpr std::size_t kLongestKey = 1024;
-  const auto place =
-      key.size() > kLongestKey ? places.end() : place_of(std::regex_replace(key, wrapped, "."));
+  constexpr std::string_view kWrapped = ".base_layer";
+  std::string name = key;
+  if (const std::size_t at = name.rfind(kWrapped); at != std::string::npos)
+    name.erase(at, kWrapped.size());
+  const auto place = place_of(name);
   if (place == places.end()) {
     fail("it has {}, for which its settings name no linear layer of this model",
          in_quotes(key, '\''));
@@ -132,42 +132,13 @@ void expect_idle(const std::string& key, const Tensor& value, const nn::Layer& n
   }
 }
 
-/// Nothing if the folder has several.
-std::optional<std::string> chat_template_in(const fs::path& path) {
-  FolderFiles folder(path);
-  if (folder.has(kTemplateFile)) return folder.text(kTemplateFile);
-  const Config config = folder.config("tokenizer_config.json");
-  if (config.has("chat_template") && !config.json().at("chat_template").is_string()) return {};
-  return config.text("chat_template");
-}
-
-void expect_same_template(const fs::path& adapter, const fs::path& model) {
-  const std::string trained = chat_template_in(adapter).value_or("");
-  if (trained.empty() || trained == chat_template_in(model).value_or(trained)) return;
-  fail(
-      "it has another chat template than the model, and may have been trained with that one. To "
-      "use it, put it into a copy of the model's folder as {}; to use the model's, take it out of "
-      "the adapter's folder",
-      kTemplateFile);
-}
-
 /// What says how the model reads its input, and when it stops.
 Files travelling_files(const fs::path& model) {
   if (std::error_code absent; !fs::is_directory(model, absent)) return {};
   FolderFiles folder(model);
-  Names names = {"tokenizer.json", "tokenizer_config.json",  "special_tokens_map.json",
-                 "vocab.json",     "added_tokens.json",      "vocab.txt",
-                 "merges.txt",     "tokenizer.model",        "sentencepiece.bpe.model",
-                 kTemplateFile,    "generation_config.json", "preprocessor_config.json"};
-  const fs::path templates = "additional_chat_templates";
-  std::error_code absent;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder.root() / templates, absent))
-    if (entry.path().extension() == ".jinja") names.push_back(templates / entry.path().filename());
-  Files files;
-  for (const std::string& name : names) {
-    if (folder.has(name)) files[name] = folder.text(name);
-  }
-  return files;
+  decoders::keep_chat_files(folder);
+  folder.config("preprocessor_config.json");
+  return folder.kept();
 }
 
 /// "owner/name" for a model in the hub's cache, which other machines can find too.
@@ -210,7 +181,7 @@ nn::Adapter PeftFolder::load_into(const nn::Layer& network, const std::vector<In
 
 nn::Adapter PeftFolder::load(const nn::Layer& network, const std::vector<InputSpec>& inputs,
                              const PeftBase& base) const {
-  if (base.is_decoder) expect_same_template(root_, base.name);
+  if (base.is_decoder) expect_same_chat(root_, base.name);
   nn::Adapter adapter{.layers = nn::linear_layers(network, inputs)};
   const ModuleNames module_name = naming_of(tensors_, adapter.layers, base.modules);
   adapter.spec = adapter_in(config_, network, adapter.layers, module_name);

@@ -5,7 +5,6 @@ back, so PEFT's own loading gives each gradient.
 """
 
 import json
-import shutil
 import warnings
 
 import numpy as np
@@ -114,20 +113,14 @@ NO_DROPOUT = {"attn_pdrop": 0, "embd_pdrop": 0, "resid_pdrop": 0}
 def test_decoders(family, config, settings, tmp_path, note_error):
     fresh = decoder(tmp_path / "model", family, **config)
     peer = with_adapter(fresh(), tmp_path / "start", task_type="CAUSAL_LM", **settings)
+    transformers.AutoTokenizer.from_pretrained(tmp_path / "model").save_pretrained(
+        tmp_path / "start"
+    )
     tuner = ol.fine_tune.Tuner(tmp_path / "model", adapter=tmp_path / "start")
     compare(tuner, peer, fresh, logits, {"input_ids": IDS}, IDS[::-1].copy(), tmp_path, note_error)
     for name in ("tokenizer.json", "chat_template.jinja"):
         assert (tmp_path / "tuned" / name).read_text() == (tmp_path / "model" / name).read_text()
     peft.AutoPeftModelForCausalLM.from_pretrained(tmp_path / "tuned")
-
-
-def test_another_chat_template_is_refused(tmp_path):
-    with_adapter(decoder(tmp_path / "model", "llama")(), tmp_path / "start")
-    shutil.copy(tmp_path / "model/chat_template.jinja", tmp_path / "start")
-    assert ol.fine_tune.Tuner(tmp_path / "model", adapter=tmp_path / "start").network
-    (tmp_path / "start/chat_template.jinja").write_text("other")
-    with pytest.raises(ol.Error, match="another chat template"):
-        ol.fine_tune.Tuner(tmp_path / "model", adapter=tmp_path / "start").network  # noqa: B018
 
 
 @pytest.mark.parametrize("family", ["bert", "roberta", "distilbert", "vit", "dinov2"])

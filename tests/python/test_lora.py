@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tiny_language
 import tiny_models as tiny
 from numpy.testing import assert_allclose, assert_array_equal
 from onnx_files import node
@@ -271,6 +272,65 @@ def test_a_wrong_call_writes_nothing(cli, flags, status, words):
     assert files() == before
 
 
+def test_an_adapter_on_changed_weights_is_no_peft_folder(cli):
+    cli(f"{TRAIN} --out tuned.safetensors")
+    run = f"{TRAIN} --weights tuned.safetensors --lora 2"
+    assert "--weights has changed" in cli(f"{run} --out a", status=1)
+    cli(f"{run} --out both.safetensors")
+    cli(f"{run} --out both.onnx")
+    assert_close(
+        predicted(cli, "deep.onnx --weights both.safetensors"), predicted(cli, "both.onnx")
+    )
+    assert "--weights has changed" in cli(f"{TRAIN} --weights both.safetensors --out a", status=1)
+
+
+CHATS = "--data chats.jsonl --lora 2 --lr 0.01"
+
+
+@pytest.fixture
+def language_model():
+    tiny_language.write(Path("base"))
+    Path("chats.jsonl").write_text('{"prompt": "Name a river.", "completion": "The Rhine."}\n')
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "words"),
+    [
+        ("tokenizer_config.json", "assistant", "model", "another chat template"),
+        ("tokenizer_config.json", 'token": "<|end|>', 'token": "<|turn|>', "another stop token"),
+        ("tokenizer.json", "<|turn|>", "<|next|>", "another vocabulary"),
+    ],
+)
+def test_an_adapter_that_chats_otherwise_is_refused(cli, language_model, name, old, new, words):
+    cli(f"train base {CHATS} --out a")
+    assert b"<|turn|>" not in Path("a/adapter_model.safetensors").read_bytes()
+    same = Path("a", name).read_text() + " "
+    Path("a", name).write_text(same)
+    cli("eval base --adapter a --data chats.jsonl")
+    Path("a", name).write_text(same.replace(old, new))
+    assert words in cli("eval base --adapter a --data chats.jsonl", status=1)
+
+
+def test_a_language_model_resumes_only_with_its_settings(cli, language_model):
+    run = f"{CHATS} --lora-dropout 0.2 --quantize int8"
+    cli(f"train base {run} --epochs 3 --out whole")
+    cli(f"train base {run} --checkpoint-dir run")
+    resume = f"{run} --checkpoint-dir run --resume --epochs 3"
+    tiny_language.write(Path("other"), rope_theta=50)
+    assert "another config.json" in cli(f"train other {resume}", status=1)
+    notes = ol.fine_tune.Tuner("other", weights="run/last.safetensors").notes
+    assert any("another config.json" in note for note in notes)
+    cli(f"train base {resume} --out resumed")
+    whole, resumed = read_adapter("whole")[0], read_adapter("resumed")[0]
+    for name, value in whole.items():
+        assert_array_equal(resumed[name], value)
+    from_folder, from_file = (
+        cli.json(f"eval base --data chats.jsonl --max-length 99 {flags}")
+        for flags in ("--adapter whole", "--weights run/last.safetensors")
+    )
+    assert from_folder["loss"] == from_file["loss"]
+
+
 def test_python_and_c_take_the_same_options(cli):
     cli(f"{TRAIN} --lora 2 --lora-alpha 5 --rslora --lora-targets mid --out command")
     method = {"lora": 2, "lora_alpha": 5, "rslora": True, "lora_targets": "mid"}
@@ -292,4 +352,6 @@ def test_python_and_c_take_the_same_options(cli):
     shutil.copytree("command", "copy")
     model = api.result("model_load", b"deep.onnx", model_options(adapter=b"copy"))
     assert_close(api.predict(model, api.data(X)), logits_of(tensors, mid=5 / 2**0.5))
+    api.model_save(model, b"from_c")
+    assert read_adapter("from_c")[1] == config
     api.library.oarlock_model_free(model)
