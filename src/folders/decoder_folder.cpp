@@ -45,9 +45,7 @@ bool is_decoder_folder(const fs::path& path) {
 
 struct DecoderFolder::State {
   explicit State(const fs::path& path) : files(path) {
-    if (!files.has("config.json")) {
-      fail("it has no config.json, so it is not a folder as Transformers saves a model");
-    }
+    files.expect_model();
     settings = decoders::read_decoder_settings(files.config("config.json"));
     decoders::keep_chat_files(files);
     sampling = decoders::read_sampling(files.kept());

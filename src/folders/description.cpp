@@ -10,9 +10,7 @@ namespace oarlock::folders {
 namespace {
 
 Description by_its_library(FolderFiles& folder) {
-  if (!folder.has("config.json")) {
-    fail("it has no config.json, so it is not a folder as Transformers or timm saves a model");
-  }
+  folder.expect_model();
   const Config config = folder.config("config.json");
   if (config.has("architecture") && !config.has("model_type")) return describe_timm(folder);
   return folder.has("modules.json") ? describe_sentence_transformers(folder)

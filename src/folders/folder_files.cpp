@@ -30,6 +30,15 @@ FolderFiles::FolderFiles(const fs::path& folder) : root_(folder) {
   kept_.clear();
 }
 
+void FolderFiles::expect_model() const {
+  if (has("config.json")) return;
+  if (has("adapter_config.json"))
+    fail("it is an adapter: name its base model here, and give this folder to --adapter");
+  if (std::error_code absent; !fs::is_directory(root_, absent))
+    fail("there is no such folder. Oarlock downloads no model, and reads no GGUF file");
+  fail("it has no config.json, so it is not a folder as Transformers or timm saves a model");
+}
+
 bool FolderFiles::has(const std::string& name) const {
   // A link whose target is gone counts, so that its settings are not taken for absent.
   std::error_code absent;

@@ -21,6 +21,8 @@ class FolderFiles {
   const std::filesystem::path& root() const { return root_; }
   const Files& kept() const { return kept_; }
 
+  /// Refuses a path without a config.json, and says what it is instead.
+  void expect_model() const;
   bool has(const std::string& name) const;
   const std::string& text(const std::string& name);
   /// One without keys if there is no such file.

@@ -160,6 +160,7 @@ Generation LanguageModel::generate_all(const std::vector<Ints>& prompts,
 Generation LanguageModel::generate_file(const PromptFile& data, const std::string& out,
                                         const GenerateOptions& options) const {
   if (out.empty()) throw UsageError("the answers need a file to go to");
+  if (out.ends_with(".csv")) throw UsageError("the answers are JSON lines, so name a .jsonl file");
   train::expect_apart(out, {data.path});
   train::expect_apart(out, {state_->files.begin(), state_->files.end()});
   train::expect_same_kind(out, "JSON lines", {".jsonl"}, R"({"completion")");

@@ -81,6 +81,11 @@ TEST_F(ChatData, NoTextOfARowIsDroppedInSilence) {
   EXPECT_THAT(notes, ElementsAre(testing::EndsWith("the model is not shown 'source'")));
   EXPECT_TRUE(refused([&] { open(R"({"prompt": "a", "input": "b", "completion": "c"})"); },
                       {"line 1", "'input' beside 'prompt'"}));
+  EXPECT_TRUE(
+      refused([&] { open(R"({"text": "a", "completion": "b"})"); }, {"--columns text,completion"}));
+  EXPECT_EQ(ids(R"({"prompt": "a", "response": "b"})"),
+            ids(R"({"prompt": "a", "completion": "b"})"));
+  EXPECT_THAT(shown("prompt,completion\nQ, \"  A\n\"\n", "a.csv"), ElementsAre(HasSubstr("  A\n")));
   const std::string two_systems =
       R"({"system": "a", "messages": [{"role": "system", "content": "b"}]})";
   EXPECT_TRUE(refused([&] { open(two_systems); }, {"'system' differs"}));
@@ -368,6 +373,22 @@ TEST_F(ChatData, APromptLacksItsRowsOwnAnswer) {
   const Ints expected = format.prompt({{"user", "Q"}});
   EXPECT_EQ(text_of(expected), "<s><|start|>user:Q<|end|>\n<|start|>assistant:");
   EXPECT_EQ(io::read_prompts(folder.write("rows.jsonl", rows), format), std::vector(4, expected));
+}
+
+TEST_F(ChatData, AnAnswerThatIsMarkedNotToTrainIsOnlyShown) {
+  const auto row = [](const std::string& mark) {
+    return R"({"messages":[{"role":"user","content":"P"},{"role":"assistant","content":"B",)" +
+           mark + R"(},{"role":"user","content":"Q"},{"role":"assistant","content":"A"}]})";
+  };
+  const Strings expected = shown(row(R"("weight":0)"));
+  EXPECT_EQ(shown(row(R"("train":false)")), expected);
+  EXPECT_NE(shown(row(R"("train":true)")), expected);
+}
+
+TEST_F(ChatData, OneNamedColumnOfPromptsIsTheUsersMessage) {
+  const std::string path = folder.write("asked.csv", "question,id\nQ,1\n");
+  EXPECT_THAT(io::read_prompts(path, format, "", {"question"}),
+              ElementsAre(format.prompt({{"user", "Q"}})));
 }
 
 TEST_F(ChatData, ASampleCannotSteerTheTerminal) {

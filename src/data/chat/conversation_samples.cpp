@@ -230,7 +230,7 @@ RowSamples conversation_samples(const Example& example, const ChatFormat& format
   if (example.answers.empty())
     fail(
         "the row has no answer to train on: a 'completion', an 'output', or a message of the "
-        "assistant that follows another");
+        "assistant that follows another. Name other keys with --columns");
   return Sampler(example, format, max_length).run();
 }
 

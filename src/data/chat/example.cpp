@@ -142,8 +142,9 @@ Value read_message(const Value& given) {
 
 /// OpenAI's format leaves an answer out of the loss by a weight of 0.
 bool has_weight(const Value& message) {
-  const Value* weight = message.entries().find("weight");
-  if (weight != nullptr && *weight != 0 && *weight != 1) fail("its 'weight' is neither 0 nor 1");
+  const Value* weight = find_any(message.entries(), {"weight", "train"});
+  if (weight != nullptr && *weight != 0 && *weight != 1)
+    fail("its 'weight' is neither 0 nor 1, or its 'train' neither true nor false");
   return weight == nullptr || weight->is_true();
 }
 
@@ -273,8 +274,8 @@ Example read_usual_keys(const Dict& row) {
     return with_unread(read_conversation(row, *messages), row,
                        {either(row, "messages", "conversations")});
   if (const Value* prompt = find_any(row, {"prompt"})) {
-    return with_unread(read_pair(row, *prompt, find_any(row, {"completion"})), row,
-                       {"prompt", "completion"});
+    return with_unread(read_pair(row, *prompt, find_any(row, {"completion", "response"})), row,
+                       {"prompt", either(row, "completion", "response")});
   }
   if (const Value* instruction = find_any(row, {"instruction"})) {
     return with_unread(
@@ -307,6 +308,10 @@ Example read_example(const Value& row, const std::vector<std::string>& columns) 
   const Dict& entries = row.entries();
   if (!columns.empty()) return read_columns(entries, columns);
   Example example = read_usual_keys(entries);
+  for (const char* key : {"completion", "output", "response"}) {
+    if (!example.text || std::ranges::count(example.unread, key) == 0) continue;
+    fail("the row has '{0}' beside 'text': choose with --columns text,{0} or --columns text", key);
+  }
   // Such a text is likely a part of the question, and where it belongs is unknown.
   for (const char* key : {"input", "context"}) {
     if (std::ranges::count(example.unread, key) == 0 || find_any(entries, {"prompt"}) == nullptr)

@@ -123,6 +123,7 @@ void read_table(const std::string& path, const Tokenizer& tokenizer, const Token
   }
   const std::vector<std::size_t> columns = table.columns();
   RowReader rows = table.rows();
+  rows.keep_quoted_spaces();
   for (Row row; table.next(rows, row);) {
     jinja::Dict cells;
     std::size_t bytes = 0;
@@ -137,7 +138,12 @@ void read_table(const std::string& path, const Tokenizer& tokenizer, const Token
 
 }  // namespace
 
-jinja::Value FileRow::value() const { return json.empty() ? cells : jinja::parse_json(json); }
+jinja::Value FileRow::value() const {
+  if (json.empty()) return cells;
+  if (trimmed(json) == "{")
+    fail("an object goes on over several lines: write each row on one, or all in a JSON array");
+  return jinja::parse_json(json);
+}
 
 bool has_rows(const std::string& path) { return is_json_lines(folded(path)) || is_table(path); }
 

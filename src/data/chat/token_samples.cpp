@@ -189,11 +189,17 @@ std::vector<Ints> read_prompts(const std::string& path, const ChatFormat& format
                         [&](std::string_view piece) { *whole.text += piece; });
     return {format.prompt_of(whole)};
   }
+  // A column of questions is to be answered, and only `text` is to be continued.
+  const bool asks = columns.size() == 1 && columns.front() != "text";
+  const auto prompt_of = [&](const Example& example) {
+    return asks && example.text ? format.prompt({{"user", *example.text}})
+                                : format.prompt_of(example);
+  };
   std::vector<Ints> prompts;
   convert_rows(
       path, format, reading, notes,
       [&](const Example& example) {
-        Ints ids = format.prompt_of(example);
+        Ints ids = prompt_of(example);
         if (check) check(ids);
         return ids;
       },

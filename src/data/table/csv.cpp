@@ -84,7 +84,7 @@ bool RowReader::read_quoted(std::string& cell) {
   }
   cell.resize(kept);
   line_ += std::ranges::count(cell, '\n');
-  cell = std::string(trimmed(cell));
+  if (!keeps_spaces_) cell = std::string(trimmed(cell));
   return true;
 }
 

@@ -38,6 +38,9 @@ class RowReader {
   RowReader(std::string_view text, ReadLine read_line)
       : rest_(text), delimiter_(kNoDelimiter), prose_(true), read_line_(std::move(read_line)) {}
 
+  /// From here on, a quoted cell keeps the spaces at its ends, as code needs.
+  void keep_quoted_spaces() { keeps_spaces_ = true; }
+
   bool next(Row& row);
   /// Where the next row begins.
   const char* position() const { return rest_.data(); }
@@ -53,6 +56,7 @@ class RowReader {
   std::string_view rest_;
   char delimiter_;
   bool prose_;
+  bool keeps_spaces_ = false;
   std::int64_t line_ = 1;
   ReadLine read_line_;
 };
