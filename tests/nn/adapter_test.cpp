@@ -58,7 +58,7 @@ void shake(const nn::Layer& network) {
 std::vector<Tensor> results_of(const nn::Layer& network, const Names& weights = {}) {
   const Program program;
   const ProgramGuard guard(program, Program());
-  std::vector<Target> fetches;
+  FetchList fetches;
   const Variable y = network(data("ids", {-1}, int64));
   fetches.emplace_back(y);
   if (!weights.empty()) {
