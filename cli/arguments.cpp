@@ -17,7 +17,7 @@
 namespace oarlock::cli {
 namespace {
 
-constexpr const char* kOnnxOnly = "For an ONNX file";
+constexpr const char* kOnnxOnly = "For an ONNX file or a model folder";
 
 /// Unlike the parser's own ranges, it refuses NaN and says what is wanted in plain words.
 CLI::Validator number(const std::string& wanted, bool (*allowed)(double)) {
@@ -394,6 +394,7 @@ void add_train(CLI::App& app, TrainFlags& flags) {
   finish(
       command, flags.model, [&flags] { train(flags); },
       "  oarlock train lenet --data fashion-mnist --epochs 5 --out lenet.onnx\n"
+      "  oarlock train SmolLM2-135M-Instruct --data chats.jsonl --lora 16 --out adapter\n"
       "  oarlock train encoder.onnx --tokenizer tokenizer.json --data reviews.csv \\\n"
       "    --pool mean --classes 4 --eval-split 0.1 --out tuned.onnx");
 }

@@ -56,12 +56,14 @@ void expect_training_to_fit(const fine_tune::Tuner& tuner, const TrainOptions& o
 }
 
 Scorecard perplexity_card(const folders::DecoderFolder& folder, double loss, std::int64_t samples,
-                          const std::string& split) {
+                          const std::string& split, std::optional<double> loss_before) {
   const auto vocabulary = static_cast<double>(folder.decoder()->sizes().vocabulary);
   return {.split = split,
           .samples = samples,
-          .baseline = "every token is equally likely",
-          .scores = {{.name = "perplexity", .value = std::exp(loss), .baseline = vocabulary}}};
+          .baseline = loss_before ? "the model before training" : "every token is equally likely",
+          .scores = {{.name = "perplexity",
+                      .value = std::exp(loss),
+                      .baseline = loss_before ? std::exp(*loss_before) : vocabulary}}};
 }
 
 }  // namespace oarlock::job

@@ -148,8 +148,9 @@ class Training {
                  options_.seed.value_or(0));
     }
     if (!follows_evaluations(options_)) return;
-    best_->start_from(*model_.network(),
-                      model_.evaluate(sets_.eval, {.batch_size = batch_size_, .verbose = 0}));
+    const Logs before = model_.evaluate(sets_.eval, {.batch_size = batch_size_, .verbose = 0});
+    best_->start_from(*model_.network(), before);
+    loss_before_ = before.at("loss");
   }
 
   TrainResult run(const std::string& name, const DataOptions& data, const Metadata& metadata) {
@@ -223,7 +224,8 @@ class Training {
       return assess(tuner_, data_to_score(data), batch_size_, reports, observer_);
     // The loss is the score, so no further pass over the data is needed.
     if (sets_.eval && result.eval.contains("loss"))
-      return {perplexity_card(*folder, result.eval.at("loss"), sets_.eval->size(), "held-out")};
+      return {perplexity_card(*folder, result.eval.at("loss"), sets_.eval->size(), "held-out",
+                              loss_before_)};
     if (!result.train.contains("loss")) return {};
     return {perplexity_card(*folder, result.train.at("loss"), sets_.train->size(), "training")};
   }
@@ -253,6 +255,7 @@ class Training {
   ScopeGuard own_scope_{Scope()};
   Model model_;
   Problems problems_;
+  std::optional<double> loss_before_;
   std::shared_ptr<BestWeights> best_ = std::make_shared<BestWeights>(
       options_.keep_best.value_or(false), options_.patience.value_or(0),
       is_pretrained(tuner_) ? BestWeights::Criterion::accuracy : BestWeights::Criterion::loss);
@@ -287,6 +290,8 @@ TrainResult train(const ModelOptions& model, const DataOptions& data, const Trai
   if (earlier) expect_same_split(*earlier, sets, options);
 
   if (decoder_folder(tuner) != nullptr) {
+    if (options.out.empty() && options.checkpoint_dir.empty())
+      tell(observer, {"without --out or --checkpoint-dir, nothing will be saved"});
     expect_training_to_fit(tuner, options, *sets.opened.dataset, tuner.batch_size(model.batch_size),
                            sets.eval && options.keep_best.value_or(automatic));
   }

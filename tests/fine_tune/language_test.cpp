@@ -180,6 +180,8 @@ TEST_F(Language, TheRecipeHoldsOutRowsAndKeepsTheBest) {
       job::train({.name = folder.path(), .lora = 4}, {files.file("many.jsonl")});
   EXPECT_EQ(result.scorecard.split, "held-out");
   EXPECT_EQ(result.scorecard.samples, 9);
+  EXPECT_EQ(result.scorecard.baseline, "the model before training");
+  EXPECT_LT(result.scorecard.scores.at(0).value, result.scorecard.scores.at(0).baseline);
   EXPECT_GT(result.best_epoch.value_or(0), 0);
 }
 
