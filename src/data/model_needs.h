@@ -46,8 +46,6 @@ struct ModelNeeds {
   bool encodes_columns = false;
   /// The formats that its graph was built for, if it has been.
   std::vector<ColumnFormat> column_formats{};
-  /// The schema of the run that is resumed, if that encodes columns too.
-  std::optional<Schema> resumed{};
   /// A table's labels decide whether they are classes, amounts or lists of classes.
   bool infers_task = false;
 

@@ -107,7 +107,6 @@ void follow_table(const ModelInfo& model, const ModelLimits& limits, const DataS
   if (encodes_table(spec.defaults)) plan.needs.column_formats = spec.defaults->table->columns;
   if (!limits.is_open || options.labels == io::Labels::none) return;
   plan.needs.encodes_columns = model.standardizes && !options.scaling;
-  if (encodes_table(model.resumed_schema)) plan.needs.resumed = model.resumed_schema;
   plan.needs.infers_task = (model.standardizes || model.infers_task) && !limits.loss_is_given;
 }
 

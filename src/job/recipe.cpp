@@ -34,23 +34,17 @@ struct Regime {
 /// To two digits, for a flag that is easy to read.
 double rounded(double x) { return std::stod(fmt::format("{:.1e}", x)); }
 
-Regime for_table(std::int64_t samples) {
+Regime for_table(std::int64_t samples, bool evaluates) {
   // About 16 updates an epoch.
   const auto batch = static_cast<std::int64_t>(std::bit_floor<std::uint64_t>(samples / 12));
   return {.batch_size = std::clamp<std::int64_t>(batch, 32, 256),
           .rate = 3e-3,
           .weight_decay = 0.05,
           .updates = 4000,
-          .least_epochs = 40,
-          .most_epochs = 100,
+          // Without held-out rows to stop by, a longer run would learn the rows by heart.
+          .least_epochs = evaluates ? 40 : 30,
+          .most_epochs = evaluates ? 100 : 30,
           .gentle = false};
-}
-
-Regime for_piecewise(std::int64_t samples, bool evaluates) {
-  Regime regime = for_table(samples);
-  // Without held-out rows to stop by, a longer run would learn the rows by heart.
-  if (!evaluates) regime.least_epochs = regime.most_epochs = 30;
-  return regime;
 }
 
 Regime from_scratch(const fine_tune::ModelInfo& model) {
@@ -95,8 +89,8 @@ Regime regime_for(const fine_tune::Tuner& tuner, const Datasets& sets) {
     return for_language(*state.network().trained, state.adaptation.is_wanted());
   }
   if (is_pretrained(tuner)) return for_tuning(*state.network().trained, samples);
-  if (state.info.name == "piecewise") return for_piecewise(samples, sets.eval != nullptr);
-  return state.info.name == "tabular" ? for_table(samples) : from_scratch(state.info);
+  if (state.info.name == "tabular") return for_table(samples, sets.eval != nullptr);
+  return from_scratch(state.info);
 }
 
 void choose_optimizer(const fine_tune::Tuner& tuner, const Regime& regime, std::int64_t updates,
@@ -127,7 +121,7 @@ std::string network_for(const ModelOptions& model, const DataOptions& data) {
   std::error_code reported_when_opened;
   const bool is_table = std::filesystem::exists(data.path, reported_when_opened) &&
                         io::data_kind(data.path) == io::DataKind::table;
-  return model.name == "mlp" && model.weights.empty() && is_table ? "piecewise" : model.name;
+  return model.name == "mlp" && model.weights.empty() && is_table ? "tabular" : model.name;
 }
 
 std::int64_t updates_per_epoch(const Recipe& recipe, std::int64_t samples) {

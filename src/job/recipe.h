@@ -9,7 +9,7 @@
 /// flags that it prints repeat the run. docs/recipe.md gives its rules.
 namespace oarlock::job {
 
-/// The network to train, which for `mlp` on a table is `piecewise`.
+/// The network to train, which for `mlp` on a table is `tabular`.
 std::string network_for(const ModelOptions& model, const DataOptions& data);
 
 /// Whether it starts from stored weights.

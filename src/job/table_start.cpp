@@ -6,7 +6,7 @@
 #include "fine_tune/state.h"
 #include "fine_tune/table_network.h"
 #include "job/recipe.h"
-#include "models/piecewise.h"
+#include "models/tabular.h"
 
 namespace oarlock::job {
 namespace {
@@ -63,7 +63,7 @@ void keep_finite_rows(Matrix& features, Matrix& targets) {
 
 void fit_table_start(const fine_tune::Tuner& tuner, const io::Dataset& train, std::uint64_t seed) {
   fine_tune::TunerState& state = fine_tune::TunerState::of(tuner);
-  if (state.info.name != "piecewise" || is_pretrained(tuner)) return;
+  if (state.info.name != "tabular" || is_pretrained(tuner)) return;
   const nn::Layer& network = *state.network().trained;
   const Ints shape = network.sublayer("baseline")->parameter("weight").shape();
   const std::int64_t width = shape[0];
@@ -92,7 +92,7 @@ void fit_table_start(const fine_tune::Tuner& tuner, const io::Dataset& train, st
 
   keep_finite_rows(features, targets);
   if (features.rows < 2) return;
-  network.set_state_dict(models::piecewise_start(features, targets, tuner.loss() == "mse"), false);
+  network.set_state_dict(models::tabular_start(features, targets, tuner.loss() == "mse"), false);
 }
 
 }  // namespace oarlock::job

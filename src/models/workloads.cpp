@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "models/piecewise.h"
 #include "models/tabular.h"
 
 namespace oarlock::models {
@@ -13,7 +12,6 @@ const std::vector<Workload>& workloads() {
   const auto dropout_gpt = [](const ImageTask&) { return gpt({.dropout = 0.1}); };
   static const std::vector<Workload> kWorkloads = {
       {"mlp", mlp, {}, {64, 784}, false, "adam", 1e-3},
-      {"piecewise", piecewise, {1, 1, 32, 2}, {256, 32}, false, "adamw", 3e-3},
       {"tabular", tabular, {1, 1, 32, 2}, {256, 32}, false, "adamw", 3e-3},
       {"lenet", lenet, {}, {64, 1, 28, 28}, false, "adam", 1e-3},
       {"resnet18", resnet18, kColour, {32, 3, 32, 32}, false, "momentum", 0.01},

@@ -22,7 +22,7 @@ struct Workload {
   double learning_rate = 0;
 };
 
-/// mlp, piecewise, tabular, lenet, resnet18, mobilenetv2, gpt and gpt-dropout.
+/// mlp, tabular, lenet, resnet18, mobilenetv2, gpt and gpt-dropout.
 const std::vector<Workload>& workloads();
 /// Null for any other name.
 const Workload* find_workload(const std::string& name);

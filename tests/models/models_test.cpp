@@ -7,8 +7,7 @@ namespace {
 TEST(Models, HaveAsManyWeightsAsInPyTorch) {
   const std::map<std::string, std::int64_t> counts = {
       {"mlp", 269322},
-      {"piecewise", 32 * (2 * 16 + 1) + 65 * 128 + 129 * 128 + (128 + 32 * 17 + 1) * 2},
-      {"tabular", 32 * (3 * 16 + 1) + 33 * 128 + 129 * 128 + 129 * 2 + 33 * 2},
+      {"tabular", 32 * (2 * 16 + 1) + 65 * 128 + 129 * 128 + (128 + 32 * 17 + 1) * 2},
       {"lenet", 61706},
       {"resnet18", 11173962},
       {"mobilenetv2", 2236682},

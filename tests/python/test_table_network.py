@@ -31,7 +31,7 @@ def error(model, x, y, **options):
 
 def untrained(data="t.csv", **options):
     ol.job.train(
-        "piecewise", data, epochs=1, learning_rate=0, out="w.safetensors", **QUIET, **options
+        "tabular", data, epochs=1, learning_rate=0, out="w.safetensors", **QUIET, **options
     )
     return ol.load("w.safetensors")
 
@@ -88,16 +88,7 @@ def test_what_was_fitted_stays_under_further_training():
         assert_allclose(again[name], first[name], err_msg=name)
 
 
-def test_mlp_opens_the_weights_of_either_network_for_tables():
-    x = np.random.default_rng(0).normal(size=(60, 2))
-    write("t.csv", x, x[:, 0])
-    for name in ["piecewise", "tabular"]:
-        ol.job.train(name, "t.csv", epochs=2, out="w.safetensors", **QUIET)
-        errors = [error(model, x, x[:, 0], weights="w.safetensors") for model in (name, "mlp")]
-        assert errors[0] == errors[1]
-
-
-@pytest.mark.parametrize("network", ["piecewise", "tabular", "mlp"])
+@pytest.mark.parametrize("network", ["tabular", "mlp"])
 def test_a_new_head_on_an_export_replaces_its_last_layer(cli, network):
     x = np.random.default_rng(0).normal(size=(300, 3))
     write("prices.csv", x, 50000 + 9000 * x[:, 0] + 3000 * x[:, 1])

@@ -194,18 +194,8 @@ bool names_a_time(const std::string& name) {
   });
 }
 
-/// What an earlier survey made of a column, if it knew it.
-const ColumnFormat* earlier_format(const Schema* earlier, const std::string& name) {
-  if (earlier == nullptr) return nullptr;
-  const std::size_t at = std::ranges::find(earlier->columns, name) - earlier->columns.begin();
-  const std::vector<ColumnFormat>& formats = earlier->table->columns;
-  return at < std::min(formats.size(), earlier->columns.size()) ? &formats[at] : nullptr;
-}
-
 /// Whether its cells may be names of things, and so must be counted.
-bool needs_tally(const Profile& profile, const std::string& name, const ColumnFormat* earlier) {
-  if (earlier != nullptr && (earlier->kind == Kind::category || earlier->kind == Kind::text))
-    return true;
+bool needs_tally(const Profile& profile, const std::string& name) {
   const bool is_code = !profile.is_empty() && profile.is_whole() && names_an_id(name);
   return is_code || !(profile.holds_numbers() || profile.holds_dates() || profile.holds_times());
 }
@@ -236,7 +226,7 @@ std::optional<ColumnFormat> format_of(const Table& table, const Candidate& candi
   }
   const std::int64_t least = tally->cells.size() > kFewValues ? 2 : 1;
   return ColumnFormat{.kind = Kind::category,
-                      .notation = kAnyCase,
+
                       .values = commonest(tally->cells, least, kMostCategories)};
 }
 
@@ -286,8 +276,7 @@ bool names_an_id(const std::string& name) {
 }
 
 InputColumns survey_columns(const Table& table, const std::vector<std::size_t>& columns, bool named,
-                            const std::vector<bool>& held_out, const Schema* earlier,
-                            std::vector<std::string>& notes) {
+                            const std::vector<bool>& held_out, std::vector<std::string>& notes) {
   std::vector<Candidate> candidates;
   for (const std::size_t column : columns) candidates.push_back({.column = column});
   RowReader rows = table.rows();
@@ -296,7 +285,7 @@ InputColumns survey_columns(const Table& table, const std::vector<std::size_t>& 
   }
   for (auto& [column, profile, tally] : candidates) {
     const std::string& name = table.names()[column];
-    if (needs_tally(profile, name, earlier_format(earlier, name))) tally.emplace();
+    if (needs_tally(profile, name)) tally.emplace();
   }
   count_cells(table, held_out, candidates);
 
@@ -306,13 +295,9 @@ InputColumns survey_columns(const Table& table, const std::vector<std::size_t>& 
     const std::string& name = table.names()[candidate.column];
     // A lone column of 1, 2, 3 is what the label is a function of.
     const bool is_wanted = named || (candidates.size() == 1 && !candidate.tally);
-    const bool was_id =
-        !named && earlier != nullptr && std::ranges::count(earlier->table->ids, name) > 0;
     if (!named && candidate.profile.is_empty()) {
       empty.push_back(name);
-    } else if (auto format = was_id ? std::nullopt : format_of(table, candidate, is_wanted)) {
-      const ColumnFormat* before = earlier_format(earlier, name);
-      if (format->kind == Kind::category && before != nullptr) format->notation = before->notation;
+    } else if (const auto format = format_of(table, candidate, is_wanted)) {
       note_spellings(table, name, *format, notes);
       inputs.columns.push_back(candidate.column);
       inputs.formats.push_back(*format);

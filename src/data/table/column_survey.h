@@ -17,11 +17,9 @@ struct InputColumns {
 };
 
 /// Finds what each of `columns` holds. Ids and empty columns are left out, unless the user has
-/// `named` them. Rows that are `held_out` do not count toward categories and words. A resumed run
-/// gives its schema as `earlier`, so that its ids stay ids, and its categories stay categories.
+/// `named` them. Rows that are `held_out` do not count toward categories and words.
 InputColumns survey_columns(const Table& table, const std::vector<std::size_t>& columns, bool named,
-                            const std::vector<bool>& held_out, const Schema* earlier,
-                            std::vector<std::string>& notes);
+                            const std::vector<bool>& held_out, std::vector<std::string>& notes);
 
 /// Whether a column's name, such as "PassengerId" or "first name", says that it identifies things.
 bool names_an_id(const std::string& name);

@@ -197,8 +197,7 @@ class TableReader {
 
   void survey() {
     const bool named = !options_.inputs.empty();
-    InputColumns found = survey_columns(table_, inputs_, named, held_out_,
-                                        needs_.resumed ? &*needs_.resumed : nullptr, data_.notes);
+    InputColumns found = survey_columns(table_, inputs_, named, held_out_, data_.notes);
     inputs_ = std::move(found.columns);
     if (!named) schema_.columns = names_of(table_, inputs_);
     schema_.table->columns = std::move(found.formats);

@@ -26,7 +26,6 @@ RowEncoder::RowEncoder(Table& table, std::vector<std::size_t> columns,
     auto& positions = positions_.emplace_back();
     for (std::int64_t i = 0; i < std::ssize(format.values); ++i) positions[format.values[i]] = i;
     auto& folded_positions = folded_positions_.emplace_back();
-    if (format.notation != kAnyCase) continue;
     for (const auto& [name, position] : positions) {
       const auto [entry, added] = folded_positions.emplace(folded(name), position);
       if (!added) entry->second = -1;

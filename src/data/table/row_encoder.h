@@ -12,8 +12,6 @@ namespace oarlock::io {
 
 /// The notation of a date that is only a time.
 inline constexpr const char* kTimeOfDay = "time";
-/// The notation of a category that an unknown cell counts as, if only their case differs.
-inline constexpr const char* kAnyCase = "any case";
 
 /// How many of a sample's numbers a column becomes.
 inline std::int64_t width_of(const ColumnFormat& format) {

@@ -15,21 +15,6 @@ namespace {
 using io::DataKind;
 using models::Workload;
 
-/// A matrix with a row for each input, in a network that takes rows.
-const char* first_weight_of(const std::string& network) {
-  if (network == "piecewise") return "heights";
-  return network == "tabular" ? "linear.weight" : "0.weight";
-}
-
-/// The automatic recipe trains a network for tables where the user has named `mlp`.
-std::string trained_name(const SourceRequest& request) {
-  for (const Checkpoint* file : {&request.weights, &request.resumed}) {
-    std::string network = text_at(file->metadata, "network");
-    if (request.name == "mlp" && (network == "piecewise" || network == "tabular")) return network;
-  }
-  return request.name;
-}
-
 class ReadyNetwork : public Source {
  public:
   ReadyNetwork(const Workload& workload, const SourceRequest& request)
@@ -43,7 +28,7 @@ class ReadyNetwork : public Source {
            workload.name);
     }
     saved_outputs_ = count_at(weights.metadata, "outputs");
-    const auto first = weights.tensors.find(first_weight_of(network));
+    const auto first = weights.tensors.find(network == "tabular" ? "heights" : "0.weight");
     if (takes_rows() && first != weights.tensors.end() && first->second.shape().size() == 2) {
       saved_row_ = {first->second.shape().front()};
     }
@@ -122,7 +107,11 @@ class ReadyNetwork : public Source {
 }  // namespace
 
 std::unique_ptr<Source> open_ready_network(const SourceRequest& request) {
-  const Workload* workload = models::find_workload(trained_name(request));
+  // The automatic recipe trains `tabular` where the user has named `mlp`.
+  const bool is_tabular = text_at(request.weights.metadata, "network") == "tabular" ||
+                          text_at(request.resumed.metadata, "network") == "tabular";
+  const Workload* workload =
+      models::find_workload(request.name == "mlp" && is_tabular ? "tabular" : request.name);
   return workload == nullptr ? nullptr : std::make_unique<ReadyNetwork>(*workload, request);
 }
 
