@@ -372,3 +372,12 @@ def test_a_large_array_is_converted_in_pieces(order, dtype):
             iter(ol.io.DataLoader(ol.io.open_data(path, labels="none"), batch_size=len(x)))
         )
         assert_array_equal(got, x.astype("float32"))
+
+
+def test_a_far_label_is_noted_and_missing_ones_are_counted():
+    write("t.csv", x=SIXTY, label=[*(np.arange(30) + 0.5), 999999, *(np.arange(29) + 0.5)])
+    with pytest.warns(ol.io.DataWarning, match="line 32: this label is so far"):
+        opened()
+    write("t.csv", x=SIXTY, label=["a", "b", ""] * 20)
+    with pytest.raises(ol.Error, match="Remove the rows without one: 20 of 60"):
+        opened()

@@ -191,6 +191,10 @@ def test_a_tagger_learns_is_scored_by_entities_and_predicts_words(cli):
             ("3", "a", "O", False),
             ("3", "rows", "B-Y", False),
         ]
+    Path("gaps.csv").write_text("text,id\na,1\n,2\n")
+    notes = []
+    ol.job.predict("m.onnx", "gaps.csv", verbose=0, on_note=notes.append)
+    assert "gaps.csv: texts without words get no rows: 1, first on line 3" in notes
     Path("other.conll").write_text("a B-Z\n")
     assert "'B-Z' is none of" in cli("eval m.onnx --data other.conll", status=1)
 

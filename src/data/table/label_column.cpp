@@ -51,7 +51,9 @@ void LabelColumn::refuse(std::size_t row, const std::string& why) const {
 
 void LabelColumn::expect_no_gaps() const {
   for (std::size_t row = 0; row < cells_.size(); ++row) {
-    if (is_missing(cells_[row])) refuse(row, "marks a missing label");
+    if (!is_missing(cells_[row])) continue;
+    refuse(row, fmt::format("marks a missing label. Remove the rows without one: {} of {}",
+                            std::ranges::count_if(cells_.all(), is_missing), rows()));
   }
 }
 

@@ -274,6 +274,26 @@ class TableReader {
         table_.path(), excerpt(name), column.mean());
   }
 
+  /// They count in full, since they may be right, but the squared error then sees little else.
+  void note_far_labels(std::size_t k, const Moments& all) {
+    const std::size_t width = schema_.table->amounts.size();
+    Moments usual;
+    std::int64_t line = 0;
+    for (std::size_t row = 0; row < held_out_.size(); ++row) {
+      const double label = data_.labels.at(static_cast<std::int64_t>(row * width + k));
+      if (std::abs(label - all.mean()) <= 3 * all.deviation()) {
+        usual.add(label);
+      } else if (line == 0) {
+        line = data_.lines[row];
+      }
+    }
+    if (line == 0 || usual.range() == 0 || usual.deviation() * 10 > all.deviation()) return;
+    data_.notes.push_back(
+        fmt::format("{}, line {}: this label is so far from most others that it will swamp them in "
+                    "training. If it is a mistake, remove the row",
+                    table_.path(), line));
+  }
+
   void store_statistics(const std::vector<Moments>& moments, const std::vector<Moments>& usual) {
     using Kind = ColumnFormat::Kind;
     auto next = moments.begin();
@@ -300,6 +320,7 @@ class TableReader {
       }
       amounts[k].mean = amount.mean();
       amounts[k].std = amount.deviation();
+      note_far_labels(k, amount);
     }
   }
 

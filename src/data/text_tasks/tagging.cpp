@@ -112,6 +112,15 @@ std::vector<Ints> number_tags(const Sentences& sentences, const std::string& pat
   return classes;
 }
 
+void note_empty_texts(const Sentences& sentences, const std::string& path,
+                      std::vector<std::string>& notes) {
+  const auto is_empty = [](const Sentence& sentence) { return sentence.words.empty(); };
+  const auto first = std::ranges::find_if(sentences, is_empty);
+  if (first == sentences.end()) return;
+  notes.push_back(fmt::format("{}: texts without words get no rows: {}, first on line {}", path,
+                              std::ranges::count_if(sentences, is_empty), first->line));
+}
+
 void note_alignment(const TaggedTexts& texts, const std::string& path, Data& data) {
   std::int64_t continued = 0;
   std::int64_t without_token = 0;
@@ -151,6 +160,7 @@ std::optional<Data> open_tagging(const std::string& path, const DataOptions& opt
   if (options.labels != Labels::none && options.labels != Labels::classes) {
     fail("{} has a tag for each word, so the loss must be cross_entropy (--loss)", path);
   }
+  if (options.labels == Labels::none) note_empty_texts(*sentences, path, data.notes);
   std::vector<Ints> classes;
   if (!options.schema) data.schema = {.columns = options.inputs, .label = options.label};
   data.label_kind = options.labels;
