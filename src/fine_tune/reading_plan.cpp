@@ -306,6 +306,8 @@ ReadingPlan plan_reading(const std::string& path, DataKind kind, const io::DataO
   if (plan.needs.pairs && !options.text) {
     fail("the loss contrastive takes a table of texts, and a model with a tokenizer");
   }
+  if (!labelled && spec.loss == kContrastive && asked.inputs.size() > 1)
+    fail("the model embeds one text at a time, so name one column with --columns");
   follow_spec(spec, kind, options);
   if (kind == DataKind::table) follow_table(model, limits, spec, plan);
   add_pixel_needs(model, spec, asked, plan);

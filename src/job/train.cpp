@@ -308,8 +308,9 @@ TrainResult train(const ModelOptions& model, const DataOptions& data, const Trai
     metadata[kSplitKey] = std::to_string(sets.opened.dataset->size());
   }
   std::string flags = automatic ? as_flags(recipe) : "";
-  if (network.name != model.name) flags.insert(0, network.name + " ");
   if (automatic) {
+    const std::string& trained = fine_tune::TunerState::of(tuner).info.name;
+    if (trained != model.name) flags.insert(0, trained + " ");
     metadata[kRecipeKey] = flags;
     if (!sets.eval) {
       tell(observer, {"there are too few samples to hold any out, so all are trained on, and "

@@ -73,8 +73,12 @@ void read_decoder(const std::string& path) {
     const auto is_token = [&](std::int64_t id) { return id >= 0 && id < vocabulary; };
     expect(std::ranges::all_of(chat.settings().stop_ids, is_token), "a stop id is no token");
     succeeds([&] { chat.prompt({{"user", "Row"}}); });
-    succeeds([&] { folders::gguf::architecture_keys(settings, folders::gguf::parse_type("f16")); });
-    if (vocabulary <= 1024) succeeds([&] { folders::gguf::vocabulary_keys(chat, vocabulary); });
+    folders::Names notes;
+    succeeds([&] {
+      folders::gguf::architecture_keys(settings, folders::gguf::parse_type("f16"), notes);
+    });
+    if (vocabulary <= 1024)
+      succeeds([&] { folders::gguf::vocabulary_keys(chat, vocabulary, notes); });
   });
 }
 

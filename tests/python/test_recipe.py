@@ -166,6 +166,7 @@ def test_a_resumed_run_has_the_bits_of_an_unbroken_one(model, data, options):
     ].interrupted
     rest, _ = train(model, data, checkpoint_dir="run", resume=True, out="b.safetensors", **options)
     assert (rest.updates, rest.best_epoch) == (whole.updates, whole.best_epoch)
+    assert rest.recipe == whole.recipe
     assert_same_weights("a.safetensors", "b.safetensors")
 
 

@@ -241,6 +241,8 @@ def test_pairs_rank_their_partners_and_skip_those_that_share_a_text(cli):
     # The export takes single texts.
     (questions,) = cli.predict("m.onnx --data t.csv --columns question").values()
     (answers,) = cli.predict("m.onnx --data t.csv --columns answer").values()
+    both = "predict m.onnx --data t.csv --columns question,answer --out p.npz"
+    assert "one text at a time" in cli(both, status=1)
     assert (questions[3] @ (answers.T / np.linalg.norm(answers, axis=1)))[[0, 3, 4]].argmax() == 1
 
 
