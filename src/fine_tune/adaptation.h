@@ -33,6 +33,8 @@ class Adaptation {
   /// After that: whether the PEFT folder has left a new layer as it was drawn.
   bool has_untrained_layers() const { return has_untrained_layers_; }
 
+  const Notes& notes() const { return adapter_.notes; }
+
   Metadata metadata() const;
   /// Refuses a checkpoint that was trained with another adapter, or with none.
   void expect_same(const Metadata& file) const;

@@ -196,6 +196,7 @@ const Network& TunerState::network() {
 void TunerState::adapt(const Network& built, const folders::PeftBase& peft) {
   if (adaptation.is_from_folder()) expect_pretrained(info, options, "an adapter cannot fit it");
   adaptation.apply(built, base, peft, options.keep_head);
+  notes.insert(notes.end(), adaptation.notes().begin(), adaptation.notes().end());
   if (adaptation.is_in_weights()) load_weights(built);
   const NamedParameters saved = base.saved(built.trained->named_state());
   has_changed_base_ = std::ranges::any_of(saved, [&](const auto& entry) {

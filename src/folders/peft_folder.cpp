@@ -13,6 +13,7 @@
 #include "folders/atomic_folder.h"
 #include "folders/decoders/chat_settings.h"
 #include "folders/folder_files.h"
+#include "folders/peft_base_sample.h"
 #include "folders/peft_chat.h"
 #include "folders/peft_config.h"
 #include "folders/weight_files.h"
@@ -25,9 +26,10 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr const char* kConfigFile = "adapter_config.json";
-constexpr const char* kAdapterFile = "adapter_model.safetensors";
 /// In front of every key.
 constexpr const char* kWrapper = "base_model.model.";
+/// In the metadata of the weights.
+constexpr const char* kSampleKey = "oarlock_base";
 
 std::string context_of(const fs::path& path) {
   return "cannot load the adapter '" + path.string() + "'";
@@ -167,6 +169,7 @@ PeftFolder::PeftFolder(const fs::path& path) : path_(path) {
       tensors_[key.substr(std::strlen(kWrapper))] = value;
     }
     metadata_ = recorded_metadata(file.metadata);
+    if (file.metadata.contains(kSampleKey)) base_sample_ = file.metadata.at(kSampleKey);
   });
 }
 
@@ -194,6 +197,14 @@ nn::Adapter PeftFolder::load(const nn::Layer& network, const std::vector<InputSp
     if (entry.is_transposed) transposes.insert(entry.name);
   }
   for (const auto& [key, value] : left) expect_idle(key, value, network, base, module_name);
+  const BaseMatch match = match_base(base_sample_, adapter, values);
+  if (match == BaseMatch::has_it_merged)
+    fail("{} has it merged in already, so leave out the adapter, or name its base model",
+         base.name);
+  if (match == BaseMatch::other) {
+    adapter.notes.push_back(fmt::format(
+        "the adapter {} was trained on other weights than those of {}", path_.string(), base.name));
+  }
 
   nn::add_adapter(network, adapter);
   write_state(network.named_state(), values, false, transposes);
@@ -226,6 +237,7 @@ void save_peft_folder(const nn::Layer& network, const nn::Adapter& adapter, cons
   Names names = {kAdapterFile};
   for (const auto& file : files) names.push_back(file.first);
   weights.metadata = record_of(names, metadata);
+  weights.metadata[kSampleKey] = base_sample_of(adapter);
 
   AtomicFolder folder(path);
   formats::write_safetensors(weights, folder.partial() / kAdapterFile);

@@ -37,6 +37,7 @@ class PeftFolder {
   Config config_;
   StateDict tensors_;
   Metadata metadata_;
+  std::string base_sample_ = "{}";
 };
 
 /// Writes the network's adapter in float32, as an `AtomicFolder`.

@@ -73,6 +73,12 @@ void expect_writable_folder(const fs::path& path, const char* weights) {
   if (std::error_code absent; !above.empty() && !fs::is_directory(above, absent)) {
     fail("cannot write '{}': there is no folder '{}'", path.string(), above.string());
   }
+  const bool is_adapter = std::string_view(weights) == kAdapterFile;
+  if (!files_written_to(path, is_adapter ? kWeightsFile : kAdapterFile).empty()) {
+    fail("cannot write '{}': it holds {}. Name another folder", path.string(),
+         is_adapter ? "a whole model, and this is an adapter"
+                    : "an adapter, and this is a whole model");
+  }
   AtomicFolder(path).expect_replaceable(files_written_to(path, weights));
 }
 

@@ -11,6 +11,7 @@
 namespace oarlock::folders {
 
 inline constexpr const char* kWeightsFile = "model.safetensors";
+inline constexpr const char* kAdapterFile = "adapter_model.safetensors";
 
 /// Maps one file or all shards. Refuses a pickle, and a checkpoint in Oarlock's own layout.
 Checkpoint map_weight_files(const std::filesystem::path& folder);

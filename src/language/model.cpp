@@ -121,6 +121,7 @@ std::int64_t LanguageModel::max_positions() const {
 
 std::vector<std::string> LanguageModel::notes() const {
   std::vector<std::string> notes;
+  if (state_->adapter) notes = state_->adapter->notes;
   for (const std::string& setting : state_->folder.sampling().not_built)
     notes.push_back(
         fmt::format("The folder sets '{}', which generation does not follow.", setting));

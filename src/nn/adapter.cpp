@@ -77,10 +77,14 @@ std::regex parse_targets(const std::string& pattern) {
         "that, name it (--lora-targets {})",
         layers.front().name);
   }
+  std::string endings = pattern;
+  std::ranges::replace(endings, ',', '|');
+  std::erase(endings, ' ');
   fail(
-      "'{}' matches the whole name of no linear layer, of '{}' to '{}'; for those that end so, put "
-      ".* before it",
-      pattern, layers.front().name, layers.back().name);
+      "'{}' matches the whole name of no linear layer, of '{}' to '{}'; for those that end so, "
+      "write "
+      "'.*\\.({})'",
+      pattern, layers.front().name, layers.back().name, endings);
 }
 
 /// Puts a weight of its own, with the same value, in the place of a tied one.
@@ -122,12 +126,11 @@ void adapt(const LinearLayer& layer, const AdapterSpec::Target& target, const Ad
     return owner.add_sublayer(prefix + name, Layer("LoraMatrix")).add_parameter("weight", matrix);
   };
   const auto lora = std::make_shared<Lora>();
-  const auto rank = static_cast<double>(target.rank);
   const double bound = 1 / std::sqrt(static_cast<double>(layer.inputs()));
   lora->a =
       add_matrix("lora_A", {target.rank, layer.inputs()}, initializer::Uniform(-bound, bound));
   lora->b = add_matrix("lora_B", {layer.outputs(), target.rank}, initializer::Constant(0));
-  lora->scale = target.alpha / (spec.rslora ? std::sqrt(rank) : rank);
+  lora->scale = spec.scale_of(target);
   lora->has_inputs_first = layer.has_inputs_first;
   if (spec.dropout > 0) {
     lora->probability = spec.dropout;
@@ -137,7 +140,22 @@ void adapt(const LinearLayer& layer, const AdapterSpec::Target& target, const Ad
   Access::slot(weight)->overlay = lora;
 }
 
+std::vector<double> first_weights_of(const LinearLayer& layer) {
+  constexpr std::int64_t kCount = 32;
+  const Tensor stored = stored_value(layer.place.weight());
+  std::vector<double> weights;
+  if (!stored.defined() || !is_floating(stored.dtype()) || stored.size() == 0) return weights;
+  for (std::int64_t i = 0; i < std::min(kCount, layer.inputs()); ++i)
+    weights.push_back(stored.at(layer.has_inputs_first ? i * layer.outputs() : i));
+  return weights;
+}
+
 }  // namespace
+
+double AdapterSpec::scale_of(const Target& target) const {
+  const auto rank = static_cast<double>(target.rank);
+  return target.alpha / (rslora ? std::sqrt(rank) : rank);
+}
 
 std::vector<LinearLayer> linear_layers(const Layer& network, const std::vector<InputSpec>& inputs) {
   if (base_state(network).size() < network.named_state().size())
@@ -147,6 +165,7 @@ std::vector<LinearLayer> linear_layers(const Layer& network, const std::vector<I
     if (!use.summed_axis || use.indexed_axis || use.has_other_use) continue;
     layers.push_back(
         {without_weight(use.place.name), use.place, use.summed_axis == 0, use.is_head});
+    layers.back().first_weights = first_weights_of(layers.back());
   }
   return layers;
 }
@@ -175,7 +194,8 @@ AdapterSpec choose_targets(const std::vector<LinearLayer>& layers, const LoraOpt
 }
 
 void add_adapter(const Layer& network, const Adapter& adapter) {
-  const auto& [spec, layers] = adapter;
+  const AdapterSpec& spec = adapter.spec;
+  const std::vector<LinearLayer>& layers = adapter.layers;
   // The new weights own their values, whatever guard the caller is under.
   const Program scratch;
   const ir::BuildScope scope({.main = Access::graph(scratch).shared_from_this()});

@@ -22,6 +22,8 @@ struct LinearLayer {
   /// The weight is [in, out], and not [out, in].
   bool has_inputs_first = false;
   bool is_head = false;
+  /// A few of its first output, to recognise the model by. None if it was quantised by then.
+  std::vector<double> first_weights{};
 
   std::int64_t inputs() const { return place.weight().shape()[has_inputs_first ? 0 : 1]; }
   std::int64_t outputs() const { return place.weight().shape()[has_inputs_first ? 1 : 0]; }
@@ -43,6 +45,8 @@ struct AdapterSpec {
   bool rslora = false;
   /// The layers whose own weights train, such as a new head.
   LayerNames whole{};
+
+  double scale_of(const Target& target) const;
 };
 
 /// Whether the name is one of `layers`, or lies below one.
@@ -56,6 +60,8 @@ struct Adapter {
   AdapterSpec spec{};
   /// Those of the network, before it was adapted.
   std::vector<LinearLayer> layers{};
+  /// What a user should know about one that was loaded.
+  std::vector<std::string> notes{};
 };
 
 /// Freezes the network and its running statistics, and gives each target the weights

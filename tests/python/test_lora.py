@@ -331,6 +331,32 @@ def test_a_language_model_resumes_only_with_its_settings(cli, language_model):
     assert from_folder["loss"] == from_file["loss"]
 
 
+def test_an_adapter_recognises_its_base(cli):
+    cli(f"{TRAIN} --lora 2 --out a")
+    rounded = {name: value.astype("float16").astype("float32") for name, value in WEIGHTS.items()}
+    write_deep("rounded.onnx", rounded)
+    write_deep("other.onnx", {name: value * 1.01 for name, value in WEIGHTS.items()})
+    for model, is_noted in {"deep.onnx": False, "rounded.onnx": False, "other.onnx": True}.items():
+        notes = ol.fine_tune.Tuner(model, adapter="a").notes
+        assert any("trained on other weights" in note for note in notes) == is_noted
+
+
+def test_a_language_adapter_and_its_merged_model_are_told_apart(cli, language_model):
+    cli(f"train base {CHATS} --out a")
+    ol.job.export("base", "merged", adapter="a")
+    assert "merged in already" in cli("eval merged --adapter a --data chats.jsonl", status=1)
+    assert "holds a whole model" in cli(f"train base {CHATS} --out merged", status=1)
+    assert "holds an adapter" in cli("train base --data chats.jsonl --out a", status=1)
+    other = {name: 1.1 * value for name, value in tiny_language.random_weights().items()}
+    tiny_language.write(Path("other"), other)
+    notes = []
+    ol.job.evaluate("other", "chats.jsonl", adapter="a", on_note=notes.append)
+    assert any("trained on other weights" in note for note in notes)
+    hint = cli(f"train base {CHATS} --lora-targets q_proj,v_proj", status=1).split("'")[-2]
+    cli(f"train base {CHATS} --lora-targets {hint} --out b")
+    assert len(read_adapter("b")[0]) == 4
+
+
 def test_python_and_c_take_the_same_options(cli):
     cli(f"{TRAIN} --lora 2 --lora-alpha 5 --rslora --lora-targets mid --out command")
     method = {"lora": 2, "lora_alpha": 5, "rslora": True, "lora_targets": "mid"}
