@@ -5,6 +5,8 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "device/cell.h"
 #include "formats/safetensors.h"
 #include "ir/graph.h"
