@@ -56,7 +56,7 @@ class AutoCast {
 
   void run() {
     find_what_feeds_products();
-    find_logits();
+    if (config_.level == Level::O1 && config_.dtype == bfloat16) find_logits();
     std::vector<bool> chosen;
     for (const Node& node : graph_.nodes) {
       chosen.push_back(is_convertible(node) && should_convert(node));
@@ -81,7 +81,8 @@ class AutoCast {
   }
 
   // Cross-entropy takes the exponential of its logits, which turns their absolute error into a
-  // relative one. A language model's head would cause most of the gradient's error.
+  // relative one. A language model's head would cause most of the gradient's error. Only O1
+  // in bfloat16 rounds no weight, so only there does a program without the loss still agree.
   void find_logits() {
     for (const Node& node : std::views::reverse(graph_.nodes)) {
       if (node.role != Role::forward || node.outputs.empty()) continue;

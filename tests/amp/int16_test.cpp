@@ -58,7 +58,7 @@ class Int16Products : public InProgram {
   Feed feed = {{"x", random_tensor({2, 96, kWidth}, 1)}, {"y", random_indices({2, 96}, kWidth, 2)}};
 };
 
-TEST_F(Int16Products, RunInAllThreeDirectionsButNotInTheHead) {
+TEST_F(Int16Products, RunInAllThreeDirectionsButNotInTheMostAccurateHead) {
   const Outcome exact = train({.level = Level::O0});
   EXPECT_EQ(exact.int16_kernels, 0);
   for (const Level level : {Level::O1, Level::O2}) {
@@ -66,7 +66,7 @@ TEST_F(Int16Products, RunInAllThreeDirectionsButNotInTheHead) {
       const amp::Config config{.level = level, .dtype = dtype, .init_loss_scaling = 1};
       const Outcome found = train(config);
       // The feed needs no gradient.
-      EXPECT_EQ(found.int16_kernels, 5);
+      EXPECT_EQ(found.int16_kernels, level == Level::O1 && dtype == bfloat16 ? 5 : 8);
       expect_close(found, exact, 0x1p-7);
       expect_close(train(config), found, 0);
     }
