@@ -41,6 +41,15 @@ RemainingBatches remaining_batches(const io::DataLoader& loader, std::int64_t ep
   const io::LoaderOptions& options = loader.options();
   if (options.batch_sampler) return remaining_of_sampler(*options.batch_sampler, epoch, skipped);
   const std::int64_t samples = loader.dataset()->size();
+  // A whole epoch is shuffled in place, which halves the memory of its indices.
+  if (skipped == 0) {
+    return {io::epoch_batches(samples,
+                              {.batch_size = options.batch_size,
+                               .shuffle = options.shuffle,
+                               .drop_last = options.drop_last,
+                               .seed = options.seed.value()},
+                              epoch)};
+  }
   const Ints order =
       options.shuffle ? io::permutation(samples, options.seed.value(), epoch) : iota(samples);
   RemainingBatches remaining{io::epoch_batches(samples - skipped, {.batch_size = options.batch_size,
