@@ -137,9 +137,10 @@ class Int4Encoder {
     }
     std::array<float, kTrials> scales;
     std::array<float, kTrials> explained;
+    const auto sum_at = [&](int term) -> int32_t { return sums[term / 4][term % 4]; };
     for (int trial = 0; trial < kTrials; ++trial) {
-      const auto products = static_cast<float>(sums[trial / 4][trial % 4]);
-      scales[trial] = products / static_cast<float>(sums[(kTrials + trial) / 4][trial % 4]);
+      const auto products = static_cast<float>(sum_at(trial));
+      scales[trial] = products / static_cast<float>(sum_at(kTrials + trial));
       explained[trial] = scales[trial] * products;
     }
     return step_size * scales[std::ranges::max_element(explained) - explained.begin()];

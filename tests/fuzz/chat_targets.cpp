@@ -69,12 +69,13 @@ Files template_seeds() {
 }
 
 Files row_seeds() {
+  const char* share_gpt =
+      R"({"system":"S","conversations":[{"from":"human","value":"Q"},{"from":"gpt","value":"A"},)"
+      R"({"from":"function_call","value":"{\"name\":\"f\"}","weight":0}]})";
   return {
       kToolRow,
       R"({"prompt":[{"type":"text","text":"Q"}],"completion":"A","chat_template_kwargs":{"a":1}})",
-      R"({"system":"S","conversations":[{"from":"human","value":"Q"},{"from":"gpt","value":"A"},)"
-      R"({"from":"function_call","value":"{\"name\":\"f\"}","weight":0}]})",
-      R"({"instruction":"I","input":"水","output":7,"history":[["P","B"]]})",
+      share_gpt, R"({"instruction":"I","input":"水","output":7,"history":[["P","B"]]})",
       R"({"text":"<s>aaa Y</s>"})"};
 }
 

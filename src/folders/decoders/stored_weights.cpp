@@ -116,7 +116,7 @@ formats::TensorSources weight_sources(const NamedParameters& weights, const Deco
   for (const auto& [name, own] : nn::base_state(decoder)) {
     const auto found = given.extract(name);
     if (found.empty()) fail("the weights to write lack {}", cited({name}));
-    const Parameter weight = found.mapped();
+    const Parameter& weight = found.mapped();
     if (weight.shape() != own.shape()) {
       fail("the weight {} to write is {}, but the model's is {}", cited({name}),
            to_string(weight.shape()), to_string(own.shape()));
