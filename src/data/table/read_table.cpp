@@ -3,6 +3,8 @@
 
 #include <fmt/format.h>
 
+#include <malloc.h>
+
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -175,6 +177,8 @@ class TableReader {
     RowEncoder encoder(table_, inputs_, schema_.table->columns);
     if (standardizes && schema_.table->columns.empty()) find_scaling(encoder);
 
+    // The allocator keeps what the earlier passes have freed, which is much beside a narrow table.
+    malloc_trim(0);
     const Tensor rows({std::ssize(data_.lines), encoder.width()}, options_.precision);
     std::vector<Moments> moments(surveys() ? encoder.width() : 0);
     options_.precision == float64 ? fill(encoder, rows.span<double>(), moments)
